@@ -1,0 +1,1 @@
+"""Vector IR to source, and source to something callable."""

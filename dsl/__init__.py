@@ -1,0 +1,1 @@
+"""tdsl: a small tensor compiler."""

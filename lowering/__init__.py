@@ -1,0 +1,1 @@
+"""The IR and the passes over it."""

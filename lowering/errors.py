@@ -1,0 +1,37 @@
+"""The two kinds of fault: the user's, and the compiler's own."""
+
+from typing import NamedTuple
+
+
+class Span(NamedTuple):
+    """A place in a source file. Lines and columns count from 1."""
+
+    file: str
+    line: int
+    column: int
+    text: str
+    width: int = 1
+
+    def excerpt(self) -> str:
+        # Tabs are kept, so that the caret lines up however wide they are shown.
+        indent = "".join(c if c == "\t" else " " for c in self.text[: self.column - 1])
+        return f"    {self.text}\n    {indent}{'^' * max(self.width, 1)}"
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}"
+
+
+class Error(Exception):
+    """A mistake in a program, its arguments or the set-up, with its place and a way out where there is one."""
+
+    def __init__(self, message: str, at: Span | None = None, hint: str | None = None) -> None:
+        super().__init__(message, at, hint)
+        self.message, self.at, self.hint = message, at, hint
+
+    def __str__(self) -> str:
+        text = f"{self.at}: {self.message}\n{self.at.excerpt()}" if self.at else self.message
+        return f"{text}\nhint: {self.hint}" if self.hint else text
+
+
+class CompilerBug(Exception):
+    """A fault in tdsl itself. It is not an `Error`, so that code which handles bad input does not hide it."""

@@ -1,0 +1,85 @@
+"""Runs a tensor-stage program, a whole stage at a time."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tdsl.lowering.errors import Error
+from tdsl.lowering.ir.expr import Expr, walk
+from tdsl.lowering.ir.ops import Array, evaluate, reduce_in_pairs
+from tdsl.lowering.ir.program import Buffer, Program, Requirement, Stage, size_sources
+
+
+def value_of(root: Expr, variables: Mapping[str, Array | int], tensors: Mapping[str, Array] | None = None) -> Array:
+    """An expression's value. Variables may be arrays, which broadcast."""
+    nodes = list(walk(root))
+    uses_left = Counter(arg for node in nodes for arg in node.args)
+    values: dict[Expr, Array] = {}
+    for node in nodes:
+        args = [values[arg] for arg in node.args]
+        if node.op == "read":
+            values[node] = _read((tensors or {})[node.attr], args)
+        elif args:
+            values[node] = evaluate(node.op, node.dtype, *args)
+        else:
+            values[node] = np.asarray(node.attr if node.is_const else variables[node.attr], node.dtype.numpy)
+        for arg in node.args:
+            uses_left[arg] -= 1
+            if not uses_left[arg]:
+                del values[arg]
+    return values[root]
+
+
+def _read(tensor: Array, indices: list[Array]) -> Array:
+    # Both sides of a `when` are evaluated here, and the one not chosen may be out of bounds.
+    if tensor.size == 0:
+        return np.zeros((), tensor.dtype)
+    return np.asarray(tensor[tuple(np.clip(i, 0, extent - 1) for i, extent in zip(indices, tensor.shape))])
+
+
+def shape_of(shape: Sequence[Expr], sizes: Mapping[str, int]) -> tuple[int, ...]:
+    return tuple(int(value_of(extent, sizes)) for extent in shape)
+
+
+def bind_sizes(
+    parameters: tuple[Buffer, ...], requirements: Sequence[Requirement], arrays: Sequence[Array]
+) -> dict[str, int]:
+    """The value of each size, or an `Error` if the arrays do not suit the program."""
+    if len(arrays) != len(parameters):
+        raise Error(f"expected {len(parameters)} arguments, got {len(arrays)}")
+    for parameter, array in zip(parameters, arrays):
+        if (array.dtype, array.ndim) != (parameter.dtype.numpy, len(parameter.shape)):
+            expected = f"{parameter.dtype} of rank {len(parameter.shape)}"
+            raise Error(f"{parameter.name} must be {expected}, not {array.dtype} of rank {array.ndim}")
+    sizes = {size.attr: arrays[position].shape[axis] for size, (position, axis) in size_sources(parameters).items()}
+    for parameter, array in zip(parameters, arrays):
+        if array.shape != (shape := shape_of(parameter.shape, sizes)):
+            raise Error(f"{parameter.name} must have shape {shape}, not {array.shape}")
+    for requirement in requirements:
+        if not value_of(requirement.test, sizes):
+            raise Error(requirement.message)
+    return sizes
+
+
+def run_program(program: Program, arrays: Sequence[Array]) -> list[Array]:
+    """The results for one array per parameter."""
+    sizes = bind_sizes(program.parameters, program.requirements, arrays)
+    tensors = {parameter.name: array for parameter, array in zip(program.parameters, arrays)}
+    tensors |= {result: tensors[parameter].copy() for result, parameter in program.in_place}
+    for stage in program.stages:
+        values = _run_stage(stage, sizes, tensors)
+        if stage.origin is None:
+            tensors[stage.name] = values
+        else:
+            box = tuple(slice(start, start + n) for start, n in zip(shape_of(stage.origin, sizes), values.shape))
+            tensors[stage.name][box] = values
+    return [np.array(tensors[result.name], order="C") for result in program.results]
+
+
+def _run_stage(stage: Stage, sizes: dict[str, int], tensors: dict[str, Array]) -> Array:
+    extents = stage.extents
+    shape = shape_of(list(extents.values()), sizes)
+    axes = {axis.attr: positions for axis, positions in zip(extents, np.indices(shape, np.int64, sparse=True))}
+    values = np.broadcast_to(value_of(stage.body, {**sizes, **axes}, tensors), shape)
+    return reduce_in_pairs(stage.reduction.op, stage.dtype, values) if stage.reduction else values

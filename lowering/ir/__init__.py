@@ -1,0 +1,1 @@
+"""What the IR is made of: types, expressions, tensor programs and loops."""

@@ -1,0 +1,156 @@
+"""The expression graph that all three stages share: immutable, interned, and traversed without recursion.
+
+`ops.OPS` lists the operations that compute. These nodes are the rest:
+
+| op | args | attr | |
+|---|---|---|---|
+| `const` | | the value | The same in every lane. |
+| `size` | | name | A run-time size, never negative. |
+| `var` | | name | An axis, a loop counter or a stride. |
+| `read` | indices | tensor name | Tensor stage. The indices are in bounds. |
+| `load` | offset | (memory name, lane offsets) | Lane k is the element at offset + lane offsets[k]. |
+| `gather` | offsets | memory name | Vector stage: one offset for each lane. |
+| `splat` | scalar | | Vector stage: the scalar in every lane. |
+| `vector` | | the values | Vector stage: a constant for each lane. |
+| `horizontal` | vector | a reducing op | Vector stage: the lanes combined in neighbouring pairs, down to a scalar. |
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+from weakref import WeakValueDictionary
+from zlib import crc32
+
+from tdsl.lowering.ir.types import INDEX, DType
+
+MEMORY_OPS = frozenset({"read", "load", "gather"})
+
+
+class Expr:
+    """One operation on its arguments. Equal expressions are the same object.
+
+    The constructor builds exactly the node it is given. The operators, like `build.apply`, fold and normalize.
+    """
+
+    __slots__ = ("__weakref__", "args", "attr", "depth", "digest", "dtype", "free", "lanes", "op", "reads_memory")
+    _interned: WeakValueDictionary[Any, Expr] = WeakValueDictionary()  # noqa: RUF012
+
+    op: str
+    dtype: DType
+    args: tuple[Expr, ...]
+    attr: Any
+    lanes: int
+    free: frozenset[str]  # the names of the sizes and variables below
+    reads_memory: bool
+    depth: int
+    digest: int  # the same in every process, unlike id() and hash(str)
+
+    def __new__(cls, op: str, dtype: DType, args: tuple[Expr, ...] = (), attr: Any = None, lanes: int = 1) -> Expr:
+        # By its text, because 0.0 == -0.0 and nan != nan.
+        spelling = "" if attr is None else repr(attr)
+        key = (op, dtype, args, spelling, lanes)
+        node = cls._interned.get(key)
+        if node is not None:
+            return node
+        node = super().__new__(cls)
+        node.op, node.dtype, node.args, node.attr, node.lanes = op, dtype, args, attr, lanes
+        free = frozenset([attr] if op in ("size", "var") else ())
+        node.reads_memory, node.depth = op in MEMORY_OPS, 0
+        digest = crc32(f"{op}{dtype.name}{spelling}".encode())
+        for arg in args:
+            free = arg.free if free <= arg.free else free | arg.free
+            node.reads_memory |= arg.reads_memory
+            node.depth = max(node.depth, arg.depth + 1)
+            digest = hash((digest, arg.digest))
+        node.free, node.digest = free, digest
+        return cls._interned.setdefault(key, node)
+
+    @property
+    def is_const(self) -> bool:
+        return self.op == "const"
+
+    def equals(self, value: float) -> bool:
+        return self.op == "const" and bool(self.attr == value)
+
+    def uses(self, variable: Expr) -> bool:
+        return variable.attr in self.free
+
+    def __repr__(self) -> str:
+        if self.op in ("const", "size", "var"):
+            return str(self.attr)
+        inner = ["..."] if self.depth > 8 else [repr(arg) for arg in self.args]
+        return f"{self.op}.{self.dtype}({', '.join(inner if self.attr is None else [repr(self.attr), *inner])})"
+
+    def __neg__(self) -> Expr:
+        return _apply("neg", self)
+
+    def __invert__(self) -> Expr:
+        return _apply("not", self)
+
+    @staticmethod
+    def _operator(op: str) -> tuple[Callable[[Expr, Operand], Expr], Callable[[Expr, Operand], Expr]]:
+        return (lambda self, other: _apply(op, self, other)), (lambda self, other: _apply(op, other, self))
+
+    __add__, __radd__ = _operator("add")
+    __sub__, __rsub__ = _operator("sub")
+    __mul__, __rmul__ = _operator("mul")
+    __truediv__, __rtruediv__ = _operator("div")
+    __floordiv__, __rfloordiv__ = _operator("floordiv")
+    __mod__, __rmod__ = _operator("mod")
+    __and__, __rand__ = _operator("and")
+    __or__, __ror__ = _operator("or")
+    __xor__, __rxor__ = _operator("xor")
+    __lshift__, __rlshift__ = _operator("shl")
+    __rshift__, __rrshift__ = _operator("shr")
+
+
+Operand = Expr | int | float
+
+
+def _apply(op: str, *args: Operand) -> Expr:
+    from tdsl.lowering.ir.build import apply  # which is built on this module
+
+    return apply(op, *args)
+
+
+def const(value: float, dtype: DType = INDEX, lanes: int = 1) -> Expr:
+    """A constant, rounded or wrapped to its type."""
+    if dtype.is_float:
+        overflow = {16: 65520.0, 32: 2.0**128 - 2.0**103, 64: float("inf")}[dtype.bits]
+        value = value * float("inf") if abs(value) >= overflow else float(dtype.numpy.type(value))
+    else:
+        value = dtype.wrap(int(value)) if dtype.is_integer else bool(value)
+    return Expr("const", dtype, (), value, lanes)
+
+
+def size(name: str) -> Expr:
+    return Expr("size", INDEX, (), name)
+
+
+def var(name: str) -> Expr:
+    return Expr("var", INDEX, (), name)
+
+
+def read(name: str, dtype: DType, indices: Iterable[Expr]) -> Expr:
+    return Expr("read", dtype, tuple(indices), name)
+
+
+def load(name: str, dtype: DType, offset: Expr, lane_offsets: tuple[int, ...] = (0,)) -> Expr:
+    return Expr("load", dtype, (offset,), (name, lane_offsets), len(lane_offsets))
+
+
+def walk(*roots: Expr, operands: Callable[[Expr], Iterable[Expr]] = lambda node: node.args) -> Iterator[Expr]:
+    """Every node once, after its operands."""
+    seen: set[Expr] = set()
+    stack: list[tuple[Expr | None, Iterator[Expr]]] = [(None, iter(roots))]
+    while stack:
+        for child in stack[-1][1]:
+            if child not in seen:
+                seen.add(child)
+                stack.append((child, iter(operands(child))))
+                break
+        else:
+            node = stack.pop()[0]
+            if node is not None:
+                yield node

@@ -1,0 +1,116 @@
+"""The normal form of index arithmetic: a polynomial whose factors are sizes, variables and non-linear terms."""
+
+from collections.abc import Mapping
+from functools import lru_cache, reduce
+from math import gcd
+
+from tdsl.lowering.ir.expr import Expr, const
+from tdsl.lowering.ir.types import INDEX
+
+Monomial = tuple[Expr, ...]
+Terms = Mapping[Monomial, int]
+
+# Multiplying out grows exponentially; past this many terms a product stays one factor.
+MAX_TERMS = 64
+
+
+def rank(factor: Expr) -> tuple[int, bool, str, int]:
+    """A fixed order for factors: variables, then sizes, then the rest by depth."""
+    return factor.depth, factor.op == "size", "" if factor.args else str(factor.attr), factor.digest
+
+
+@lru_cache(maxsize=1 << 15)
+def terms(index: Expr) -> Terms:
+    """The coefficient of each product of factors. The constant term is under `()`."""
+    total: dict[Monomial, int] = {}
+    pending = [(index, 1)]
+    while pending:
+        node, sign = pending.pop()
+        if node.op in ("add", "sub"):
+            pending += [(node.args[0], sign), (node.args[1], sign if node.op == "add" else -sign)]
+        elif node.op == "neg":
+            pending.append((node.args[0], -sign))
+        else:
+            for monomial, coefficient in _product_terms(node).items():
+                total[monomial] = total.get(monomial, 0) + sign * coefficient
+    return {monomial: coefficient for monomial, coefficient in total.items() if coefficient}
+
+
+def _product_terms(node: Expr) -> Terms:
+    if node.is_const:
+        return {(): node.attr}
+    if node.op == "mul":
+        left, right = map(terms, node.args)
+        if min(len(left), len(right)) <= 1 or len(left) * len(right) <= MAX_TERMS:
+            return multiply(left, right)
+    return {(node,): 1}
+
+
+def multiply(left: Terms, right: Terms) -> Terms:
+    total: dict[Monomial, int] = {}
+    for a, x in left.items():
+        for b, y in right.items():
+            monomial = tuple(sorted(a + b, key=rank)) if a and b else a + b
+            total[monomial] = total.get(monomial, 0) + x * y
+    return total
+
+
+def from_terms(polynomial: Terms) -> Expr:
+    def position(monomial: Monomial) -> tuple[bool, bool, list[tuple[int, bool, str, int]]]:
+        return polynomial[monomial] < 0, not monomial, [rank(factor) for factor in monomial]
+
+    total = None
+    for monomial in sorted(filter(polynomial.__getitem__, polynomial), key=position):
+        coefficient = polynomial[monomial]
+        scale = coefficient if total is None else abs(coefficient)
+        factors = monomial if monomial and scale == 1 else (*monomial, const(scale))
+        term = reduce(lambda a, b: Expr("mul", INDEX, (a, b)), factors)
+        total = term if total is None else Expr("add" if coefficient > 0 else "sub", INDEX, (total, term))
+    return const(0) if total is None else total
+
+
+def constant_term(index: Expr) -> int:
+    return terms(index).get((), 0)
+
+
+def divide(index: Expr, divisor: Expr) -> tuple[Expr, Expr]:
+    """`(q, r)` with `index = q * divisor + r`, where q takes every term that the divisor goes into."""
+    if len(terms(divisor)) != 1:
+        return const(0), index
+    ((factors, scale),) = terms(divisor).items()
+    quotient: dict[Monomial, int] = {}
+    remainder: dict[Monomial, int] = {}
+    for monomial, coefficient in terms(index).items():
+        if not monomial and not factors:
+            quotient[()], remainder[()] = divmod(coefficient, scale)
+        elif coefficient % scale == 0 and all(monomial.count(f) >= factors.count(f) for f in factors):
+            others = list(monomial)
+            for factor in factors:
+                others.remove(factor)
+            quotient[tuple(others)] = coefficient // scale
+        else:
+            remainder[monomial] = coefficient
+    return from_terms(quotient), from_terms(remainder)
+
+
+def linear(index: Expr, variable: Expr) -> tuple[Expr, Expr] | None:
+    """`(slope, intercept)` if the index is a straight line in the variable."""
+    slope, intercept = divide(index, variable)
+    return None if slope.uses(variable) or intercept.uses(variable) else (slope, intercept)
+
+
+def content(index: Expr) -> int:
+    """The largest number that divides every coefficient."""
+    return gcd(*terms(index).values())
+
+
+def evidently_nonnegative(index: Expr) -> bool:
+    """True for sums of products of sizes and the like. `facts.Facts` proves more, and takes longer."""
+
+    def factor_is(node: Expr) -> bool:
+        if node.depth > 12 or node.op not in ("min", "max", "floordiv", "mod"):
+            return node.op == "size"
+        operands = node.args[1:] if node.op == "mod" else node.args
+        return (any if node.op == "max" else all)(map(evidently_nonnegative, operands))
+
+    return all(coefficient > 0 and all(map(factor_is, monomial)) for monomial, coefficient in terms(index).items())

@@ -1,0 +1,220 @@
+"""The loop and vector stages: statements over flat memory. The vector stage is the one whose values have lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields, replace
+from typing import Any, TypeVar
+
+from tdsl.lowering.ir.expr import Expr
+from tdsl.lowering.ir.program import Buffer, Requirement, Schedule
+from tdsl.lowering.ir.types import DType
+
+# A variable bound at each call: 1 if a result is the very same memory as a parameter, so no step may be repeated.
+IN_PLACE = "call.in_place"
+
+
+@dataclass(frozen=True)
+class Node:
+    """Anything in a loop tree."""
+
+
+Block = tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Write(Node):
+    """Lane k of `value` goes to `memory[offset + lane_offsets[k]]`."""
+
+    memory: str
+    offset: Expr
+    value: Expr
+    lane_offsets: tuple[int, ...] = (0,)
+
+
+@dataclass(frozen=True)
+class Store(Node):
+    """Evaluates all its values, then writes them."""
+
+    writes: tuple[Write, ...]
+
+
+@dataclass(frozen=True)
+class For(Node):
+    variable: Expr
+    start: Expr
+    stop: Expr
+    body: Block
+    step: int = 1
+
+
+@dataclass(frozen=True)
+class If(Node):
+    test: Expr
+    then: Block
+    otherwise: Block = ()
+
+
+@dataclass(frozen=True)
+class Case(Node):
+    """If `test` holds at the current position, `body` covers from there up to `stop`, which lies further on."""
+
+    test: Expr
+    stop: Expr
+    body: Block
+
+
+@dataclass(frozen=True)
+class Runs(Node):
+    """Covers a row in runs: the first case that holds, or else `general` for the one position, and again."""
+
+    variable: Expr
+    start: Expr
+    stop: Expr
+    cases: tuple[Case, ...]
+    general: Block
+
+
+@dataclass(frozen=True)
+class Step(Node):
+    """A store that covers `length` values of its sweep's variable at once."""
+
+    length: int
+    store: Store
+
+
+@dataclass(frozen=True)
+class Sweep(Node):
+    """Covers a range with steps, listed longest first. The range is at least as long as the last one.
+
+    Steps may cover a value twice, to finish or to reach an aligned address, unless `exact` holds: then the range is
+    a whole number of last steps.
+    """
+
+    variable: Expr
+    start: Expr
+    stop: Expr
+    steps: tuple[Step, ...]
+    exact: Expr
+
+
+@dataclass(frozen=True)
+class Fetch(Node):
+    """Has a `RowCache` hold the row with these keys, and binds `variable` to its offset for the rest of the block."""
+
+    variable: Expr
+    cache: str
+    keys: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class RowCache(Node):
+    """The `slots` rows of a stage that were fetched last, in the thread's memory of the same name.
+
+    On a miss, `body` computes the row for the `keys` variables at the offset that `row` is bound to.
+    """
+
+    name: str
+    keys: tuple[Expr, ...]
+    row: Expr
+    row_size: Expr
+    slots: int
+    body: Block
+
+
+@dataclass(frozen=True)
+class Share(Node):
+    """An axis that threads may divide at multiples of `grain`. A thread's part is bound to `start` and `stop`."""
+
+    start: Expr
+    stop: Expr
+    extent: Expr
+    grain: int = 1
+
+
+@dataclass(frozen=True)
+class Nest(Node):
+    """One pass over memory on the CPU, skipped if a share is empty. It takes about `work / 16` cycles."""
+
+    name: str
+    shares: tuple[Share, ...]
+    work: Expr
+    caches: tuple[RowCache, ...]
+    body: Block
+
+
+@dataclass(frozen=True)
+class Barrier(Node):
+    """Waits for the whole work-group."""
+
+
+@dataclass(frozen=True)
+class Launch(Node):
+    """One pass over memory on a GPU: `body` for each `item` of each `group`, on a grid of up to three axes."""
+
+    name: str
+    group: tuple[Expr, ...]
+    group_counts: tuple[Expr, ...]
+    item: tuple[Expr, ...]
+    group_shape: tuple[int, ...]
+    body: Block
+
+
+@dataclass(frozen=True)
+class Memory(Node):
+    """Scratch elements, one copy for each `scope`: `call`, `thread`, or on a GPU `group` or `item`."""
+
+    name: str
+    dtype: DType
+    size: Expr
+    scope: str
+
+
+@dataclass(frozen=True)
+class Kernel(Node):
+    """A program as loops. Parameters and results are memories too, addressed from their first element."""
+
+    name: str
+    stage: str  # "loop" or "vector"
+    parameters: tuple[Buffer, ...]
+    results: tuple[Buffer, ...]
+    requirements: tuple[Requirement, ...]
+    memories: tuple[Memory, ...]
+    passes: tuple[Nest | Launch, ...]
+    schedule: Schedule = Schedule()
+
+
+N = TypeVar("N", bound=Node)
+
+
+def _parts(node: Node) -> Iterator[Any]:
+    for field in fields(node):
+        value = getattr(node, field.name)
+        yield from value if isinstance(value, tuple) else (value,)
+
+
+def descendants(*roots: Node) -> Iterator[Node]:
+    """The nodes and all below them, parents first."""
+    for root in roots:
+        yield root
+        yield from descendants(*(part for part in _parts(root) if isinstance(part, Node)))
+
+
+def expressions(*roots: Node) -> list[Expr]:
+    return [part for node in descendants(*roots) for part in _parts(node) if isinstance(part, Expr)]
+
+
+def transform(
+    root: N, *, node: Callable[[Node], Node] = lambda same: same, expr: Callable[[Expr], Expr] = lambda same: same
+) -> N:
+    """A copy with `expr` applied to every expression and `node` to every node, children first."""
+
+    def visit(part: Any) -> Any:
+        if isinstance(part, Node):
+            return node(replace(part, **{field.name: visit(getattr(part, field.name)) for field in fields(part)}))
+        if isinstance(part, tuple):
+            return tuple(map(visit, part))
+        return expr(part) if isinstance(part, Expr) else part
+
+    result: N = visit(root)
+    return result

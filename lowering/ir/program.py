@@ -1,0 +1,151 @@
+"""The tensor stage: a program is a list of tensors, each a shape and a pure function of its indices."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from tdsl.lowering.errors import Span
+from tdsl.lowering.ir.build import product
+from tdsl.lowering.ir.expr import Expr, var, walk
+from tdsl.lowering.ir.layout import SHORT_AXIS, packed_axes
+from tdsl.lowering.ir.types import DType
+
+
+def is_short(extent: Expr) -> bool:
+    return extent.is_const and 0 < extent.attr <= SHORT_AXIS
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A parameter or a result. A run-time scalar is a parameter of rank 0."""
+
+    name: str
+    dtype: DType
+    shape: tuple[Expr, ...]
+    layout: str = "dense"
+
+    @property
+    def has_short_last_axis(self) -> bool:
+        return bool(self.shape) and is_short(self.shape[-1])
+
+    @property
+    def strides(self) -> tuple[Expr, ...]:
+        """In elements. Those that the layout leaves open are variables, bound at each call."""
+        packed = packed_axes(self.layout, len(self.shape), self.has_short_last_axis)
+        known = {axis: product(self.shape[faster] for faster in packed[:k]) for k, axis in enumerate(packed)}
+        return tuple(known.get(axis) or var(f"{self.name}.stride{axis}") for axis in range(len(self.shape)))
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """A test on sizes that must hold for a call to go ahead."""
+
+    test: Expr
+    message: str
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """Combines a stage's body over one more axis, in the order of `ops.reduce_in_pairs`."""
+
+    op: str
+    axis: Expr
+    extent: Expr
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A tensor: `name[axes] = body`, for every position in `shape`.
+
+    `place` is where its values live: `auto` until that is decided, then `store` (all of them in memory) or `rows`
+    (a few rows at a time, a row being all values that share the `keys` axes). An inlined stage is gone.
+    With an `origin`, the stage is only the box of its result that starts there, and several may share a name.
+    """
+
+    name: str
+    axes: tuple[Expr, ...]
+    shape: tuple[Expr, ...]
+    body: Expr
+    reduction: Reduction | None = None
+    line: int = 0  # in the entry function's file, or 0
+    place: str = "auto"
+    keys: tuple[int, ...] = ()
+    origin: tuple[Expr, ...] | None = None
+    fused: tuple[str, ...] = ()  # the stages inlined into this one
+
+    @property
+    def dtype(self) -> DType:
+        return self.body.dtype
+
+    @property
+    def extents(self) -> dict[Expr, Expr]:
+        """Every variable of the body, with its extent."""
+        own = dict(zip(self.axes, self.shape))
+        return {**own, self.reduction.axis: self.reduction.extent} if self.reduction else own
+
+    @property
+    def reads(self) -> list[Expr]:
+        return [node for node in walk(self.body, operands=_towards_reads) if node.op == "read"]
+
+    def map(self, change: Callable[[Expr], Expr]) -> "Stage":
+        return replace(
+            self,
+            shape=tuple(map(change, self.shape)),
+            body=change(self.body),
+            reduction=self.reduction and replace(self.reduction, extent=change(self.reduction.extent)),
+            origin=self.origin and tuple(map(change, self.origin)),
+        )
+
+
+def _towards_reads(node: Expr) -> list[Expr]:
+    return [arg for arg in node.args if arg.reads_memory]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """What `@schedule(...)` or a tuning record asks for. Empty and `None` leave the choice to the compiler.
+
+    Axes are those of the first result, counted from 0.
+    """
+
+    tile: tuple[int, ...] = ()  # a block size for each of the last axes
+    order: tuple[int, ...] = ()  # the loops, outermost first
+    vector: int | None = None  # elements in a vector; on OpenCL, in a work-item
+    unroll: int | None = None  # vectors in one step of the inner loop
+    rows: int | None = None  # rows computed together
+    parallel: int | None = None  # the axis that threads divide
+    work_group: int | None = None
+    store: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    inline: tuple[str, ...] = ()
+    at: Span | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Program:
+    """One function for fixed types and ranks.
+
+    A size takes its value from the first parameter axis that is exactly that size; every other axis is checked.
+    Stages come after those they read. Each result is the stage of the same name. Names are unique across
+    parameters, stages and sizes, and no axis is named like a size.
+    """
+
+    name: str
+    parameters: tuple[Buffer, ...]
+    results: tuple[Buffer, ...]
+    stages: tuple[Stage, ...]
+    requirements: tuple[Requirement, ...] = ()
+    schedule: Schedule = Schedule()
+    in_place: tuple[tuple[str, str], ...] = ()  # (result, parameter) pairs known to be the very same memory
+
+    def map_stages(self, change: Callable[[Stage], Stage]) -> "Program":
+        return replace(self, stages=tuple(map(change, self.stages)))
+
+
+def size_sources(parameters: tuple[Buffer, ...]) -> dict[Expr, tuple[int, int]]:
+    """The parameter and axis that each size is read from."""
+    sources: dict[Expr, tuple[int, int]] = {}
+    for position, parameter in enumerate(parameters):
+        for axis, extent in enumerate(parameter.shape):
+            if extent.op == "size":
+                sources.setdefault(extent, (position, axis))
+    return sources

@@ -1,0 +1,20 @@
+"""What the passes need to know about a target."""
+
+from typing import NamedTuple
+
+
+class Machine(NamedTuple):
+    name: str
+    vector_bytes: int  # 0 where vectorizing is left to the C compiler
+    registers: int = 16
+    table_cost: float = 40  # of a lookup in 256 bytes, in simple instructions on a vector of bytes
+    is_gpu: bool = False
+    max_work_group: int = 0
+    local_bytes: int = 0
+
+
+PORTABLE = Machine("c", 0, table_cost=16)
+AVX2 = Machine("avx2", 32)
+NEON = Machine("neon", 16, registers=32, table_cost=16)
+# The least that the devices of interest offer. The OpenCL back end fills in a real device's limits.
+OPENCL = Machine("opencl", 16, is_gpu=True, max_work_group=256, local_bytes=16384)

@@ -1,0 +1,1 @@
+"""The passes. `tdsl.lowering.pipeline` puts them in order."""

@@ -1,0 +1,1 @@
+"""The operators, as the `.tdsl` files in this folder."""
