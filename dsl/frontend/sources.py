@@ -1,0 +1,40 @@
+"""Source text from a file, a string or a Python function."""
+
+import inspect
+import os
+from collections.abc import Callable
+from typing import Any
+
+from tdsl.frontend.interface import Source
+from tdsl.lowering.errors import Error
+
+MAX_SOURCE_BYTES = 1 << 18
+
+
+def from_text(text: str, file: str = "<source>", folder: str = ".", first_line: int = 1) -> Source:
+    if len(text) > MAX_SOURCE_BYTES:
+        raise Error(f"{file} is larger than the limit of {MAX_SOURCE_BYTES} characters")
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return Source(text, file, os.path.abspath(folder), first_line)
+
+
+def from_path(path: str | os.PathLike[str]) -> Source:
+    file = os.fspath(path)
+    try:
+        with open(file, encoding="utf-8") as stream:
+            return from_text(stream.read(MAX_SOURCE_BYTES + 1), file, os.path.dirname(file))
+    except OSError as error:
+        raise Error(f"cannot read {file}: {error.strerror}") from None
+    except ValueError as error:
+        raise Error(f"cannot read {file}: {error}", hint="source files are UTF-8 text") from None
+
+
+def from_function(function: Callable[..., Any]) -> Source:
+    """The function as it stands in its file, indentation and decorators included, so that errors point there."""
+    try:
+        lines, first_line = inspect.getsourcelines(function)
+    except (OSError, TypeError):
+        hint = "define it in a file or a notebook, or pass its text to tdsl.compile()"
+        raise Error(f"cannot find the source of {function!r}", hint=hint) from None
+    file = inspect.getfile(function)
+    return from_text("".join(lines), file, os.path.dirname(file) if os.path.isfile(file) else ".", first_line)
