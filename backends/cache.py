@@ -1,0 +1,199 @@
+"""The on-disk cache: one file for each entry, written atomically, checked when read, private and limited in size."""
+
+import atexit
+import hashlib
+import os
+import pickle
+import stat
+import struct
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any, NamedTuple
+
+from tdsl.lowering.errors import Error
+
+_FORMAT = "v1"
+_DEFAULT_MEGABYTES = 1024
+# An entry is its artifact, its notes, then this: the artifact's length and a digest of all before. The artifact
+# comes first so that the file of a shared library can be loaded as it is.
+_FOOTER = struct.Struct("<Q32s")
+_UNFINISHED = "unfinished-"
+_ABANDONED_AFTER = 3600  # seconds
+
+
+class Entry(NamedTuple):
+    path: str
+    artifact: bytes
+    notes: Any
+
+
+def key(*parts: object) -> str:
+    """A name for whatever these parts decide. Their `repr` must tell them apart."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:40]
+
+
+@cache
+def installation() -> str:
+    """A digest of tdsl itself, the standard library included."""
+    import tdsl.backends
+    import tdsl.lowering
+    import tdsl.stdlib
+
+    digest = hashlib.sha256()
+    # In a checkout the subpackages are not inside the package's folder.
+    roots = [package.__path__[0] for package in (tdsl, tdsl.backends, tdsl.lowering, tdsl.stdlib)]
+    for root in roots:
+        for parent, folders, names in os.walk(root):
+            folders[:] = sorted(f for f in folders if f != "__pycache__" and os.path.join(parent, f) not in roots)
+            for name in sorted(names):
+                with open(os.path.join(parent, name), "rb", buffering=0) as file:
+                    digest.update(name.encode() + file.readall())
+    return digest.hexdigest()
+
+
+def get(name: str) -> Entry | None:
+    """The entry, unless it is missing, damaged or open to others."""
+    path = os.path.join(folder(), name)
+    try:
+        with open(path, "rb", buffering=0) as file:
+            data = file.readall() if _is_private(os.fstat(file.fileno())) else b""
+    except OSError:
+        return None
+    if len(data) < _FOOTER.size:
+        return None
+    body = data[: -_FOOTER.size]
+    length, digest = _FOOTER.unpack(data[-_FOOTER.size :])
+    if digest != _digest(name, length, body):
+        return None
+    touch(path)
+    return Entry(path, body[:length], pickle.loads(body[length:]))
+
+
+def put(name: str, artifact: bytes, notes: Any = None) -> Entry:
+    body = artifact + pickle.dumps(notes)
+    with workspace() as scratch:
+        draft = os.path.join(scratch, name)
+        with open(draft, "wb") as file:
+            file.write(body + _FOOTER.pack(len(artifact), _digest(name, len(artifact), body)))
+        return Entry(publish(draft), artifact, notes)
+
+
+def publish(draft: str) -> str:
+    """Moves a finished file from a workspace into the cache, in one step. Returns its path there."""
+    path = os.path.join(folder(), os.path.basename(draft))
+    _make_room(os.path.getsize(draft))
+    os.chmod(draft, 0o600)
+    os.replace(draft, path)
+    return path
+
+
+def touch(path: str) -> bool:
+    """Marks a file as recently used. False if it is gone."""
+    try:
+        os.utime(path)
+    except OSError:
+        return False
+    return True
+
+
+@contextmanager
+def workspace() -> Iterator[str]:
+    """An empty folder for files on their way into the cache."""
+    import shutil
+    import tempfile
+
+    try:
+        os.makedirs(folder(), 0o700, exist_ok=True)
+        scratch = tempfile.mkdtemp(prefix=_UNFINISHED, dir=folder())
+        try:
+            yield scratch
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+    except OSError as error:
+        raise Error(
+            f"cannot write to the kernel cache in {folder()}: {error.strerror}",
+            hint="make room there, or set TDSL_CACHE_DIR to another folder",
+        ) from None
+
+
+def folder() -> str:
+    return _usable_folder(os.environ.get("TDSL_CACHE_DIR", ""))
+
+
+@cache
+def _usable_folder(root: str) -> str:
+    if not root:
+        from platformdirs import user_cache_dir
+
+        root = user_cache_dir("tdsl")
+    root = os.path.abspath(os.path.expanduser(root))
+    path = os.path.join(root, _FORMAT)
+    try:
+        os.makedirs(root, 0o700, exist_ok=True)
+        if _is_private(os.stat(root)):
+            os.makedirs(path, 0o700, exist_ok=True)
+        if not (_is_private(os.stat(root)) and _is_private(os.stat(path))):
+            problem = "other users can write to it"
+        elif not os.access(path, os.W_OK):
+            problem = "it is read-only"
+        else:
+            return path
+    except OSError as error:
+        problem = str(error.strerror)
+    warnings.warn(f"tdsl cannot keep kernels in {root} ({problem}); set TDSL_CACHE_DIR to another folder", stacklevel=1)
+    return _temporary_folder()
+
+
+def _temporary_folder() -> str:
+    import shutil
+    import tempfile
+
+    try:
+        path, owner = tempfile.mkdtemp(prefix="tdsl-"), os.getpid()
+    except OSError:
+        raise Error("there is no folder to build kernels in", hint="set TDSL_CACHE_DIR to one of your own") from None
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:
+            shutil.rmtree(path, ignore_errors=True)
+
+    return path
+
+
+def _is_private(status: os.stat_result) -> bool:
+    # Many systems give each user a group of their own, with the same number, and let it write by default.
+    others = stat.S_IWOTH if status.st_gid == os.geteuid() else stat.S_IWOTH | stat.S_IWGRP
+    return status.st_uid == os.geteuid() and not status.st_mode & others
+
+
+def _digest(name: str, length: int, body: bytes) -> bytes:
+    return hashlib.sha256(f"{name} {length} ".encode() + body).digest()
+
+
+def _make_room(needed: int) -> None:
+    """Removes the least recently used entries over the limit, and what killed processes left behind."""
+    import shutil
+
+    megabytes = os.environ.get("TDSL_CACHE_MB") or str(_DEFAULT_MEGABYTES)
+    if not megabytes.isdecimal():
+        raise Error(f"TDSL_CACHE_MB must be a whole number of megabytes, not {megabytes!r}")
+    files = []
+    for item in list(os.scandir(folder())):
+        with suppress(FileNotFoundError):
+            status = item.stat()
+            if not item.name.startswith(_UNFINISHED):
+                files.append((status.st_mtime, status.st_size, item.path))
+            elif status.st_mtime < time.time() - _ABANDONED_AFTER:
+                shutil.rmtree(item.path, ignore_errors=True)
+    excess = needed + sum(size for _, size, _ in files) - (int(megabytes) << 20)
+    for used, size, path in sorted(files):
+        # What was used a moment ago may be about to be loaded.
+        if excess <= 0 or used > time.time() - 10:
+            break
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+        excess -= size

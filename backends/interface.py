@@ -1,0 +1,119 @@
+"""What a target provides, so that the Python API can drive any of them.
+
+A variant goes `lower(program, backend.machine)`, `build`, the cache, `load`, then `prepare` once for each set of shapes
+and strides. The API checks types, shapes and overlap first, so a back end is only given calls that are right.
+A cache hit starts at `load`: from there on, and in its own imports, a back end must not need the IR modules.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tdsl.lowering.machine import Machine
+
+if TYPE_CHECKING:
+    from tdsl.backends.cache import Entry
+    from tdsl.lowering.pipeline import Lowered
+
+# A NumPy array, or a device's own: anything with `dtype`, `shape`, and `strides` in bytes.
+Array = Any
+
+
+class Status(NamedTuple):
+    """Whether a target works here. `detail` says on what it runs, or else what to install."""
+
+    available: bool
+    detail: str
+    caveats: tuple[str, ...] = ()  # where its results may differ from other targets'
+
+    def __str__(self) -> str:
+        return "; ".join((self.detail if self.available else f"not available: {self.detail}", *self.caveats))
+
+
+class Operand(NamedTuple):
+    """A parameter or result of one call, apart from its address. Strides count elements, and may be 0 or negative."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+# Takes an array for each parameter (a run-time scalar is a 0-d NumPy array), and for each result an array, or None to
+# have a dense one allocated. Returns the results. Addresses are aligned to the element size. Any array may be empty.
+Launch = Callable[[Sequence[Array], Sequence[Array | None]], Sequence[Array]]
+
+
+class Executable(ABC):
+    """One variant, ready to run."""
+
+    @abstractmethod
+    def prepare(self, inputs: Sequence[Operand], outputs: Sequence[Operand], in_place: bool) -> Launch:
+        """Works out all that shapes and strides decide. The launch is kept, and called from any thread.
+
+        `in_place` says that some result is the very same memory as a parameter. Nothing else overlaps a result.
+        """
+
+
+class Backend(ABC):
+    """One target on one device."""
+
+    machine: Machine
+    fingerprint: str  # all that `build` depends on outside tdsl: compiler, flags, CPU features, device, driver
+
+    def warm_up(self) -> None:  # noqa: B027
+        """A build is coming: starts, in the background, whatever can be done without the program."""
+
+    @abstractmethod
+    def source(self, lowered: Lowered) -> str:
+        """The generated code."""
+
+    @abstractmethod
+    def build(self, lowered: Lowered) -> bytes:
+        """All that `load` needs, for the cache to keep."""
+
+    @abstractmethod
+    def load(self, entry: Entry, threads: int | None) -> Executable:
+        """`entry.artifact` is what `build` returned, perhaps in another process."""
+
+    # The rest is for targets with arrays of their own. As written here, it serves NumPy's.
+
+    def owns(self, value: object) -> bool:
+        """Whether this is a device array, to be passed on as it is."""
+        return False
+
+    def for_arrays(self, arrays: Sequence[Array]) -> Backend:
+        """The back end for the device that holds these arrays of its own. The same object for the same device."""
+        return self
+
+    def locate(self, array: Array) -> tuple[int, int]:
+        """A number for the allocation (0 for all host memory), and the byte offset of the first element in it."""
+        return 0, array.__array_interface__["data"][0]
+
+    def dense_copy(self, array: Array) -> Array:
+        return np.array(array, order="C")
+
+    def assign(self, destination: Array, source: Array) -> None:
+        """Copies a dense result into an `out=` that could not be written directly."""
+        destination[...] = source
+
+    def finish(self, arrays: Sequence[Array]) -> None:  # noqa: B027
+        """Waits until these results have been computed."""
+
+    def to_host(self, array: Array) -> Array:
+        return array
+
+
+# Each target's module has `status(name) -> Status` and `backend(name) -> Backend`. The second returns the same
+# object each time, and raises an `Error` with the status's detail if the target is not available.
+MODULES = {
+    "cpu": "tdsl.backends.native.target",
+    "neon": "tdsl.backends.native.target",
+    "avx2": "tdsl.backends.native.target",
+    "c": "tdsl.backends.native.target",
+    "opencl": "tdsl.backends.opencl.target",  # which also has `to_device(array, queue=None)`
+    "interp": "tdsl.backends.interp",
+}
