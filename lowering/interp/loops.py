@@ -1,0 +1,231 @@
+"""Runs a loop- or vector-stage kernel one statement at a time, checking every access. It is slow: use small arrays."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+import numpy as np
+
+from tdsl.lowering.errors import Error
+from tdsl.lowering.interp.tensors import bind_sizes, shape_of
+from tdsl.lowering.ir import loops
+from tdsl.lowering.ir.expr import Expr, walk
+from tdsl.lowering.ir.ops import Array, evaluate, reduce_in_pairs
+from tdsl.lowering.ir.program import Buffer
+from tdsl.lowering.ir.types import DType
+
+Variables = dict[str, int]
+# Statements run as generators that stop at each barrier, so that a group's items can take turns.
+Barriers = Iterator[loops.Barrier]
+
+
+def run_kernel(
+    kernel: loops.Kernel, arrays: Sequence[Array], *, threads: int = 1, in_place: Sequence[tuple[str, str]] = ()
+) -> list[Array]:
+    """The results for one array per parameter, which are left unchanged.
+
+    Each nest is cut into `threads` parts. `in_place` pairs results with the parameters whose memory they share.
+    """
+    variables = bind_sizes(kernel.parameters, kernel.requirements, arrays) | {loops.IN_PLACE: int(bool(in_place))}
+    memories: dict[str, _Memory] = {}
+    places = {}
+    for buffer in (*kernel.parameters, *kernel.results):
+        places[buffer.name] = place = _lay_out(buffer, variables)
+        memories[buffer.name] = _Memory(buffer.name, buffer.dtype, int(place.max(initial=-1)) + 1, place)
+    for parameter, array in zip(kernel.parameters, arrays):
+        memories[parameter.name].write(places[parameter.name], array)
+    for result, source in in_place:
+        memories[result] = memories[source]
+
+    call = _Worker(kernel, variables, memories).with_own("call")
+    for each in kernel.passes:
+        if isinstance(each, loops.Launch):
+            call.launch(each)
+        else:
+            call.nest(each, threads)
+    for name in (buffer.name for buffer in kernel.results):
+        if len(missed := np.argwhere(~memories[name].written[places[name]])):
+            raise Error(f"the kernel never writes {name}{missed[0].tolist()}")
+    return [np.array(memories[result.name].data[places[result.name]]) for result in kernel.results]
+
+
+def _lay_out(buffer: Buffer, variables: Variables) -> Array:
+    """Each element's offset. Binds the strides that the layout leaves open, with gaps, so that a wrong one shows."""
+    shape = shape_of(buffer.shape, variables)
+    is_open = [stride.op == "var" for stride in buffer.strides]
+    span = int(np.prod([max(extent, 1) for extent, free in zip(shape, is_open) if not free]))
+    for axis in reversed(range(len(shape))):
+        if is_open[axis]:
+            variables[buffer.strides[axis].attr] = span + 1
+            span = (span + 1) * max(shape[axis], 1)
+    steps = zip(np.indices(shape, np.int64, sparse=True), shape_of(buffer.strides, variables))
+    return np.asarray(sum((positions * stride for positions, stride in steps), np.zeros(shape, np.int64)))
+
+
+class _Memory:
+    def __init__(self, name: str, dtype: DType, size: int, elements: Array | None = None) -> None:
+        self.name = name
+        self.data = np.full(size, 0x55, dtype.numpy)  # not zero, which would hide a missing write
+        self.written = np.zeros(size, bool)
+        self.owned = np.full(size, elements is None)
+        if elements is not None:
+            self.owned[elements] = True
+
+    def check(self, verb: str, offsets: Array) -> Array:
+        for offset in offsets.ravel().tolist():
+            if not (0 <= offset < len(self.owned) and self.owned[offset]):
+                raise Error(f"the kernel {verb} outside {self.name}, at offset {offset} of {len(self.owned)}")
+        return offsets
+
+    def read(self, offsets: Array) -> Array:
+        return np.asarray(self.data[self.check("reads", offsets)])
+
+    def write(self, offsets: Array, values: Array) -> None:
+        self.data[self.check("writes", offsets)] = values
+        self.written[offsets] = True
+
+
+class _Worker:
+    """The whole call, a thread, a group or an item, with the memory that it can see."""
+
+    def __init__(self, kernel: loops.Kernel, variables: Variables, memories: dict[str, _Memory]) -> None:
+        self.kernel, self.variables, self.memories = kernel, variables, memories
+        self.caches: dict[str, loops.RowCache] = {}
+        # For each cache, the slot of each row that it holds, least recently used first.
+        self.rows: dict[str, dict[tuple[int, ...], int]] = {}
+
+    def with_own(self, scope: str, names: Sequence[Expr] = (), values: Sequence[int] = ()) -> "_Worker":
+        own = {
+            memory.name: _Memory(memory.name, memory.dtype, max(self.index(memory.size, self.variables), 0))
+            for memory in self.kernel.memories
+            if memory.scope == scope
+        }
+        return _Worker(self.kernel, _bound(self.variables, names, values), self.memories | own)
+
+    def launch(self, launch: loops.Launch) -> None:
+        for position in product(*(range(self.index(count, self.variables)) for count in launch.group_counts)):
+            group = self.with_own("group", launch.group, position)
+            items = [group.with_own("item", launch.item, item) for item in product(*map(range, launch.group_shape))]
+            running = [item.block(launch.body, item.variables) for item in items]
+            while any(reached := [next(item, None) for item in running]):
+                if not all(reached):
+                    raise Error(f"only some items of a group reach a barrier in {launch.name}")
+
+    def nest(self, nest: loops.Nest, threads: int) -> None:
+        extents = [self.index(share.extent, self.variables) for share in nest.shares]
+        if min(extents, default=1) <= 0:
+            return
+        parts = [[(0, extent)] for extent in extents]
+        grains = {axis: -(-extents[axis] // share.grain) for axis, share in enumerate(nest.shares) if share.grain}
+        if grains:
+            axis = max(grains, key=grains.__getitem__)
+            length = -(-grains[axis] // threads) * nest.shares[axis].grain
+            parts[axis] = [(start, min(start + length, extents[axis])) for start in range(0, extents[axis], length)]
+        names = [limit for share in nest.shares for limit in (share.start, share.stop)]
+        for box in product(*parts):
+            thread = self.with_own("thread", names, [limit for limits in box for limit in limits])
+            thread.caches = {cache.name: cache for cache in nest.caches}
+            list(thread.block(nest.body, thread.variables))
+
+    def block(self, block: loops.Block, variables: Variables) -> Barriers:
+        for node in block:
+            match node:
+                case loops.Store():
+                    self.store(node, variables)
+                case loops.For():
+                    for position in range(*self.limits(node, variables), node.step):
+                        yield from self.block(node.body, variables | {node.variable.attr: position})
+                case loops.If():
+                    yield from self.block(node.then if self.index(node.test, variables) else node.otherwise, variables)
+                case loops.Runs():
+                    yield from self.runs(node, variables)
+                case loops.Sweep():
+                    self.sweep(node, variables)
+                case loops.Fetch():
+                    variables = variables | {node.variable.attr: self.fetch(node, variables)}
+                case loops.Barrier():
+                    yield node
+
+    def limits(self, loop: loops.For | loops.Runs | loops.Sweep, variables: Variables) -> tuple[int, int]:
+        return self.index(loop.start, variables), self.index(loop.stop, variables)
+
+    def runs(self, runs: loops.Runs, variables: Variables) -> Barriers:
+        position, stop = self.limits(runs, variables)
+        while position < stop:
+            inner = variables | {runs.variable.attr: position}
+            case = next((case for case in runs.cases if self.index(case.test, inner)), None)
+            following = self.index(case.stop, inner) if case else position + 1
+            if not position < following <= stop:
+                raise Error(f"a run goes from {position} to {following}, in a row that stops at {stop}")
+            yield from self.block(case.body if case else runs.general, inner)
+            position = following
+
+    def sweep(self, sweep: loops.Sweep, variables: Variables) -> None:
+        start, stop = self.limits(sweep, variables)
+        last = sweep.steps[-1]
+        if stop - start < last.length or (self.index(sweep.exact, variables) and (stop - start) % last.length):
+            raise Error(f"steps of {last.length} cannot sweep from {start} to {stop}")
+        for step in sweep.steps:
+            while start + step.length <= stop:
+                self.store(step.store, variables | {sweep.variable.attr: start})
+                start += step.length
+        if start < stop:
+            self.store(last.store, variables | {sweep.variable.attr: stop - last.length})
+
+    def fetch(self, fetch: loops.Fetch, variables: Variables) -> int:
+        cache, rows = self.caches[fetch.cache], self.rows.setdefault(fetch.cache, {})
+        keys = tuple(self.index(key, variables) for key in fetch.keys)
+        missing = keys not in rows
+        if missing:
+            rows[keys] = len(rows) if len(rows) < cache.slots else rows.pop(next(iter(rows)))
+        rows[keys] = rows.pop(keys)
+        offset = rows[keys] * self.index(cache.row_size, self.variables)
+        if missing:
+            list(self.block(cache.body, _bound(self.variables, (cache.row, *cache.keys), (offset, *keys))))
+        return offset
+
+    def store(self, store: loops.Store, variables: Variables) -> None:
+        known: dict[Expr, Array] = {}
+        pairs = [[self.value(x, variables, known) for x in (write.offset, write.value)] for write in store.writes]
+        for write, (offset, value) in zip(store.writes, pairs):
+            self.memories[write.memory].write(offset + write.lane_offsets, value)
+
+    def index(self, root: Expr, variables: Variables) -> int:
+        return int(self.value(root, variables, {}).item())
+
+    def value(self, root: Expr, variables: Variables, known: dict[Expr, Array]) -> Array:
+        """An array with one element for each lane."""
+
+        def needed(node: Expr) -> Iterator[Expr]:
+            if node not in known:
+                yield from node.args[:1]
+                # By now the walk has evaluated the first operand.
+                if node.op != "when":
+                    yield from node.args[1:]
+                else:
+                    yield from (node.args[1 if side else 2] for side in np.unique(known[node.args[0]]))
+
+        for node in walk(root, operands=needed):
+            if node not in known:
+                known[node] = self.operation(node, variables, known)
+        return known[root]
+
+    def operation(self, node: Expr, variables: Variables, known: dict[Expr, Array]) -> Array:
+        if not node.args:
+            return np.full(node.lanes, variables[node.attr] if node.free else node.attr, node.dtype.numpy)
+        first = known[node.args[0]]
+        match node.op:
+            case "load":
+                return self.memories[node.attr[0]].read(first + node.attr[1])
+            case "gather":
+                return self.memories[node.attr].read(first)
+            case "splat":
+                return first.repeat(node.lanes)
+            case "horizontal":
+                return reduce_in_pairs(node.attr, node.dtype, first[None])
+            case "when" if first.all() or not first.any():
+                return known[node.args[1 if first.all() else 2]]
+        return evaluate(node.op, node.dtype, *(known[arg] for arg in node.args))
+
+
+def _bound(variables: Variables, names: Sequence[Expr], values: Sequence[int]) -> Variables:
+    return variables | {name.attr: value for name, value in zip(names, values)}
