@@ -76,6 +76,9 @@ class Expr:
     def uses(self, variable: Expr) -> bool:
         return variable.attr in self.free
 
+    def uses_any(self, variables: Iterable[Expr]) -> bool:
+        return any(variable.attr in self.free for variable in variables)
+
     def __repr__(self) -> str:
         if self.op in ("const", "size", "var"):
             return str(self.attr)

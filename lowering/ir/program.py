@@ -84,7 +84,10 @@ class Stage:
 
     @property
     def reads(self) -> list[Expr]:
-        return [node for node in walk(self.body, operands=_towards_reads) if node.op == "read"]
+        return reads_in(self.body)
+
+    def with_body(self, body: Expr) -> "Stage":
+        return replace(self, body=body)
 
     def map(self, change: Callable[[Expr], Expr]) -> "Stage":
         return replace(
@@ -96,8 +99,9 @@ class Stage:
         )
 
 
-def _towards_reads(node: Expr) -> list[Expr]:
-    return [arg for arg in node.args if arg.reads_memory]
+def reads_in(root: Expr) -> list[Expr]:
+    nodes = walk(root, operands=lambda node: [arg for arg in node.args if arg.reads_memory])
+    return [node for node in nodes if node.op == "read"]
 
 
 @dataclass(frozen=True)
@@ -139,6 +143,13 @@ class Program:
 
     def map_stages(self, change: Callable[[Stage], Stage]) -> "Program":
         return replace(self, stages=tuple(map(change, self.stages)))
+
+    def without_unread_stages(self) -> "Program":
+        needed = {result.name for result in self.results}
+        for stage in reversed(self.stages):
+            if stage.name in needed:
+                needed.update(node.attr for node in stage.reads)
+        return replace(self, stages=tuple(stage for stage in self.stages if stage.name in needed))
 
 
 def size_sources(parameters: tuple[Buffer, ...]) -> dict[Expr, tuple[int, int]]:

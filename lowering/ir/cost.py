@@ -1,0 +1,44 @@
+"""Rough costs, and the typical values that choices between equally correct forms are made on."""
+
+from collections.abc import Iterable, Mapping
+
+from tdsl.lowering.ir.expr import MEMORY_OPS, Expr, const, walk
+from tdsl.lowering.ir.ops import OPS
+from tdsl.lowering.ir.rewrite import Rewriter
+from tdsl.lowering.ir.types import INDEX
+
+GATHER_COST = 8
+TYPICAL_SIZE = 4096
+
+
+def usual_operands(node: Expr) -> Iterable[Expr]:
+    """What is evaluated on the common path."""
+    return node.args[::2] if node.op == "rarely" else node.args
+
+
+def node_cost(node: Expr) -> float:
+    if node.op in MEMORY_OPS:
+        return GATHER_COST if any(arg.reads_memory for arg in node.args) else 1
+    return OPS[node.op].cost if node.op in OPS and node.args[-1].dtype is not INDEX else 0
+
+
+def cost(*roots: Expr) -> float:
+    """Simple instructions for one element."""
+    return sum(map(node_cost, walk(*roots, operands=usual_operands)))
+
+
+def byte_cost(*roots: Expr) -> float:
+    """Simple instructions for as many elements as a vector holds bytes."""
+    return sum(node_cost(node) * node.dtype.itemsize for node in walk(*roots, operands=usual_operands))
+
+
+def typical(index: Expr, fixed: Mapping[Expr, int] | None = None) -> int:
+    """An index's value when sizes are large, and positions and anything read from memory lie mid-way."""
+
+    def sample(node: Expr) -> Expr | None:
+        if node.op in ("size", "var") or node.op in MEMORY_OPS:
+            return const(TYPICAL_SIZE if node.op == "size" else TYPICAL_SIZE // 2, node.dtype)
+        return None
+
+    value = Rewriter(sample, {variable: const(at) for variable, at in (fixed or {}).items()})(index)
+    return int(value.attr)

@@ -1,0 +1,102 @@
+"""The passes, in order."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tdsl.lowering.errors import CompilerBug, Error
+from tdsl.lowering.ir.expr import Expr
+from tdsl.lowering.ir.labels import Label, recording
+from tdsl.lowering.ir.loops import Kernel
+from tdsl.lowering.ir.program import Program
+from tdsl.lowering.machine import Machine
+from tdsl.lowering.passes.in_place import skip_unchanged
+from tdsl.lowering.passes.inline import inline
+from tdsl.lowering.passes.place import place
+from tdsl.lowering.passes.simplify import simplify
+from tdsl.lowering.passes.unroll_reductions import unroll_reductions
+from tdsl.lowering.verify import verify
+
+IR = Program | Kernel
+
+
+class Pass(NamedTuple):
+    name: str
+    run: Callable[[Any, Machine], IR]
+    on: str = "both"  # or "cpu", or "gpu"
+
+
+PASSES = [
+    Pass("unroll_reductions", unroll_reductions),
+    Pass("inline", inline),
+    Pass("simplify", simplify),
+    Pass("skip_unchanged", skip_unchanged),
+    Pass("place", place),
+]
+
+
+def passes_for(machine: Machine) -> list[Pass]:
+    return [each for each in PASSES if each.on != ("cpu" if machine.is_gpu else "gpu")]
+
+
+def stage_of(ir: IR) -> str:
+    return "tensor" if isinstance(ir, Program) else ir.stage
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """The IR as it came in, and after each pass."""
+
+    machine: Machine
+    steps: list[tuple[str, IR]]
+    labels: dict[Expr, Label]
+
+    def at(self, stage: str) -> IR:
+        """The tensor stage as the source gave it, which suits every target; the others as their passes leave them."""
+        found = [ir for _, ir in self.steps if stage_of(ir) == stage]
+        return found[0 if stage == "tensor" else -1]
+
+    @property
+    def plan(self) -> Program:
+        """The last tensor stage, which says where every value lives."""
+        return [ir for _, ir in self.steps if isinstance(ir, Program)][-1]
+
+    @property
+    def kernel(self) -> Kernel:
+        last = self.steps[-1][1]
+        assert isinstance(last, Kernel)
+        return last
+
+
+def lower(program: Program, machine: Machine) -> Lowered:
+    """Runs the machine's passes, verifying the last IR of each stage, or every IR when `TDSL_DUMP` is set."""
+    lowered = Lowered(machine, [("source", program)], {})
+    folder = os.environ.get("TDSL_DUMP")
+    with recording(lowered.labels):
+        try:
+            for each in passes_for(machine):
+                lowered.steps.append((each.name, each.run(lowered.steps[-1][1], machine)))
+        finally:
+            if folder:
+                _write_dumps(lowered, Path(folder))
+    checked = dict(enumerate(lowered.steps)) if folder else {stage_of(ir): (name, ir) for name, ir in lowered.steps}
+    for name, ir in checked.values():
+        try:
+            verify(ir)
+        except Error as error:
+            raise CompilerBug(f"invalid IR after {name}: {error}; set TDSL_DUMP to a folder to see it") from error
+    return lowered
+
+
+def _write_dumps(lowered: Lowered, folder: Path) -> None:
+    from tdsl.lowering.text.printer import dump  # only debugging pays for the import
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for number, (name, ir) in enumerate(lowered.steps):
+            stem = "".join(c if c.isalnum() else "_" for c in ir.name)
+            (folder / f"{stem}.{lowered.machine.name}.{number:02}.{name}.ir").write_text(dump(ir), encoding="utf-8")
+    except OSError as error:
+        raise Error(f"cannot write to TDSL_DUMP: {error}") from error
