@@ -307,10 +307,10 @@ class _KernelChecker(_Checker):
     def check_store(self, store: loops.Store, scope: Scope) -> None:
         for write in store.writes:
             name, value = write.memory, write.value
+            self.scalars(scope, write.offset)
+            self.expression(scope, value)
             self.need(all(name != buffer.name for buffer in self.kernel.parameters), f"the parameter {name} is written")
             self.need(name in self.types, f"there is no memory {name}")
             self.need(self.types[name] is value.dtype, f"{name} holds {self.types[name]}, not {value.dtype}")
             count = len(write.lane_offsets)
             self.need(count == len(set(write.lane_offsets)) == value.lanes, f"each lane needs its own place in {name}")
-            self.scalars(scope, write.offset)
-            self.expression(scope, value)

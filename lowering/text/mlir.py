@@ -58,7 +58,7 @@ class _Writer(Scalars):
         for stage in program.stages:
             self.line(f"// {_quoted(stage.name)}" + (f", line {stage.line}" if stage.line else ""))
             tensor = self.reduce(stage, stage.reduction) if stage.reduction else self.compute(stage.extents, stage.body)
-            self.tensors[stage.name] = tensor if stage.origin is None else self.insert(tensor, stage.name, stage.origin)
+            self.tensors[stage.name] = tensor if stage.origin is None else self.insert(tensor, stage, stage.origin)
         results = [self.tensors[buffer.name] for buffer in program.results]
         self.line(f"return {', '.join(x.name for x in results)} : {', '.join(x.type for x in results)}")
         inputs = ", ".join(
@@ -137,12 +137,13 @@ class _Writer(Scalars):
         nothing = const(identity(reduction.op, stage.dtype), stage.dtype)
         return self.compute(kept, build.apply("when", build.lt(0, left), term(const(0)), nothing))
 
-    def insert(self, box: _Tensor, name: str, origin: Sequence[Expr]) -> _Tensor:
-        whole = self.tensors[name]
-        sizes = [str(n.attr) if n.is_const else self.index(n) for n in box.shape]
-        place = " ".join(f"[{', '.join(part)}]" for part in (map(self.index, origin), sizes, "1" * len(sizes)))
-        return whole._replace(
-            name=self.let(f"tensor.insert_slice {box.name} into {whole.name}{place} : {box.type} into {whole.type}")
+    def insert(self, box: _Tensor, stage: Stage, origin: Sequence[Expr]) -> _Tensor:
+        self.tensors["origin.box"] = box
+        within = [axis - start for axis, start in zip(stage.axes, origin)]
+        inside = build.all_of(build.le(0, i) & build.lt(i, extent) for i, extent in zip(within, box.shape))
+        new, old = read("origin.box", stage.dtype, within), read(stage.name, stage.dtype, stage.axes)
+        return self.compute(
+            dict(zip(stage.axes, self.tensors[stage.name].shape)), build.apply("when", inside, new, old)
         )
 
     def value(self, root: Expr, guard_reads: bool = False) -> Value:
