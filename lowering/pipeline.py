@@ -12,11 +12,15 @@ from tdsl.lowering.ir.labels import Label, recording
 from tdsl.lowering.ir.loops import Kernel
 from tdsl.lowering.ir.program import Program
 from tdsl.lowering.machine import Machine
+from tdsl.lowering.passes.build_loops import build_loops
 from tdsl.lowering.passes.in_place import skip_unchanged
 from tdsl.lowering.passes.inline import inline
+from tdsl.lowering.passes.lift import lift
 from tdsl.lowering.passes.place import place
+from tdsl.lowering.passes.runs import split_runs
 from tdsl.lowering.passes.simplify import simplify
 from tdsl.lowering.passes.unroll_reductions import unroll_reductions
+from tdsl.lowering.passes.vectorize import vectorize
 from tdsl.lowering.verify import verify
 
 IR = Program | Kernel
@@ -34,6 +38,10 @@ PASSES = [
     Pass("simplify", simplify),
     Pass("skip_unchanged", skip_unchanged),
     Pass("place", place),
+    Pass("build_loops", build_loops, "cpu"),
+    Pass("split_runs", split_runs, "cpu"),
+    Pass("lift", lift, "cpu"),
+    Pass("vectorize", vectorize, "cpu"),
 ]
 
 

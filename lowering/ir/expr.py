@@ -18,13 +18,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from operator import attrgetter
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 from zlib import crc32
 
 from tdsl.lowering.ir.types import INDEX, DType
 
 MEMORY_OPS = frozenset({"read", "load", "gather"})
+T = TypeVar("T")
 
 
 class Expr:
@@ -143,10 +145,10 @@ def load(name: str, dtype: DType, offset: Expr, lane_offsets: tuple[int, ...] = 
     return Expr("load", dtype, (offset,), (name, lane_offsets), len(lane_offsets))
 
 
-def walk(*roots: Expr, operands: Callable[[Expr], Iterable[Expr]] = lambda node: node.args) -> Iterator[Expr]:
+def walk(*roots: T, operands: Callable[[T], Iterable[T]] = attrgetter("args")) -> Iterator[T]:
     """Every node once, after its operands."""
-    seen: set[Expr] = set()
-    stack: list[tuple[Expr | None, Iterator[Expr]]] = [(None, iter(roots))]
+    seen: set[T] = set()
+    stack: list[tuple[T | None, Iterator[T]]] = [(None, iter(roots))]
     while stack:
         for child in stack[-1][1]:
             if child not in seen:

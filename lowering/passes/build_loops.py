@@ -1,0 +1,236 @@
+"""From placed stages to loop nests for a CPU."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from math import ceil
+
+from tdsl.lowering.errors import Error
+from tdsl.lowering.ir import index
+from tdsl.lowering.ir.build import all_of, ceil_div, le, lt, minimum, product
+from tdsl.lowering.ir.cost import byte_cost, cost
+from tdsl.lowering.ir.expr import Expr, const, var, walk
+from tdsl.lowering.ir.facts import Facts
+from tdsl.lowering.ir.layout import SHORT_AXIS
+from tdsl.lowering.ir.loops import Block, For, If, Kernel, Memory, Nest, RowCache, Share, Store
+from tdsl.lowering.ir.program import Program, Schedule, Stage
+from tdsl.lowering.machine import Machine
+from tdsl.lowering.passes.group import group_stages
+from tdsl.lowering.passes.reductions import is_ordered, reduce_across, reduce_along, split_for_threads
+from tdsl.lowering.passes.row_caches import fetch_rows, row_size, with_slots
+from tdsl.lowering.passes.sheets import Sheet, fold_periods, merge_axes, sheet_of, unroll_channels
+from tdsl.lowering.passes.simplify import ALGEBRA, program_facts
+
+ROW_GRAIN = 1024  # threads cut a row at multiples of this, so that they seldom share a cache line
+TRANSPOSE_TILE = 64
+Bounds = Mapping[Expr, tuple[Expr, Expr]]
+
+
+def build_loops(program: Program, machine: Machine) -> Kernel:
+    """One nest for each group of stored stages, whose innermost loops are plain `For`s around one `Store`."""
+    builder = _Builder(program, machine)
+    nests = [nest for group in group_stages(program) for nest in builder.nests(group)]
+    results = {result.name for result in program.results}
+    stored = [s for s in program.stages if s.place == "store" and s.name not in results]
+    memories = [*(Memory(s.name, s.dtype, product(s.shape), "call") for s in stored), *builder.memories]
+    memories.sort(key=lambda memory: memory.size.attr if memory.size.is_const else 0)
+    caches = sorted((cache for nest in nests for cache in nest.caches), key=lambda cache: cache.slots)
+    dtypes = {stage.name: stage.dtype for stage in program.stages}
+    memories += [Memory(cache.name, dtypes[cache.name], cache.row_size * cache.slots, "thread") for cache in caches]
+    largest = tuple({memory.name: memory for memory in memories}.values())
+    signature = program.parameters, program.results, program.requirements
+    return Kernel(program.name, "loop", *signature, largest, tuple(nests), program.schedule)
+
+
+class _Builder:
+    def __init__(self, program: Program, machine: Machine) -> None:
+        self.program, self.machine = program, machine
+        self.facts = program_facts(program)
+        self.memories: list[Memory] = []
+
+    def nests(self, group: list[Stage]) -> list[Nest]:
+        first = self.program.results[0].name
+        group = sorted(group, key=lambda stage: stage.name != first)
+        schedule = self.program.schedule if group[0].name == first else Schedule()
+        sheets: list[Sheet] = []
+        for stage in group:
+            sheet = sheet_of(stage, self.program, self.facts)
+            twin = next((k for k, other in enumerate(sheets) if replace(sheet, writes=other.writes) == other), None)
+            if twin is None or sheet.reduction:
+                sheets.append(sheet)
+            else:
+                sheets[twin] = replace(sheet, writes=sheets[twin].writes + sheet.writes)
+        if len(sheets) > 1 or schedule.tile or schedule.order or schedule.rows or schedule.parallel is not None:
+            return [self.nest(group, sheets, schedule)]
+        parts = split_for_threads(merge_axes(fold_periods(sheets[0])), self.memories)
+        return [self.nest(group, [part], schedule) for part in parts]
+
+    def nest(self, group: list[Stage], sheets: list[Sheet], schedule: Schedule) -> Nest:
+        sheet, axes = sheets[0], group[0].axes
+        alone = len(sheets) == 1
+        tiles = dict(zip(reversed(axes), reversed(schedule.tile)))
+        rows = schedule.rows or 1
+        if rows > 1 and not (alone and sheet.outer):
+            raise Error(
+                f"cannot compute rows of {group[0].name} together: it has no loop of its own over rows", schedule.at
+            )
+        if alone and not sheet.reduction and not schedule.order and (across := _transposed_axis(sheet)):
+            sheet = replace(sheet, outer=(*(axis for axis in sheet.outer if axis is not across[0]), across[0]))
+            rows = schedule.rows or (across[1] if self.machine.vector_bytes else 1)
+            tiles = tiles or {axis: TRANSPOSE_TILE for axis in (across[0], sheet.vector) if axis}
+        elif alone and schedule.rows is None:
+            rows = self.best_rows(sheet)
+
+        row = [sheet.vector] if alone and sheet.vector and not sheet.reduces_along_the_row else []
+        divided = [*sheet.outer, *row]
+        chosen = divided if schedule.parallel is None else [axes[schedule.parallel]]
+        for axis in (*chosen, *(axis for axis, size in tiles.items() if axis not in sheet.channels)):
+            if axis not in divided:
+                reason = "it is unrolled, or shared with another result's loop"
+                raise Error(f"cannot divide axis {axes.index(axis)} of {group[0].name}: {reason}", schedule.at)
+        steps = {axis: rows if axis in sheet.outer[-1:] else 1 for axis in divided}
+        shares = {
+            axis: Share(
+                var(f"{axis.attr}.start"),
+                var(f"{axis.attr}.stop"),
+                ceil_div(sheet.extents[axis], steps[axis]),
+                (ROW_GRAIN if axis in row else 1) * (axis in chosen),
+            )
+            for axis in divided
+        }
+        sizes = {axis: ceil(tiles[axis] / steps[axis]) for axis in divided if axis in tiles}
+        bounds = {axis: (share.start, share.stop) for axis, share in shares.items()}
+        for axis, size in sizes.items():
+            bounds[axis] = var(f"{axis.attr}.tile"), minimum(var(f"{axis.attr}.tile") + size, shares[axis].stop)
+
+        if not alone:
+            renamed = [_with_outer(other, sheet.outer) for other in sheets]
+            body = _loops(sheet.outer, bounds, tuple(n for other in renamed for n in self.rows(other, (), {})))
+        elif rows > 1:
+            body = self.row_blocks(sheet, rows, bounds)
+        else:
+            body = self.rows(sheet, sheet.outer, bounds)
+        for axis, size in reversed(sizes.items()):
+            body = (For(bounds[axis][0], shares[axis].start, shares[axis].stop, body, size),)
+
+        kept = self.kept_stages(group)
+        work = [(s.extents, s.values) for s in sheets] + [(stage.extents, [stage.body]) for stage in kept]
+        total = sum((self.work(extents, values) for extents, values in work), const(0))
+        name = group[0].name
+        return Nest(name, tuple(shares.values()), total, with_slots([self.cache(s) for s in kept], body), body)
+
+    def work(self, extents: Mapping[Expr, Expr], values: list[Expr]) -> Expr:
+        instructions = byte_cost(*values) + sum(value.dtype.itemsize for value in values)
+        # The blocks of a long reduction have a length that depends on the block, and a constant limit.
+        largest = [n.args[1] if n.uses_any(extents) else n for n in extents.values()]
+        return product(largest) * ceil(8 * instructions / (self.machine.vector_bytes or 16))
+
+    def kept_stages(self, group: list[Stage]) -> list[Stage]:
+        wanted = {node.attr for stage in group for node in stage.reads}
+        kept: list[Stage] = []
+        for stage in reversed(self.program.stages):
+            if stage.keys and stage.name in wanted:
+                kept.insert(0, stage)
+                wanted.update(node.attr for node in stage.reads)
+        return kept
+
+    def cache(self, stage: Stage) -> RowCache:
+        sheet, row = merge_axes(sheet_of(stage, self.program, self.facts)), var(f"{stage.name}.row")
+        sheet = replace(sheet, writes=tuple(replace(write, offset=row + write.offset) for write in sheet.writes))
+        keys = {stage.axes[k]: stage.shape[k] for k in stage.keys}
+        exists = all_of(le(0, key) & lt(key, extent) for key, extent in keys.items())
+        return RowCache(
+            stage.name, tuple(keys), row, row_size(stage), 1, (If(exists, self.rows(sheet, sheet.outer, {})),)
+        )
+
+    def jammed(self, sheet: Sheet, rows: int) -> tuple[Sheet, Facts]:
+        """The sheet with its last outer axis counting blocks of rows, and what is known in a whole block."""
+        y = sheet.outer[-1]
+        blocks = replace(sheet, extents={**sheet.extents, y: sheet.extents[y] // rows})
+        facts = self.facts.given(le(y * rows + rows, sheet.extents[y]))
+        return blocks.copies([{y: y * rows + k} for k in range(rows)]), facts
+
+    def best_rows(self, sheet: Sheet) -> int:
+        """Neighbouring rows go together if they have enough work in common, as in a stencil."""
+        if sheet.reduction or not sheet.outer or not self.machine.vector_bytes or sheet.vector is None:
+            return 1
+        x, sheet = sheet.vector, unroll_channels(sheet)
+        if any(node.op == "read" for node in walk(*sheet.values)):
+            return 1
+
+        def per_row(block: Sheet, facts: Facts, rows: int) -> float:
+            values = list(map(facts.within(block.extents).simplify, block.values))
+            steady = [arg for node in walk(*values) if node.uses(x) for arg in node.args if not arg.uses(x)]
+            return (cost(*values) - cost(*steady)) / rows
+
+        best, single = 1, per_row(sheet, self.facts, 1)
+        least = single
+        for rows in (2, 4):
+            if (
+                rows * single > 160
+                or rows * len(sheet.writes) > 8
+                or (shared := per_row(*self.jammed(sheet, rows), rows)) > 0.88 * least
+            ):
+                break
+            best, least = rows, shared
+        return best
+
+    def row_blocks(self, sheet: Sheet, rows: int, bounds: Bounds) -> Block:
+        y = sheet.outer[-1]
+        (start, stop), extent = bounds[y], sheet.extents[y]
+        if is_ordered(sheet) and sheet.reduces_along_the_row:
+            raise Error("cannot sum several rows of floats together", self.program.schedule.at)
+        blocks, facts = self.jammed(sheet, rows)
+        whole = self.rows(blocks, (y,), {**bounds, y: (start, minimum(stop, extent // rows))}, facts)
+        rest = self.rows(sheet, (y,), {**bounds, y: (extent // rows * rows, extent)})
+        return _loops(sheet.outer[:-1], bounds, (*whole, If(lt(extent, stop * rows), rest)))
+
+    def rows(self, sheet: Sheet, loops: Sequence[Expr], bounds: Bounds, facts: Facts | None = None) -> Block:
+        """The given outer loops, the rows they need fetched, and the sheet's own row."""
+        bounds = {**{axis: (const(0), extent) for axis, extent in sheet.extents.items()}, **bounds}
+        many = product(sheet.extents[axis] for axis in sheet.channels).attr > SHORT_AXIS
+        if sheet.reduces_along_the_row and (many or is_ordered(sheet)):
+            loops, sheet = (*loops, *sheet.channels), replace(sheet, channels=())
+        sheet = unroll_channels(sheet)
+        facts = (facts or self.facts).within(sheet.extents)
+        simplify: Callable[[Expr], Expr] = ALGEBRA.rewriter(facts.decide)
+        sheet, fetches = fetch_rows(sheet.map(simplify), self.program, facts)
+        if sheet.reduces_along_the_row:
+            body = reduce_along(sheet, self.memories)
+        elif sheet.vector and sheet.reduction:
+            body = reduce_across(sheet, self.memories, *bounds[sheet.vector])
+        else:
+            body = _loops([sheet.vector] if sheet.vector else [], bounds, (Store(sheet.writes),))
+        keys = [key for fetch in fetches for key in fetch.keys]
+        level = max((k + 1 for k, axis in enumerate(loops) if any(key.uses(axis) for key in keys)), default=0)
+        return _loops(loops[:level], bounds, (*fetches, *_loops(loops[level:], bounds, body)))
+
+
+def _loops(axes: Sequence[Expr], bounds: Bounds, body: Block) -> Block:
+    for axis in reversed(axes):
+        body = (For(axis, *bounds[axis], body),)
+    return body
+
+
+def _with_outer(sheet: Sheet, outer: tuple[Expr, ...]) -> Sheet:
+    """The sheet under another's outer loops, its own axes renamed out of their way."""
+    names = {axis: var(f"{axis.attr}.own") if axis in outer else axis for axis in sheet.extents}
+    names |= dict(zip(sheet.outer, outer))
+    return Sheet(
+        {names[axis]: extent for axis, extent in sheet.extents.items()},
+        outer,
+        sheet.vector and names[sheet.vector],
+        tuple(names[axis] for axis in sheet.channels),
+        sheet.copies([names]).writes,
+        sheet.reduction and replace(sheet.reduction, axis=names[sheet.reduction.axis]),
+    )
+
+
+def _transposed_axis(sheet: Sheet) -> tuple[Expr, int] | None:
+    """An outer axis along which a load runs that jumps along the row, and how many of its elements fill 16 bytes."""
+    for node in walk(*sheet.values) if sheet.vector and not sheet.channels else ():
+        line = index.linear(node.args[0], sheet.vector) if node.op == "load" and sheet.vector else None
+        if line and not (line[0].is_const and abs(line[0].attr) <= SHORT_AXIS):
+            for axis in sheet.outer:
+                if (along := index.linear(node.args[0], axis)) and abs(along[0].attr if along[0].is_const else 0) == 1:
+                    return axis, 16 // node.dtype.itemsize
+    return None
