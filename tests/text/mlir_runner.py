@@ -7,7 +7,7 @@ import numpy as np
 from tdsl.lowering.text.mlir import to_mlir
 
 TO_LLVM = """empty-tensor-to-alloc-tensor scf-bufferize linalg-bufferize func-bufferize arith-bufferize
-bufferization-bufferize tensor-bufferize canonicalize convert-linalg-to-loops convert-scf-to-cf expand-strided-metadata
+bufferization-bufferize tensor-bufferize convert-linalg-to-loops convert-scf-to-cf expand-strided-metadata
 lower-affine convert-math-to-llvm convert-arith-to-llvm convert-memref-to-llvm convert-func-to-llvm convert-cf-to-llvm
 reconcile-unrealized-casts"""
 
@@ -38,11 +38,12 @@ def comparison(k, buffer):
     scalar, tensor, rank = element(buffer.dtype.numpy), declared_type(buffer), len(buffer.shape)
     axes, bits = ", ".join(f"d{axis}" for axis in range(rank)), f"i{scalar[1:]}"
     floats = buffer.dtype.is_float
-    return f"""%checked{k} = linalg.generic {{
-        indexing_maps = [affine_map<({axes}) -> ({axes})>, affine_map<({axes}) -> ({axes})>],
-        iterator_types = [{", ".join(['"parallel"'] * rank)}]
-      }} ins(%got#{k} : {tensor}) outs(%want{k} : {tensor}) {{
-      ^bb0(%a: {scalar}, %b: {scalar}):
+    same_place = f"affine_map<({axes}) -> ({axes})>"
+    return f"""%wrong{k + 1} = linalg.generic {{
+        indexing_maps = [{same_place}, {same_place}, affine_map<({axes}) -> ()>],
+        iterator_types = [{", ".join(['"reduction"'] * rank)}]
+      }} ins(%got#{k}, %want{k} : {tensor}, {tensor}) outs(%wrong{k} : tensor<i32>) {{
+      ^bb0(%a: {scalar}, %b: {scalar}, %before: i32):
         %a.bits = arith.bitcast %a : {scalar} to {bits}
         %b.bits = arith.bitcast %b : {scalar} to {bits}
         %same = arith.cmpi eq, %a.bits, %b.bits : {bits}
@@ -50,12 +51,10 @@ def comparison(k, buffer):
         %b.nan = {"arith.cmpf uno" if floats else "arith.cmpi ne"}, %b, %b : {scalar}
         %nan = arith.andi %a.nan, %b.nan : i1
         %fine = arith.ori %same, %nan : i1
-        %before = memref.load %wrong[] : memref<i32>
         %number = arith.constant {k} : i32
         %after = arith.select %fine, %before, %number : i32
-        memref.store %after, %wrong[] : memref<i32>
-        linalg.yield %b : {scalar}
-      }} -> {tensor}"""
+        linalg.yield %after : i32
+      }} -> tensor<i32>"""
 
 
 def wrong_result(program, arrays, expected):
@@ -64,13 +63,12 @@ def wrong_result(program, arrays, expected):
     arguments = ", ".join(f"%in{k}" for k in range(len(arrays)))
     main = [
         "func.func @main() -> i32 {",
-        "%wrong = memref.alloca() : memref<i32>\n%none = arith.constant -1 : i32",
-        "memref.store %none, %wrong[] : memref<i32>",
+        "%wrong0 = arith.constant dense<-1> : tensor<i32>",
         *(constant(f"in{k}", *pair) for k, pair in enumerate(zip(arrays, program.parameters))),
         *(constant(f"want{k}", np.asarray(x), program.results[k]) for k, x in enumerate(expected)),
         f'%got:{len(expected)} = call @"{program.name}"({arguments}) : ({inputs}) -> ({outputs})',
         *(comparison(k, buffer) for k, buffer in enumerate(program.results)),
-        "%answer = memref.load %wrong[] : memref<i32>\nreturn %answer : i32\n}",
+        f"%answer = tensor.extract %wrong{len(expected)}[] : tensor<i32>\nreturn %answer : i32\n}}",
     ]
     lowered = tool("mlir-opt-16", *(f"--{name}" for name in TO_LLVM.split()), text=to_mlir(program) + "\n".join(main))
     wrong = int(tool("mlir-cpu-runner-16", "--entry-point-result=i32", "--O0", text=lowered))

@@ -66,4 +66,7 @@ def test_reductions_keep_their_order(length):
 def test_stored_programs(name):
     program = parse(DUMPS[name])
     arrays = [np.arange(0, 252, 9, np.uint8).reshape(4, 7), np.array(0.3, np.float32)][: len(program.parameters)]
-    assert wrong_result(program, arrays, run_program(program, arrays)) is None
+    expected = run_program(program, arrays)
+    assert wrong_result(program, arrays, expected) is None
+    expected[0][-1, -1] += 1
+    assert wrong_result(program, arrays, expected) == program.results[0].name
