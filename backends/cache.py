@@ -23,6 +23,8 @@ _FOOTER = struct.Struct("<Q32s")
 _UNFINISHED = "unfinished-"
 _ABANDONED_AFTER = 3600  # seconds
 
+_unswept: int | None = None  # bytes added since this process last checked the size
+
 
 class Entry(NamedTuple):
     path: str
@@ -85,7 +87,7 @@ def publish(draft: str) -> str:
     """Moves a finished file from a workspace into the cache, in one step. Returns its path there."""
     path = os.path.join(folder(), os.path.basename(draft))
     _make_room(os.path.getsize(draft))
-    os.chmod(draft, 0o600)
+    os.chmod(draft, 0o700)
     os.replace(draft, path)
     return path
 
@@ -178,9 +180,16 @@ def _make_room(needed: int) -> None:
     """Removes the least recently used entries over the limit, and what killed processes left behind."""
     import shutil
 
+    global _unswept
     megabytes = os.environ.get("TDSL_CACHE_MB") or str(_DEFAULT_MEGABYTES)
     if not megabytes.isdecimal():
         raise Error(f"TDSL_CACHE_MB must be a whole number of megabytes, not {megabytes!r}")
+    limit = int(megabytes) << 20
+    # Listing a large folder is slow, so a process does it for its first entry and then now and again.
+    if _unswept is not None and _unswept + needed < limit // 64:
+        _unswept += needed
+        return
+    _unswept = 0
     files = []
     for item in list(os.scandir(folder())):
         with suppress(FileNotFoundError):
@@ -189,7 +198,7 @@ def _make_room(needed: int) -> None:
                 files.append((status.st_mtime, status.st_size, item.path))
             elif status.st_mtime < time.time() - _ABANDONED_AFTER:
                 shutil.rmtree(item.path, ignore_errors=True)
-    excess = needed + sum(size for _, size, _ in files) - (int(megabytes) << 20)
+    excess = needed + sum(size for _, size, _ in files) - limit
     for used, size, path in sorted(files):
         # What was used a moment ago may be about to be loaded.
         if excess <= 0 or used > time.time() - 10:

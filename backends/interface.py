@@ -9,7 +9,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from math import prod
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -41,6 +42,18 @@ class Operand(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
 
+    @staticmethod
+    def dense(dtype: np.dtype[Any], shape: tuple[int, ...]) -> Operand:
+        return Operand(dtype, shape, tuple(prod(shape[axis + 1 :]) for axis in range(len(shape))))
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """Where its bytes start and stop, counted from the first element."""
+        if 0 in self.shape:
+            return 0, 0
+        reaches = [(extent - 1) * stride * self.dtype.itemsize for extent, stride in zip(self.shape, self.strides)]
+        return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + self.dtype.itemsize
+
 
 # Takes an array for each parameter (a run-time scalar is a 0-d NumPy array), and for each result an array, or None to
 # have a dense one allocated. Returns the results. Addresses are aligned to the element size. Any array may be empty.
@@ -56,6 +69,13 @@ class Executable(ABC):
 
         `in_place` says that some result is the very same memory as a parameter. Nothing else overlaps a result.
         """
+
+
+class Dispatcher(Protocol):
+    call: Callable[..., Any]
+
+    def learn(self, launch: Launch, inputs: Sequence[Array], outputs: Sequence[Array], returns_tuple: bool) -> None:
+        """From now on, arrays like these, given in this order and with or without `out=`, go straight to `launch`."""
 
 
 class Backend(ABC):
@@ -78,6 +98,10 @@ class Backend(ABC):
     @abstractmethod
     def load(self, entry: Entry, threads: int | None) -> Executable:
         """`entry.artifact` is what `build` returned, perhaps in another process."""
+
+    def dispatcher(self, general: Callable[..., Any]) -> Dispatcher | None:
+        """Something quicker to call than `general`, which it calls for whatever it has not been taught."""
+        return None
 
     # The rest is for targets with arrays of their own. As written here, it serves NumPy's.
 

@@ -1,0 +1,1 @@
+"""Generated C to something callable: compilers, the thread pool, loading, and emulation."""

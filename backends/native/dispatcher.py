@@ -1,0 +1,50 @@
+"""The Python side of `dispatch.c`: describes calls that have succeeded, so that C can repeat them."""
+
+import sys
+from array import array as words
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tdsl.backends.interface import Array, Launch
+from tdsl.backends.native.allocation import address_of
+from tdsl.backends.native.foreign import Library
+from tdsl.backends.native.launch import NativeLaunch
+
+_MAX_OPERANDS = 32
+_SHORTCUTS_KEPT = 8
+
+
+@cache
+def maker(runtime: Library) -> Callable[[list[Any]], Callable[..., Any]] | None:
+    """What makes dispatch functions, or None in a Python whose objects `dispatch.c` cannot read."""
+    if sys.implementation.name != "cpython" or sys.abiflags or sys.byteorder != "little":
+        return None
+    found: list[Any] = []
+    arguments = (found, np.empty((2, 3), np.float32), np.ndarray, tuple, sys.intern("out"))
+    start = runtime.function("tdsl_start_dispatch", "void(*)(size_t, size_t, size_t, size_t, size_t)")
+    start(*map(id, arguments))
+    return found[0] if found else None
+
+
+class Shortcuts:
+    def __init__(self, make: Callable[[list[Any]], Callable[..., Any]], general: Callable[..., Any]) -> None:
+        self._state: list[Any] = [general]
+        self.call = make(self._state)
+
+    def learn(self, launch: Launch, inputs: Sequence[Array], outputs: Sequence[Array], returns_tuple: bool) -> None:
+        assert isinstance(launch, NativeLaunch)
+        if len(launch.operands) > _MAX_OPERANDS:
+            return
+        arrays = [*inputs, *outputs]
+        # Empty arrays may share an address without overlapping.
+        addresses = [address_of(array) if array.size else object() for array in arrays] if outputs else []
+        shortcut = [len(inputs), len(launch.allocators), bool(outputs), returns_tuple]
+        for k, (array, operand) in enumerate(zip(arrays, launch.operands)):
+            same_as = sum(1 << j for j, address in enumerate(addresses[:k]) if address == addresses[k])
+            shortcut += [ord(array.dtype.char), array.ndim, *operand.span, same_as, *array.shape, *array.strides]
+        # The launch itself is there to keep the kernel loaded.
+        self._state.insert(1, (words("q", shortcut).tobytes(), launch.plan, *launch.allocators, launch))
+        del self._state[1 + _SHORTCUTS_KEPT :]

@@ -1,0 +1,216 @@
+/* The process's one thread pool, and the scratch memory of each calling thread. */
+#include "runtime.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum {
+    LINE = 128,                /* keeps threads off each other's cache lines */
+    SPIN_NANOSECONDS = 100000, /* enough to catch the next call of a Python loop */
+    CHUNKS_PER_THREAD = 16,    /* at most */
+    SCRATCH_KEPT = 256 << 20,
+};
+
+typedef struct {
+    int64_t threads, min_cycles, local_bytes;
+    char *locals;
+} call;
+
+typedef struct {
+    const call *call;
+    tdsl_task *task;
+    const int64_t *frame, *extents;
+    char *shared;
+    int rank, axis, threads;
+    int64_t grain, pieces;
+} job;
+
+/* The caller offers seats, and takes back those still empty when the work runs out. So it never waits for a
+   thread to wake, only for chunks that have been started. */
+static struct {
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+    atomic_int busy, sleepers;
+    int workers;
+    job job;
+    _Alignas(LINE) atomic_int seats;
+    _Alignas(LINE) atomic_int finished;
+    _Atomic int64_t next_piece;
+} pool = {.lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
+
+/* For the child of a fork, which has none of the parent's threads. */
+void tdsl_reset_pool(void) {
+    pool.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    pool.wake = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    pool.busy = pool.sleepers = pool.seats = pool.workers = 0;
+}
+
+/* Other libraries may have a thread flush subnormals or round another way. Returns the earlier modes. */
+#if defined __x86_64__
+enum { IEEE_MODES = 0x1f80 };
+static void relax(void) { __asm__ volatile("pause"); }
+static uint64_t set_float_modes(uint64_t modes) {
+    uint32_t old, wanted = (uint32_t)modes;
+    __asm__ volatile("stmxcsr %0" : "=m"(old));
+    old &= ~0x3fu; /* the exception flags */
+    if (old != wanted) __asm__ volatile("ldmxcsr %0" : : "m"(wanted));
+    return old;
+}
+#elif defined __aarch64__
+enum { IEEE_MODES = 0 };
+static void relax(void) { __asm__ volatile("yield"); }
+static uint64_t set_float_modes(uint64_t modes) {
+    uint64_t old;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(old));
+    if (old != modes) __asm__ volatile("msr fpcr, %0" : : "r"(modes));
+    return old;
+}
+#else
+enum { IEEE_MODES = 0 };
+static void relax(void) {}
+static uint64_t set_float_modes(uint64_t modes) { return modes; }
+#endif
+
+static int64_t now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
+}
+
+/* Chunks shrink as the work runs out: long ones keep row caches warm, short ones let all finish together. */
+static void take_chunks(const job *job, int seat) {
+    int64_t start[job->rank], stop[job->rank];
+    memset(start, 0, sizeof start);
+    memcpy(stop, job->extents, sizeof stop);
+    int64_t shortest = job->pieces / (job->threads * CHUNKS_PER_THREAD) + 1;
+    for (int64_t first = pool.next_piece; first < job->pieces;) {
+        int64_t share = (job->pieces - first) / (2 * job->threads);
+        int64_t end = first + (share > shortest ? share : shortest);
+        if (!atomic_compare_exchange_weak(&pool.next_piece, &first, end)) continue;
+        start[job->axis] = first * job->grain;
+        stop[job->axis] = end < job->pieces ? end * job->grain : job->extents[job->axis];
+        job->task(job->frame, job->shared, job->call->locals + seat * job->call->local_bytes, start, stop);
+        first = pool.next_piece;
+    }
+}
+
+static int wait_for_seat(void) {
+    for (int64_t deadline = now() + SPIN_NANOSECONDS;;) {
+        int seat = pool.seats;
+        if (seat > 0 && atomic_compare_exchange_strong(&pool.seats, &seat, seat - 1)) return seat;
+        relax();
+        if (now() < deadline) continue;
+        pthread_mutex_lock(&pool.lock);
+        pool.sleepers++;
+        if (pool.seats == 0) pthread_cond_wait(&pool.wake, &pool.lock);
+        pool.sleepers--;
+        pthread_mutex_unlock(&pool.lock);
+        deadline = now() + SPIN_NANOSECONDS;
+    }
+}
+
+static void *work(void *unused) {
+    set_float_modes(IEEE_MODES);
+    for (;;) {
+        take_chunks(&pool.job, wait_for_seat());
+        pool.finished++;
+    }
+    return unused;
+}
+
+/* With every signal blocked, so that signals go on reaching the program's own threads. */
+static void start_workers(int count) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    for (pthread_t thread; pool.workers < count && pthread_create(&thread, NULL, work, NULL) == 0; pool.workers++)
+        pthread_detach(thread);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+static void share_out(const job *job) {
+    int offered = job->threads - 1;
+    if (pool.workers < offered) start_workers(offered);
+    pool.job = *job;
+    pool.next_piece = pool.finished = 0;
+    pool.seats = offered;
+    int asleep = pool.sleepers, missing = offered - (pool.workers - asleep);
+    if (asleep) {
+        /* A worker that counts as asleep holds the lock until it really is. */
+        pthread_mutex_lock(&pool.lock);
+        pthread_mutex_unlock(&pool.lock);
+        for (; missing > 0; missing--) pthread_cond_signal(&pool.wake);
+    }
+    take_chunks(job, 0);
+    int taken = offered - atomic_exchange(&pool.seats, 0);
+    for (int64_t deadline = now() + SPIN_NANOSECONDS; pool.finished < taken;)
+        now() < deadline ? relax() : (void)sched_yield();
+}
+
+static void parallel(void *context, tdsl_task *task, const int64_t *frame, char *shared, int rank,
+                     const int64_t *extents, const int64_t *grains, double cycles) {
+    const call *call = context;
+    double worthwhile = cycles / (double)call->min_cycles;
+    int threads = worthwhile < (double)call->threads ? (int)worthwhile : (int)call->threads;
+    job job = {call, task, frame, extents, shared, rank, 0, threads, 1, 1};
+    /* The outermost axis with enough pieces to balance, or else the one with most. */
+    for (int axis = 0; threads > 1 && axis < rank && job.pieces < 4 * threads; axis++)
+        if (grains[axis] && extents[axis] / grains[axis] > job.pieces)
+            job.axis = axis, job.grain = grains[axis], job.pieces = extents[axis] / grains[axis];
+    if (job.pieces < threads) job.threads = (int)job.pieces;
+    /* If another caller has the pool, the CPUs are taken anyway. */
+    if (job.threads > 1 && !atomic_exchange(&pool.busy, 1)) {
+        share_out(&job);
+        pool.busy = 0;
+    } else {
+        int64_t origin[rank + 1];
+        memset(origin, 0, sizeof origin);
+        task(frame, shared, call->locals, origin, extents);
+    }
+}
+
+static pthread_key_t scratch_key;
+
+__attribute__((constructor)) static void create_scratch_key(void) { pthread_key_create(&scratch_key, free); }
+
+/* The calling thread's block, grown if need be. Its first line holds its size. */
+static int64_t *scratch_block(int64_t bytes) {
+    int64_t *block = pthread_getspecific(scratch_key);
+    if (block && *block >= bytes) return block;
+    free(block);
+    if ((block = aligned_alloc(LINE, (size_t)(LINE + bytes)))) *block = bytes;
+    pthread_setspecific(scratch_key, block);
+    return block;
+}
+
+static int64_t whole_lines(int64_t bytes) { return (bytes + LINE - 1) / LINE * LINE; }
+
+int tdsl_launch(const tdsl_plan *plan, const int64_t *addresses) {
+    int64_t frame[plan->words], scratch[2] = {0, 0};
+    memcpy(frame, plan->data + plan->operands, sizeof frame);
+    for (int64_t k = 0; k < plan->operands; k++) frame[plan->data[k]] = addresses[k];
+    if (((tdsl_measurer *)(intptr_t)plan->measure)(frame, scratch)) return TDSL_WRONG_SHAPES;
+    if ((uint64_t)(scratch[0] | scratch[1]) >> 48) return TDSL_NO_MEMORY;
+
+    static _Alignas(LINE) int64_t no_scratch[LINE / 8];
+    call call = {plan->threads, plan->min_cycles, whole_lines(scratch[1]), NULL};
+    int64_t bytes = whole_lines(scratch[0]) + call.threads * call.local_bytes;
+    int64_t *block = bytes ? scratch_block(bytes) : no_scratch;
+    if (!block) return TDSL_NO_MEMORY;
+    char *shared = (char *)block + LINE;
+    call.locals = shared + whole_lines(scratch[0]);
+
+    uint64_t modes = set_float_modes(IEEE_MODES);
+    ((tdsl_runner *)(intptr_t)plan->run)(frame, shared, parallel, &call);
+    set_float_modes(modes);
+    if (bytes > SCRATCH_KEPT) {
+        free(block);
+        pthread_setspecific(scratch_key, NULL);
+    }
+    return TDSL_DONE;
+}

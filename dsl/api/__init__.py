@@ -1,0 +1,1 @@
+"""The Python interface: from source and arguments to compiled code, and calls of it."""

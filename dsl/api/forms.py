@@ -1,0 +1,79 @@
+"""What calls need to know about a program, as plain data that the cache can hold."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tdsl.backends.sizes import Formulas
+from tdsl.frontend.interface import Calling, TensorFeed
+from tdsl.lowering.ir.types import DType
+
+if TYPE_CHECKING:
+    from tdsl.api.arguments import Arguments
+    from tdsl.lowering.ir.program import Program
+
+Shape = tuple[int, ...]
+
+
+class Port(NamedTuple):
+    """A parameter or a result."""
+
+    name: str
+    dtype: DType
+    rank: int
+    has_short_last_axis: bool
+
+
+class Form(NamedTuple):
+    """One elaboration of a function. It serves every call of the same kind whose sizes and numbers suit it."""
+
+    identity: str
+    kind: tuple[Any, ...]
+    examples: dict[str, Any]  # elaborating with these gives the program again
+    calling: Calling
+    parameters: tuple[Port, ...]
+    results: tuple[Port, ...]
+    sizes: dict[str, tuple[int, int]]  # the parameter and axis that each is read from
+    formulas: Formulas  # the parameters' extents, the requirements, then the results' extents
+    messages: tuple[str, ...]  # of the requirements
+
+    @staticmethod
+    def of(identity: str, kind: tuple[Any, ...], examples: dict[str, Any], program: Program, calling: Calling) -> Form:
+        from tdsl.lowering.ir.program import size_sources
+
+        parameters, results = (
+            tuple(Port(b.name, b.dtype, len(b.shape), b.has_short_last_axis) for b in buffers)
+            for buffers in (program.parameters, program.results)
+        )
+        roots = [extent for buffer in program.parameters for extent in buffer.shape]
+        roots += [requirement.test for requirement in program.requirements]
+        roots += [extent for buffer in program.results for extent in buffer.shape]
+        sizes = {size.attr: source for size, source in size_sources(program.parameters).items()}
+        messages = tuple(requirement.message for requirement in program.requirements)
+        return Form(identity, kind, examples, calling, parameters, results, sizes, Formulas.of(roots), messages)
+
+    def inputs(self, arguments: Arguments) -> list[Any] | None:
+        """An array for each parameter, or None if the call's numbers need another form."""
+        calling = self.calling
+        numbers = calling.numbers(arguments.numbers) if arguments.numbers else []
+        if numbers is None:
+            return None
+        rest = iter(numbers)
+        return [
+            arguments.arrays[feed.argument, feed.path]
+            if isinstance(feed, TensorFeed)
+            else feed.dtype.numpy.type(next(rest))[...]
+            for feed in calling.feeds
+        ]
+
+    def measure(self, shapes: Sequence[Shape]) -> list[Shape] | str:
+        """The results' shapes, or what is wrong with the parameters'."""
+        values = iter(self.formulas({name: shapes[k][axis] for name, (k, axis) in self.sizes.items()}))
+        for parameter, shape in zip(self.parameters, shapes):
+            if shape != (expected := tuple(next(values) for _ in shape)):
+                return f"{parameter.name} must have shape {expected}, not {shape}"
+        for message in self.messages:
+            if not next(values):
+                return message
+        return [tuple(next(values) for _ in range(result.rank)) for result in self.results]

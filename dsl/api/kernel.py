@@ -1,0 +1,208 @@
+"""A function of a compiled module, as Python sees it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tdsl.api.arguments import Arguments, Quantized
+from tdsl.api.forms import Form
+from tdsl.api.plans import Plan, outputs_of
+from tdsl.api.unit import COMPILING
+from tdsl.api.variants import Variant, Variants
+from tdsl.backends.interface import Array, Dispatcher
+from tdsl.dtypes import QuantizedType
+from tdsl.frontend.interface import Signature
+from tdsl.lowering.errors import Error
+
+if TYPE_CHECKING:
+    from tdsl.api.tuning import Tuning
+    from tdsl.lowering.pipeline import Lowered
+
+_STAGES = ("tensor", "loop", "vector")
+_PLANS_KEPT = 256
+
+
+class Kernel:
+    """A tdsl function. Call it with arrays; `out=` takes an array for the result, or a tuple for several."""
+
+    # With `__call__` in a slot, each kernel can put a dispatcher written in C there.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Callable[..., Any]
+
+    def __init__(self, variants: Variants, target: str) -> None:
+        self._signature = variants.unit.signatures[variants.name]
+        self._target = target
+        self._wraps_quantized = variants.unit.source is None or not self._signature.is_typed
+        self.__name__ = variants.name
+        self.__doc__ = self._signature.doc
+        self._start_from(variants)
+
+    def _start_from(self, variants: Variants) -> None:
+        self._variants = variants
+        self._by_device = {variants.backend: variants}
+        self._plans: dict[Any, Plan] = {}
+        self._dispatcher: Dispatcher | None = None
+        self.__call__ = self._call
+
+    def _call(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        arguments = Arguments(self._signature, self._variants.backend, args, kwargs)
+        if arguments.is_lazy:
+            from tdsl.api.chunked import apply_lazily
+
+            return apply_lazily(self, arguments, out)
+        plan, inputs, outputs = self._plan(arguments, out)
+        try:
+            results, route = plan.run(inputs, outputs)
+        except MemoryError as error:
+            raise Error(f"there is not enough memory to run {self.__name__}(): {error}") from None
+        calling = plan.form.calling
+        given = list(out) if isinstance(out, tuple) else [out] * len(outputs)
+        returned = self._returned(plan.form, given or results)
+        is_plain = not (kwargs or route.copied or arguments.on_device) and len(args) == len(inputs)
+        if is_plain and all(a is b and type(a) is np.ndarray for a, b in zip([*args, *returned], [*inputs, *results])):
+            self._dispatcher = self._dispatcher or self._variants.backend.dispatcher(self._call)
+            if self._dispatcher:
+                self._dispatcher.learn(route.launch, inputs, outputs, calling.returns_tuple)
+                self.__call__ = self._dispatcher.call
+        return tuple(returned) if calling.returns_tuple else returned[0]
+
+    def _plan(self, arguments: Arguments, out: Any) -> tuple[Plan, list[Array], list[Array]]:
+        variants = self._variants
+        outputs = [] if out is None else outputs_of(out, variants.backend)
+        if on_device := arguments.on_device + [array for array in outputs if type(array) is not np.ndarray]:
+            backend = variants.backend.for_arrays(on_device)
+            if backend not in self._by_device:
+                self._by_device[backend] = Variants(variants.unit, variants.name, backend, variants.threads)
+            variants = self._by_device[backend]
+        key = (
+            variants,
+            arguments.kind,
+            *[(array.shape, array.strides) for array in arguments.arrays.values()],
+            *[(a.shape, a.strides, a.dtype, type(a) is np.ndarray and a.flags.aligned) for a in outputs],
+        )
+        plan = self._plans.get(key)
+        if plan is None or (inputs := plan.form.inputs(arguments)) is None:
+            form, shapes = variants.form(arguments)
+            inputs = form.inputs(arguments) or []
+            if len(self._plans) >= _PLANS_KEPT:
+                self._plans.clear()
+            plan = self._plans[key] = Plan(variants, form, shapes, inputs, outputs)
+        for value, dtype in zip(out if isinstance(out, tuple) else (out,), plan.form.calling.results):
+            if isinstance(value, Quantized) and value.dtype != dtype:
+                raise Error(f"out must be {dtype}, not {value.dtype}")
+        return plan, inputs, outputs
+
+    def _returned(self, form: Form, results: Sequence[Any]) -> Sequence[Any]:
+        if not self._wraps_quantized:
+            return results
+        return [
+            Quantized(result, dtype) if isinstance(dtype, QuantizedType) and type(result) is not Quantized else result
+            for result, dtype in zip(results, form.calling.results)
+        ]
+
+    def _select(self, /, *args: Any, out: Any = None, **kwargs: Any) -> tuple[Variants, Form, Variant]:
+        """What a call with these arguments would run. With none, the code for dense arrays."""
+        if not (args or kwargs):
+            if self._signature.needs_examples:
+                hint = "pass the arguments of a call after any others, as in source(x, y)"
+                raise Error(f"{self.__name__}() is generic, so its code depends on its arguments", hint=hint)
+            return self._variants, self._variants.general_form(), Variant()
+        plan, inputs, outputs = self._plan(Arguments(self._signature, self._variants.backend, args, kwargs), out)
+        return plan.variants, plan.form, plan.choose(plan.overlaps(inputs, outputs))[0]
+
+    def _lowered(self, /, *args: Any, **kwargs: Any) -> Lowered:
+        variants, form, variant = self._select(*args, **kwargs)
+        return variants.lower(form, variant)
+
+    def ir(self, stage: str = "tensor", /, *args: Any, **kwargs: Any) -> str:
+        """The "tensor", "loop" or "vector" stage of the IR. A generic function needs example arguments."""
+        if not isinstance(stage, str) or stage not in _STAGES:
+            raise Error(f"ir() starts with the name of a stage: {', '.join(map(repr, _STAGES))}")
+        with COMPILING:
+            from tdsl.lowering.ir import labels
+            from tdsl.lowering.text.printer import dump
+
+            lowered = self._lowered(*args, **kwargs)
+            with labels.recording(lowered.labels):
+                return Listing(dump(lowered.at(stage)), "python")
+
+    def source(self, /, *args: Any, **kwargs: Any) -> str:
+        """The generated C or OpenCL C."""
+        with COMPILING:
+            variants, form, variant = self._select(*args, **kwargs)
+            return Listing(variants.backend.source(variants.lower(form, variant)), "c")
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """What fused, what is stored, and what is not vectorized and why."""
+        with COMPILING:
+            from tdsl.lowering.explain import explain
+
+            return Listing(explain(self._lowered(*args, **kwargs)), "text")
+
+    def tune(self, /, *args: Any, **kwargs: Any) -> Tuning:
+        """Times schedules on these arguments, and saves the best for this kernel and later compiles."""
+        from tdsl.api.tuning import tune
+
+        tuning = tune(self, args, kwargs)
+        old = self._variants
+        self._start_from(Variants(old.unit, old.name, old.backend, old.threads))
+        return tuning
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return python_signature(self._signature, out=None)
+
+    def __repr__(self) -> str:
+        return f"<tdsl.Kernel {self.__name__}{self.__signature__} for {self._target}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from tdsl.api.module import restore
+
+        unit = self._variants.unit
+        return restore, (unit.source, unit.files, self._target, self._variants.threads, self.__name__)
+
+
+class Listing(str):
+    """Text that a notebook shows highlighted."""
+
+    language: str
+
+    def __new__(cls, text: str, language: str = "text") -> Listing:
+        listing = super().__new__(cls, text)
+        listing.language = language
+        return listing
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(self)
+
+    def _repr_html_(self) -> str:
+        # IPython, the only caller, depends on Pygments.
+        from pygments import formatters, highlight, lexers
+
+        return highlight(self, lexers.get_lexer_by_name(self.language), formatters.HtmlFormatter(noclasses=True))
+
+
+class _Spelling(str):
+    """An annotation, shown as it was written."""
+
+    __repr__ = str.__str__
+
+
+def python_signature(signature: Signature, **extras: Any) -> inspect.Signature:
+    """With `extras` as keyword-only parameters and their defaults."""
+    new, empty = inspect.Parameter, inspect.Parameter.empty
+    parameters = [
+        new(
+            p.name,
+            new.KEYWORD_ONLY if p.keyword_only else new.POSITIONAL_OR_KEYWORD,
+            default=p.default if p.has_default else empty,
+            annotation=_Spelling(p.annotation) or empty,
+        )
+        for p in signature.parameters
+    ]
+    parameters += [new(name, new.KEYWORD_ONLY, default=default) for name, default in extras.items()]
+    return inspect.Signature(parameters, return_annotation=_Spelling(signature.returns) or empty)

@@ -1,0 +1,64 @@
+"""Tuning records: the schedule that `tune` chose, as a small JSON file outside the cache."""
+
+import os
+import warnings
+from typing import Any
+
+from tdsl.lowering.errors import Error
+
+_VERSION = 1
+_FIELDS = {"vector": int, "unroll": int, "rows": int, "work_group": int, "parallel": int}
+_LIST_FIELDS = {"tile": int, "order": int, "store": str, "keep": str, "inline": str}
+
+Choices = dict[str, Any]  # fields of a `Schedule`
+
+
+def read(name: str) -> Choices:
+    """Nothing if there is no record, or none that this release understands."""
+    path = _path(name)
+    if not os.path.exists(path):
+        return {}
+    import json
+
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            record = json.load(file)
+        if record["version"] != _VERSION:
+            raise ValueError(f"it has version {record['version']}, not {_VERSION}")
+        return {field: _checked(field, value) for field, value in record["schedule"].items()}
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        warnings.warn(f"tdsl is ignoring the tuning record {path}: {error}", stacklevel=1)
+        return {}
+
+
+def write(name: str, function: str, target: str, choices: Choices) -> str:
+    import json
+
+    path = _path(name)
+    draft = f"{path}.{os.getpid()}"
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(draft, "w", encoding="utf-8") as file:
+            json.dump({"version": _VERSION, "function": function, "target": target, "schedule": choices}, file)
+        os.replace(draft, path)
+    except OSError as error:
+        hint = f"set TDSL_TUNING_DIR to another folder; the best schedule was {choices}"
+        raise Error(f"cannot save the tuning record {path}: {error.strerror}", hint=hint) from None
+    return path
+
+
+def _checked(field: str, value: Any) -> Any:
+    if type(value) is _FIELDS.get(field):
+        return value
+    if field in _LIST_FIELDS and isinstance(value, list) and all(type(v) is _LIST_FIELDS[field] for v in value):
+        return tuple(value)
+    raise ValueError(f"{field}={value!r} is not part of a schedule")
+
+
+def _path(name: str) -> str:
+    folder = os.environ.get("TDSL_TUNING_DIR")
+    if not folder:
+        from platformdirs import user_data_dir
+
+        folder = os.path.join(user_data_dir("tdsl"), "tuning")
+    return os.path.join(os.path.expanduser(folder), f"{name}.json")
