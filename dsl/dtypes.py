@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tdsl.lowering.errors import Error
-from tdsl.lowering.ir.types import BOOL, ELEMENT_TYPES, S8, S16, U8, U16, DType
+from tdsl.lowering.ir.types import ELEMENT_TYPES, S8, S16, U8, U16, DType
 
 PLAIN_TYPES = {dtype.name: dtype for dtype in ELEMENT_TYPES}
 
@@ -90,4 +90,4 @@ def fits(number: float, dtype: DType) -> bool:
     if dtype.is_float:
         overflow = {16: 65520, 32: 2**128 - 2**103, 64: 2**1024 - 2**970}[dtype.bits]
         return not overflow <= abs(number) < float("inf")
-    return isinstance(number, bool if dtype is BOOL else int) and dtype.min <= number <= dtype.max
+    return isinstance(number, int) and dtype.min <= number <= dtype.max

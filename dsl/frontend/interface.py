@@ -19,6 +19,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tdsl.dtypes import Type, fits
+from tdsl.frontend.limits import INTEGER_BITS
 from tdsl.lowering.ir.types import DType
 
 
@@ -73,7 +74,7 @@ class TensorArgument:
 
 @dataclass(frozen=True)
 class NumberArgument:
-    """A Python number for an untyped parameter. Its class selects a variant; its value only through `Calling.guards`."""
+    """A Python number for an untyped parameter. Its class selects a variant; its value does only through guards."""
 
     value: bool | int | float
 
@@ -87,13 +88,10 @@ def _extreme(choose: Callable[..., float]) -> Callable[[float, float], float]:
     return lambda a, b: choose(a, b, key=lambda x: (x, x == 0 and math.copysign(1, x))) if a == a and b == b else a + b
 
 
-MAX_INTEGER_BITS = 4096
-
-
 def _bounded(function: Callable[[Any, Any], Any], bits: Callable[[int, int], int]) -> Callable[[Any, Any], Any]:
     def checked(a: Any, b: Any) -> Any:
-        if isinstance(a, int) and isinstance(b, int) and bits(a, b) > MAX_INTEGER_BITS:
-            raise OverflowError(f"the result has more than {MAX_INTEGER_BITS} bits")
+        if isinstance(a, int) and isinstance(b, int) and bits(a, b) > INTEGER_BITS:
+            raise OverflowError(f"the result has more than {INTEGER_BITS} bits")
         if isinstance(result := function(a, b), complex):
             raise ValueError("the result is not a real number")
         return result

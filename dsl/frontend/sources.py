@@ -5,15 +5,13 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from tdsl.frontend import limits
 from tdsl.frontend.interface import Source
 from tdsl.lowering.errors import Error
 
-MAX_SOURCE_BYTES = 1 << 18
-
 
 def from_text(text: str, file: str = "<source>", folder: str = ".", first_line: int = 1) -> Source:
-    if len(text) > MAX_SOURCE_BYTES:
-        raise Error(f"{file} is larger than the limit of {MAX_SOURCE_BYTES} characters")
+    limits.check(len(text), limits.SOURCE_CHARACTERS, f"the number of characters in {file}")
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     return Source(text, file, os.path.abspath(folder), first_line)
 
@@ -22,7 +20,7 @@ def from_path(path: str | os.PathLike[str]) -> Source:
     file = os.fspath(path)
     try:
         with open(file, encoding="utf-8") as stream:
-            return from_text(stream.read(MAX_SOURCE_BYTES + 1), file, os.path.dirname(file))
+            return from_text(stream.read(limits.SOURCE_CHARACTERS + 1), file, os.path.dirname(file))
     except OSError as error:
         raise Error(f"cannot read {file}: {error.strerror}") from None
     except ValueError as error:

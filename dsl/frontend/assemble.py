@@ -1,0 +1,126 @@
+"""Turns a finished graph into a `Program`: drops what nothing reads, applies the unified sizes, and names everything."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
+
+from tdsl.frontend.graph import REDUCED, Draft, Graph, axes, stored
+from tdsl.frontend.interface import Formula, NumberFeed, TensorFeed
+from tdsl.frontend.values import Tensor
+from tdsl.lowering.ir.build import TRUE
+from tdsl.lowering.ir.expr import Expr, read, var
+from tdsl.lowering.ir.program import Buffer, Program, Requirement, Stage
+from tdsl.lowering.ir.rewrite import Rewriter
+
+
+class Names:
+    """Hands out names that are not yet taken."""
+
+    def __init__(self, taken: Iterable[str]) -> None:
+        self.taken = set(taken)
+        self.uses: Counter[str] = Counter()
+
+    def fresh(self, wish: str) -> str:
+        name = wish
+        while name in self.taken:
+            self.uses[wish] += 1
+            name = f"{wish}_{self.uses[wish]}"
+        self.taken.add(name)
+        return name
+
+
+class Assembled(NamedTuple):
+    program: Program
+    feeds: tuple[TensorFeed | NumberFeed, ...]
+    stages_of: dict[str, list[str]]  # for each of the user's variables, the stages that hold it, results apart
+
+
+def assemble(graph: Graph, name: str, results: Sequence[tuple[str, Tensor]]) -> Assembled:
+    outputs = [_result_draft(graph, f"#result{k}", *result) for k, result in enumerate(results)]
+    drafts, reads = _live(graph, outputs)
+    for k, (output, (_, tensor)) in enumerate(zip(outputs, results)):
+        # A result that copies a stage which nothing else reads takes that stage's place.
+        if (source := graph.whole_stage(tensor)) and reads[source.stage.name] == 1:
+            del drafts[source.stage.name]
+            outputs[k] = replace(output, stage=replace(source.stage, name=output.stage.name))
+
+    parameters = {
+        feed: buffer for feed, buffer in graph.parameters.items() if isinstance(feed, TensorFeed) or reads[buffer.name]
+    }
+    tensor_names = [buffer.name for feed, buffer in parameters.items() if isinstance(feed, TensorFeed)]
+    names = Names([*graph.sizes.spellings, *tensor_names])
+    wishes = {
+        buffer.name: _first_argument(feed.formula)
+        for feed, buffer in parameters.items()
+        if isinstance(feed, NumberFeed)
+    }
+    wishes |= {
+        draft.stage.name: draft.name for draft in (*outputs, *sorted(drafts.values(), key=lambda d: not d.is_variable))
+    }
+    renamed = {old: names.fresh(wish) for old, wish in wishes.items()}
+
+    finish = _finisher(graph, names, renamed)
+    resolve = graph.sizes.resolve
+    stages = [finish(draft.stage) for draft in (*drafts.values(), *outputs)]
+    tests = {resolve(test): message for test, message in graph.sizes.requirements.items()}
+    program = Program(
+        name,
+        tuple(
+            replace(p, name=renamed.get(p.name, p.name), shape=tuple(map(resolve, p.shape)))
+            for p in parameters.values()
+        ),
+        tuple(Buffer(stage.name, stage.dtype, stage.shape) for stage in stages[len(drafts) :]),
+        tuple(stages),
+        tuple(Requirement(test, message) for test, message in tests.items() if test is not TRUE),
+    )
+    stages_of: dict[str, list[str]] = {variable: [] for variable in sorted(graph.variables)}
+    for old, draft in drafts.items():
+        stages_of.setdefault(draft.name if draft.is_variable else renamed[old], []).append(renamed[old])
+    return Assembled(program, tuple(parameters), stages_of)
+
+
+def _result_draft(graph: Graph, key: str, name: str, tensor: Tensor) -> Draft:
+    graph.sizes.check_elements(tensor.shape)
+    return Draft(
+        Stage(key, axes(len(tensor.shape)), tensor.shape, stored(graph.body(tensor)), line=graph.site.line), name
+    )
+
+
+def _live(graph: Graph, outputs: list[Draft]) -> tuple[dict[str, Draft], Counter[str]]:
+    """The drafts that the results need, in order, and how many stages read each tensor."""
+    reads: Counter[str] = Counter()
+    for draft in (*outputs, *reversed(graph.drafts.values())):
+        if reads[draft.stage.name] or draft.stage.name not in graph.drafts:
+            reads.update({node.attr for node in draft.stage.reads})
+    return {key: draft for key, draft in graph.drafts.items() if reads[key]}, reads
+
+
+def _first_argument(formula: Formula) -> str:
+    while formula.op != "argument":
+        formula = next(operand for operand in formula.operands if isinstance(operand, Formula))
+    return str(formula.operands[0])
+
+
+def _finisher(graph: Graph, names: Names, renamed: dict[str, str]) -> Callable[[Stage], Stage]:
+    @cache
+    def variable(wish: str) -> Expr:
+        return var(names.fresh(wish))
+
+    def rename(node: Expr) -> Expr | None:
+        return read(renamed[node.attr], node.dtype, node.args) if node.op == "read" and node.attr in renamed else None
+
+    @cache
+    def rewriter(rank: int) -> Rewriter:
+        own = {axis: variable(f"i{k}") for k, axis in enumerate(axes(rank))}
+        return Rewriter(rename, {**graph.sizes.replaced, **own, REDUCED: variable("r")})
+
+    def finish(stage: Stage) -> Stage:
+        rewrite = rewriter(len(stage.axes))
+        reduction = stage.reduction and replace(stage.reduction, axis=rewrite(REDUCED))
+        return replace(stage, name=renamed[stage.name], axes=tuple(map(rewrite, stage.axes)), reduction=reduction).map(
+            rewrite
+        )
+
+    return finish

@@ -1,0 +1,158 @@
+"""Elaborates a function that is called from Python."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from tdsl.dtypes import Type, storage
+from tdsl.frontend.annotations import TensorType, new_size_name, static_kind, tensor_type
+from tdsl.frontend.arithmetic import adopt
+from tdsl.frontend.assemble import Names, assemble
+from tdsl.frontend.evaluator import Evaluator
+from tdsl.frontend.functions import Formal, Function
+from tdsl.frontend.graph import Graph, axes
+from tdsl.frontend.interface import Calling, Formula, NumberArgument, Parameter, Signature, TensorArgument, TensorFeed
+from tdsl.frontend.modules import Definition, Module
+from tdsl.frontend.parser import Node, name_of, spell, subtrees
+from tdsl.frontend.schedules import read_schedule
+from tdsl.frontend.values import LITERALS, TYPES, Number, Tensor, Value, describe
+from tdsl.lowering.errors import Error
+from tdsl.lowering.ir.expr import const, read
+from tdsl.lowering.ir.layout import SHORT_AXIS
+from tdsl.lowering.ir.program import Buffer, Program
+
+
+def signature(definition: Definition) -> Signature:
+    evaluator = Evaluator(definition.source)
+    function: Function = evaluator.value_of(definition)
+    opening = function.body.children[0]
+    has_doc = opening.data == "discard" and opening.children[0].data == "string"
+    doc = inspect.cleandoc("".join(token.value for token in opening.children[0].children)) if has_doc else ""
+    parameters = tuple(_parameter(evaluator, function, formal) for formal in function.formals)
+    return Signature(definition.name, doc, parameters, spell(function.returns))
+
+
+def _parameter(evaluator: Evaluator, function: Function, formal: Formal) -> Parameter:
+    default = function.defaults.get(formal.name)
+    parameter = Parameter(
+        formal.name,
+        "tuple" if formal.is_rest else (formal.annotation and static_kind(formal.annotation)) or "any",
+        annotation=spell(formal.annotation),
+        has_default=formal.name in function.defaults,
+        default=default if _is_plain(evaluator.graph, default) else None,
+        keyword_only=formal.keyword_only,
+    )
+    if not (declared := _declared_type(evaluator, function, formal)):
+        return parameter
+    return replace(
+        parameter, kind="tensor", dtype=declared.dtype, rank=None if declared.any_rank else len(declared.sizes)
+    )
+
+
+def _is_plain(graph: Graph, value: Value) -> bool:
+    graph.budget.spend(1)
+    if isinstance(value, tuple):
+        return all(_is_plain(graph, item) for item in value)
+    return value is None or type(value) in (bool, int, float, str, *TYPES)
+
+
+def _declared_type(evaluator: Evaluator, function: Function, formal: Formal) -> TensorType | None:
+    try:
+        if formal.annotation is None or static_kind(formal.annotation):
+            return None
+        return tensor_type(evaluator, formal.annotation, function.scope)
+    except Error as error:
+        raise evaluator.locate(error, formal.node, function.scope) from None
+
+
+def elaborate(
+    module: Module, name: str, arguments: Mapping[str, Any], target: str = "interp"
+) -> tuple[Program, Calling]:
+    """The function's program for arguments like these. `interface` says how they are described."""
+    definition = module.function(name)
+    evaluator = Evaluator(definition.source)
+    graph = evaluator.graph
+    function: Function = evaluator.value_of(definition)
+    place: Any = definition.node.children[1]
+    try:
+        value, statement = evaluator.invoke(function, _Arguments(evaluator, function).declare(arguments))
+        if statement.data != "return":
+            raise Error(f"{name} returns nothing")
+        place = statement
+        evaluator.begin("value", statement.children[0], function.scope)
+        results = [_result(graph, item) for item in (value if isinstance(value, tuple) and value else (value,))]
+        wishes = _result_names(None if module.is_library else statement.children[1], len(results))
+        program, feeds, stages_of = assemble(graph, name, list(zip(wishes, results)))
+    except Error as error:
+        raise evaluator.locate(error, place, function.scope) from None
+    calling = Calling(feeds, tuple(x.dtype for x in results), isinstance(value, tuple), tuple(graph.guards.items()))
+    return replace(program, schedule=read_schedule(evaluator, definition, target, stages_of)), calling
+
+
+def _result(graph: Graph, value: Value) -> Tensor:
+    if not isinstance(value, (Tensor, *LITERALS)):
+        raise Error(f"a result must be a tensor or a number, not {describe(value)}")
+    return adopt(graph, value)
+
+
+def _result_names(returned: Node | None, count: int) -> list[str]:
+    parts = subtrees(returned) if returned and returned.data == "tuple" else [returned]
+    names = [name_of(part) for part in parts] if len(parts) == count else [None] * count
+    return [name or (f"result{k}" if count > 1 else "result") for k, name in enumerate(names)]
+
+
+class _Arguments:
+    """Makes the program's parameters and sizes from the example arguments."""
+
+    def __init__(self, evaluator: Evaluator, function: Function) -> None:
+        self.graph, self.function = evaluator.graph, function
+        self.types = {formal.name: _declared_type(evaluator, function, formal) for formal in function.formals}
+        scope = function.scope.child(dict.fromkeys(self.types))
+        self.size_names = {new_size_name(size, scope) for t in self.types.values() if t for size in t.sizes}
+        self.names = Names([*self.types, *filter(None, self.size_names)])
+
+    def declare(self, arguments: Mapping[str, Any]) -> dict[str, Value]:
+        values = dict(arguments)
+        for name, declared in self.types.items():
+            if name in arguments:
+                values[name] = self._value(TensorFeed(name), arguments[name], declared)
+            elif declared and not declared.any_rank:
+                values[name] = self._tensor(TensorFeed(name), declared.dtype, (None,) * len(declared.sizes), declared)
+        rest = {formal.name: () for formal in self.function.formals if formal.is_rest}
+        return replace(self.function, formals=[f._replace(is_rest=False) for f in self.function.formals]).bind(
+            (), rest | values
+        )
+
+    def _value(self, feed: TensorFeed, example: Any, declared: TensorType | None = None) -> Value:
+        if isinstance(example, TensorArgument):
+            return self._tensor(feed, example.dtype, example.shape, declared)
+        if isinstance(example, NumberArgument):
+            return example.value if feed.path else Number(Formula("argument", (feed.argument,)), example.value)
+        if isinstance(example, tuple):
+            return tuple(
+                self._value(TensorFeed(feed.argument, (*feed.path, k)), item) for k, item in enumerate(example)
+            )
+        if not _is_plain(self.graph, example):
+            raise Error(f"{feed.argument} cannot be a {type(example).__name__}")
+        return example
+
+    def _tensor(
+        self, feed: TensorFeed, dtype: Type, example: tuple[int | None, ...], declared: TensorType | None
+    ) -> Tensor:
+        name = self.names.fresh("_".join(map(str, (feed.argument, *feed.path)))) if feed.path else feed.argument
+        spelling = feed.argument + "".join(f"[{k}]" for k in feed.path)
+        written = dict(zip(reversed(range(len(example))), reversed(declared.sizes if declared else [])))
+        shape = []
+        for axis, extent in enumerate(example):
+            size = name_of(written.get(axis))
+            if size and size in self.size_names and size not in self.graph.sizes.spellings:
+                shape.append(self.graph.sizes.declare(size, size, extent))
+            elif axis not in written and 0 < axis == len(example) - 1 and extent and extent <= SHORT_AXIS:
+                shape.append(const(extent))
+            else:
+                shape.append(
+                    self.graph.sizes.declare(self.names.fresh(f"{name}_{axis}"), f"{spelling}.shape[{axis}]", extent)
+                )
+        self.graph.parameters[feed] = Buffer(name, storage(dtype), tuple(shape))
+        return Tensor(tuple(shape), read(name, storage(dtype), axes(len(shape))), dtype)

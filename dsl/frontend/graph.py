@@ -1,0 +1,169 @@
+"""The program under construction, and the operations that change a tensor's shape."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from tdsl.frontend import limits
+from tdsl.frontend.interface import Formula, NumberFeed, TensorFeed
+from tdsl.frontend.sizes import Sizes
+from tdsl.frontend.values import Number, Shape, Tensor, Value
+from tdsl.lowering.ir.build import cast
+from tdsl.lowering.ir.expr import Expr, const, read, var
+from tdsl.lowering.ir.program import Buffer, Reduction, Stage
+from tdsl.lowering.ir.rewrite import substitution
+from tdsl.lowering.ir.types import BOOL, INDEX, S64, DType
+
+# What making one IR node costs, in steps of the budget.
+NODE_STEPS = 8
+
+# Until `assemble` names them, variables and stages have names that no user can write.
+_AXES = tuple(var(f"#{k}") for k in range(limits.RANK))
+REDUCED = var("#reduced")
+
+
+def axes(rank: int) -> tuple[Expr, ...]:
+    """A tensor's own variables. They are counted from the last axis, as broadcasting aligns them."""
+    limits.check(rank, limits.RANK, "the rank")
+    return _AXES[:rank][::-1]
+
+
+def stored(body: Expr) -> Expr:
+    """The body in a type that memory can hold."""
+    return cast(body, S64) if body.dtype is INDEX else body
+
+
+class Site(NamedTuple):
+    """What the user's code is doing, for naming the stages that it causes."""
+
+    name: str
+    line: int
+    in_library: bool = False
+
+
+@dataclass
+class Draft:
+    stage: Stage
+    name: str
+    is_variable: bool = False  # named by the user
+
+
+class Graph:
+    def __init__(self, call: Callable[..., Value], library: Callable[[str], Value]) -> None:
+        self.call = call  # takes a function, then its arguments
+        self.library = library  # takes a name
+        self.budget = limits.Budget()
+        self.sizes = Sizes()
+        self.site = Site("value", 0)
+        self.parameters: dict[TensorFeed | NumberFeed, Buffer] = {}
+        self.guards: dict[Formula, str] = {}
+        self.drafts: dict[str, Draft] = {}
+        self.variables: set[str] = set()  # every name that the user has given a tensor
+        self.positions: dict[Expr, Expr] = {}  # the parameters of compute() lambdas, with their extents
+        self.magnitudes: dict[Expr, int] = {}
+        self._staged: dict[tuple[object, ...], str] = {}
+
+    def bake(self, value: Value) -> Value:
+        """A number's value in the example, which ties the program to that value."""
+        if not isinstance(value, Number):
+            return value
+        self.guards[value.formula] = repr(value.value)
+        return value.value
+
+    def feed(self, number: Number, dtype: DType) -> Expr:
+        """A number as a run-time scalar."""
+        buffer = self.parameters.setdefault(
+            NumberFeed(number.formula, dtype), Buffer(f"#{len(self.parameters)}.", dtype, ())
+        )
+        return read(buffer.name, dtype, ())
+
+    def substitute(self, body: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
+        rewriter = substitution(replacements)
+        result = rewriter(body)
+        self.budget.spend(NODE_STEPS * len(rewriter.done))
+        return result
+
+    def position(self, extent: Expr) -> Expr:
+        variable = var(f"@{len(self.positions):06}")
+        self.positions[variable] = extent
+        return variable
+
+    def positions_in(self, *bodies: Expr) -> dict[Expr, Expr]:
+        names = sorted({name for body in bodies for name in body.free if name[0] == "@"})
+        return {var(name): self.positions[var(name)] for name in names}
+
+    def body(self, tensor: Tensor) -> Expr:
+        """A read of the tensor's stage if it has one, else its own body."""
+        name = self._staged.get((tensor.shape, tensor.body))
+        return read(name, tensor.body.dtype, axes(len(tensor.shape))) if name else tensor.body
+
+    def _can_stage(self, tensor: Tensor) -> bool:
+        """Sizes, positions and tests on them stay in the open, where they can be reasoned about."""
+        body = tensor.body
+        is_data = body.reads_memory or (bool(body.free and tensor.shape) and body.dtype not in (INDEX, BOOL))
+        return is_data and not self.positions_in(body)
+
+    def _draft(self, key: tuple[object, ...], shape: Shape, body: Expr, reduction: Reduction | None = None) -> str:
+        if key not in self._staged:
+            name = self._staged[key] = f"#{len(self.drafts)}"
+            self.drafts[name] = Draft(
+                Stage(name, axes(len(shape)), shape, body, reduction, self.site.line), self.site.name
+            )
+            self.budget.spend(4 * NODE_STEPS)
+        return self._staged[key]
+
+    def shared(self, tensor: Tensor) -> Tensor:
+        """The tensor, ready to be read many times: as a stage, unless it only moves data."""
+        body = self.body(tensor)
+        moves_data = body.op == "read" and not any(index.reads_memory for index in body.args)
+        if not moves_data and tensor.shape and self._can_stage(tensor):
+            self._draft((tensor.shape, body), tensor.shape, body)
+        return replace(tensor, body=self.body(tensor))
+
+    def whole_stage(self, tensor: Tensor) -> Draft | None:
+        """The stage that this tensor is, if it is all of one and nothing more."""
+        body = self.body(tensor)
+        draft = self.drafts.get(body.attr) if body.op == "read" and body.args == axes(len(tensor.shape)) else None
+        resolve = self.sizes.resolve
+        return (
+            draft if draft and all(resolve(a) is resolve(b) for a, b in zip(draft.stage.shape, tensor.shape)) else None
+        )
+
+    def name(self, tensor: Tensor, name: str) -> None:
+        """Makes the value of a user's variable a stage, so that schedules and reports can refer to it."""
+        self.variables.add(name)
+        if not self._can_stage(tensor) or (
+            tensor.body.op == "read" and not tensor.body.args and not self.whole_stage(tensor)
+        ):
+            return
+        draft = (
+            self.whole_stage(tensor) or self.drafts[self._draft((tensor.shape, tensor.body), tensor.shape, tensor.body)]
+        )
+        if not draft.is_variable:
+            draft.name, draft.is_variable = name, True
+
+    def at(self, tensor: Tensor, indices: Sequence[Expr]) -> Expr:
+        """The element at indices that are in bounds."""
+        return self.substitute(self.shared(tensor).body, dict(zip(axes(len(tensor.shape)), indices)))
+
+    def stretched(self, tensor: Tensor, shape: Shape, share: bool = True) -> Expr:
+        """The tensor's body within a shape that it broadcasts to."""
+        if tensor.shape == shape or not tensor.shape:
+            return self.body(tensor)
+        own, resolve = axes(len(tensor.shape)), self.sizes.resolve
+        differing = zip(own, map(resolve, tensor.shape), map(resolve, shape[-len(own) :]))
+        zeros = {axis: const(0) for axis, extent, full in differing if extent is not full and self.sizes.is_one(extent)}
+        body = self.shared(tensor).body if share and (zeros or len(own) < len(shape)) else self.body(tensor)
+        return self.substitute(body, zeros) if zeros else body
+
+    def reduce(self, op: str, tensor: Tensor, axis: int) -> Tensor:
+        """Inside a lambda, the positions that the tensor depends on become the stage's first axes."""
+        outer = self.positions_in(tensor.body)
+        kept = tensor.shape[:axis] + tensor.shape[axis + 1 :]
+        shape = (*outer.values(), *kept)
+        own = axes(len(kept))
+        element = self.at(tensor, (*own[:axis], REDUCED, *own[axis:]))
+        body = stored(self.substitute(element, dict(zip(outer, axes(len(shape))))))
+        reduction = Reduction(op, REDUCED, tensor.shape[axis])
+        name = self._draft((shape, body, reduction), shape, body, reduction)
+        return Tensor(kept, read(name, body.dtype, (*outer, *own)), tensor.dtype)

@@ -1,0 +1,142 @@
+"""Source files as tables of definitions: a user's file with its imports, and the standard library."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path
+
+from lark import Token
+
+from tdsl import stdlib
+from tdsl.frontend import limits, sources
+from tdsl.frontend.interface import Signature, Source
+from tdsl.frontend.parser import Node, parse, span, subtrees
+from tdsl.frontend.suggestions import suggest
+from tdsl.lowering.errors import Error
+
+
+@dataclass(eq=False)
+class Definition:
+    """A top-level `def` or assignment. The library's are parsed on first use."""
+
+    module: Module
+    source: Source
+    name: str
+    is_function: bool
+    parsed: Node | None = None
+
+    @cached_property
+    def node(self) -> Node:
+        return self.parsed or parse(self.source)[0]
+
+
+@dataclass(eq=False)
+class Module:
+    is_library: bool = False
+    definitions: dict[str, Definition] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def names(self) -> list[str]:
+        functions = (name for name, definition in self.definitions.items() if definition.is_function)
+        return [name for name in functions if not (self.is_library and name.startswith("_"))]
+
+    def function(self, name: str) -> Definition:
+        if name not in self.names:
+            raise Error(f"there is no function named {name!r}", hint=suggest(name, self.names))
+        return self.definitions[name]
+
+    def signature(self, name: str) -> Signature:
+        from tdsl.frontend.entry import signature  # which evaluates this module's constants
+
+        return signature(self.function(name))
+
+
+# A docstring, to be skipped, or the start of a top-level statement.
+_STATEMENT = re.compile(r'""".*?"""|^def (?P<function>\w+)|^(?P<constants>\w[\w, ]*)=', re.MULTILINE | re.DOTALL)
+
+
+@cache
+def library() -> Module:
+    module = Module(is_library=True)
+    for path in sorted(Path(stdlib.__file__).parent.glob("*.tdsl")):
+        text = path.read_text(encoding="utf-8")
+        starts = [match for match in _STATEMENT.finditer(text) if match.lastgroup]
+        for match, end in zip(starts, [*(following.start() for following in starts[1:]), len(text)]):
+            source = Source(
+                text[match.start() : end], f"stdlib/{path.name}", "", text.count("\n", 0, match.start()) + 1
+            )
+            for name in re.findall(r"\w+", match["function"] or match["constants"]):
+                module.definitions[name] = Definition(module, source, name, bool(match["function"]))
+    return module
+
+
+def load(source: Source) -> Module:
+    return _load(source, [os.path.realpath(source.file)], {})
+
+
+def _load(source: Source, importers: list[str], loaded: dict[str, Module]) -> Module:
+    module = Module()
+    for node in parse(source):
+        for token, definition in _definitions(node, module, source, importers, loaded):
+            if module.definitions.setdefault(token.value, definition) is not definition:
+                raise Error(f"{token.value} is defined twice", span(source, token))
+    return module
+
+
+def _definitions(
+    node: Node, module: Module, source: Source, importers: list[str], loaded: dict[str, Module]
+) -> Iterator[tuple[Token, Definition]]:
+    if node.data == "function":
+        _check_parameters(node.children[2], source)
+        yield node.children[1], Definition(module, source, node.children[1].value, True, node)
+    elif node.data == "assign":
+        for token in _assigned(node.children[:-1]):
+            yield token, Definition(module, source, token.value, False, node)
+    elif node.data == "import":
+        other = _import(node.children[0], module, source, importers, loaded)
+        for name, alias in (entry.children for entry in subtrees(node)):
+            if name.value not in other.definitions:
+                hint = suggest(name.value, other.definitions)
+                raise Error(f"{node.children[0]}.tdsl does not define {name}", span(source, name), hint)
+            yield alias or name, other.definitions[name.value]
+    elif node.data != "discard" or node.children[0].data != "string":
+        raise Error("the top level takes only functions, constants and imports", span(source, node))
+
+
+def _assigned(targets: Iterable[Node]) -> Iterator[Token]:
+    for target in targets:
+        yield from (node.children[0] for node in target.iter_subtrees() if node.data == "name")
+
+
+def _check_parameters(parameters: Node, source: Source) -> None:
+    seen = set()
+    for parameter in parameters.children:
+        if name := parameter.children[parameter.data == "rest"]:
+            if name.value == "out":
+                raise Error("`out` is reserved for the array that a call writes to", span(source, name), "rename it")
+            if name.value in seen:
+                raise Error(f"there are two parameters named {name}", span(source, name))
+            seen.add(name.value)
+
+
+def _import(name: Token, module: Module, source: Source, importers: list[str], loaded: dict[str, Module]) -> Module:
+    file = os.path.join(source.folder, f"{name}.tdsl")
+    identity = os.path.realpath(file)
+    try:
+        if identity in importers:
+            cycle = [*importers[importers.index(identity) :], identity]
+            raise Error(f"import cycle: {' -> '.join(map(os.path.basename, cycle))}")
+        if identity not in loaded:
+            limits.check(len(importers), limits.IMPORT_DEPTH, "the depth of imports")
+            imported = sources.from_path(file)
+            loaded[identity] = _load(imported, [*importers, identity], loaded)
+            loaded[identity].files[file] = imported.text
+    except Error as error:
+        raise Error(error.message, error.at or span(source, name), error.hint) from None
+    module.files |= loaded[identity].files
+    return loaded[identity]

@@ -1,0 +1,154 @@
+"""Values that are needed at compile time: tests, counts, sequences and text."""
+
+from collections.abc import Iterable
+
+from tdsl.dtypes import storage
+from tdsl.frontend import limits
+from tdsl.frontend.arithmetic import BINARY, adopt, apply, as_index, on_host
+from tdsl.frontend.graph import Graph
+from tdsl.frontend.values import (
+    HOST_NUMBERS,
+    LITERALS,
+    Number,
+    Tensor,
+    Untyped,
+    Value,
+    describe,
+    is_constant_size,
+)
+from tdsl.lowering.errors import Error
+from tdsl.lowering.ir.expr import Expr, const
+from tdsl.lowering.ir.types import BOOL, INDEX
+
+
+def static(graph: Graph, value: Value) -> Value:
+    """The Python value of a number or a constant size. Anything else is left as it is."""
+    return value.body.attr if is_constant_size(value) else graph.bake(value)
+
+
+def integer(graph: Graph, value: Value, what: str) -> int:
+    if not isinstance(known := static(graph, value), int) or isinstance(known, bool):
+        raise Error(f"{what} must be a compile-time integer, not {describe(value)}")
+    return known
+
+
+def size_expression(graph: Graph, value: Value, what: str) -> Expr:
+    """An integer that is the same throughout a call and known before it starts."""
+    if isinstance(value, Untyped) and value.default.is_integer:
+        value = adopt(graph, value, INDEX)
+    if isinstance(known := graph.bake(value), int) and not isinstance(known, bool):
+        return const(max(-4 * limits.ELEMENTS, min(known, 4 * limits.ELEMENTS)))
+    if (
+        not isinstance(value, Tensor)
+        or value.shape
+        or value.dtype is not storage(value.dtype)
+        or not value.body.dtype.is_integer
+    ):
+        raise Error(f"{what} must be an integer or a size, not {describe(value)}")
+    if value.body.reads_memory:
+        raise Error(f"{what} cannot depend on a run-time value", hint="use a size, or a parameter annotated `int`")
+    if graph.positions_in(value.body):
+        raise Error(f"{what} cannot depend on an index of compute()", hint="for a window, write x[i + arange(3)]")
+    return graph.sizes.resolve(as_index(graph, value).body)
+
+
+def is_size_test(value: Value) -> bool:
+    """Whether this is a test on sizes or positions, on which `and`, `or` and `not` also work."""
+    return isinstance(value, Tensor) and value.dtype is BOOL and not value.shape and not value.body.reads_memory
+
+
+def truth(graph: Graph, value: Value) -> bool:
+    if isinstance(value, Number):
+        return bool(graph.bake(on_host(graph, "bool", value)))
+    if not isinstance(value, Tensor | Untyped):
+        return bool(value)
+    if isinstance(value, Tensor) and not value.shape and not value.body.reads_memory:
+        if value.body.is_const:
+            return bool(value.body.attr)
+        hint = "choose between values with select(test, a, b), or check sizes with assert"
+        raise Error("a size or index is not known at compile time, so it cannot decide a branch", hint=hint)
+    hint = "choose with select(test, a, b), and combine tests with & | ~"
+    raise Error("a tensor's values are not known at compile time, so they cannot decide a branch", hint=hint)
+
+
+def negate(graph: Graph, test: Value) -> Value:
+    return apply(graph, "not", test) if is_size_test(test) and not test.body.is_const else not truth(graph, test)
+
+
+def join(graph: Graph, op: str, tests: Iterable[Value]) -> Value:
+    """Python's `and` or `or` of the tests, which are evaluated only as far as needed."""
+    undecided = None
+    for test in tests:
+        if is_size_test(test) and not test.body.is_const:
+            undecided = test if undecided is None else apply(graph, op, undecided, test)
+        elif truth(graph, test) == (op == "or"):
+            return op == "or"
+    return op == "and" if undecided is None else undecided
+
+
+def equal(graph: Graph, a: Value, b: Value) -> Value:
+    graph.budget.spend(1)
+    if isinstance(a, tuple) and isinstance(b, tuple):
+        return len(a) == len(b) and join(graph, "and", (equal(graph, x, y) for x, y in zip(a, b)))
+    if all(isinstance(x, (Tensor, *LITERALS)) for x in (a, b)):
+        return _folded(apply(graph, "eq", a, b), a, b)
+    return bool(a == b)
+
+
+def _folded(test: Value, *operands: Value) -> Value:
+    return test.body.attr if isinstance(test, Tensor) and all(map(is_static, operands)) else test
+
+
+def compare(graph: Graph, symbol: str, a: Value, b: Value) -> Value:
+    if symbol in ("is", "is not"):
+        if isinstance(a, (Tensor, *HOST_NUMBERS, tuple, str)) and b is not None and not isinstance(b, bool):
+            raise Error("`is` compares only with None", hint="use ==")
+        return (a is b) == (symbol == "is")
+    if symbol in ("in", "not in"):
+        if isinstance(a, str) and isinstance(b, str):
+            return (a in b) == (symbol == "in")
+        if not isinstance(b, tuple):
+            raise Error(f"`in` needs a tuple on its right, not {describe(b)}")
+        found = join(graph, "or", (equal(graph, a, item) for item in b))
+        return found if symbol == "in" else negate(graph, found)
+    if symbol in ("==", "!=") and not all(isinstance(x, (Tensor, *LITERALS)) for x in (a, b)):
+        return equal(graph, a, b) if symbol == "==" else negate(graph, equal(graph, a, b))
+    if symbol in (">", ">="):
+        symbol, a, b = symbol.replace(">", "<"), b, a
+    return _folded(apply(graph, BINARY[symbol], a, b), a, b)
+
+
+def is_static(value: Value) -> bool:
+    return is_constant_size(value) or not isinstance(value, Tensor | Untyped | Number)
+
+
+def binary(graph: Graph, symbol: str, a: Value, b: Value) -> Value:
+    if symbol == "*" and isinstance(b, tuple | str):
+        a, b = b, a
+    if not isinstance(a, tuple | str) or not (symbol == "*" or (symbol == "+" and type(a) is type(b))):
+        return apply(graph, BINARY[symbol], a, b)
+    if symbol == "+":
+        return charged(graph, a + b)
+    count = max(integer(graph, b, "the number of repeats"), 0) if a else 0
+    limits.check(len(a) * count, limits.LENGTH, "the length")
+    return charged(graph, a * count)
+
+
+def charged(graph: Graph, sequence: Value) -> Value:
+    """A new tuple or string, once it is known to be within the limits."""
+    limits.check(len(sequence), limits.LENGTH, "the length")
+    graph.budget.spend(len(sequence) // 16)
+    return sequence
+
+
+def text(graph: Graph, value: Value, nested: bool = False) -> str:
+    """A value as an f-string shows it."""
+    graph.budget.spend(1)
+    if isinstance(value, tuple):
+        return str(charged(graph, f"({', '.join(text(graph, x, True) for x in value)}{',' * (len(value) == 1)})"))
+    if isinstance(value, Tensor):
+        is_size = value.is_index and not value.shape and not graph.positions_in(value.body)
+        return graph.sizes.show(value.body) if is_size else f"{value.dtype}{graph.sizes.show_shape(value.shape)}"
+    if isinstance(value, str):
+        return repr(value) if nested else value
+    return describe(value).removeprefix("the type ")

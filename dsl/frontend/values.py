@@ -1,0 +1,118 @@
+"""What expressions evaluate to, besides Python's own numbers, strings and tuples, and types."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tdsl.dtypes import QuantizedType, Type
+from tdsl.frontend.interface import Formula
+from tdsl.lowering.ir.expr import Expr
+from tdsl.lowering.ir.types import BOOL, F32, S32, S64, DType
+
+Value = Any
+Shape = tuple[Expr, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A typed value. Its body is a function of `graph.axes(rank)`, and of the positions of enclosing lambdas.
+
+    `is_index` marks sizes, positions and what is made of them alone. They are s64 to the user; the body has the
+    type INDEX for as long as it cannot wrap.
+    """
+
+    shape: Shape
+    body: Expr
+    dtype: Type
+    is_index: bool = False
+
+
+def index_value(body: Expr, shape: Shape = ()) -> Tensor:
+    return Tensor(shape, body, S64, is_index=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Number:
+    """A Python number that may differ at each call, and its value in the example."""
+
+    formula: Formula
+    value: Any
+    terms: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Untyped:
+    """A tensor made of literals alone: `make` applied to the operands, once they have adopted some type."""
+
+    shape: Shape
+    default: DType
+    operands: tuple[Value, ...]
+    make: Callable[..., Tensor]
+    made: dict[DType, Tensor] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Builtin:
+    name: str
+    run: Callable[..., Value]  # takes the graph, then the call's arguments
+
+
+HOST_NUMBERS = (bool, int, float, Number)
+LITERALS = (*HOST_NUMBERS, Untyped)
+TYPES = (DType, QuantizedType)
+
+
+def example(number: Value) -> Value:
+    return number.value if isinstance(number, Number) else number
+
+
+def shape_of(value: Value) -> Shape:
+    return value.shape if isinstance(value, Tensor | Untyped) else ()
+
+
+def default_type(*literals: Value) -> DType:
+    """The type that literals take when nothing gives them one."""
+    own = {
+        x.default if isinstance(x, Untyped) else {bool: BOOL, int: S32, float: F32}[type(example(x))] for x in literals
+    }
+    return F32 if F32 in own else S32 if S32 in own else BOOL
+
+
+def is_constant_size(value: Value) -> bool:
+    return isinstance(value, Tensor) and value.is_index and not value.shape and value.body.is_const
+
+
+def kind_of(value: Value) -> str:
+    if isinstance(value, Tensor):
+        return "index" if value.is_index else "tensor"
+    kinds = {
+        "literal": LITERALS,
+        "tuple": tuple,
+        "dtype": TYPES,
+        "str": str,
+        "none": type(None),
+        "slice": (slice, type(...)),
+    }
+    return next((kind for kind, classes in kinds.items() if isinstance(value, classes)), "function")  # type: ignore[arg-type]
+
+
+def describe(value: Value) -> str:
+    """A value as an error names it."""
+    if isinstance(value, Tensor):
+        if value.is_index and not value.shape:
+            return "a size or index"
+        return f"a tensor of {value.dtype}" if value.shape else f"a run-time {value.dtype}"
+    if isinstance(value, tuple):
+        return f"a tuple of {len(value)}"
+    if isinstance(value, Untyped):
+        return "a tensor of literals"
+    kind = kind_of(value)
+    return (
+        f"a {kind}"
+        if kind in ("function", "slice")
+        else f"the type {value}"
+        if kind == "dtype"
+        else f"{example(value)!r:.60}"
+    )
