@@ -1,0 +1,158 @@
+import cv2
+import numpy as np
+import pytest
+from scipy import ndimage
+from structural import check, check_refused, noise
+
+f32 = np.float32
+
+
+def spans(size, window, stride, before, after, ceil_mode):
+    """Each window's start and stop, cut to the padded axis."""
+    last = size + after - window + (stride - 1) * ceil_mode
+    return [(start, min(start + window, size + after)) for start in range(-before, last + 1, stride) if start < size]
+
+
+def pooled(kind, x, window, stride, padding, ceil_mode=False, exclude_padding=False):
+    def one(rows, columns):
+        cells = x[max(rows[0], 0) : rows[1], max(columns[0], 0) : columns[1]].astype(float).reshape(-1, x.shape[2])
+        count = len(cells) if exclude_padding else np.ptp(rows) * np.ptp(columns)
+        return {"max": cells.max(0), "average": cells.sum(0) / count, "l2": np.sqrt((cells**2).sum(0) / count)}[kind]
+
+    rows, columns = (spans(x.shape[k], window[k], stride[k], *padding[k], ceil_mode) for k in range(2))
+    return f32([[one(r, c) for c in columns] for r in rows])
+
+
+def convolved(x, weights, stride=1, padding=0, dilation=1):
+    x = np.pad(x.astype(float), ((padding, padding), (padding, padding), (0, 0)))
+    reach = [(n - 1) * dilation + 1 for n in weights.shape[:2]]
+    windows = np.lib.stride_tricks.sliding_window_view(x, reach, (0, 1))[::stride, ::stride, :, ::dilation, ::dilation]
+    return f32(np.einsum("yxcij,ijc->yxc", windows, weights))
+
+
+def standardized(x, axis, epsilon=1e-8):
+    return f32((x - x.mean(axis, float, keepdims=True)) / np.sqrt(x.var(axis, float, keepdims=True) + epsilon))
+
+
+def test_images_on_every_target(target):
+    x, w = noise("f32", 7, 9, 11), noise("f32", 3, 2, 11)
+    place = ((3, 3), (2, 2), ((1, 1), (1, 1)))
+    expected = {
+        "max_pool(x, 3, 2, 1)": pooled("max", x, *place),
+        "average_pool(x, 3, 2, 1, exclude_padding=True)": pooled("average", x, *place, exclude_padding=True),
+        "resize(x, (5, 20))": cv2.resize(x, (20, 5)),
+        "depthwise_conv(x, w, 0.5, padding=1)": convolved(x, w, padding=1) + 0.5,
+        "mean_stddev_normalize(x)": standardized(x, -1),
+    }
+    check(expected, target, atol=2e-5, x=x, w=w)
+
+
+@pytest.mark.parametrize("ceil_mode", [False, True])
+@pytest.mark.parametrize(
+    "place",
+    [((2, 2), (2, 2), ((0, 0), (0, 0))), ((3, 2), (2, 3), ((1, 2), (0, 1))), ((1, 4), (3, 1), ((0, 0), (3, 3)))],
+)
+def test_pooling(place, ceil_mode):
+    for shape in [(7, 9, 2), (6, 8, 1), (2, 2, 3)]:
+        x = noise("f32", *shape)
+        expected = {f"max_pool(x, *{place}, ceil_mode={ceil_mode})": pooled("max", x, *place, ceil_mode)}
+        for kind in ("average", "l2"):
+            for exclude in (False, True):
+                expression = f"{kind}_pool(x, *{place}, ceil_mode={ceil_mode}, exclude_padding={exclude})"
+                expected[expression] = pooled(kind, x, *place, ceil_mode, exclude)
+        check(expected, atol=1e-6, x=x)
+
+
+def test_other_layouts_and_types():
+    x, q = noise("u8", 2, 4, 6, 8), noise("s8", 6, 6)
+    means = x.reshape(2, 2, 2, 3, 2, 8).mean((2, 4))
+    expected = {
+        "average_pool(x, 2)": np.rint(means).astype(np.uint8),
+        "average_pool(x, 2, dtype=f32)": f32(means),
+        "max_pool(x, 2, axes=(-2, -1))": x.reshape(2, 4, 3, 2, 4, 2).max((3, 5)),
+        "max_pool(x, 2, axes=(1, 2, 3))": x.reshape(2, 2, 2, 3, 2, 4, 2).max((2, 4, 6)),
+        "max_pool(q, 3)": q.reshape(2, 3, 2, 3).max((1, 3)),
+        "average_pool(q, 3)": np.rint(q.reshape(2, 3, 2, 3).mean((1, 3))).astype(np.int8),
+        "resize(q, 12, 'nearest')": q.repeat(2, 0).repeat(2, 1),
+    }
+    check(expected, x=x, q=("qasymm8_signed(0.25, 9)", q))
+
+
+@pytest.mark.parametrize("size", [(1, 1), (5, 40), (13, 19), (29, 7)])
+def test_resize_is_opencvs(size):
+    img = noise("u8", 13, 19, 3)
+    nearest = cv2.resize(img, size[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    check({f"resize(img, {size}, 'nearest')": nearest}, img=img)
+    check({f"resize(img, {size})": cv2.resize(img, size[::-1])}, atol=1, img=img)
+    check({f"resize(img, {size}, dtype=f32)": cv2.resize(f32(img), size[::-1])}, atol=1e-3, img=img)
+
+
+def test_resize_with_aligned_corners():
+    x = noise("f32", 4, 5)
+    expected = {
+        f"resize(x, (9, 2 * x1), '{mode}', align_corners=True)": ndimage.zoom(
+            x, (9 / 4, 2), order=order, mode="nearest"
+        )
+        for order, mode in enumerate(("nearest", "bilinear"))
+    }
+    check(expected, atol=1e-5, x=x)
+
+
+def test_depthwise_convolution():
+    x, w, bias, q = noise("f32", 9, 8, 3), noise("f32", 3, 2, 3), noise("f32", 3), noise("s8", 3, 3, 3)
+    expected = {
+        "depthwise_conv(x, w)": convolved(x, w),
+        "depthwise_conv(x, w, bias, 2, 1, 3)": convolved(x, w, 2, 1, 3) + bias,
+        "depthwise_conv(x[None], w[..., 0])": convolved(x, w[..., [0, 0, 0]])[None],
+        "depthwise_conv(transpose(x, (2, 0, 1)), w, bias, axes=(1, 2))": (convolved(x, w) + bias).transpose(2, 0, 1),
+        "depthwise_conv(q, q, padding=1, dtype=f32)": convolved((q - 5.0) / 64, (q - 5.0) / 64, padding=1),
+    }
+    check(expected, atol=1e-5, x=x, w=w, bias=bias, q=("qasymm8_signed(1 / 64, 5)", q))
+
+
+def test_separable_convolution_is_opencvs():
+    x, taps = noise("f32", 6, 9, 3), noise("f32", 4)
+    borders = {"replicate": cv2.BORDER_REPLICATE, "reflect": cv2.BORDER_REFLECT_101, "constant": cv2.BORDER_CONSTANT}
+    expected = {
+        f"separable_conv(x, (1, 2.5, -1), taps, '{mode}')": cv2.sepFilter2D(
+            x, -1, taps, f32([1, 2.5, -1]), borderType=b
+        )
+        for mode, b in borders.items()
+    }
+    check(expected, atol=3e-5, x=x, taps=taps)
+
+
+def test_normalization():
+    x, v = noise("f32", 2, 3, 5), np.abs(noise("f32", 3))
+    column = v[:, None]
+    expected = {
+        "batch_norm(x, -v, v, 2 * v, v + 1, 0.1, axis=1)": (x + column) / np.sqrt(column + 0.1) * 2 * column
+        + column
+        + 1,
+        "batch_norm(x, 1, 4, epsilon=0)": (x - 1) / 2,
+        "l2_normalize(x)": x / np.linalg.norm(x, axis=-1, keepdims=True),
+        "l2_normalize(x * 0, (0, 1))": x * 0,
+        "mean_stddev_normalize(x, (1, 2), 0.5)": standardized(x, (1, 2), 0.5),
+        "mean_stddev_normalize(x * 0 + 3)": x * 0,
+    }
+    check(expected, atol=1e-5, x=x, v=v)
+
+
+@pytest.mark.parametrize(
+    ("expression", "message"),
+    [
+        ("max_pool(x, 5)", "larger than the padded image"),
+        ("max_pool(x, 2, padding=2)", "smaller than the window"),
+        ("max_pool(x, (2, 2, 2))", "each of 2 axes"),
+        ("max_pool(x, x0)", "reduction"),
+        ("max_pool(x[0, 0], 2)", "axes"),
+        ("average_pool(cast(x, s32), 2)", "8 or 16 bits"),
+        ("resize(x, 8, 'cubic')", "bilinear"),
+        ("resize(x[4:], 8)", "empty"),
+        ("depthwise_conv(x, x[:2, :2, :2])", "each channel"),
+        ("separable_conv(x, x, (1,))", "vector"),
+        ("batch_norm(x, x, 1)", "one for each channel"),
+    ],
+)
+def test_mistakes(expression, message):
+    check_refused(expression, message, x=noise("u8", 4, 6, 5))
