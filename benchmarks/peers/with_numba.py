@@ -16,7 +16,7 @@ from peers.with_numpy import RESIDUAL, letterbox_frame, taps
 
 THREADED = True
 # Everything that helps the vectorizer, but no approximate functions and no assumption that values are finite.
-OPTIONS = dict(error_model="numpy", fastmath={"contract", "reassoc", "nsz"}, cache=True)
+OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}, "cache": True}
 inline = numba.njit(inline="always", **OPTIONS)
 
 

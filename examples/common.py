@@ -1,0 +1,33 @@
+"""What the examples share: their options, the photograph and the pipelines."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import tdsl
+
+HERE = Path(__file__).resolve().parent
+
+
+def options(description, output=None):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--target", default="cpu", choices=["cpu", "avx2", "neon", "c", "opencl", "interp"])
+    if output:
+        parser.add_argument("--output", default=output, help=f"the file to write (default: {output})")
+    return parser.parse_args()
+
+
+def photograph():
+    """Chelsea the cat, by Stefan van der Walt (CC0), as u8[300, 451, 3]."""
+    return np.asarray(Image.open(HERE / "chelsea.png").convert("RGB"))
+
+
+def save(pixels, path):
+    Image.fromarray(pixels).save(path)
+    print(f"Wrote {path}")
+
+
+def pipelines(target):
+    return tdsl.compile(HERE / "workloads" / "pipelines.tdsl", target=target)
