@@ -1,7 +1,7 @@
 """The language's types: the IR's element types, and the quantized types that are stored as them."""
 
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -29,8 +29,9 @@ class QuantizedType:
 Type = DType | QuantizedType
 
 
-def _quantized(name: str, stored: DType, scale: object, offset: object) -> QuantizedType:
-    if not isinstance(scale, Real) or isinstance(scale, bool) or not 2.0**-150 < float(min(scale, 1e39)) < 3.4e38:
+def _quantized(name: str, stored: DType, scale: Any, offset: Any) -> QuantizedType:
+    is_real = isinstance(scale, int | float | np.integer | np.floating) and not isinstance(scale, bool)
+    if not is_real or not 2.0**-150 < (scale if isinstance(scale, int) else float(scale)) < 3.4e38:
         raise Error(f"the scale of {name} must be a positive number that fits f32, not {scale!r}")
     if not isinstance(offset, Integral) or isinstance(offset, bool) or not stored.min <= int(offset) <= stored.max:
         raise Error(f"the offset of {name} must be an integer from {stored.min} to {stored.max}, not {offset!r}")

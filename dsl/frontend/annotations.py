@@ -8,8 +8,9 @@ from tdsl.dtypes import QUANTIZED_TYPES, Type
 from tdsl.frontend.arithmetic import adopt, convert
 from tdsl.frontend.functions import Function, Scope
 from tdsl.frontend.interface import STATIC_KINDS
-from tdsl.frontend.parser import Node, name_of, parse_expression, spell, subtrees
+from tdsl.frontend.parser import parse_expression
 from tdsl.frontend.statics import size_expression, static
+from tdsl.frontend.syntax import Node, name_of, spell, subtrees
 from tdsl.frontend.values import LITERALS, TYPES, Builtin, Tensor, Value, describe, index_value
 from tdsl.lowering.errors import Error
 
@@ -37,7 +38,8 @@ def static_kind(annotation: Node) -> str | None:
 
 
 def tensor_type(evaluator: Evaluator, annotation: Node, scope: Scope) -> TensorType:
-    element, sizes = unquoted(annotation), []
+    element = unquoted(annotation)
+    sizes: list[Node] = []
     if element.data == "subscript":
         element, keys = element.children
         sizes = subtrees(keys) if keys.data == "tuple" else [keys]

@@ -195,18 +195,27 @@ def _index_arithmetic(graph: Graph, op: str, bodies: list[Expr]) -> Expr | None:
         return result
     graph.budget.spend(NODE_STEPS * len(polynomial := index.terms(result)))
     has_cube = any(monomial.count(factor) > 2 for monomial in polynomial for factor in monomial)
-    return None if has_cube or _magnitude(graph, result) >= INDEX_MAGNITUDE else result
+    return None if has_cube or magnitude(graph, result) >= INDEX_MAGNITUDE else result
 
 
-def _magnitude(graph: Graph, root: Expr) -> int:
-    """A bound on an index, in units of the sizes and positions that it is made of."""
+def magnitude(graph: Graph, root: Expr) -> int:
+    """A bound on integer arithmetic, in units of the sizes and positions that it is made of."""
     known = graph.magnitudes
-    for node in walk(root, operands=lambda node: () if node in known or node.op == "cast" else node.args):
-        if node not in known:
-            parts = [known.get(arg, 1) for arg in node.args if arg.dtype is INDEX]
-            parts = {"floordiv": parts[:1], "mod": parts[1:]}.get(node.op, parts)
-            merge = {"add": sum, "sub": sum, "mul": prod}.get(node.op, max)
-            known[node] = abs(node.attr) if node.is_const and node.dtype is INDEX else merge(parts or [1])
+    for node in walk(root, operands=lambda node: () if node in known else node.args):
+        if node in known:
+            continue
+        parts = [known[arg] for arg in node.args if arg.dtype.is_integer] or [1]
+        if node.is_const:
+            bound = abs(node.attr) if node.dtype.is_integer else 1
+        elif node.op in ("add", "sub"):
+            bound = sum(parts)
+        elif node.op in ("mul", "shl"):
+            bound = prod(parts) if node.op == "mul" else parts[0] << min(parts[-1], 64)
+        elif node.op in ("floordiv", "shr") and node.args[1].is_const:
+            bound = parts[0] // max(parts[1] if node.op == "floordiv" else 1 << min(parts[1], 64), 1) + 1
+        else:
+            bound = parts[-1] if node.op == "mod" else max(parts)
+        known[node] = min(bound, 1 << 64)
     return known[root]
 
 

@@ -1,4 +1,4 @@
-"""Turns a finished graph into a `Program`: drops what nothing reads, applies the unified sizes, and names everything."""
+"""Turns a finished graph into a `Program`: drops what nothing reads, applies unified sizes, and names everything."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence

@@ -8,7 +8,7 @@ import numpy as np
 
 from tdsl.dtypes import PLAIN_TYPES, QUANTIZED_TYPES, QuantizedType, Type, storage
 from tdsl.frontend import limits, statics
-from tdsl.frontend.arithmetic import adopt, apply, as_index, convert, on_host, rearranged
+from tdsl.frontend.arithmetic import adopt, apply, as_index, convert, magnitude, on_host, rearranged
 from tdsl.frontend.graph import Graph, axes
 from tdsl.frontend.statics import integer, size_expression, static
 from tdsl.frontend.subscripts import elements
@@ -55,6 +55,7 @@ def _compute(graph: Graph, shape: Value, function: Value) -> Value:
     extents = tuple(size_expression(graph, n, "a shape") for n in (shape if isinstance(shape, tuple) else (shape,)))
     own = axes(len(extents))
     for extent in extents:
+        limits.check(magnitude(graph, extent), limits.ELEMENTS, "a size in this shape")
         if not Facts().nonnegative(extent):
             graph.sizes.require(le(0, extent), f"a size cannot be negative, as {graph.sizes.show(extent)} is")
     graph.sizes.check_elements(extents)
@@ -158,14 +159,14 @@ def _quantized_type(name: str, graph: Graph, scale: Value, offset: Value = None)
     return QUANTIZED_TYPES[name](*numbers)
 
 
-for _name, _run in {
-    "all": partial(_quantifier, "and"),
-    "any": partial(_quantifier, "or"),
-    "str": lambda graph, value: statics.text(graph, static(graph, value)),
-    **{name: partial(conversion, name) for name in ("int", "float")},
-    **{name: partial(_quantized_type, name) for name in QUANTIZED_TYPES},
-}.items():
-    builtin(_name)(_run)
+@builtin("str")
+def _str(graph: Graph, value: Value) -> Value:
+    return statics.text(graph, static(graph, value))
+
+
+BUILTINS |= {name: Builtin(name, partial(_quantifier, op)) for name, op in (("all", "and"), ("any", "or"))}
+BUILTINS |= {name: Builtin(name, partial(conversion, name)) for name in ("int", "float")}
+BUILTINS |= {name: Builtin(name, partial(_quantized_type, name)) for name in QUANTIZED_TYPES}
 
 
 @builtin("_op")
@@ -232,7 +233,8 @@ def _broadcast(graph: Graph, *operands: Value) -> Value:
 
 @builtin("_same_size")
 def _same_size(graph: Graph, a: Value, b: Value, message: str) -> Value:
-    return index_value(graph.sizes.unify(*(size_expression(graph, n, "a size") for n in (a, b)), message))
+    left, right = (size_expression(graph, n, "a size") for n in (a, b))
+    return index_value(graph.sizes.unify(left, right, message))
 
 
 def attribute(graph: Graph, value: Value, name: str) -> Value:

@@ -14,8 +14,8 @@ from tdsl.frontend.functions import Formal, Function
 from tdsl.frontend.graph import Graph, axes
 from tdsl.frontend.interface import Calling, Formula, NumberArgument, Parameter, Signature, TensorArgument, TensorFeed
 from tdsl.frontend.modules import Definition, Module
-from tdsl.frontend.parser import Node, name_of, spell, subtrees
 from tdsl.frontend.schedules import read_schedule
+from tdsl.frontend.syntax import Node, name_of, spell, subtrees
 from tdsl.frontend.values import LITERALS, TYPES, Number, Tensor, Value, describe
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.expr import const, read

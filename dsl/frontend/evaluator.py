@@ -9,16 +9,18 @@ from string import Formatter
 
 from lark import Token
 
-from tdsl.frontend import annotations, limits, statics
+from tdsl.frontend import limits, statics
+from tdsl.frontend.annotations import check_arguments, check_result
 from tdsl.frontend.arithmetic import apply
 from tdsl.frontend.builtins import BUILTINS, attribute, conversion
 from tdsl.frontend.functions import Function, Scope, formals_of
 from tdsl.frontend.graph import Graph, Site
 from tdsl.frontend.interface import Source
 from tdsl.frontend.modules import Definition, library
-from tdsl.frontend.parser import Node, first_token, line_of, name_of, parse_expression, span, subtrees
+from tdsl.frontend.parser import parse_expression
 from tdsl.frontend.subscripts import elements, subscript
 from tdsl.frontend.suggestions import suggest
+from tdsl.frontend.syntax import Node, first_token, line_of, name_of, span, subtrees
 from tdsl.frontend.values import LITERALS, TYPES, Builtin, Tensor, Value, describe
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.types import BOOL
@@ -85,8 +87,7 @@ class Evaluator:
             scope, site = Scope(definition), self.graph.site
             self.evaluate(definition.node, scope)
             self.graph.site = site
-            # A function finds itself through its module, and so its local names stay apart from its own.
-            self.globals[definition] = scope.names.pop(definition.name)
+            self.globals[definition] = scope.names[definition.name]
         if self.globals[definition] is _UNFINISHED:
             raise Error(f"{definition.name} is defined in terms of itself")
         return self.globals[definition]
@@ -288,11 +289,11 @@ class Evaluator:
         if function.body.data != "block":
             value, place = self.evaluate(function.body, scope), function.body
         else:
-            annotations.check_arguments(self, function, scope)
+            check_arguments(self, function, scope)
             value, place = self._block(function.body, scope) or (None, function.body)
         if function.returns:
             try:
-                value = annotations.check_result(self, value, function.returns, scope)
+                value = check_result(self, value, function.returns, scope)
             except Error as error:
                 raise self.locate(error, place, scope) from None
         self.depth -= 1
@@ -302,9 +303,9 @@ class Evaluator:
     # Statements. Each gives None, or what it returns.
 
     def _block(self, node: Node, scope: Scope) -> Returned | None:
-        returned: Returned | None
         for statement in node.children:
-            if returned := self.evaluate(statement, scope):
+            returned: Returned | None = self.evaluate(statement, scope)
+            if returned:
                 return returned
         return None
 

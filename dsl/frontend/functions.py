@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tdsl.frontend.modules import Definition
-from tdsl.frontend.parser import Node
 from tdsl.frontend.suggestions import suggest
+from tdsl.frontend.syntax import Node
 from tdsl.frontend.values import Value
 from tdsl.lowering.errors import Error
 

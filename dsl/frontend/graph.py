@@ -144,7 +144,8 @@ class Graph:
 
     def at(self, tensor: Tensor, indices: Sequence[Expr]) -> Expr:
         """The element at indices that are in bounds."""
-        return self.substitute(self.shared(tensor).body, dict(zip(axes(len(tensor.shape)), indices)))
+        element = self.substitute(self.shared(tensor).body, dict(zip(axes(len(tensor.shape)), indices)))
+        return stored(element) if element.reads_memory else element
 
     def stretched(self, tensor: Tensor, shape: Shape, share: bool = True) -> Expr:
         """The tensor's body within a shape that it broadcasts to."""

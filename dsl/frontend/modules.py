@@ -14,8 +14,9 @@ from lark import Token
 from tdsl import stdlib
 from tdsl.frontend import limits, sources
 from tdsl.frontend.interface import Signature, Source
-from tdsl.frontend.parser import Node, parse, span, subtrees
+from tdsl.frontend.parser import parse
 from tdsl.frontend.suggestions import suggest
+from tdsl.frontend.syntax import Node, span, subtrees
 from tdsl.lowering.errors import Error
 
 
@@ -95,7 +96,7 @@ def _definitions(
         _check_parameters(node.children[2], source)
         yield node.children[1], Definition(module, source, node.children[1].value, True, node)
     elif node.data == "assign":
-        for token in _assigned(node.children[:-1]):
+        for token in _assigned(node.children[:-1], source):
             yield token, Definition(module, source, token.value, False, node)
     elif node.data == "import":
         other = _import(node.children[0], module, source, importers, loaded)
@@ -108,9 +109,14 @@ def _definitions(
         raise Error("the top level takes only functions, constants and imports", span(source, node))
 
 
-def _assigned(targets: Iterable[Node]) -> Iterator[Token]:
+def _assigned(targets: Iterable[Node], source: Source) -> Iterator[Token]:
     for target in targets:
-        yield from (node.children[0] for node in target.iter_subtrees() if node.data == "name")
+        if target.data == "name":
+            yield target.children[0]
+        elif target.data in ("tuple", "starred"):
+            yield from _assigned(subtrees(target), source)
+        else:
+            raise Error("only names can be assigned to", span(source, target))
 
 
 def _check_parameters(parameters: Node, source: Source) -> None:

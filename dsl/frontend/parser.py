@@ -7,19 +7,18 @@ import unicodedata
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import lark
-from lark import Lark, Token, Tree
+from lark import Lark, Token
 from lark.exceptions import UnexpectedCharacters, UnexpectedToken
 from lark.lark import PostLex
 
 from tdsl.backends import cache as disk
 from tdsl.frontend import limits
 from tdsl.frontend.interface import Source
+from tdsl.frontend.syntax import Node, span
 from tdsl.lowering.errors import Error, Span
-
-Node = Tree[Any]
 
 CLOSERS = {"(": ")", "[": "]"}
 CONSTANTS = {"TRUE": True, "FALSE": False, "NONE": None, "ELLIPSIS": ...}
@@ -132,41 +131,20 @@ def _string(text: str) -> str:
 @cache
 def _parser() -> Lark:
     """Building the tables takes far longer than loading them, so they are cached."""
-    grammar = Path(__file__).with_name("grammar.lark").read_text(encoding="utf-8")
-    key = disk.key("parser", grammar, lark.__version__)
+    key = disk.key("parser", disk.installation(), lark.__version__)
     if entry := disk.get(key):
         return Lark.load(io.BytesIO(entry.artifact))
-    parser = Lark(grammar, parser="lalr", lexer="basic", postlex=Layout())
+    grammar = Path(__file__).with_name("grammar.lark").read_text(encoding="utf-8")
+    parser = Lark(grammar, parser="lalr", lexer="basic", postlex=Layout(), tree_class=Node)
     parser.save(tables := io.BytesIO())
     disk.put(key, tables.getvalue())
     return parser
 
 
-def first_token(node: Node) -> Token:
-    first: Node | Token = node
-    while isinstance(first, Tree):
-        first = next(child for child in first.children if isinstance(child, Token) or (child and child.children))
-    return first
-
-
-def span(source: Source, place: Node | Token | UnexpectedCharacters) -> Span:
-    """Where a node starts, or a token is."""
-    place = first_token(place) if isinstance(place, Tree) else place
-    lines = source.text.split("\n")
-    row, column = min(max(line_of(place), 1), len(lines)), place.column or 1
-    width = min(len(place), len(lines[row - 1]) - column + 1) if isinstance(place, Token) else 1
-    return Span(source.file, source.first_line + row - 1, column, lines[row - 1], max(width, 1))
-
-
-def line_of(token: Token | UnexpectedCharacters) -> int:
-    """Within the source text, not counting the line that `parse` puts before it."""
-    return (token.line or 0) - 1
-
-
 def parse(source: Source) -> list[Node]:
     """The top-level statements."""
     try:
-        return list(_parser().parse(f"\n{source.text}\n").children)
+        return cast(Node, _parser().parse(f"\n{source.text}\n")).children
     except _Fault as fault:
         raise Error(fault.message, span(source, fault.token), fault.hint) from None
     except UnexpectedCharacters as error:
@@ -195,31 +173,3 @@ def parse_expression(text: str) -> Node:
         raise Error(f"{text!r} is not an expression")
     expression: Node = statements[0].children[0]
     return expression
-
-
-def subtrees(node: Node) -> list[Node]:
-    return [child for child in node.children if isinstance(child, Tree)]
-
-
-def name_of(node: Node | None) -> str | None:
-    """The name, if the node is nothing but one."""
-    return str(node.children[0].value) if node is not None and node.data == "name" else None
-
-
-def spell(node: Node | None) -> str:
-    """An annotation as text."""
-    if node is None:
-        return ""
-    first, *rest = [spell(child) if isinstance(child, Tree) else str(child) for child in node.children] or [""]
-    if node.data == "tuple":
-        return f"({', '.join(map(spell, subtrees(node)))})"
-    if node.data == "subscript":
-        return f"{first}[{rest[0][1:-1] or '()' if node.children[1].data == 'tuple' else rest[0]}]"
-    if node.data == "call":
-        return f"{first}({', '.join(rest)})"
-    if node.data == "chain":
-        return " ".join(
-            f"({part})" if getattr(child, "data", "") == "chain" else part
-            for child, part in zip(node.children, [first, *rest])
-        )
-    return {"attribute": ".", "keyword": "="}.get(node.data, "").join([first, *rest])

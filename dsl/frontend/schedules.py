@@ -7,8 +7,8 @@ from typing import Any
 from tdsl.frontend.evaluator import Evaluator
 from tdsl.frontend.functions import Scope
 from tdsl.frontend.modules import Definition
-from tdsl.frontend.parser import Node, span
 from tdsl.frontend.suggestions import suggest
+from tdsl.frontend.syntax import Node, span
 from tdsl.frontend.values import Value, describe
 from tdsl.lowering.errors import Error, Span
 from tdsl.lowering.ir.program import Schedule
@@ -59,11 +59,11 @@ def _add(
     placed = [name for place in PLACES for name in set(options.get(place, ()))]
     if twice := sorted(name for name in placed if placed.count(name) > 1):
         raise Error(f"{twice[0]} is in more than one of store, keep and inline")
-    stages = {
+    options |= {
         place: tuple(stage for name in dict.fromkeys(options.get(place, ())) for stage in stages_of[name])
         for place in PLACES
     }
-    schedules[target] = Schedule(**(options | stages), at=at)
+    schedules[target] = Schedule(**options, at=at)
 
 
 def _checked(keyword: str, value: Value, stages_of: Mapping[str, list[str]]) -> Value:
@@ -81,9 +81,8 @@ def _checked(keyword: str, value: Value, stages_of: Mapping[str, list[str]]) -> 
     for item in items:
         if keyword not in PLACES:
             if type(item) is not int or not least <= item <= LARGEST:
-                raise Error(
-                    f"{keyword} takes {'integers' if is_plural else 'an integer'} from {least} to 2**30, not {describe(item)}"
-                )
+                wanted = "integers" if is_plural else "an integer"
+                raise Error(f"{keyword} takes {wanted} from {least} to 2**30, not {describe(item)}")
         elif not isinstance(item, str):
             raise Error(f"{keyword} takes the names of values as strings, not {describe(item)}")
         elif item not in stages_of:
