@@ -1,0 +1,245 @@
+"""The function that a command works on, from a source file or from a dump, with the inputs that were given."""
+
+import os
+from abc import ABC, abstractmethod
+from argparse import Namespace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+import tdsl
+from tdsl.api.arguments import Arguments
+from tdsl.api.targets import backend_for
+from tdsl.api.unit import Unit
+from tdsl.backends import cache
+from tdsl.backends.interface import Operand
+from tdsl.command.inputs import read_inputs
+from tdsl.command.samples import awkward_sizes, random_array
+from tdsl.dtypes import as_type
+from tdsl.frontend import sources
+from tdsl.frontend.interface import Parameter, Signature, TensorFeed
+from tdsl.lowering.errors import Error
+from tdsl.lowering.interp.loops import run_kernel
+from tdsl.lowering.interp.tensors import bind_sizes, run_program, shape_of
+from tdsl.lowering.ir.expr import Expr
+from tdsl.lowering.ir.labels import Label, recording
+from tdsl.lowering.ir.loops import Kernel
+from tdsl.lowering.ir.ops import Array
+from tdsl.lowering.ir.program import Buffer, Program, size_sources
+from tdsl.lowering.pipeline import Lowered, lower
+from tdsl.lowering.text import parser
+from tdsl.lowering.verify import verify
+
+
+class Function(ABC):
+    """`given` holds the arguments from the command line."""
+
+    def __init__(self, signature: Signature, text: str, words: Sequence[str]) -> None:
+        self.signature, self.text = signature, text
+        self.given, self._sizes = read_inputs(signature, words)
+        self.missing = [p.name for p in signature.parameters if p.name not in self.given and not p.has_default]
+        if self._sizes:
+            known = [size.attr for size in size_sources(self.ir.parameters)]
+            for name in self._sizes.keys() - known:
+                names = [*(parameter.name for parameter in signature.parameters), *known]
+                raise Error(f"there is no parameter or size {name}", hint=f"there are {', '.join(names)}")
+
+    @property
+    @abstractmethod
+    def ir(self) -> Program | Kernel: ...
+
+    @property
+    @abstractmethod
+    def buffers(self) -> dict[str, Buffer]:
+        """The IR's parameter for each tensor argument."""
+
+    @abstractmethod
+    def program(self, target: str) -> Program: ...
+
+    @abstractmethod
+    def lowered(self, target: str) -> Lowered: ...
+
+    @abstractmethod
+    def compiled(self, target: str | None, threads: int | None = None) -> Callable[..., Any]:
+        """It takes arguments by name, and returns a result or a tuple of them."""
+
+    @property
+    def fixed_sizes(self) -> dict[str, int]:
+        """Those that were given, or that a given array decides."""
+        sizes = dict(self._sizes)
+        for name, buffer in self.buffers.items():
+            for extent, value in zip(buffer.shape, getattr(self.given.get(name), "shape", ())):
+                if extent.op == "size":
+                    sizes[extent.attr] = value
+        return sizes
+
+    def completed(self, sizes: Mapping[str, int], style: str, rng: np.random.Generator) -> dict[str, Any]:
+        """The given arguments, and random ones for the rest."""
+        arguments = dict(self.given)
+        for name in self.missing:
+            buffer = self.buffers[name]
+            arguments[name] = random_array(buffer.dtype, shape_of(buffer.shape, sizes), style, rng)
+        return {p.name: arguments[p.name] for p in self.signature.parameters if p.name in arguments}
+
+
+class SourceFunction(Function):
+    def __init__(self, unit: Unit, path: str, name: str, words: Sequence[str]) -> None:
+        assert unit.source
+        self._unit, self._path = unit, path
+        super().__init__(unit.signatures[name], unit.source.text, words)
+
+    def _elaborate(self, target: str) -> tuple[Program, Any]:
+        signature = self.signature
+        for parameter in signature.parameters:
+            if parameter.name in self.missing and parameter.rank is None:
+                example = "'f32[480,640]'" if parameter.kind in ("any", "tensor") else "VALUE"
+                hint = f"add {parameter.name}={example}"
+                raise Error(f"the code of {signature.name} depends on {parameter.name}, which is not given", hint=hint)
+        known = replace(signature, parameters=tuple(p for p in signature.parameters if p.name in self.given))
+        examples = Arguments(known, backend_for("interp"), (), self.given).examples
+        return self._unit.elaborate(signature.name, examples, target)
+
+    @cached_property
+    def _general(self) -> tuple[Program, Any]:
+        return self._elaborate("interp")
+
+    @property
+    def ir(self) -> Program:
+        return self._general[0]
+
+    @property
+    def buffers(self) -> dict[str, Buffer]:
+        pairs = zip(self._general[1].feeds, self.ir.parameters)
+        return {feed.argument: buffer for feed, buffer in pairs if isinstance(feed, TensorFeed) and not feed.path}
+
+    def program(self, target: str) -> Program:
+        return self._elaborate(backend_for(target).machine.name if target == "cpu" else target)[0]
+
+    def lowered(self, target: str) -> Lowered:
+        """Through the kernel, so that it is what a call would run, tuning records included."""
+        rng = np.random.default_rng(0)
+        arguments = self.given
+        if self.missing and (arguments or self.signature.needs_examples):
+            arguments = self.completed(next(awkward_sizes(self.ir, self.fixed_sizes, rng)), "plain", rng)
+        return self.compiled(target)._lowered(**arguments)
+
+    def compiled(self, target: str | None, threads: int | None = None) -> tdsl.Kernel:
+        assert self._unit.source
+        kernel: tdsl.Kernel = vars(tdsl.Module(self._unit.source, target or "cpu", threads))[self.signature.name]
+        return kernel
+
+
+class DumpFunction(Function):
+    def __init__(self, text: str, path: str, words: Sequence[str]) -> None:
+        self.labels: dict[Expr, Label] = {}
+        with recording(self.labels):
+            self._ir = parser.parse(text, path)
+        verify(self._ir)
+        parameters = tuple(
+            Parameter(b.name, "tensor", b.dtype, len(b.shape), f"{b.dtype}[{', '.join(map(str, b.shape))}]")
+            for b in self._ir.parameters
+        )
+        super().__init__(Signature(self._ir.name, "", parameters), "", words)
+
+    @property
+    def ir(self) -> Program | Kernel:
+        return self._ir
+
+    @property
+    def buffers(self) -> dict[str, Buffer]:
+        return {buffer.name: buffer for buffer in self.ir.parameters}
+
+    def program(self, target: str) -> Program:
+        if not isinstance(self.ir, Program):
+            hint = "`tdsl run` interprets it, and `tdsl opt` applies a pass to it"
+            raise Error(f"a {self.ir.stage}-stage dump cannot be compiled for {target}", hint=hint)
+        return self.ir
+
+    def lowered(self, target: str) -> Lowered:
+        return lower(self.program(target), backend_for(target).machine)
+
+    def compiled(self, target: str | None, threads: int | None = None) -> Callable[..., Any]:
+        """With no target, a dump is interpreted as it stands."""
+        ir = self.ir
+
+        def interpret(arrays: list[Array]) -> Sequence[Array]:
+            return run_program(ir, arrays) if isinstance(ir, Program) else run_kernel(ir, arrays, threads=threads or 1)
+
+        run = interpret if target is None or target == "interp" else self._built(target, threads)
+        return lambda **arguments: tuple(run([np.asarray(arguments[name]) for name in self.buffers]))
+
+    def _built(self, target: str, threads: int | None) -> Callable[[list[Array]], Sequence[Array]]:
+        backend, program = backend_for(target), self.program(target)
+        dense = replace(program, parameters=tuple(replace(b, layout="dense") for b in program.parameters))
+        artifact = backend.build(lower(dense, backend.machine))
+        executable = backend.load(cache.put(cache.key("dump", artifact), artifact), threads)
+
+        def run(arrays: list[Array]) -> Sequence[Array]:
+            sizes = bind_sizes(program.parameters, program.requirements, arrays)
+            inputs, outputs = (
+                [Operand.dense(buffer.dtype.numpy, shape_of(buffer.shape, sizes)) for buffer in buffers]
+                for buffers in (program.parameters, program.results)
+            )
+            shared = {result: arrays[list(self.buffers).index(name)].copy() for result, name in program.in_place}
+            results = [shared.get(result.name) for result in program.results]
+            for result, name in program.in_place:
+                arrays[list(self.buffers).index(name)] = shared[result]
+            return executable.prepare(inputs, outputs, bool(shared))(arrays, results)
+
+        return run
+
+
+def read_text(path: str) -> str:
+    try:
+        with open(path, encoding="utf-8") as file:
+            return file.read(parser.MAX_CHARACTERS + 1)
+    except (OSError, ValueError) as error:
+        raise Error(f"cannot read {path}: {getattr(error, 'strerror', None) or 'it is not UTF-8 text'}") from None
+
+
+def open_functions(path: str, name: str | None, words: Sequence[str], several: bool = False) -> list[Function]:
+    """With `several` and no name, all whose source alone decides their code."""
+    text = read_text(path)
+    if parser.is_dump(text):
+        function = DumpFunction(text, path, words)
+        _choose([function.signature.name], name, path)
+        return [function]
+    unit = Unit(sources.from_text(text, path, os.path.dirname(path)))
+    if not unit.recall():
+        unit.parse()
+    typed = [each for each, signature in unit.signatures.items() if not (signature.needs_examples or each[0] == "_")]
+    names = typed if several and typed and not (name or words) else [_choose(list(unit.signatures), name, path)]
+    return [SourceFunction(unit, path, each, words) for each in names]
+
+
+def open_function(options: Namespace) -> Function:
+    return open_functions(options.file, options.function, options.inputs)[0]
+
+
+def _choose(names: list[str], name: str | None, path: str) -> str:
+    public = [each for each in names if not each.startswith("_")] or names
+    if name in names or (name is None and len(public) == 1):
+        return name or public[0]
+    if not names:
+        raise Error(f"{path} defines no function")
+    fault = f"has no function {name}" if name else "has several functions"
+    raise Error(f"{path} {fault}", hint=f"choose with --function: {', '.join(public)}")
+
+
+def results_of(returned: Any) -> list[Array]:
+    return [np.asarray(result) for result in (returned if isinstance(returned, tuple) else (returned,))]
+
+
+def describe(arguments: Mapping[str, Any]) -> str:
+    """As a command line would give them."""
+
+    def spell(value: Any) -> str:
+        if not getattr(value, "shape", ()):
+            return str(value)
+        dtype = value.dtype if isinstance(value, tdsl.Quantized) else as_type(value.dtype)
+        return f"{dtype}[{','.join(map(str, value.shape))}]"
+
+    return " ".join(f"{name}={spell(value)}" for name, value in arguments.items())

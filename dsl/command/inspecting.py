@@ -1,0 +1,96 @@
+"""The subcommands that show or save what the compiler makes: ir, emit, explain, opt and export."""
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+from traceback import extract_tb
+from typing import get_type_hints
+
+from tdsl.api.targets import backend_for
+from tdsl.command.files import write_files
+from tdsl.command.functions import DumpFunction, open_function, open_functions, read_text
+from tdsl.lowering import pipeline
+from tdsl.lowering.errors import Error
+from tdsl.lowering.ir.labels import recording
+from tdsl.lowering.machine import AVX2, NEON, OPENCL, PORTABLE, Machine
+from tdsl.lowering.text.mlir import to_mlir
+from tdsl.lowering.text.page import render_page
+from tdsl.lowering.text.printer import dump
+from tdsl.lowering.verify import verify
+
+_MACHINES = {machine.name: machine for machine in (AVX2, NEON, OPENCL, PORTABLE)}
+
+
+def _show(text: str, path: str | None) -> None:
+    if path:
+        write_files({path: text.encode()})
+    else:
+        sys.stdout.write(text)
+
+
+def ir(options: Namespace) -> None:
+    function, target = open_function(options), options.target or "cpu"
+    if options.mlir:
+        return _show(to_mlir(function.program(target)), options.output)
+    lowered = function.lowered(target)
+    with recording(lowered.labels):
+        if options.html:
+            title = f"{function.signature.name} on {lowered.machine.name}"
+            text = render_page(title, function.text, lowered.steps, backend_for(target).source(lowered))
+        else:
+            text = dump(lowered.at(options.stage))
+    return _show(text, options.output)
+
+
+def emit(options: Namespace) -> None:
+    target = options.target or "cpu"
+    _show(backend_for(target).source(open_function(options).lowered(target)), options.output)
+
+
+def explain(options: Namespace) -> None:
+    from tdsl.lowering.explain import explain as explanation
+
+    print(explanation(open_function(options).lowered(options.target or "cpu")))
+
+
+def opt(options: Namespace) -> None:
+    target = options.target or "cpu"
+    machine = _MACHINES.get(target) or backend_for(target).machine
+    function = DumpFunction(read_text(options.file), options.file, [])
+    current = function.ir
+    with recording(function.labels):
+        for name in options.passes:
+            current = _apply(name, current, machine)
+        _show(dump(current), options.output)
+
+
+def _apply(name: str, before: pipeline.IR, machine: Machine) -> pipeline.IR:
+    passes = {each.name: each.run for each in pipeline.passes_for(machine)}
+    order = f"the passes for {machine.name}, in order: {', '.join(passes)}"
+    if name not in passes:
+        raise Error(f"there is no pass {name}", hint=order)
+    stage = pipeline.stage_of(before)
+    if not isinstance(before, next(iter(get_type_hints(passes[name]).values()))):
+        raise Error(f"{name} does not apply to the {stage} stage", hint=order)
+    try:
+        after = passes[name](before, machine)
+    except Error:
+        raise
+    except Exception as error:  # a pass counts on what the earlier ones leave true, and a dump may have skipped them
+        place = extract_tb(error.__traceback__)[-1]
+        raise Error(
+            f"{name} failed on this dump with {error!r} at {place.filename}:{place.lineno}", hint=order
+        ) from None
+    verify(after)
+    return after
+
+
+def export(options: Namespace) -> None:
+    from tdsl.backends.export import files as c_export
+
+    functions = open_functions(options.file, options.function, options.inputs, several=True)
+    programs, stem = [function.program(options.target) for function in functions], Path(options.file).stem
+    texts = c_export.export_files(programs, stem, options.target)
+    paths = {str(Path(options.output, name)): text.encode() for name, text in texts.items()}
+    write_files(paths)
+    print(*paths, sep="\n")

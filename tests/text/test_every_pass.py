@@ -1,0 +1,62 @@
+"""After every pass, each workload's dump verifies, comes back as the same nodes, and computes the same bits."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from text.mlir_runner import wrong_result
+
+from tdsl.command.samples import random_array
+from tdsl.frontend import entry, modules, sources
+from tdsl.lowering.interp.loops import run_kernel
+from tdsl.lowering.interp.tensors import run_program, shape_of
+from tdsl.lowering.ir.labels import recording
+from tdsl.lowering.ir.program import Program
+from tdsl.lowering.machine import AVX2, NEON, OPENCL, PORTABLE
+from tdsl.lowering.pipeline import lower
+from tdsl.lowering.text.parser import parse
+from tdsl.lowering.text.printer import dump
+from tdsl.lowering.verify import verify
+
+WORKLOADS = {}
+for path in sorted((Path(__file__).parents[2] / "examples/workloads").glob("*.tdsl")):
+    module = modules.load(sources.from_text(path.read_text().replace("SIZE = 640", "SIZE = 18")))
+    WORKLOADS |= {name: module for name in module.names if module.signature(name).is_typed}
+
+SIZES = {"H": 2, "W": 38, "N": 19, "C": 3, "G": 9, "K": 3}
+SPECIAL = {
+    "refill_border": {"H": 7},
+    "residual": {"N": 2, "W": 7},
+    "decode_boxes": {"H": 1, "W": 9},
+    "letterbox": {"H": 7, "W": 11},
+}
+
+
+def example(name, target):
+    program, _ = entry.elaborate(WORKLOADS[name], name, {}, target)
+    rng, sizes = np.random.default_rng(0), SIZES | SPECIAL.get(name, {})
+    arrays = [random_array(p.dtype, shape_of(p.shape, sizes), "plain", rng) for p in program.parameters]
+    return program, arrays, run_program(program, arrays)
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_dumps_after_every_pass(name):
+    # Each workload takes one CPU machine in turn: they share their passes.
+    for machine in ((NEON, AVX2, NEON, PORTABLE)[list(WORKLOADS).index(name) % 4], OPENCL):
+        program, arrays, expected = example(name, machine.name)
+        lowered, before = lower(program, machine), None
+        for step, ir in lowered.steps:
+            if ir == before:
+                continue
+            with recording(lowered.labels):
+                before = parse(dump(ir))
+            assert before == ir, step
+            verify(before)
+            results = run_program(ir, arrays) if isinstance(ir, Program) else run_kernel(ir, arrays, threads=2)
+            for got, wanted in zip(results, expected, strict=True):
+                np.testing.assert_array_equal(got, wanted, f"after {step} for {machine.name}", strict=True)
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_as_mlir(name):
+    assert wrong_result(*example(name, "c")) is None
