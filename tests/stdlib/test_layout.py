@@ -59,6 +59,12 @@ def test_every_type_and_empty_tensors(dtype, shape):
     check(expected, x=x)
 
 
+def test_reshape_leaves_shared_axes_alone():
+    kernel = tdsl.compile("def f(x: u8[H, W, 3]):\n    return reshape(x, (H, -1))\n", target="interp").f
+    assert "u8[H, W * 3]" in kernel.ir("tensor")
+    assert kernel(noise("u8", 0, 5, 3)).shape == (0, 15)
+
+
 def test_pieces():
     x = noise("f32", 3, 8, 2)
     expected = {f"split(x, 4, 1)[{k}]": part for k, part in enumerate(np.split(x, 4, 1))}
