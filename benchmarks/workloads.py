@@ -58,7 +58,7 @@ WORKLOADS = {
     "sub_u8": Workload("operators", PLANE, lambda h, w: (u8(h, w), u8(h, w))),
     "sub_q8": Workload("operators", PLANE, lambda h, w: (u8(h, w), u8(h, w))),
     "sub_mean": Workload("operators", FRAME, lambda h, w: (f32(0, 255, h, w, 3), f32(100, 130, 3))),
-    "cast_u8": Workload("operators", PLANE, lambda h, w: (f32(-50, 300, h, w),)),
+    "cast_u8": Workload("operators", PLANE, lambda h, w: (f32(-50, 300, h, w),), peers_round=True),
     "cast_f16": Workload("operators", PLANE, lambda h, w: (f32(-6e4, 6e4, h, w),)),
     "exp_f32": Workload("operators", PLANE, lambda h, w: (f32(-20, 20, h, w),), CLOSE),
     "log_f32": Workload("operators", PLANE, lambda h, w: (f32(1e-3, 100, h, w),), CLOSE),

@@ -149,19 +149,25 @@ def refill_border(buffer, out):
         copy_row(out[-4], out[-1 - k])
 
 
+@inline
+def quantized(pixel, mean, gain):
+    return s32(clamp(np.rint((f32(pixel) - mean) * gain) - f32(3), f32(-128), f32(127)))
+
+
 @peer
 def preprocess(img, mean, inv_std, out):
     height, width, _ = img.shape
     rows = img.reshape(height, -1)
-    for y in prange(height + 8):
-        for c in range(3):
-            target, gain, centre = out[c, y], inv_std[c] / f32(0.02), mean[c]
-            if 4 <= y < height + 4:
-                row = rows[np.int64(y) - 4, c:]
-                for x in range(width):
-                    target[x] = s32(clamp(np.rint((f32(row[3 * x]) - centre) * gain) - f32(3), f32(-128), f32(127)))
-            else:
-                target[:] = -3
+    m0, m1, m2 = mean[0], mean[1], mean[2]
+    g0, g1, g2 = inv_std[0] / f32(0.02), inv_std[1] / f32(0.02), inv_std[2] / f32(0.02)
+    for y in prange(height):
+        row, first, second, third = rows[y], out[0, 4:][y], out[1, 4:][y], out[2, 4:][y]
+        for x in range(width):
+            a, b, c = row[3 * x], row[3 * x + 1], row[3 * x + 2]
+            first[x], second[x], third[x] = quantized(a, m0, g0), quantized(b, m1, g1), quantized(c, m2, g2)
+    for plane in range(3):
+        for k in range(4):
+            out[plane, k] = out[plane, -1 - k] = -3
 
 
 @inline
