@@ -42,6 +42,11 @@ def odd_problem(function: Callable[[Reals], Reals]) -> Callable[[Reals], tuple[R
     return lambda x: (x**2, (function(x) - x) / x**3, ulp(function(x)) / x**3)
 
 
+def lowered_sin(r: Reals) -> Reals:
+    """A fifth of an ULP low at its peak, so that rounding in f32 never carries it above 1."""
+    return np.sin(r) - 0.2 * 2.0**-24 * (r / 1.57) ** 9
+
+
 def log_ratio_problem(s: Reals) -> tuple[Reals, Reals, Reals]:
     exact = 2 * np.arctanh(s / 2)
     return s**2, (exact - s) / s**3, 2.0**-24 / 88 * exact / s**3  # pow multiplies it by up to 88
@@ -69,8 +74,8 @@ FITS = [
     Fit("_EXP", "exp(r) = 1 + r P(r), for |r| <= ln(2) / 2", 5, (-HALF_LN2, HALF_LN2), exp_problem),
     Fit("_EXP_FINE", "The same, one degree higher", 6, (-HALF_LN2, HALF_LN2), exp_problem),
     Fit("_LOG", "log(1 + f) = f + f^2 P(f), for |f| <= 1/3", 8, (-1 / 3, 1 / 3), log_problem),
-    Fit("_LOG_RATIO", "log((2 + s) / (2 - s)) = s + s^3 P(s^2), for |s| <= 0.3432", 4, (0.01, 0.3432), log_ratio_problem),
-    Fit("_SIN", "sin(r) = r + r^3 P(r^2), for |r| <= pi / 2", 4, (0.01, 1.575), odd_problem(np.sin)),
+    Fit("_LOG_RATIO", "log((2 + s) / (2 - s)) = s + s^3 P(s^2), for |s| < 0.35", 4, (0.01, 0.3432), log_ratio_problem),
+    Fit("_SIN", "sin(r) = r + r^3 P(r^2), for |r| <= pi / 2", 4, (0.01, 1.575), odd_problem(lowered_sin)),
     Fit("_TANH", "tanh(x) = x + x^3 P(x^2), for |x| <= 0.75", 5, (0.01, 0.75), odd_problem(np.tanh)),
     Fit("_ERF_NEAR", "erf(x) = x + x P(x^2), for |x| <= 1", 6, (0.001, 1), erf_near_problem),
     Fit("_ERF_FAR", "erf(x) = 1 - P(x - 1)^4, for 1 <= x <= 4", 8, (1, 4), erf_far_problem),

@@ -1,0 +1,124 @@
+#!/usr/bin/env python3
+"""Measure the worst error of each math function against f64, over every f32 or every `--step`-th one.
+
+`pow` is measured on as many random pairs. The exit status is 1 if a function is out of its bound.
+"""
+
+import argparse
+import functools
+import multiprocessing
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+import tdsl
+
+Array = NDArray[Any]
+CHUNK = 1 << 16
+
+
+class Function(NamedTuple):
+    """`ulps` is the bound of a math function. An activation has none: its unit and bound are 1e-6 + 1e-6 |value|."""
+
+    call: str
+    exact: Callable[..., Array]
+    ulps: float | None = None
+
+
+FUNCTIONS = {
+    "exp": Function("exp(x)", np.exp, 2),
+    "log": Function("log(x)", np.log, 2),
+    "sin": Function("sin(x)", np.sin, 2),
+    "cos": Function("cos(x)", np.cos, 2),
+    "tanh": Function("tanh(x)", np.tanh, 2),
+    "sigmoid": Function("sigmoid(x)", special.expit, 4),
+    "erf": Function("erf(x)", special.erf, 2),
+    "rsqrt": Function("rsqrt(x)", lambda x: 1 / np.sqrt(x), 2),
+    "pow": Function("pow(x, y)", np.power, 4),
+    "logistic": Function("activation(x, 'logistic')", special.expit),
+    "soft_relu": Function("activation(x, 'soft_relu')", lambda x: np.logaddexp(0, x)),
+    "elu": Function("activation(x, 'elu', a=1)", lambda x: np.where(x >= 0, x, np.expm1(x))),
+    "swish": Function("activation(x, 'swish', a=1)", lambda x: x * special.expit(x)),
+    "hard_swish": Function("activation(x, 'hard_swish')", lambda x: x * np.clip(x + 3, 0, 6) / 6),
+    "gelu": Function("activation(x, 'gelu')", lambda x: np.where(x == -np.inf, 0, x * special.ndtr(x))),
+}
+
+
+def errors(name: str, got: Array, *operands: Array) -> Array:
+    """The error of each f32 or f16 result. A wrong NaN, or a zero of the wrong sign, is infinitely wrong."""
+    function, limits = FUNCTIONS[name], np.finfo(got.dtype)
+    with np.errstate(all="ignore"):
+        exact = function.exact(*(operand.astype(np.float64) for operand in operands))
+        # Infinity counts as the number after the largest finite one.
+        top = 2.0**limits.maxexp
+        value, exact = np.clip(got.astype(np.float64), -top, top), np.clip(exact, -top, top)
+        if function.ulps:
+            binade = (exact.view(np.uint64) & np.uint64(0x7FF << 52)).view(np.float64)
+            unit = np.clip(binade, float(limits.tiny), top / 2) * float(limits.eps)
+            unit[(exact == 0) & ((value != 0) | (np.signbit(value) != np.signbit(exact)))] = np.nan
+        else:
+            unit = 1e-6 + 1e-6 * np.abs(exact)
+        error = np.abs(value - exact) / unit
+    return np.where(np.isnan(error), np.where(np.isnan(value) & np.isnan(exact), 0, np.inf), error)
+
+
+def power_operands(seed: int, count: int) -> tuple[Array, Array]:
+    """Bases of any size, or near 1, or negative, with powers that spread the results over the whole range."""
+    rng = np.random.default_rng(seed)
+    anywhere = rng.integers(1, 0x7F800000, count, np.uint32).view(np.float32)
+    x = np.where(rng.random(count) < 0.5, anywhere, rng.uniform(0.5, 2, count).astype(np.float32))
+    with np.errstate(all="ignore"):
+        y = (rng.uniform(-106, 91, count) / np.log(x)).astype(np.float32)
+    negative = np.arange(count) < count // 8
+    return np.where(negative, -x, x), np.where(negative, np.rint(y), y)
+
+
+@functools.cache
+def kernel(name: str, target: str) -> Any:
+    parameters = "x: f32[N], y: f32[N]" if name == "pow" else "x: f32[N]"
+    return tdsl.compile(f"def f({parameters}):\n    return {FUNCTIONS[name].call}\n", target=target, threads=1).f
+
+
+def measure(name: str, options: argparse.Namespace, start: int) -> tuple[float, list[float], int]:
+    """For one chunk of inputs: the worst error, its operands, and how many results differ on the other target."""
+    bits = np.arange(start, min(start + CHUNK * options.step, 1 << 32), options.step).astype(np.uint32)
+    operands = power_operands(start, len(bits)) if name == "pow" else (bits.view(np.float32),)
+    got = kernel(name, options.target)(*operands)
+    other = kernel(name, options.against)(*operands) if options.against else got
+    differing = (got.view(np.uint32) != other.view(np.uint32)) & ~(np.isnan(got) & np.isnan(other))
+    error = errors(name, got, *operands)
+    worst = error.argmax()
+    return float(error[worst]), [float(operand[worst]) for operand in operands], int(differing.sum())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(FUNCTIONS), help=f"any of: {' '.join(FUNCTIONS)}")
+    parser.add_argument("--target", default="cpu")
+    parser.add_argument("--against", help="a second target, whose results must be the same bits")
+    parser.add_argument("--step", type=int, default=1, help="take every n-th input; make it odd")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(FUNCTIONS):
+        parser.error(f"unknown functions: {' '.join(sorted(unknown))}")
+
+    passed = True
+    with multiprocessing.get_context("spawn").Pool(options.jobs) as pool:
+        for name in options.names:
+            chunks = pool.map(functools.partial(measure, name, options), range(0, 1 << 32, CHUNK * options.step), 16)
+            error, operands, _ = max(chunks)
+            differing, ulps = sum(chunk[2] for chunk in chunks), FUNCTIONS[name].ulps
+            unit = "ULP" if ulps else "of the bound"
+            comparison = f"; {differing} differ on {options.against}" if options.against else ""
+            print(f"{name:10} {error:.3f} {unit} at {', '.join(f'{x:.9g}' for x in operands)}{comparison}", flush=True)
+            passed &= error <= (ulps or 1) and not differing
+    sys.exit(not passed)
+
+
+if __name__ == "__main__":
+    main()
