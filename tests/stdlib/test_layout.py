@@ -124,6 +124,7 @@ def test_called_from_python():
         ("transpose(x, (0, 0))", "repeated"),
         ("transpose(x, (0,))", "each of the tensor's 2 axes"),
         ("reverse(x, 2)", "axis 2"),
+        ("reverse(x, x[0, 0])", "plain int"),
         ("reshape(x, (5, -1))", "different numbers of elements"),
         ("reshape(x, (-1, -1))", "only one"),
         ("concatenate((x, cast(x, s16)))", "u8 and s16"),
