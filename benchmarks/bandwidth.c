@@ -30,6 +30,13 @@ void copy_streaming(block *to, const block *from, size_t bytes) {
     _mm_sfence();
 }
 
+/* Two reads for each write, as in a binary operator. */
+void merge_streaming(block *to, const block *from, size_t bytes) {
+    size_t half = bytes / sizeof(block) / 2;
+    for (size_t i = 0; i < half; i++) _mm256_stream_si256((__m256i *)to + i, from[i] | from[i + half]);
+    _mm_sfence();
+}
+
 void write_streaming(block *to, const block *from, size_t bytes) {
     block value = from[0];
     for (size_t i = 0; i < bytes / sizeof(block); i++) _mm256_stream_si256((__m256i *)to + i, value);

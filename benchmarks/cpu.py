@@ -115,13 +115,14 @@ def main() -> int:
     present = {name: peer for name in options.peers if (peer := peers.load(name))}
     setting = report.setting(list(present), [name for name in options.peers if name not in present])
     print(setting, end="\n\n")
+    streams = {*options.names} & {*MEMORY_BOUND} and any(size.startswith("large") for size in options.sizes)
+    limits = {threads: bandwidth.measure(threads, {}) for threads in counts if streams}
     rows = []
     for name in options.names:
         for size in options.sizes:
             rows.append(measure(name, size, present, counts, options.target))
             print(report.progress(rows[-1]), flush=True)
-    streams = any(row.name in MEMORY_BOUND and row.is_large for row in rows)
-    limits = {threads: bandwidth.measure(threads) for threads in counts if streams}
+    limits = {threads: bandwidth.measure(threads, earlier) for threads, earlier in limits.items()}
     print("", *report.summary(rows, limits), sep="\n\n")
     if wrong := [f"{who} on {row.name} ({row.size})" for row in rows for who in row.wrong]:
         print("\nWrong results, left out of every figure:", ", ".join(wrong))
