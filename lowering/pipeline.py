@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tdsl.lowering.errors import CompilerBug, Error
+from tdsl.lowering.grid import GRID_PASSES
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.labels import Label, recording
 from tdsl.lowering.ir.loops import Kernel
@@ -42,6 +43,7 @@ PASSES = [
     Pass("split_runs", split_runs, "cpu"),
     Pass("lift", lift, "cpu"),
     Pass("vectorize", vectorize, "cpu"),
+    *(Pass(name, run, "gpu") for name, run in GRID_PASSES),
 ]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import count
 from math import ceil
 
 from tdsl.lowering.errors import Error
@@ -46,6 +47,7 @@ class _Builder:
         self.program, self.machine = program, machine
         self.facts = program_facts(program)
         self.memories: list[Memory] = []
+        self.serials = count()
 
     def nests(self, group: list[Stage]) -> list[Nest]:
         first = self.program.results[0].name
@@ -193,7 +195,7 @@ class _Builder:
         sheet = unroll_channels(sheet)
         facts = (facts or self.facts).within(sheet.extents)
         simplify: Callable[[Expr], Expr] = ALGEBRA.rewriter(facts.decide)
-        sheet, fetches = fetch_rows(sheet.map(simplify), self.program, facts)
+        sheet, fetches = fetch_rows(sheet.map(simplify), self.program, facts, self.serials)
         if sheet.reduces_along_the_row:
             body = reduce_along(sheet, self.memories)
         elif sheet.vector and sheet.reduction:

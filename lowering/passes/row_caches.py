@@ -1,6 +1,6 @@
 """Stages kept in rows: fetching a row before it is read, and how many rows to keep."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tdsl.lowering.ir.build import ceil_div, clamp, product
@@ -17,7 +17,7 @@ MAX_SLOTS = 64
 CACHE_LINE = 64
 
 
-def fetch_rows(sheet: Sheet, program: Program, facts: Facts) -> tuple[Sheet, list[Fetch]]:
+def fetch_rows(sheet: Sheet, program: Program, facts: Facts, serials: Iterator[int]) -> tuple[Sheet, list[Fetch]]:
     """The sheet with loads in place of its reads, and the fetches that must come before it."""
     stages = {stage.name: stage for stage in program.stages}
     buffers = buffers_of(program)
@@ -29,7 +29,9 @@ def fetch_rows(sheet: Sheet, program: Program, facts: Facts) -> tuple[Sheet, lis
         stage = stages[node.attr]
         # Under a `when`, a key may be out of bounds.
         keys = tuple(facts.simplify(clamp(node.args[k], 0, stage.shape[k] - 1)) for k in stage.keys)
-        fetch = fetches.setdefault((stage.name, keys), Fetch(var(f"{stage.name}.row{len(fetches)}"), stage.name, keys))
+        if (stage.name, keys) not in fetches:
+            fetches[stage.name, keys] = Fetch(var(f"{stage.name}.row{next(serials)}"), stage.name, keys)
+        fetch = fetches[stage.name, keys]
         within = [const(0) if k in stage.keys else i for k, i in enumerate(node.args)]
         return load(stage.name, node.dtype, fetch.variable + flat_offset(buffers[stage.name], within))
 

@@ -36,6 +36,10 @@ MAX_LANES = 1024
 STEP_INSTRUCTIONS = 128  # unrolling stops short of this
 
 
+class CarriesAValue(NotVectorizable):
+    """Each step needs the one before, as when the partial sums of a reduction are combined."""
+
+
 def vectorize(kernel: Kernel, machine: Machine) -> Kernel:
     """Turns innermost loops into sweeps. Positions that no whole vector covers are left to a general, scalar body."""
     schedule = kernel.schedule
@@ -137,7 +141,7 @@ def _accumulates(store: Store, x: Expr) -> bool:
             and not any(d.equals(0) for d in distances)
             and any(d.is_const and abs(d.attr) < MAX_LANES for d in distances)
         ):
-            raise NotVectorizable("each step needs the one before")
+            raise CarriesAValue
     return found
 
 

@@ -1,0 +1,1 @@
+"""Instruction selection and C text, for any target with a table of rows."""

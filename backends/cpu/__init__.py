@@ -1,0 +1,1 @@
+"""C for the `neon`, `avx2` and `c` targets."""

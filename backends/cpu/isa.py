@@ -1,0 +1,94 @@
+"""What a vector instruction set provides besides its table: registers, and ways to move data between lanes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+from tdsl.backends.cgen.code import code
+from tdsl.backends.cgen.rows import Table
+from tdsl.backends.cpu.scalar import literal
+from tdsl.lowering.ir.expr import Expr
+from tdsl.lowering.ir.types import U8, DType
+
+# Shuffles work within blocks of this many bytes.
+BLOCK = 16
+Locate = Callable[[int], Expr]  # the element at a constant distance from some start
+
+
+class Isa(ABC):
+    """The capitals are C in the notation of rows, with `@0` and `@1` for operands."""
+
+    header: str
+    vector_bytes: int
+    table: Table
+    LOAD: str
+    STORE: str  # of @0 at the element @1
+    STREAM = ""  # the same past the cache, at an aligned element
+    FENCE = ""
+    SPLAT: str
+    CONSTANTS: str
+    FIRST_LANE: str
+    ANY: str  # whether a mask of bytes has a lane set
+    ZIP: tuple[str, str]  # the lower and upper halves of each block of two registers, interleaved
+    SHUFFLE: str  # each block's bytes of @0 by the positions in @1; 255 gives 0
+    MERGE_SHUFFLE: str  # @2 with those bytes put in
+    GATHER = ""  # 32-bit elements at 32-bit distances @1 from the element @0
+
+    @abstractmethod
+    def register_type(self, dtype: DType) -> str: ...
+
+    @abstractmethod
+    def reinterpret(self, register: Expr, dtype: DType) -> Expr: ...
+
+    @abstractmethod
+    def load_blocks(self, starts: Sequence[Expr]) -> Expr:
+        """Bytes, each block from its own element."""
+
+    @abstractmethod
+    def join_blocks(self, registers: Sequence[Expr]) -> list[Expr]:
+        """Registers that hold all the first blocks in order, then all the second ones."""
+
+    @abstractmethod
+    def shift_down(self, register: Expr, distance: int) -> Expr:
+        """Bytes, with the lane at each multiple of twice this distance replaced by the one that far above it."""
+
+    @abstractmethod
+    def unzip(self, a: Expr, b: Expr) -> tuple[Expr, Expr]:
+        """The even and the odd lanes of two registers of floats."""
+
+    @abstractmethod
+    def look_up(self, table: Locate, positions: Expr) -> Expr:
+        """Bytes from a table of 256."""
+
+    def load_widening(self, start: Expr, dtype: DType) -> Expr | None:
+        return None
+
+    def load_strided(self, start: Expr, stride: int, channel: int) -> Expr | None:
+        """One of `stride` interleaved channels, where an instruction reads them all."""
+        return None
+
+    def store_interleaved(self, registers: Sequence[Expr]) -> str | None:
+        """C that stores the registers `@0`... interleaved at the element after them, where an instruction does."""
+        return None
+
+    def lanes(self, dtype: DType) -> int:
+        return self.vector_bytes // dtype.itemsize
+
+    def op(self, text: str, dtype: DType, *args: Expr) -> Expr:
+        return code(self.table.spell(text, dtype), dtype, self.register_type(dtype), *args, lanes=self.lanes(dtype))
+
+    def constants(self, values: Sequence[float], dtype: DType) -> Expr:
+        return self.op(self.CONSTANTS.replace("@0", ", ".join(self.spell_lane(v, dtype) for v in values)), dtype)
+
+    def spell_lane(self, value: float, dtype: DType) -> str:
+        return literal(value, dtype)
+
+    def pick_bytes(self, sources: Sequence[tuple[Expr, Sequence[int | None]]]) -> Expr:
+        """From each register, the bytes at the given positions within their blocks. The rest are 0."""
+        result = None
+        for register, positions in sources:
+            args = self.reinterpret(register, U8), self.constants([255 if p is None else p for p in positions], U8)
+            result = (
+                self.op(self.SHUFFLE, U8, *args) if result is None else self.op(self.MERGE_SHUFFLE, U8, *args, result)
+            )
+        assert result
+        return result

@@ -1,0 +1,244 @@
+"""NEON, as in ARMv8.0, and its half-precision arithmetic where the CPU has that."""
+
+from collections.abc import Sequence
+
+from tdsl.backends.cgen.code import code
+from tdsl.backends.cgen.rows import Row, Table
+from tdsl.backends.cpu.isa import Isa, Locate
+from tdsl.lowering.ir.expr import Expr
+from tdsl.lowering.ir.ranges import fits
+from tdsl.lowering.ir.types import F16, U8, U16, DType
+
+NARROW, WIDE, FLOATS = "u8 s8 u16 s16 u32 s32", "u16 s16 u32 s32 u64 s64", "f32 f64"
+INTEGERS, SIGNED, UNSIGNED = f"{NARROW} u64 s64", "s8 s16 s32 s64", "u8 u16 u32 u64"
+NUMBERS = f"{INTEGERS} {FLOATS}"
+ROUNDINGS = {"round": "n", "floor": "m", "ceil": "p", "trunc": ""}
+
+
+def _spellings(dtype: DType) -> dict[str, str]:
+    stored = U16 if dtype is F16 else dtype
+    return {"t": stored.name, "r": _register_type(dtype), "k": f"uint{dtype.bits}x{128 // dtype.bits}_t"}
+
+
+def _register_type(dtype: DType, count: str = "") -> str:
+    kind = "float" if dtype.is_float and dtype is not F16 else "int" if dtype.is_signed else "uint"
+    return f"{kind}{dtype.bits}x{128 // dtype.bits}{count}_t"
+
+
+def _long(name: str, *narrow: str, first: str = "", last: str = "") -> tuple[str, str]:
+    """An instruction on the lower halves of its narrow operands, and its twin on the upper ones."""
+    low, high = (
+        ", ".join(filter(None, [first, *(form % x for x in narrow), last])) for form in ("vget_low_$t({%s})", "{%s}")
+    )
+    stem, _, suffix = name.partition("_")
+    return f"{name}_$t({low})", f"{stem}_high{'_' * bool(suffix)}{suffix}_$t({high})"
+
+
+def _narrowing(name: str, last: str = "") -> str:
+    stem, _, suffix = name.partition("_")
+    return f"{stem}_high{'_' * bool(suffix)}{suffix}_$t({name}_$t({{a0}}{last}), {{a1}}{last})"
+
+
+def _shift(node: Expr, a: Expr, n: Expr, **others: Expr) -> bool:
+    return bool(0 < n.attr < a.dtype.bits)
+
+
+def _half_shift(node: Expr, a: Expr, n: Expr) -> bool:
+    return bool(0 < n.attr <= a.dtype.bits // 2)
+
+
+def _half(name: str, count: int, result: str = "vreinterpretq_u16_f16") -> str:
+    return f"{result}({name}q_f16({', '.join(f'vreinterpretq_f16_u16({{{x}}})' for x in 'ab'[:count])}))"
+
+
+def _by_lanes(negate: bool) -> str:
+    """The instruction reads only a count's low byte, as a signed one, so hold the count to the width first."""
+    count = "vreinterpretq_$s_$u(vminq_$u(($k){b}, vdupq_n_$u($b)))"
+    return f"vshlq_$t({{a}}, {f'vnegq_$s({count})' if negate else count})"
+
+
+ROWS = [
+    # Arithmetic that widens as it goes.
+    *(
+        Row(
+            f"{op}.W(e.W, mul(cast(a), {factor}))",
+            NARROW,
+            tuple(c.replace("{c}", "vdupq_n_$t({n})") for c in _long(name, "a", b, first="{e}")),
+            guard,
+        )
+        for op, name in (("add", "vmlal"), ("sub", "vmlsl"))
+        for factor, b, guard in (("cast(b)", "b", None), ("n.W", "c", lambda node, e, a, n: fits(n, a.dtype)))
+    ),
+    Row("add.W(cast(a), cast(b))", NARROW, _long("vaddl", "a", "b")),
+    Row("sub.W(cast(a), cast(b))", NARROW, _long("vsubl", "a", "b")),
+    Row("sub.s16(cast(a), cast(b))", "u8", tuple(f"vreinterpretq_s16_u16({c})" for c in _long("vsubl", "a", "b"))),
+    Row(
+        "sub.s16(cast(a), n.s16)",
+        "u8",
+        tuple(f"vreinterpretq_s16_u16({c})".replace("{c}", "vdupq_n_u8({n})") for c in _long("vsubl", "a", "c")),
+        lambda node, a, n: fits(n, U8),
+    ),
+    Row("add.W(e.W, cast(a))", NARROW, _long("vaddw", "a", first="{e}")),
+    Row("sub.W(e.W, cast(a))", NARROW, _long("vsubw", "a", first="{e}")),
+    Row("mul.W(cast(a), cast(b))", NARROW, _long("vmull", "a", "b")),
+    Row(
+        "mul.W(cast(a), n.W)",
+        NARROW,
+        tuple(c.replace("{c}", "vdupq_n_$t({n})") for c in _long("vmull", "a", "c")),
+        lambda node, a, n: fits(n, a.dtype),
+    ),
+    Row("shl.W(cast(a), n.W)", NARROW, _long("vshll_n", "a", last="{n}"), _shift),
+    Row("add(e, mul(a, b))", NARROW, "vmlaq_$t({e}, {a}, {b})"),
+    Row("sub(e, mul(a, b))", NARROW, "vmlsq_$t({e}, {a}, {b})"),
+    Row("add(e, shr(a, n))", INTEGERS, "vsraq_n_$t({e}, {a}, {n})", _shift),
+    Row("add(e, rounding_shr(a, n))", INTEGERS, "vrsraq_n_$t({e}, {a}, {n})"),
+    # Plain arithmetic.
+    *(Row(f"{op}(a, b)", NUMBERS, f"v{op}q_$t({{a}}, {{b}})") for op in ("add", "sub")),
+    *(Row(f"{op}(a, b)", f"{NARROW} {FLOATS}", f"v{op}q_$t({{a}}, {{b}})") for op in ("mul", "min", "max")),
+    *(Row(f"sat_{op}(a, b)", INTEGERS, f"vq{op}q_$t({{a}}, {{b}})") for op in ("add", "sub")),
+    Row("div(a, b)", FLOATS, "vdivq_$t({a}, {b})"),
+    Row("fma(a, b, e)", FLOATS, "vfmaq_$t({e}, {a}, {b})"),
+    Row("sqrt(a)", FLOATS, "vsqrtq_$t({a})"),
+    *(Row(f"{op}(a)", FLOATS, f"vrnd{way}q_$t({{a}})") for op, way in ROUNDINGS.items()),
+    *(Row(f"{op}(a)", FLOATS, f"v{op}q_$t({{a}})") for op in ("neg", "abs")),
+    Row("abs(a)", SIGNED, "vabsq_$t({a})"),
+    Row("abs_diff(a, b)", NARROW, "vabdq_$t({a}, {b})"),
+    Row("halving_add(a, b)", NARROW, "vhaddq_$t({a}, {b})"),
+    Row("rounding_halving_add(a, b)", NARROW, "vrhaddq_$t({a}, {b})"),
+    Row("rounding_mul_high(a, b)", "s16 s32", "vqrdmulhq_$t({a}, {b})"),
+    *(
+        Row(f"{op}(a, b)", "f16", _half(f"v{op}", 2), feature="fp16")
+        for op in ("add", "sub", "mul", "div", "min", "max")
+    ),
+    Row("sqrt(a)", "f16", _half("vsqrt", 1), feature="fp16"),
+    *(Row(f"{op}(a)", "f16", _half(f"vrnd{way}", 1), feature="fp16") for op, way in ROUNDINGS.items()),
+    # Bits.
+    Row("and(not(b), a)", INTEGERS, "vbicq_$t({a}, {b})"),
+    *(
+        Row(f"{op}(a, b)", INTEGERS, f"v{name}q_$t({{a}}, {{b}})")
+        for op, name in (("and", "and"), ("or", "orr"), ("xor", "eor"))
+    ),
+    Row("not(a)", NARROW, "vmvnq_$t({a})"),
+    Row("shl(a, n)", INTEGERS, "vshlq_n_$t({a}, {n})", _shift),
+    Row("shr(a, n)", INTEGERS, "vshrq_n_$t({a}, {n})", _shift),
+    Row("rounding_shr(a, n)", INTEGERS, "vrshrq_n_$t({a}, {n})"),
+    Row("shl(a, b)", NARROW, _by_lanes(negate=False)),
+    Row("shr(a, b)", NARROW, _by_lanes(negate=True)),
+    # Comparisons give masks, which `blend` chooses by.
+    *(
+        Row(
+            f"mask.S({op}(abs(a), c))",
+            FLOATS,
+            f"vreinterpretq_$s_$u(vca{op}q_$t({{a}}, {{c}}))",
+            lambda node, a, c: c.attr > 0,
+        )
+        for op in ("lt", "le")
+    ),
+    *(
+        Row(
+            f"mask.S({op}(c, abs(a)))",
+            FLOATS,
+            f"vreinterpretq_$s_$u(vca{op}q_$t({{c}}, {{a}}))",
+            lambda node, a, c: c.attr > 0,
+        )
+        for op in ("lt", "le")
+    ),
+    *(
+        Row(f"mask.S({op}(a, b))", NUMBERS, f"vreinterpretq_$s_$u(vc{op}q_$t({{a}}, {{b}}))")
+        for op in ("eq", "lt", "le")
+    ),
+    Row("blend(m.S, a, b)", f"{NUMBERS} f16", "vbslq_$t(vreinterpretq_$u_$s({m}), {a}, {b})"),
+    # Widening and narrowing.
+    Row("cast.W(a)", NARROW, _long("vmovl", "a")),
+    *(
+        Row(f"{convert}.{narrow}({shift}(a, n))", types, _narrowing(f"v{q}{r}shr{un}n_n", ", {n}"), _half_shift)
+        for convert, q, narrow, un, types in (
+            ("sat_cast", "q", "N", "", WIDE),
+            ("sat_cast", "q", "M", "u", "s16 s32 s64"),
+            ("cast", "", "N", "", WIDE),
+        )
+        for shift, r in (("shr", ""), ("rounding_shr", "r"))
+    ),
+    Row("sat_cast.N(a)", WIDE, _narrowing("vqmovn")),
+    Row("sat_cast.M(a)", "s16 s32 s64", _narrowing("vqmovun")),
+    Row("cast.N(a)", WIDE, "vuzp1q_$n(vreinterpretq_$n_$t({a0}), vreinterpretq_$n_$t({a1}))"),
+    # To and from floats. The conversions saturate, and give 0 for NaN.
+    *(Row(f"cast(a.{source})", FLOATS, f"vcvtq_$t_${source.lower()}({{a}})") for source in "SU"),
+    *(
+        Row(f"cast.{target}({operand})", FLOATS, f"vcvt{way}q_${target.lower()}_$t({{a}})")
+        for operand, way in (("round(a)", "n"), ("floor(a)", "m"), ("ceil(a)", "p"), ("a", ""))
+        for target in "SU"
+    ),
+    Row(
+        "cast(a.f16)",
+        "f32",
+        ("vcvt_f32_f16(vreinterpret_f16_u16(vget_low_u16({a})))", "vcvt_high_f32_f16(vreinterpretq_f16_u16({a}))"),
+    ),
+    Row("cast(a.f32)", "f16", "vreinterpretq_u16_f16(vcvt_high_f16_f32(vcvt_f16_f32({a0}), {a1}))"),
+    Row("cast(a.f32)", "f64", ("vcvt_f64_f32(vget_low_f32({a}))", "vcvt_high_f64_f32({a})")),
+    Row("cast(a.f64)", "f32", "vcvt_high_f32_f64(vcvt_f32_f64({a0}), {a1})"),
+]
+
+
+class Neon(Isa):
+    header = "arm_neon.h"
+    vector_bytes = 16
+    table = Table(ROWS, _spellings)
+    LOAD = "vld1q_$t(&@0)"
+    STORE = "vst1q_$t(&@1, @0)"
+    SPLAT = "vdupq_n_$t(@0)"
+    CONSTANTS = "($r){@0}"
+    FIRST_LANE = "vgetq_lane_$t(@0, 0)"
+    ANY = "vgetq_lane_u64(vreinterpretq_u64_u8(vpmaxq_u8(@0, @0)), 0) != 0"
+    ZIP = "vzip1q_$t(@0, @1)", "vzip2q_$t(@0, @1)"
+    SHUFFLE = "vqtbl1q_u8(@0, @1)"
+    MERGE_SHUFFLE = "vqtbx1q_u8(@2, @0, @1)"
+
+    def register_type(self, dtype: DType) -> str:
+        return _register_type(dtype)
+
+    def reinterpret(self, register: Expr, dtype: DType) -> Expr:
+        if register.attr[1] == self.register_type(dtype):
+            return register
+        return self.op(f"vreinterpretq_$t_{_spellings(register.dtype)['t']}(@0)", dtype, register)
+
+    def load_blocks(self, starts: Sequence[Expr]) -> Expr:
+        return self.reinterpret(self.op(self.LOAD, starts[0].dtype, starts[0]), U8)
+
+    def join_blocks(self, registers: Sequence[Expr]) -> list[Expr]:
+        return list(registers)
+
+    def shift_down(self, register: Expr, distance: int) -> Expr:
+        return self.op(f"vextq_u8(@0, @0, {distance})", U8, register)
+
+    def unzip(self, a: Expr, b: Expr) -> tuple[Expr, Expr]:
+        return self.op("vuzp1q_$t(@0, @1)", a.dtype, a, b), self.op("vuzp2q_$t(@0, @1)", a.dtype, a, b)
+
+    def look_up(self, table: Locate, positions: Expr) -> Expr:
+        """A lookup in each quarter. A position outside the quarter leaves its lane as it was."""
+        found = None
+        for at in range(0, 256, 64):
+            quarter = code("vld1q_u8_x4((const uint8_t *)&@0)", U8, _register_type(U8, "x4"), table(at), lanes=64)
+            here = self.op(f"veorq_u8(@0, vdupq_n_u8({at}))", U8, positions) if at else positions
+            found = (
+                self.op("vqtbx4q_u8(@0, @1, @2)", U8, found, quarter, here)
+                if found
+                else self.op("vqtbl4q_u8(@0, @1)", U8, quarter, here)
+            )
+        assert found
+        return found
+
+    def load_strided(self, start: Expr, stride: int, channel: int) -> Expr | None:
+        if not 2 <= stride <= 4:
+            return None
+        dtype = start.dtype
+        text, lanes = self.table.spell(f"vld{stride}q_$t(&@0)", dtype), stride * self.lanes(dtype)
+        return self.op(
+            f"@0.val[{channel}]", dtype, code(text, dtype, _register_type(dtype, f"x{stride}"), start, lanes=lanes)
+        )
+
+    def store_interleaved(self, registers: Sequence[Expr]) -> str | None:
+        count, dtype = len(registers), registers[0].dtype
+        channels = ", ".join(f"@{k}" for k in range(count))
+        text = f"vst{count}q_$t(&@{count}, (({_register_type(dtype, f'x{count}')}){{{{{channels}}}}}))"
+        return self.table.spell(text, dtype) if count <= 4 else None

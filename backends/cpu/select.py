@@ -1,0 +1,258 @@
+"""Instruction selection: from an IR expression to the code for each of its registers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from itertools import pairwise
+from typing import NamedTuple
+
+from tdsl.backends.cgen.code import code, element
+from tdsl.backends.cgen.rows import Instruction
+from tdsl.backends.cpu.isa import Isa
+from tdsl.backends.cpu.masks import MASKS, blend, natural_mask
+from tdsl.backends.cpu.scalar import SCALAR, constant, ctype
+from tdsl.lowering.errors import CompilerBug
+from tdsl.lowering.ir.build import apply, cast, ne, rebuild
+from tdsl.lowering.ir.expr import Expr, load, var, walk
+from tdsl.lowering.ir.labels import inherit
+from tdsl.lowering.ir.ops import OPS
+from tdsl.lowering.ir.pattern import Bindings
+from tdsl.lowering.ir.ranges import contains, range_of
+from tdsl.lowering.ir.types import BOOL, INDEX, S64, U8, DType, integer
+from tdsl.lowering.passes.expand import EXPAND
+
+Registers = list[Expr]
+
+
+class Plan(NamedTuple):
+    """How to get a node's registers from those of its operands."""
+
+    operands: Sequence[Expr]
+    build: Callable[..., Registers]
+
+
+def same_as(other: Expr) -> Plan:
+    return Plan([other], lambda registers: registers)
+
+
+def ready(register: Expr, dtype: DType, lanes: int = 1) -> Expr:
+    """Selected code, as an operand of IR that is still to be selected."""
+    return Expr("ready", dtype, (register,), None, lanes)
+
+
+class Selector:
+    """Tries the table's rows, then the plain expansions, and last of all scalar code for each lane."""
+
+    def __init__(self, isa: Isa | None, features: frozenset[str] = frozenset()) -> None:
+        self._isa, self.features = isa, features
+        self.selected: dict[Expr, Registers] = {}
+        self.used: set[Instruction] = set()
+        self.by_lanes: list[Expr] = []  # the operations that no vector instruction does
+        self.plan_memory: Callable[[Expr], Plan | None] = lambda node: None
+
+    @property
+    def isa(self) -> Isa:
+        assert self._isa, "only a vector target has vectors"
+        return self._isa
+
+    def scalar(self, node: Expr) -> Expr:
+        return self.registers(node)[0]
+
+    def registers(self, root: Expr) -> Registers:
+        plans: dict[Expr, Plan] = {}
+
+        def operands(node: Expr) -> Sequence[Expr]:
+            return () if node in self.selected else plans.setdefault(node, self.plan(node)).operands
+
+        for node in walk(root, operands=operands):
+            if node not in self.selected:
+                built = plans[node].build(*(self.selected[operand] for operand in plans[node].operands))
+                self.selected[node] = [inherit(register, node) for register in built]
+        return self.selected[root]
+
+    def plan(self, node: Expr) -> Plan:
+        if node.op == "ready":
+            return Plan((), lambda: list(node.args))
+        special = self._plan_scalar(node) if node.lanes == 1 else self.plan_memory(node) or self._plan_vector(node)
+        if special:
+            return special
+        table = SCALAR if node.lanes == 1 else self.isa.table
+        for instruction, bindings in table.matching(node, self.features):
+            self.used.add(instruction)
+            return self._plan_row(node, instruction, bindings)
+        plainer = (MASKS.first(node) if node.lanes > 1 else None) or EXPAND.first(node)
+        if plainer is not None:
+            return same_as(plainer)
+        if node.lanes == 1 or node.op not in OPS:
+            raise CompilerBug(f"no instruction for {node!r}")
+        self.by_lanes.append(node)
+        return self.each_lane(node, lambda operand: operand is not node)
+
+    def _plan_row(self, node: Expr, instruction: Instruction, bindings: Bindings) -> Plan:
+        table = SCALAR if node.lanes == 1 else self.isa.table
+        pieces = instruction.row.code
+        texts = [table.spell(text, instruction.dtype) for text in ([pieces] if isinstance(pieces, str) else pieces)]
+        names = [name for name in bindings if name != "n"]
+        count = 1 if node.lanes == 1 else node.lanes // self.isa.lanes(node.dtype)
+
+        def register(k: int, operands: Mapping[str, Registers]) -> Expr:
+            args: list[Expr] = []
+            fields = {"n": str(bindings["n"].attr)} if "n" in bindings else {}
+            for name, registers in operands.items():
+                first = k * len(registers) // count
+                for part in range(max(len(registers) // count, 1)):
+                    fields[f"{name}{part}" if len(registers) > count else name] = f"@{len(args)}"
+                    args.append(registers[first + part])
+            text = texts[k % len(texts)].format(**fields)
+            return (
+                code(text, node.dtype, ctype(node.dtype), *args)
+                if node.lanes == 1
+                else self.isa.op(text, node.dtype, *args)
+            )
+
+        return Plan(
+            [bindings[name] for name in names], lambda *all: [register(k, dict(zip(names, all))) for k in range(count)]
+        )
+
+    def _plan_scalar(self, node: Expr) -> Plan | None:
+        dtype = node.dtype
+        if not node.args:
+            return Plan((), lambda: [constant(node.attr, dtype) if node.is_const else node])
+        if node.op == "load" and dtype is BOOL:
+            return same_as(ne(load(node.attr[0], U8, node.args[0]), 0))
+        if node.op == "load":
+            return Plan(node.args, lambda at: [code("@0", dtype, ctype(dtype), element(node.attr[0], dtype, at[0]))])
+        if node.op in ("when", "rarely"):
+            return Plan(
+                node.args, lambda *args: [Expr("branch", dtype, tuple(a[0] for a in args), (node.digest, ctype(dtype)))]
+            )
+        return self._plan_horizontal(node) if node.op == "horizontal" else None
+
+    def _plan_vector(self, node: Expr) -> Plan | None:
+        isa, dtype = self.isa, node.dtype
+        count, native = node.lanes // isa.lanes(dtype), isa.lanes(dtype)
+        if node.op == "bitcast":
+            return Plan(node.args, lambda registers: [isa.reinterpret(register, dtype) for register in registers])
+        if node.op == "mask" and node.args[0].op in OPS and node.args[0].args[-1].dtype is INDEX:
+            return same_as(Expr("mask", dtype, (_without_indices(node.args[0]),), None, node.lanes))
+        if node.op in OPS and INDEX in (dtype, node.args[-1].dtype):
+            return same_as(_without_indices(node))
+        dtype = S64 if dtype is INDEX else dtype
+        if node.is_const:
+            return Plan((), lambda: [isa.op(isa.SPLAT.replace("@0", isa.spell_lane(node.attr, dtype)), dtype)] * count)
+        if node.op == "splat":
+            return Plan(node.args, lambda scalar: [isa.op(isa.SPLAT, dtype, scalar[0])] * count)
+        if node.op == "vector":
+            return Plan((), lambda: [isa.constants(node.attr[k * native :][:native], dtype) for k in range(count)])
+        if node.op not in ("when", "rarely"):
+            return None
+        test, a, b = node.args
+
+        def branches(taken: Registers, first: Registers, second: Registers) -> Registers:
+            attr = node.digest, isa.register_type(dtype)
+            return [Expr("branch", dtype, (taken[0], x, y), attr, native) for x, y in zip(first, second)]
+
+        if test.op == "splat":
+            return Plan([test.args[0], a, b], branches)
+        if node.op == "when":
+            raise CompilerBug(f"a vector guard must be the same in every lane: {node!r}")
+        return Plan(
+            [natural_mask(test), blend(test, a, b), b], lambda masks, *sides: branches([self._any(masks)], *sides)
+        )
+
+    def _any(self, masks: Registers) -> Expr:
+        merged = self.combine("or", [self.isa.reinterpret(each, U8) for each in masks], U8)
+        return code(self.isa.ANY, BOOL, ctype(BOOL), merged)
+
+    def combine(self, op: str, registers: Registers, dtype: DType) -> Expr:
+        values = [ready(register, dtype, self.isa.lanes(dtype)) for register in registers]
+        while len(values) > 1:
+            values = [reduce(lambda a, b: apply(op, a, b), values[k : k + 2]) for k in range(0, len(values), 2)]
+        return self.registers(values[0])[0]
+
+    def _plan_horizontal(self, node: Expr) -> Plan:
+        isa, (vector,), op, dtype = self.isa, node.args, node.attr, node.dtype
+        for narrow in _accumulator_types(node):
+            source = vector.args[0] if vector.op == "cast" and dtype is not BOOL else vector
+            return same_as(cast(Expr("horizontal", narrow, (cast(source, narrow),), op), dtype))
+
+        def build(registers: Registers) -> Registers:
+            while dtype.is_float and op in ("add", "mul") and len(registers) > 1:
+                registers = [
+                    self.combine(op, list(isa.unzip(*pair)), dtype) for pair in zip(registers[::2], registers[1::2])
+                ]
+            total, distance = self.combine(op, registers, dtype), dtype.itemsize
+            while distance < isa.vector_bytes:
+                above = isa.reinterpret(isa.shift_down(isa.reinterpret(total, U8), distance), dtype)
+                total, distance = self.combine(op, [total, above], dtype), 2 * distance
+            return [code(f"({ctype(dtype)}){isa.table.spell(isa.FIRST_LANE, dtype)}", dtype, ctype(dtype), total)]
+
+        return Plan([vector], build)
+
+    def spilled(self, registers: Registers, dtype: DType) -> Expr:
+        store = self.isa.table.spell(self.isa.STORE, dtype)
+        return Expr("array", dtype, tuple(registers), (store, ctype(dtype)), len(registers) * self.isa.lanes(dtype))
+
+    def each_lane(self, root: Expr, is_input: Callable[[Expr], bool]) -> Plan:
+        """Computes the root a lane at a time, from those vectors below it that count as its inputs."""
+        isa, lane = self.isa, var(f"lane{root.digest % 9973}")
+
+        def is_direct(node: Expr) -> bool:
+            return node.op in ("const", "splat", "vector") or (
+                node.op == "load" and (node is root or _is_even(node.attr[1]))
+            )
+
+        nodes = list(walk(root, operands=lambda node: () if is_direct(node) or is_input(node) else node.args))
+        inputs = [node for node in nodes if is_input(node) and not is_direct(node)]
+
+        def pick(values: Sequence[float], dtype: DType) -> Expr:
+            if dtype is INDEX and _is_even(values):
+                return lane * (values[1] - values[0]) + values[0]
+            listed = ", ".join(constant(value, dtype).attr[0] for value in values)
+            return ready(code(f"((const {ctype(dtype)}[]){{{listed}}})[@0]", dtype, ctype(dtype), lane), dtype)
+
+        def build(*vectors: Registers) -> Registers:
+            scalars: dict[Expr, Expr] = {}
+            for node, registers in zip(inputs, vectors):
+                stored = U8 if node.dtype is BOOL else node.dtype
+                value = ready(code("@0[@1]", stored, ctype(stored), self.spilled(registers, stored), lane), stored)
+                scalars[node] = cast(value, node.dtype)
+            for node in nodes:
+                if node.op in ("const", "splat"):
+                    scalars[node] = node.args[0] if node.args else Expr("const", node.dtype, (), node.attr)
+                elif node.op == "vector":
+                    scalars[node] = pick(node.attr, node.dtype)
+                elif node.op == "load" and node not in scalars:
+                    scalars[node] = load(node.attr[0], node.dtype, node.args[0] + pick(node.attr[1], INDEX))
+                elif node not in scalars:
+                    args = [scalars[arg] for arg in node.args]
+                    scalars[node] = load(node.attr, node.dtype, *args) if node.op == "gather" else rebuild(node, args)
+            dtype = root.dtype
+            array = Expr("each", dtype, (lane, self.scalar(scalars[root])), (None, ctype(dtype)), root.lanes)
+            return [
+                isa.op(isa.LOAD.replace("@0", f"@0[{k}]"), dtype, array) for k in range(0, root.lanes, isa.lanes(dtype))
+            ]
+
+        return Plan([cast(node, U8) if node.dtype is BOOL else node for node in inputs], build)
+
+
+def _is_even(values: Sequence[float]) -> bool:
+    return len({b - a for a, b in pairwise(values)}) == 1
+
+
+def _without_indices(node: Expr) -> Expr:
+    """In a vector, an index is just an s64."""
+    args = tuple(Expr("bitcast", S64, (a,), None, a.lanes) if a.dtype is INDEX else a for a in node.args)
+    dtype = S64 if node.dtype is INDEX else node.dtype
+    return apply(node.op, *args, dtype=dtype if OPS[node.op].form == "convert" else None)
+
+
+def _accumulator_types(node: Expr) -> list[DType]:
+    """Types narrower than its own in which a horizontal reduction of widened integers gives the same answer."""
+    (vector,), op = node.args, node.attr
+    if node.dtype is BOOL:
+        return [U8]
+    if vector.op != "cast" or not (node.dtype.is_integer and vector.args[0].dtype.is_integer) or op == "mul":
+        return [S64] if node.dtype is INDEX else []
+    low, high = (end * (vector.lanes if op == "add" else 1) for end in range_of(vector))
+    types = [integer(bits, low < 0) for bits in (8, 16, 32) if vector.args[0].dtype.bits <= bits < node.dtype.bits]
+    return [dtype for dtype in types if contains(dtype, (low, high))] or [S64] * (node.dtype is INDEX)
