@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tdsl.lowering.errors import CompilerBug, Error
-from tdsl.lowering.grid import GRID_PASSES
+from tdsl.lowering.grid.distribute import distribute, place_on_grid
+from tdsl.lowering.grid.widen import widen_lanes
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.labels import Label, recording
 from tdsl.lowering.ir.loops import Kernel
@@ -38,12 +39,14 @@ PASSES = [
     Pass("inline", inline),
     Pass("simplify", simplify),
     Pass("skip_unchanged", skip_unchanged),
-    Pass("place", place),
+    Pass("place", place, "cpu"),
     Pass("build_loops", build_loops, "cpu"),
     Pass("split_runs", split_runs, "cpu"),
     Pass("lift", lift, "cpu"),
     Pass("vectorize", vectorize, "cpu"),
-    *(Pass(name, run, "gpu") for name, run in GRID_PASSES),
+    Pass("place_on_grid", place_on_grid, "gpu"),
+    Pass("distribute", distribute, "gpu"),
+    Pass("widen_lanes", widen_lanes, "gpu"),
 ]
 
 

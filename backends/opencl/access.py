@@ -1,0 +1,154 @@
+"""Vector loads and stores as few wide accesses. All that a statement takes from one row is fetched together."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from math import gcd
+from typing import NamedTuple
+
+from tdsl.backends.opencl.operations import memory_type, register_type
+from tdsl.lowering.grid.interior import WORD_BYTES
+from tdsl.lowering.ir import index
+from tdsl.lowering.ir.expr import Expr, const
+from tdsl.lowering.ir.types import BOOL, F16, DType
+
+VECTOR_BYTES = 16
+# Takes a type, a hint for a name and some text; declares a constant and returns its name.
+Declare = Callable[[str, str, str], str]
+
+
+class Window(NamedTuple):
+    """Elements of one memory that lie close together, as constant steps from `base`."""
+
+    memory: str
+    dtype: DType
+    base: Expr
+    steps: tuple[int, ...]
+
+    @property
+    def start(self) -> Expr:
+        return self.base + self.steps[0]
+
+    @property
+    def size(self) -> int:
+        return (self.steps[-1] - self.steps[0] + 1) * self.dtype.itemsize
+
+    @property
+    def unit(self) -> int:
+        """The bytes in each of the aligned accesses that cover it exactly, or 0 if there are none such."""
+        itemsize = self.dtype.itemsize
+        unit = gcd(_alignment(self.start) * itemsize, self.size, VECTOR_BYTES)
+        return unit if unit >= WORD_BYTES and unit > itemsize else 0
+
+
+def split(offset: Expr) -> tuple[Expr, int]:
+    constant = index.constant_term(offset)
+    return offset - constant, constant
+
+
+def windows(places: Iterable[tuple[str, DType, Expr, Sequence[int]]]) -> Iterator[Window]:
+    """From the memory, type, offset and lane offsets of each access."""
+    rows: dict[tuple[str, DType, Expr], set[int]] = defaultdict(set)
+    for memory, dtype, offset, lane_offsets in places:
+        base, constant = split(offset)
+        rows[memory, dtype, base].update(constant + step for step in lane_offsets)
+    for (memory, dtype, base), wanted in rows.items():
+        steps: list[int] = []
+        for step in sorted(wanted):
+            if steps and (step - steps[-1]) * dtype.itemsize > 2 * WORD_BYTES:
+                yield Window(memory, dtype, base, tuple(steps))
+                steps = []
+            steps.append(step)
+        yield Window(memory, dtype, base, tuple(steps))
+
+
+def _alignment(offset: Expr) -> int:
+    """A power of two that the offset is a multiple of."""
+    for power in (16, 8, 4, 2):
+        congruent = const(0)
+        for monomial, coefficient in index.terms(offset).items():
+            term = const(coefficient)
+            for factor in monomial:
+                is_periodic = factor.op == "mod" and factor.args[1].is_const and factor.args[1].attr % power == 0
+                term *= factor.args[0] if is_periodic else factor
+            congruent += term
+        if index.content(congruent) % power == 0:
+            return power
+    return 1
+
+
+def fetch(window: Window, start: str, space: str, declare: Declare) -> dict[int, str]:
+    """The text of each element, given a pointer to the first."""
+    dtype, first, words = window.dtype, window.steps[0], []
+    if window.unit and space != "private":
+        count = window.unit // dtype.itemsize
+        for at in range(0, window.size // dtype.itemsize, count):
+            name, pointer = _words_type(window.unit), _advanced(start, at)
+            read = f"READ({name}, {memory_type(dtype)}, {count}, {pointer})"
+            vector = declare(name, window.memory, read if space == "global" else f"*(__local {name} *)({pointer})")
+            words += [vector] if name == "uint" else [f"{vector}.s{k}" for k in range(window.unit // WORD_BYTES)]
+    elif _is_worth_shifting(window) and space != "private":
+        words = _shifted_words(window, start, space, declare)
+    else:
+        scalar = register_type(dtype)
+        return {step: declare(scalar, window.memory, f"{start}[{step - first}]") for step in window.steps}
+    return {step: _element(words, step - first, dtype) for step in window.steps}
+
+
+def _is_worth_shifting(window: Window) -> bool:
+    """The grid's passes leave room for whole words around a load, but not around one at a fixed place."""
+    has_room = not window.base.is_const and not window.base.reads_memory
+    return has_room and window.dtype.itemsize < WORD_BYTES and len(window.steps) > window.size // WORD_BYTES + 2
+
+
+def _shifted_words(window: Window, start: str, space: str, declare: Declare) -> list[str]:
+    name, word, count = window.memory, f"const __{space} uint *", -(-window.size // WORD_BYTES)
+    skew = declare("uint", "skew", f"(size_t){start} & 3")
+    aligned = declare(word, name, f"({word})((const __{space} uchar *){start} - {skew})")
+    # The last word is the one that holds the last byte, even if that is the word before it again.
+    places = [*map(str, range(count)), f"({skew} + {window.size - 1}) / 4"]
+    raw = [declare("uint", name, f"{aligned}[{place}]") for place in places]
+    return [declare("uint", name, f"SHIFTED({low}, {high}, {skew})") for low, high in pairwise(raw)]
+
+
+def _element(words: list[str], position: int, dtype: DType) -> str:
+    word, within = divmod(position * dtype.itemsize, WORD_BYTES)
+    if dtype.itemsize < WORD_BYTES:
+        return f"{'S' if dtype.is_signed else 'U'}{dtype.bits}({words[word]}, {within // dtype.itemsize})"
+    bits = words[word] if dtype.itemsize == WORD_BYTES else f"upsample({words[word + 1]}, {words[word]})"
+    return f"as_{memory_type(dtype)}({bits})"
+
+
+def deposit(window: Window, start: str, space: str, elements: dict[int, str]) -> list[str]:
+    """Statements that write the elements, given a pointer to the first."""
+    dtype, first = window.dtype, window.steps[0]
+    values = [f"({elements[step]} & 1)" if dtype is BOOL else elements[step] for step in window.steps]
+    if not window.unit or space == "private" or len(values) * dtype.itemsize != window.size:
+        return [f"{start}[{step - first}] = {value};" for step, value in zip(window.steps, values)]
+    statements, count, name = [], window.unit // dtype.itemsize, _words_type(window.unit)
+    for at in range(0, len(values), count):
+        packed, pointer = f"({name})({', '.join(_packed(values[at : at + count], dtype))})", _advanced(start, at)
+        write = f"WRITE({name}, {memory_type(dtype)}, {count}, {pointer}, ({packed}));"
+        statements.append(write if space == "global" else f"*(__local {name} *)({pointer}) = {packed};")
+    return statements
+
+
+def _packed(values: list[str], dtype: DType) -> Iterator[str]:
+    if dtype.itemsize >= WORD_BYTES:
+        yield from (f"as_{_words_type(dtype.itemsize)}({value})" for value in values)
+        return
+    count, mask = (
+        WORD_BYTES // dtype.itemsize,
+        f" & {(1 << dtype.bits) - 1:#x}" * (dtype.is_signed and dtype is not F16),
+    )
+    for at in range(0, len(values), count):
+        parts = [f"((uint){value}{mask}) << {k * dtype.bits}" for k, value in enumerate(values[at : at + count])]
+        yield " | ".join(parts)
+
+
+def _words_type(size: int) -> str:
+    return "uint" if size == WORD_BYTES else f"uint{size // WORD_BYTES}"
+
+
+def _advanced(pointer: str, elements: int) -> str:
+    return f"{pointer} + {elements}" if elements else pointer

@@ -1,0 +1,267 @@
+"""The statements of one launch as OpenCL C."""
+
+import re
+from collections import ChainMap, Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from tdsl.backends.opencl import access
+from tdsl.backends.opencl.operations import (
+    Value,
+    by_lane,
+    choice,
+    gathered,
+    literal,
+    memory_type,
+    operation,
+    register_type,
+    type_name,
+)
+from tdsl.lowering.errors import CompilerBug
+from tdsl.lowering.ir import loops
+from tdsl.lowering.ir.expr import MEMORY_OPS, Expr, walk
+from tdsl.lowering.ir.labels import label_of
+from tdsl.lowering.ir.ranges import fits
+from tdsl.lowering.ir.types import BOOL, INDEX, S16, S32, U16
+
+_LONGEST_INLINE = 60  # characters of index arithmetic
+
+
+class Names:
+    """Identifiers that keep the user's spelling. A final underscore keeps them from all that OpenCL reserves."""
+
+    def __init__(self) -> None:
+        self._uses: Counter[str] = Counter()
+
+    def fresh(self, hint: str) -> str:
+        stem = re.sub(r"[^A-Za-z0-9]+", "_", hint.removeprefix("grid.")).lstrip("_0123456789").rstrip("_") or "t"
+        name = stem
+        while self._uses[name]:
+            self._uses[stem] += 1
+            name = f"{stem}{self._uses[stem]}"
+        self._uses[name] += 1
+        return f"{name}_"
+
+
+class Body:
+    """`known` has the values of the arguments, and `memories` the name and address space of each memory."""
+
+    def __init__(
+        self,
+        names: Names,
+        known: dict[Expr, Value],
+        memories: Mapping[str, tuple[str, str]],
+        reciprocals: Mapping[Expr, str],
+    ) -> None:
+        self.names, self.memories, self.reciprocals = names, memories, reciprocals
+        self.known = ChainMap(known)
+        self.lines: list[str] = []
+        self.indices: list[Expr] = []  # those computed in the type `INDEX`, each after its operands
+
+    def line(self, text: str) -> None:
+        self.lines.append("    " * len(self.known.maps) + text)
+
+    def declare(self, type_: str, hint: str, text: str) -> str:
+        name = self.names.fresh(hint)
+        self.line(f"{type_}{name} = {text};" if type_.endswith("*") else f"const {type_} {name} = {text};")
+        return name
+
+    @contextmanager
+    def nested(self, opening: str) -> Iterator[None]:
+        if opening == "else":
+            self.lines[-1] += " else {"
+        else:
+            self.line(f"{opening} {{")
+        self.known = self.known.new_child()
+        yield
+        self.known = self.known.parents
+        self.line("}")
+
+    def block(self, block: loops.Block) -> None:
+        for node in block:
+            match node:
+                case loops.Store():
+                    self.store(node)
+                case loops.If():
+                    with self.nested(f"if ({self.values(node.test)[0].text})"):
+                        self.forget_memory()
+                        self.block(node.then)
+                    if node.otherwise:
+                        with self.nested("else"):
+                            self.forget_memory()
+                            self.block(node.otherwise)
+                case loops.For():
+                    self.loop(node)
+                case loops.Barrier():
+                    self.line("barrier(CLK_LOCAL_MEM_FENCE);")
+                case _:
+                    raise CompilerBug(f"a launch cannot hold a {type(node).__name__}")
+            self.forget_memory()
+
+    def forget_memory(self) -> None:
+        """What was read may be written before the next statement."""
+        for scope in self.known.maps:
+            for node in [node for node in scope if node.reads_memory]:
+                del scope[node]
+
+    def loop(self, loop: loops.For) -> None:
+        inner = {node.variable.attr for node in loops.descendants(loop) if isinstance(node, loops.For)}
+        steady = [
+            node
+            for node in walk(
+                *loops.expressions(*loop.body), operands=lambda node: () if node in self.known else node.args
+            )
+            if node.op in ("floordiv", "mod") and node.dtype is INDEX and not (node.reads_memory or node.free & inner)
+        ]
+        start, stop = (value.text for value in self.values(loop.start, loop.stop, *steady)[:2])
+        self.forget_memory()
+        name = self.names.fresh(loop.variable.attr)
+        private = [name for name, (_, space) in self.memories.items() if space == "private"]
+        accesses = [(w.memory, w.offset) for w in loops.descendants(loop) if isinstance(w, loops.Write)]
+        accesses += [(n.attr[0], n.args[0]) for n in walk(*loops.expressions(loop)) if n.op == "load"]
+        if loop.stop.is_const and any(memory in private and at is loop.variable for memory, at in accesses):
+            self.line("#pragma unroll")  # or the array that it steps through could not stay in registers
+        with self.nested(f"for (INDEX {name} = {start}; {name} < {stop}; {name} += {loop.step})"):
+            self.known[loop.variable] = Value(name, "INDEX")
+            self.block(loop.body)
+
+    def store(self, store: loops.Store) -> None:
+        elements: dict[tuple[str, Expr], dict[int, str]] = {}
+        for write, value in zip(store.writes, self.values(*(write.value for write in store.writes))):
+            base, constant = access.split(write.offset)
+            lanes = {constant + step: value.lane(k) for k, step in enumerate(write.lane_offsets)}
+            elements.setdefault((write.memory, base), {}).update(lanes)
+        statements = []
+        for window in access.windows((w.memory, w.value.dtype, w.offset, w.lane_offsets) for w in store.writes):
+            texts, (name, space) = elements[window.memory, window.base], self.memories[window.memory]
+            if len(window.steps) == 1 and window.dtype is not BOOL:
+                statements.append(f"{name}[{self.values(window.start)[0].text}] = {texts[window.steps[0]]};")
+            else:
+                statements += access.deposit(window, self.pointer(window), space, texts)
+        for statement in statements:
+            self.line(statement)
+
+    def pointer(self, window: access.Window, qualifier: str = "") -> str:
+        name, space = self.memories[window.memory]
+        start = self.values(window.start)[0].text
+        return self.declare(f"{qualifier}__{space} {memory_type(window.dtype)} *", "at", f"{name} + {start}")
+
+    def values(self, *roots: Expr) -> list[Value]:
+        """Emits what it takes to compute these. The loads of vectors come first, so that they overlap."""
+        nodes = [node for node in walk(*roots, operands=self.operands) if node not in self.known]
+        if rows := [node for node in nodes if _is_row(node) and not node.args[0].reads_memory]:
+            self.load(rows)
+        for node in nodes:
+            if _is_row(node) and node not in self.known:
+                self.load([node])
+            elif node not in self.known:
+                self.known[node] = self.compute(node)
+        return [self.known[root] for root in roots]
+
+    def operands(self, node: Expr) -> Sequence[Expr]:
+        """Those that are computed before the node, whatever its test says."""
+        if node in self.known or _is_row(node):
+            return ()
+        return node.args[::2] if node.op == "rarely" else node.args[:1] if _is_lazy(node) else node.args
+
+    def load(self, nodes: list[Expr]) -> None:
+        elements: dict[tuple[str, Expr], dict[int, str]] = {}
+        for window in access.windows((node.attr[0], node.dtype, node.args[0], node.attr[1]) for node in nodes):
+            fetched = access.fetch(
+                window, self.pointer(window, "const "), self.memories[window.memory][1], self.declare
+            )
+            elements.setdefault((window.memory, window.base), {}).update(fetched)
+        for node in nodes:
+            base, constant = access.split(node.args[0])
+            self.known[node] = self.loaded(node, [elements[node.attr[0], base][constant + k] for k in node.attr[1]])
+
+    def loaded(self, node: Expr, lanes: list[str]) -> Value:
+        scalar = "long" if node.dtype is INDEX else register_type(node.dtype)
+        return self.named(node, gathered(lanes, scalar) + " != 0" * (node.dtype is BOOL), scalar)
+
+    def named(self, node: Expr, text: str, scalar: str) -> Value:
+        label = label_of(node)
+        name = self.declare(type_name(scalar, node.lanes), label.name if label else "t", text)
+        return Value(name, scalar, node.lanes)
+
+    def compute(self, node: Expr) -> Value:
+        args = [self.known[arg] for arg in self.operands(node)]
+        if node.op in MEMORY_OPS:
+            name = self.memories[node.attr if node.op == "gather" else node.attr[0]][0]
+            past = f" + {node.attr[1][0]}" if node.op == "load" and node.attr[1][0] else ""
+            return self.loaded(node, [f"{name}[{args[0].lane(k)}{past}]" for k in range(node.lanes)])
+        if node.op == "rarely" or _is_lazy(node):
+            return self.branch(node, args[0])
+        scalar = self.scalar_type(node, args)
+        if node.op in ("const", "vector"):
+            texts = [literal(v, node.dtype, node.lanes) for v in (node.attr if node.op == "vector" else [node.attr])]
+            text = texts[0] if node.lanes == 1 else f"(({type_name(scalar, node.lanes)})({', '.join(texts)}))"
+            return Value(text, scalar, node.lanes)
+        if node.op == "splat":
+            return Value(
+                f"(({type_name(scalar, node.lanes)})({'-' * (node.dtype is BOOL)}{args[0].text}))", scalar, node.lanes
+            )
+        if scalar == "INDEX" and node.op in ("floordiv", "mod") and node.args[1].op != "vector":
+            divisor = node.args[1].args[0] if node.args[1].op == "splat" else node.args[1]
+            if text := self.division(node, args[0], divisor):
+                return self.named(node, text, scalar)
+        text = operation(node, args, scalar)
+        if node.op == "cast" and text == args[0].text:
+            return args[0]
+        is_brief = scalar == "INDEX" and node.op in ("add", "sub", "mul") and len(text) <= _LONGEST_INLINE
+        return Value(f"({text})", scalar, node.lanes) if is_brief else self.named(node, text, scalar)
+
+    def scalar_type(self, node: Expr, args: Sequence[Value]) -> str:
+        """An index takes 64 bits if it comes from the user's data, since its range is not known in advance."""
+        if node.dtype is not INDEX:
+            return register_type(node.dtype)
+        if node.op in ("cast", "bitcast"):
+            is_wide = not (fits(node.args[0], S16) or fits(node.args[0], U16))
+        elif node.op in ("const", "vector"):
+            is_wide = not fits(node, S32)
+        else:
+            is_wide = node.op not in _NARROW_OPS or any(arg.scalar == "long" for arg in args)
+        if not is_wide:
+            self.indices.append(node)
+        return "long" if is_wide else "INDEX"
+
+    def division(self, node: Expr, dividend: Value, divisor: Expr) -> str | None:
+        if divisor.is_const and divisor.attr > 0 and divisor.attr.bit_count() == 1:
+            shift = divisor.attr.bit_length() - 1
+            return f"{dividend.text} >> {shift}" if node.op == "floordiv" else f"{dividend.text} & {divisor.attr - 1}"
+        if divisor not in self.reciprocals:
+            return None
+        more = f", {self.known[divisor].text}, {self.reciprocals[divisor]}"
+        return by_lane("QUOTIENT" if node.op == "floordiv" else "REMAINDER", [dividend], "INDEX", more)
+
+    def branch(self, node: Expr, test: Value) -> Value:
+        scalar = "long" if node.dtype is INDEX else register_type(node.dtype)
+        result = Value(self.names.fresh("chosen"), scalar, node.lanes)
+        if node.op == "rarely":
+            self.line(f"{result.type} {result.text} = {self.known[node.args[2]].to(scalar).text};")
+            with self.nested(f"if (any({test.text}))" if test.lanes > 1 else f"if ({test.text})"):
+                slow = self.values(node.args[1])[0].to(scalar)
+                self.line(f"{result.text} = {choice(test, slow, result)};")
+            return result
+        # A chain of choices, as from a long concatenation, is one flat run of tests.
+        self.line(f"{result.type} {result.text};")
+        with self.nested("do"):
+            while _is_lazy(node) and node not in self.known:
+                with self.nested(f"if ({self.values(node.args[0])[0].text})"):
+                    self.line(f"{result.text} = {self.values(node.args[1])[0].to(scalar).text};")
+                    self.line("break;")
+                node = node.args[2]
+            self.line(f"{result.text} = {self.values(node)[0].to(scalar).text};")
+        self.lines[-1] += " while (0);"
+        return result
+
+
+_NARROW_OPS = ("add", "sub", "mul", "neg", "floordiv", "mod", "min", "max", "select", "when", "splat", "popcount")
+
+
+def _is_row(node: Expr) -> bool:
+    return node.op == "load" and node.lanes > 1
+
+
+def _is_lazy(node: Expr) -> bool:
+    return node.op == "when" and node.reads_memory

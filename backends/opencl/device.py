@@ -1,0 +1,114 @@
+"""Choosing a device, asking what it can do, and building programs for it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, lru_cache
+from typing import Any
+
+import pyopencl as cl
+
+from tdsl.backends import cache as disk
+from tdsl.lowering.errors import Error
+from tdsl.lowering.machine import OPENCL
+
+# Drivers whose kernels may run fewer work-items in a group than the device reports, once they use many registers.
+_WORK_GROUP_CAPS = {"Mali": 128, "Adreno": 256}
+_FLOAT_CAVEATS = {
+    cl.device_fp_config.DENORM: "subnormal floats are flushed to zero",
+    cl.device_fp_config.FMA: "there is no fused multiply-add in hardware",
+    cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT: "division and square roots are not correctly rounded",
+}
+_OUT_OF_MEMORY = (
+    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
+    cl.status_code.OUT_OF_HOST_MEMORY,
+    cl.status_code.INVALID_BUFFER_SIZE,
+)
+
+
+class Device:
+    """One device of one context."""
+
+    def __init__(self, context: cl.Context, device: cl.Device) -> None:
+        self.context, self.handle, self.name = context, device, device.name.strip()
+        self.shares_memory = bool(device.host_unified_memory)
+        self.has_f64 = "cl_khr_fp64" in device.extensions
+        self.largest_allocation = device.max_mem_alloc_size
+        self.caveats = tuple(text for flag, text in _FLOAT_CAVEATS.items() if not device.single_fp_config & flag)
+        caps = [cap for family, cap in _WORK_GROUP_CAPS.items() if family in self.name]
+        self.machine = OPENCL._replace(
+            max_work_group=min(device.max_work_group_size, device.max_work_item_sizes[0], *caps),
+            local_bytes=device.local_mem_size,
+        )
+        self.options = ["-cl-std=CL1.2", "-w"]
+        if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            self.options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        self.fingerprint = repr((self.name, device.platform.version, device.driver_version, self.options))
+
+    def program(self, source: str, macros: tuple[str, ...]) -> cl.Program:
+        """Built from the binary in the cache, or else from source."""
+        options = [*self.options, *(f"-D{macro}" for macro in macros)]
+        key = disk.key("opencl binary", self.fingerprint, macros, source)
+        if entry := disk.get(key):
+            with suppress(cl.Error):  # a driver may turn down its own older binaries
+                return cl.Program(self.context, [self.handle], [entry.artifact]).build(options, [self.handle])
+        try:
+            program = cl.Program(self.context, source).build(options, [self.handle], cache_dir=False)
+        except cl.Error as error:
+            raise Error(f"the OpenCL driver of {self.name} could not build a kernel. Its log:\n{error}") from None
+        disk.put(key, program.binaries[program.devices.index(self.handle)])
+        return program
+
+    def failure(self, error: Any) -> Error:
+        """A driver's error in the user's terms."""
+        if error.code in _OUT_OF_MEMORY:
+            return Error(f"{self.name} is out of memory ({error})", hint="free device arrays, or work in pieces")
+        too_large = error.code in (cl.status_code.INVALID_WORK_GROUP_SIZE, cl.status_code.OUT_OF_RESOURCES)
+        return Error(f"OpenCL failed on {self.name}: {error}", hint="try a smaller work_group" if too_large else None)
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        check_process()
+        try:
+            yield
+        except cl.Error as error:
+            raise self.failure(error) from None
+
+
+@cache
+def default_queue() -> cl.CommandQueue:
+    """On the device that `PYOPENCL_CTX` names, or else the first GPU, or else the first device."""
+    _started_in.setdefault("process", os.getpid())
+    devices: list[cl.Device] = []
+    with suppress(cl.Error):
+        for platform in cl.get_platforms():
+            with suppress(cl.Error):
+                devices += platform.get_devices()
+    if not devices:
+        raise Error("no OpenCL device was found; install your GPU's OpenCL driver, or pocl-opencl-icd to use the CPU")
+    try:
+        if os.environ.get("PYOPENCL_CTX"):
+            devices = list(cl.choose_devices(interactive=False))
+        chosen = min(devices, key=lambda device: not device.type & cl.device_type.GPU)
+        return cl.CommandQueue(cl.Context([chosen]))
+    except (cl.Error, RuntimeError) as error:
+        names = ", ".join(device.name.strip() for device in devices)
+        raise Error(f"cannot open an OpenCL device: {error}", hint=f"check PYOPENCL_CTX; there is {names}") from None
+
+
+@lru_cache(maxsize=16)
+def device_of(context: cl.Context, device: cl.Device) -> Device:
+    _started_in.setdefault("process", os.getpid())
+    return Device(context, device)
+
+
+_started_in: dict[str, int] = {}
+
+
+def check_process() -> None:
+    """A driver's threads do not survive a fork, so in the child any call to it could wait for ever."""
+    if _started_in and _started_in["process"] != os.getpid():
+        raise Error(
+            "OpenCL cannot be used in a process that was forked after OpenCL had started",
+            hint='start workers with multiprocessing.get_context("spawn")',
+        )

@@ -1,0 +1,157 @@
+"""A vector-stage kernel as OpenCL C, with all that the host needs to launch it."""
+
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+from tdsl.backends.opencl.body import Body, Names
+from tdsl.backends.opencl.manifest import Entrance, IndexRanges, Manifest
+from tdsl.backends.opencl.operations import Value, legalized, memory_type
+from tdsl.backends.sizes import Formulas
+from tdsl.lowering.grid.distribute import memories_in
+from tdsl.lowering.ir import labels, loops
+from tdsl.lowering.ir.expr import Expr, const, read, size, var, walk
+from tdsl.lowering.ir.program import Buffer, Program, Stage, size_sources
+from tdsl.lowering.ir.ranges import range_of
+from tdsl.lowering.ir.rewrite import Rewriter
+from tdsl.lowering.ir.types import F64, INDEX, integer
+from tdsl.lowering.machine import Machine
+from tdsl.lowering.pipeline import Lowered, lower
+
+_SPACES = {"call": "global", "group": "local", "item": "private"}
+_RING_OPS = ("const", "add", "sub", "mul", "neg")
+
+
+class Function(NamedTuple):
+    """One `__kernel`."""
+
+    text: str
+    entrance: Entrance
+    groups: Expr
+    numbers: tuple[Expr, ...]  # its arguments that the host works out from sizes and strides
+
+
+def generate(lowered: Lowered) -> Manifest:
+    kernel, functions = lowered.kernel, functions_of(lowered)
+    prelude = files(__package__).joinpath("prelude.cl").read_text(encoding="utf-8")
+    sizes = tuple((extent.attr, *source) for extent, source in size_sources(kernel.parameters).items())
+    strides = tuple(
+        (stride.attr, position, axis)
+        for position, buffer in enumerate((*kernel.parameters, *kernel.results))
+        for axis, stride in enumerate(buffer.strides)
+        if stride.op == "var"
+    )
+    scratch = Formulas.of([memory.size * memory.dtype.itemsize for memory in scratch_of(kernel)])
+    source = "\n".join([prelude, *(function.text for function in functions)])
+    return Manifest(source, sizes, strides, scratch, tuple(function.entrance for function in functions))
+
+
+def generate_copy(itemsize: int, rank: int, machine: Machine) -> Manifest:
+    """Copies a dense array to one with any strides."""
+    dtype = integer(8 * itemsize, False)
+    shape, axes = tuple(size(f"n{k}") for k in range(rank)), tuple(var(f"i{k}") for k in range(rank))
+    stage = Stage("to", axes, shape, read("from", dtype, axes))
+    program = Program("copy", (Buffer("from", dtype, shape),), (Buffer("to", dtype, shape, "strided"),), (stage,))
+    return generate(lower(program, machine))
+
+
+def uses_f64(kernel: loops.Kernel) -> bool:
+    return any(node.dtype is F64 for node in walk(*loops.expressions(*kernel.passes)))
+
+
+def scratch_of(kernel: loops.Kernel) -> list[loops.Memory]:
+    return [memory for memory in kernel.memories if memory.scope == "call"]
+
+
+def functions_of(lowered: Lowered) -> list[Function]:
+    def step(node: Expr) -> Expr | None:
+        simpler = legalized(node)
+        return simpler and legalize(simpler)
+
+    legalize = Rewriter(step)
+    with labels.recording(dict(lowered.labels)):
+        launches = [loops.transform(each, expr=legalize) for each in lowered.kernel.passes]
+        return [_function(lowered.kernel, each, k) for k, each in enumerate(launches) if isinstance(each, loops.Launch)]
+
+
+def _function(kernel: loops.Kernel, launch: loops.Launch, number: int) -> Function:
+    (group,), (item,), (groups,), (group_size,) = launch.group, launch.item, launch.group_counts, launch.group_shape
+    names, used = Names(), memories_in(launch)
+    title = f"{names.fresh(kernel.name)}pass{number}"
+    parameters, opening, memories, positions = [], [], {}, []
+    buffers: Sequence[Buffer | loops.Memory] = (*kernel.parameters, *kernel.results, *scratch_of(kernel))
+    for position, buffer in enumerate(buffers):
+        if buffer.name in used:
+            name = names.fresh(buffer.name)
+            qualifier = "const " * (position < len(kernel.parameters))
+            parameters.append(f"{qualifier}__global {memory_type(buffer.dtype)} *{name}, const long {name}offset")
+            opening.append(f"{name} += {name}offset;")
+            memories[buffer.name] = name, "global"
+            positions.append(position)
+    for memory in kernel.memories:
+        if memory.name in used and memory.scope != "call":
+            name, space = memories[memory.name] = names.fresh(memory.name), _SPACES[memory.scope]
+            aligned = " __attribute__((aligned(16)))" * (space == "local")
+            opening.append(f"__{space} {memory_type(memory.dtype)} {name}[{memory.size.attr}]{aligned};")
+
+    for_loops = [node for node in loops.descendants(launch) if isinstance(node, loops.For)]
+    numbers, divisors = _from_the_host(launch, {group.attr, item.attr, *(loop.variable.attr for loop in for_loops)})
+    known = {node: Value(names.fresh("n" if node.args else node.attr), "INDEX") for node in (*numbers, group, item)}
+    parameters += [f"const INDEX {known[node].text}" for node in numbers]
+    reciprocals = {divisor: names.fresh("reciprocal") for divisor in divisors}
+    opening.append(f"const INDEX {known[group].text} = get_group_id(0), {known[item].text} = get_local_id(0);")
+    body = Body(names, known, memories, reciprocals)
+    body.block(launch.body)
+
+    signature = ",\n    ".join(parameters) + "".join(f" RECIPROCAL({name})" for name in reciprocals.values())
+    heading = f"__kernel __attribute__((reqd_work_group_size({group_size}, 1, 1)))\nvoid {title}(\n    {signature})\n{{"
+    text = "\n".join([heading, *(f"    {line}" for line in opening), *body.lines, "}\n"])
+    limits = {group: [groups], item: [const(group_size)]}
+    for loop in for_loops:
+        limits.setdefault(loop.variable, []).append(loop.stop)
+    indices = _index_ranges([*body.indices, *numbers], [groups, *numbers], limits)
+    entrance = Entrance(
+        title, group_size, tuple(positions), len(numbers), Formulas.of([groups, *numbers, *divisors]), indices
+    )
+    return Function(text, entrance, groups, numbers)
+
+
+def _from_the_host(launch: loops.Launch, own: set[str]) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
+    """The indices that are the same for all items and take more than sums and products, and the divisors."""
+
+    def is_uniform(node: Expr) -> bool:
+        return node.dtype is INDEX and node.lanes == 1 and not node.reads_memory and not node.free & own
+
+    def is_number(node: Expr) -> bool:
+        return is_uniform(node) and node.op not in _RING_OPS
+
+    nodes = list(walk(*loops.expressions(*launch.body), operands=lambda node: () if is_number(node) else node.args))
+    divisors = [node.args[1] for node in nodes if node.op in ("floordiv", "mod") and not is_number(node)]
+    divisors = [node.args[0] if node.op == "splat" else node for node in divisors]
+    return tuple(filter(is_number, nodes)), tuple(
+        dict.fromkeys(d for d in divisors if is_uniform(d) and not d.is_const)
+    )
+
+
+def _index_ranges(indices: list[Expr], formulas: list[Expr], limits: dict[Expr, list[Expr]]) -> IndexRanges:
+    """The host knows the values of `formulas`, and each variable runs from 0 to one of its limits."""
+
+    def operands(node: Expr) -> Sequence[Expr]:
+        if node in formulas or node.op in ("cast", "popcount"):
+            return ()
+        return limits.get(node) or [arg for arg in node.args if arg.dtype is INDEX]
+
+    at: dict[Expr, int] = {}
+    steps: list[tuple[str, Any, tuple[int, ...]]] = []
+    for node in walk(*indices, operands=operands):
+        args = tuple(at[arg] for arg in operands(node))
+        if node in formulas:
+            steps.append(("given", formulas.index(node), ()))
+        elif not args:
+            steps.append(("within", (0, 64) if node.op == "popcount" else range_of(node), ()))
+        elif node in limits:
+            steps.append(("within", (0,), args))
+        else:
+            steps.append(("within", (), args) if node.op in ("select", "when", "splat") else (node.op, None, args))
+        at[node] = len(at)
+    return IndexRanges(tuple(steps))

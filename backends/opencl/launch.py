@@ -1,0 +1,179 @@
+"""Running a program: arrays to buffers, sizes to arguments, and kernels into the queue in order."""
+
+import struct
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyopencl as cl
+from pyopencl.array import Array as DeviceArray
+
+from tdsl.backends.interface import Array, Executable, Launch, Operand
+from tdsl.backends.opencl.device import Device, check_process, default_queue
+from tdsl.backends.opencl.manifest import Entrance, Manifest, reciprocal
+from tdsl.backends.opencl.memory import Memory, byte_strides, bytes_of, memory_of
+
+_VECTOR_BYTES = 16
+
+
+class Loaded(Executable):
+    """A source text, which macros make into up to four programs: for 64-bit indices and for unaligned arrays."""
+
+    def __init__(self, manifest: Manifest, device: Device) -> None:
+        self.manifest, self.device = manifest, device
+        self._programs: dict[tuple[str, ...], cl.Program] = {}
+
+    def program(self, macros: tuple[str, ...]) -> cl.Program:
+        if macros not in self._programs:
+            self._programs[macros] = self.device.program(self.manifest.source, macros)
+        return self._programs[macros]
+
+    def prepare(self, inputs: Sequence[Operand], outputs: Sequence[Operand], in_place: bool) -> Launch:
+        return _Call(self, [*inputs, *outputs], len(inputs), in_place)
+
+
+class _Ready(NamedTuple):
+    """A kernel with all its arguments set but the buffers."""
+
+    kernel: cl.Kernel
+    slots: tuple[tuple[int, int], ...]  # for each buffer, its argument and its operand
+    global_size: tuple[int]
+    local_size: tuple[int]
+
+
+class _Call:
+    """Calls with one set of shapes and strides."""
+
+    def __init__(self, loaded: Loaded, operands: list[Operand], input_count: int, in_place: bool) -> None:
+        self.loaded, self.operands, self.input_count, self.in_place = loaded, operands, input_count, in_place
+        manifest = loaded.manifest
+        known = {name: operands[k].shape[axis] for name, k, axis in manifest.sizes}
+        known |= {name: operands[k].strides[axis] for name, k, axis in manifest.strides}
+        self.spans = [operand.span for operand in operands]
+        self.strides = [byte_strides(operand) for operand in operands]
+        self.scratch = manifest.scratch(known)
+        self.entrances = [(each, given) for each in manifest.entrances if (given := each.formulas(known))[0] > 0]
+        self.is_wide = not all(entrance.indices.fit_32_bits(given) for entrance, given in self.entrances)
+        self.lock = threading.Lock()  # a kernel's arguments are shared, from being set until it is in the queue
+        self.kernels: dict[bool, list[cl.Kernel]] = {}
+        self.placed: tuple[list[int], bool] | None = None
+        self.ready: list[_Ready] = []
+
+    def __call__(self, inputs: Sequence[Array], outputs: Sequence[Array | None]) -> Sequence[Array]:
+        check_process()
+        arrays = [*inputs, *outputs]
+        on_device = [array for array in arrays if isinstance(array, DeviceArray)]
+        try:
+            return self.run(arrays, on_device)
+        except cl.Error as error:
+            raise self.loaded.device.failure(error) from None
+
+    def run(self, arrays: list[Any], on_device: list[DeviceArray]) -> list[Array]:
+        queue = queue_for(on_device)
+        memory = memory_of(queue)
+        borrows = not on_device and memory.device.shares_memory
+        buffers: list[Any] = []
+        offsets = []
+        misaligned = 0
+        for k, array in enumerate(arrays):
+            if array is None:
+                dtype, shape, _ = self.operands[k]
+                if on_device:
+                    array = memory.array(memory.allocate(self.spans[k][1]), dtype, shape, self.strides[k])
+                else:
+                    array = np.empty(shape, dtype)
+                arrays[k] = array
+            if isinstance(array, DeviceArray):
+                buffers.append(array.base_data)
+                offsets.append(array.offset)
+            else:
+                buffers.append(self.host_buffer(k, arrays, buffers, memory, borrows))
+                offsets.append(-self.spans[k][0])
+            misaligned |= array.ctypes.data if borrows else offsets[k]
+        for size in self.scratch:
+            buffers.append(memory.allocate(size))
+
+        others = {a.queue for a in on_device if a.queue is not queue and a.queue is not None and a.queue != queue}
+        waits = [event for array in on_device for event in array.events]
+        for other in others:
+            waits.append(cl.enqueue_marker(other))
+            other.flush()
+        done = self.enqueue(memory, buffers, (offsets, misaligned % _VECTOR_BYTES != 0), waits)
+        for other in others:
+            cl.enqueue_barrier(other, wait_for=done)
+
+        for k in range(self.input_count, len(arrays)):
+            if isinstance(arrays[k], DeviceArray):
+                arrays[k].events[:] = done  # they follow its earlier events; `add_event` may wait for those
+            elif not borrows:
+                memory.download_array(arrays[k], self.operands[k], buffers[k])
+            elif arrays[k].size:
+                memory.give_back(buffers[k])
+        return arrays[self.input_count :]
+
+    def host_buffer(self, k: int, arrays: list[Any], earlier: list[Any], memory: Memory, borrows: bool) -> Any:
+        array, (low, high) = arrays[k], self.spans[k]
+        is_result = k >= self.input_count
+        if low == high:
+            return None
+        twins = [j for j, other in enumerate(arrays) if self.in_place and _is_same_memory(array, other)]
+        if twins and twins[0] < k and self.spans[twins[0]] == (low, high):
+            return earlier[twins[0]]
+        written = [arrays[j] for j in twins if j >= self.input_count and self.spans[j] == (low, high)]
+        if borrows:
+            return memory.borrow(bytes_of((*written, array)[0], (low, high)), is_result or bool(written))
+        if is_result:
+            return memory.allocate(high - low)
+        return (memory.upload if written else memory.read_only_copy)(bytes_of(array, (low, high)))
+
+    def enqueue(
+        self, memory: Memory, buffers: list[Any], placed: tuple[list[int], bool], waits: list[cl.Event]
+    ) -> list[cl.Event]:
+        """Returns what to wait for."""
+        queue = memory.queue
+        with self.lock:
+            if placed != self.placed:
+                self.ready, self.placed = self.make_ready(*placed), placed
+            if not memory.is_in_order:
+                cl.enqueue_barrier(queue)
+            for kernel, slots, global_size, local_size in self.ready:
+                for argument, operand in slots:
+                    kernel.set_arg(argument, buffers[operand])
+                waits = [cl.enqueue_nd_range_kernel(queue, kernel, global_size, local_size, None, waits)]
+            if not memory.is_in_order:
+                cl.enqueue_barrier(queue)
+        queue.flush()
+        return waits
+
+    def make_ready(self, offsets: list[int], misaligned: bool) -> list[_Ready]:
+        if misaligned not in self.kernels:
+            macros = ("WIDE_INDICES",) * self.is_wide + ("UNALIGNED_ARRAYS",) * misaligned
+            self.kernels[misaligned] = [cl.Kernel(self.loaded.program(macros), each.name) for each, _ in self.entrances]
+        elements = [offset // operand.dtype.itemsize for offset, operand in zip(offsets, self.operands)]
+        elements += [0] * len(self.scratch)
+        return [self.bind(kernel, *pair, elements) for kernel, pair in zip(self.kernels[misaligned], self.entrances)]
+
+    def bind(self, kernel: cl.Kernel, entrance: Entrance, given: list[int], offsets: list[int]) -> _Ready:
+        groups, numbers, divisors = given[0], given[1 : 1 + entrance.number_count], given[1 + entrance.number_count :]
+        for slot, operand in enumerate(entrance.buffers):
+            kernel.set_arg(2 * slot + 1, struct.pack("q", offsets[operand]))
+        values = [struct.pack("q" if self.is_wide else "i", number) for number in numbers]
+        if not self.is_wide:
+            values += [struct.pack("II", *reciprocal(min(max(divisor, 1), 2**31))) for divisor in divisors]
+        for argument, value in enumerate(values, 2 * len(entrance.buffers)):
+            kernel.set_arg(argument, value)
+        slots = tuple((2 * slot, operand) for slot, operand in enumerate(entrance.buffers))
+        return _Ready(kernel, slots, (groups * entrance.group_size,), (entrance.group_size,))
+
+
+def queue_for(arrays: Sequence[DeviceArray]) -> cl.CommandQueue:
+    """The queue of the first array that has one."""
+    for array in arrays:
+        if array.queue is not None:
+            return array.queue
+    return default_queue()
+
+
+def _is_same_memory(array: Array, other: Array | None) -> bool:
+    return isinstance(other, np.ndarray) and array.ctypes.data == other.ctypes.data

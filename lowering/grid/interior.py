@@ -1,0 +1,128 @@
+"""The interior: where all the lanes of a work-item can be computed alike, and the test for being there."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+
+from tdsl.lowering.grid.domain import LANE, slope
+from tdsl.lowering.ir import index
+from tdsl.lowering.ir.build import all_of, le, maximum, minimum, rebuild, select
+from tdsl.lowering.ir.cost import typical
+from tdsl.lowering.ir.expr import Expr, const, walk
+from tdsl.lowering.ir.facts import gaps
+from tdsl.lowering.ir.labels import inherit
+from tdsl.lowering.ir.program import Buffer
+from tdsl.lowering.ir.rewrite import substitute
+from tdsl.lowering.ir.types import INDEX
+
+# Elements narrower than a word are fetched in aligned words, which may reach this far to either side of them.
+WORD_BYTES = 4
+
+# What stands for a node, and the indices that must not be negative for that to be right.
+Assumption = tuple[Expr, Sequence[Expr]]
+
+
+class Interior:
+    """`middle` gives the variables their values for a work-item that is far from every edge."""
+
+    def __init__(self, lanes: int, middle: Mapping[Expr, int], buffers: Mapping[str, Buffer]) -> None:
+        self.lanes, self.middle, self.buffers = lanes, {**middle, LANE: 0}, buffers
+
+    def of(self, roots: Sequence[Expr]) -> tuple[list[Expr], list[Expr]] | None:
+        """The roots without clamps and seams, and the gaps that allow it. None if lanes would take different sides."""
+        simple, needs = _assuming(roots, self.assume)
+        if any(node.op == "when" and node.reads_memory and node.args[0].uses(LANE) for node in walk(*simple)):
+            return None
+        return simple, [*needs, *_assuming(simple, self.room_for_words)[1]]
+
+    def assume(self, node: Expr, original: Expr) -> Assumption | None:
+        if node.op == "when" and node.args[1].reads_memory and not node.args[2].reads_memory:
+            # A constant border. Taking its test to hold leaves no branch between neighbouring loads.
+            parts = [part for part in walk(original.args[0], operands=_conjuncts) if part.op != "and"]
+            inside = [self.least(gap) for part in parts if part.op in ("lt", "le") for gap in gaps(part)]
+            if len(inside) == len(parts) and all(gap and self.usually_holds(gap) for gap in inside):
+                return node.args[1], [gap for gap in inside if gap]
+        if len(node.args) != 2 or node.args[0].dtype is not INDEX or node.reads_memory or not node.uses(LANE):
+            return None
+        a, b = node.args
+        if node.op in ("min", "max"):
+            low, high = (a, b) if self.usually_holds(b - a) else (b, a)
+            gap = self.least(high - low)
+            return (low if node.op == "min" else high, [gap]) if gap else None
+        if node.op in ("lt", "le") and (gap := self.least(gaps(node)[0])):
+            first = substitute(node, {LANE: const(0)})
+            return first, [select(first, gap, self.least(gaps(node, False)[0]) or const(-1))]
+        if node.op in ("floordiv", "mod") and not b.uses(LANE) and lane_pattern(node, self.lanes) is None:
+            step = slope(a, LANE)
+            if step and step.is_const and not (b.is_const and b.attr < 4 * self.lanes * abs(step.attr)):
+                start = a - step * LANE
+                rest = start % b + step * LANE
+                room = [gap for gap in (self.least(rest), self.least(b - 1 - rest)) if gap]
+                return (rest if node.op == "mod" else start // b), room
+        return None
+
+    def usually_holds(self, gap: Expr) -> bool:
+        return typical(gap, self.middle) >= 0
+
+    def least(self, gap: Expr) -> Expr | None:
+        """The least value over the lanes, if they differ by constants."""
+        pattern = None if gap.reads_memory else lane_pattern(gap, self.lanes)
+        return pattern[0] + min(pattern[1]) if pattern else None
+
+    def room_for_words(self, node: Expr, original: Expr) -> Assumption | None:
+        if node.op != "load" or not node.uses(LANE) or node.dtype.itemsize >= WORD_BYTES:
+            return None
+        pattern = lane_pattern(node.args[0], self.lanes)
+        if pattern is None or pattern[0].is_const or pattern[0].reads_memory:
+            return None
+        buffer, spare = self.buffers[node.attr[0]], WORD_BYTES // node.dtype.itemsize - 1
+        reaches = [(extent - 1) * stride for extent, stride in zip(buffer.shape, buffer.strides)]
+        lowest, highest = const(0), sum(reaches, const(0))
+        if buffer.layout != "dense":
+            lowest, highest = (sum((end(reach, 0) for reach in reaches), const(0)) for end in (minimum, maximum))
+        base, offsets = pattern
+        return node, [base + min(offsets) - spare - lowest, highest - spare - base - max(offsets)]
+
+
+def all_hold(needs: Iterable[Expr]) -> Expr:
+    """The test that none of these is negative. Of those that differ by a constant, it looks at the least."""
+    least: dict[Expr, int] = {}
+    for gap in needs:
+        constant = index.constant_term(gap)
+        least[gap - constant] = min(constant, least.get(gap - constant, constant))
+    return all_of(le(-least[rest], rest) for rest in sorted(least, key=index.rank))
+
+
+@lru_cache(maxsize=1 << 12)
+def lane_pattern(offset: Expr, lanes: int) -> tuple[Expr, tuple[int, ...]] | None:
+    """The index as a part that all lanes share plus a constant for each, if it is that."""
+    own = index.from_terms({m: c for m, c in index.terms(offset).items() if any(f.uses(LANE) for f in m)})
+    if own.free - {LANE.attr} or own.reads_memory:
+        return None
+    return offset - own, lane_values(own, lanes)
+
+
+@lru_cache(maxsize=1 << 12)
+def lane_values(value: Expr, lanes: int) -> tuple[int, ...]:
+    """Of an expression with no variable but the lane."""
+    return tuple(substitute(value, {LANE: const(lane)}).attr for lane in range(lanes))
+
+
+def _conjuncts(test: Expr) -> Sequence[Expr]:
+    return test.args if test.op == "and" else ()
+
+
+def _assuming(roots: Sequence[Expr], step: Callable[[Expr, Expr], Assumption | None]) -> tuple[list[Expr], set[Expr]]:
+    """Rewrites the roots, operands first. What one side of a `when` needs is needed only where it is chosen."""
+    done: dict[Expr, Expr] = {}
+    needs: dict[Expr, frozenset[Expr]] = {}
+    for node in walk(*roots):
+        fresh = rebuild(node, [done[arg] for arg in node.args]) if node.args else node
+        below = [needs[arg] for arg in node.args]
+        result, own = (fresh.op == node.op and step(fresh, node)) or (fresh, ())
+        if node.op == "when" and result is fresh and not (test := done[node.args[0]]).uses(LANE):
+            below[1] = frozenset(select(test, gap, 0) for gap in below[1])
+            below[2] = frozenset(select(test, 0, gap) for gap in below[2])
+        elif node.op == "when" and result is not fresh:
+            below = below[1:2]
+        done[node], needs[node] = inherit(result, node), frozenset(own).union(*below)
+    return [done[root] for root in roots], {gap for root in roots for gap in needs[root]}
