@@ -117,9 +117,6 @@ class Backend(ABC):
         """A number for the allocation (0 for all host memory), and the byte offset of the first element in it."""
         return 0, array.__array_interface__["data"][0]
 
-    def dense_copy(self, array: Array) -> Array:
-        return np.array(array, order="C")
-
     def assign(self, destination: Array, source: Array) -> None:
         """Copies a dense result into an `out=` that could not be written directly."""
         destination[...] = source

@@ -47,7 +47,7 @@ static struct {
 void tdsl_reset_pool(void) {
     pool.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     pool.wake = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-    pool.busy = pool.sleepers = pool.seats = pool.workers = 0;
+    pool.busy = 0, pool.sleepers = 0, pool.seats = 0, pool.workers = 0;
 }
 
 /* Other libraries may have a thread flush subnormals or round another way. Returns the earlier modes. */
@@ -137,7 +137,8 @@ static void share_out(const job *job) {
     int offered = job->threads - 1;
     if (pool.workers < offered) start_workers(offered);
     pool.job = *job;
-    pool.next_piece = pool.finished = 0;
+    pool.next_piece = 0;
+    pool.finished = 0;
     pool.seats = offered;
     int asleep = pool.sleepers, missing = offered - (pool.workers - asleep);
     if (asleep) {

@@ -28,6 +28,8 @@ class Route(NamedTuple):
 
 def outputs_of(out: Any, backend: Backend) -> list[Array]:
     """The arrays of an `out=`."""
+    if isinstance(out, tuple) and not out:
+        raise Error("out is an empty tuple")
     arrays = []
     for value in out if isinstance(out, tuple) else (out,):
         array = value.array if isinstance(value, Quantized) else value

@@ -100,7 +100,14 @@ class Variants:
         with COMPILING:
             from tdsl.lowering.pipeline import lower
 
-            return lower(self.specialize(form, variant), self.backend.machine)
+            program = self.specialize(form, variant)
+            try:
+                return lower(program, self.backend.machine)
+            except Error:
+                if self._choices is not None or not self._chosen(form):
+                    raise
+            # A record is advice: it may have been made for other strides, or by another release.
+            return lower(replace(program, schedule=self.program(form).schedule), self.backend.machine)
 
     def executable(self, form: Form, variant: Variant) -> Executable:
         if (form.identity, variant) not in self._executables:
