@@ -38,7 +38,7 @@ def load_array(path: str, channels: int | None) -> Array:
         if suffix_of(path) != ".npy":
             return _load_image(path, channels)
         with open(path, "rb") as file:
-            array: Array = np.lib.format.read_array(file, allow_pickle=False)  # type: ignore[no-untyped-call]
+            array: Array = np.lib.format.read_array(file, allow_pickle=False)
         return array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
     except Error:
         raise

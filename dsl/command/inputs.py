@@ -78,7 +78,7 @@ def _from_file(parameter: Parameter, path: str) -> Array:
 
 def _literal(parameter: Parameter, text: str) -> Any:
     try:
-        return _evaluate(ast.parse(text.strip(), mode="eval").body)
+        return _evaluate(ast.parse(re.sub(r"\b\[\]", "[()]", text.strip()), mode="eval").body)
     except (SyntaxError, TypeError, ValueError, RecursionError):
         hint = "give a .npy, .png or .jpg file, numbers such as 1,2.5,3, or a type and shape such as u8[480,640]"
         raise Error(f"cannot make sense of {text!r} for {parameter.name}", hint=hint) from None

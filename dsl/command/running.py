@@ -58,7 +58,7 @@ def bench(options: Namespace) -> None:
     leading = [p.name for p in function.signature.parameters if not p.keyword_only]
     args = [arguments.pop(name) for name in leading] if all(name in arguments for name in leading) else []
     out = kernel(*args, **arguments)
-    results = [getattr(result, "array", result) for result in (out if isinstance(out, tuple) else (out,))]
+    results = [_stored(result) for result in (out if isinstance(out, tuple) else (out,))]
 
     def seconds(calls: int) -> float:
         timer = Timer(lambda: kernel(*args, **arguments, out=out))
@@ -67,10 +67,14 @@ def bench(options: Namespace) -> None:
     seconds(1)
     calls = max(1, int(_ROUND_SECONDS / seconds(1)))
     times = [seconds(calls) for _ in range(_ROUNDS)]
-    size = sum(getattr(array, "array", array).nbytes for array in (*tensors.values(), *results))
+    size = sum(array.nbytes for array in (*map(_stored, tensors.values()), *results))
     print(f"{target}: {tdsl.targets()[target]}")
     print(f"median {_duration(median(times))}, best {_duration(min(times))}, ", end="")
     print(f"{size / median(times) / 1e9:.3g} GB/s of inputs and results")
+
+
+def _stored(value: Any) -> Any:
+    return value.array if isinstance(value, tdsl.Quantized) else value
 
 
 def _duration(seconds: float) -> str:

@@ -13,6 +13,7 @@ from tdsl.lowering.text.printer import Line, dump_lines
 
 # How generated C and OpenCL say which source line a statement came from.
 _LINE_COMMENT = re.compile(r"(?://|/\*).*\bline (\d+)")
+_DEFINITION = re.compile(r"\s*const (?!int64_t )\w+ (\w+) =")
 
 
 def render_page(title: str, source: str, steps: Sequence[tuple[str, Program | Kernel]], code: str) -> str:
@@ -27,9 +28,17 @@ def render_page(title: str, source: str, steps: Sequence[tuple[str, Program | Ke
     )
 
 
-def _code_lines(code: str) -> Iterable[Line]:
-    for text in code.split("\n"):
-        yield Line(text, int(match[1]) if (match := _LINE_COMMENT.search(text)) else 0)
+def _code_lines(code: str) -> list[Line]:
+    """A value with no comment is part of the line that uses it next. Index arithmetic is part of none."""
+    lines = []
+    users: dict[str, int] = {}
+    for text in reversed(code.split("\n")):
+        defined, comment = _DEFINITION.match(text), _LINE_COMMENT.search(text)
+        inherited = users.pop(defined[1], 0) if defined else 0
+        lines.append(Line(text, source := int(comment[1]) if comment else inherited))
+        if source:
+            users |= dict.fromkeys(re.findall(r"\w+", text.partition("=")[2]), source)
+    return lines[::-1]
 
 
 def _pass(name: str, before: list[Line], after: list[Line], first: bool) -> str:

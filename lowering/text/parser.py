@@ -21,7 +21,7 @@ _TYPE = re.compile(r"(\w+?)(?:x([1-9][0-9]{0,3}))?")
 
 
 def is_dump(text: str) -> bool:
-    return text.lstrip("\ufeff \t\r\n").startswith(syntax.MAGIC)
+    return bool(re.match(rf"\ufeff?(?:\s|#.*)*+{syntax.MAGIC}", text))
 
 
 def parse(text: str, file: str = "<dump>") -> Program | Kernel:
@@ -43,7 +43,7 @@ def parse_expression(text: str, sizes: str = "", **operands: DType | Expr) -> Ex
     parser = _Parser(text, "<expression>")
     parser.leaves = {name: size(name) for name in sizes.split()}
     parser.leaves |= {name: x if isinstance(x, Expr) else Expr("read", x, (), name) for name, x in operands.items()}
-    while parser.line.token.kind == "value" and "=" in TOKEN.sub(lambda m: m[0] * (m[0] == "="), parser.line.text):
+    while parser.line.token.kind == "value" and re.match(r"\s*%[\w.]+\s*=(?!=)", parser.line.text):
         parser.definition()
     root = parser.expression()
     parser.end_line()

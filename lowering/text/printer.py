@@ -97,7 +97,8 @@ class _Printer:
         self.sizes: set[str] = set()
         self.start_scope([], 0)
 
-    def start_scope(self, roots: list[Expr], source: int) -> None:
+    def start_scope(self, roots: list[Expr], source: int, yielded: Expr | None = None) -> None:
+        self.yielded = yielded
         nodes = list(walk(*roots))
         self.uses = Counter([*roots, *(arg for node in nodes for arg in node.args)])
         self.texts: dict[Expr, str] = {}
@@ -112,7 +113,7 @@ class _Printer:
                 self.sources.setdefault(arg, self.sources[node])
 
     def record(self, record: Any, indent: str, source: int, in_store: bool = False) -> None:
-        kind = type(record)
+        kind: type = type(record)
         values = {slot: getattr(record, slot.name) for slot in syntax.slots(kind).values()}
         shown = {slot: value for slot, value in values.items() if value != slot.default}
         inline = [value for slot, value in shown.items() if slot.where != "block"]
@@ -135,7 +136,7 @@ class _Printer:
                 inner += INDENT
             for child in children:
                 if isinstance(child, Expr):
-                    self.start_scope([child], source)
+                    self.start_scope([child], source, yielded=child)
                     self.lines.append(Line(f"{inner}yield {self.value(child, inner)}", self.sources[child]))
                 else:
                     self.record(child, inner, source, isinstance(record, Store))
@@ -151,7 +152,8 @@ class _Printer:
         return self.texts[value]
 
     def name_if_needed(self, node: Expr, text: str, indent: str, is_root: bool) -> str:
-        label = label_of(node) if node.reads_memory else None
+        # A stage's own value needs no second name.
+        label = label_of(node) if node.reads_memory and node is not self.yielded else None
         shared = self.uses[node] > 1 and (node.reads_memory or len(text) > INLINE_WIDTH // 2)
         if node.op in ("const", "size", "var") or not (label or shared or (len(text) > INLINE_WIDTH and not is_root)):
             return text
