@@ -25,9 +25,7 @@ _EXACT = """\
 #pragma GCC optimize("fp-contract=off", "no-trapping-math")
 #else
 #pragma STDC FP_CONTRACT OFF
-#endif
-
-#include <stdlib.h>"""
+#endif"""
 
 
 class _Wrapping(NamedTuple):

@@ -1,5 +1,7 @@
 /* What stands between a caller and the kernels: checks, scratch memory and threads. */
 
+#include <stdlib.h>
+
 enum { TDSL_MAX_RANK = 32, TDSL_MAX_THREADS = 1024, TDSL_CYCLES_PER_THREAD = 100000 };
 #define TDSL_MAX_ELEMENTS ((int64_t)1 << 40)
 

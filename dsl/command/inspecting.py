@@ -11,6 +11,7 @@ from tdsl.command.files import write_files
 from tdsl.command.functions import DumpFunction, open_function, open_functions, read_text
 from tdsl.lowering import pipeline
 from tdsl.lowering.errors import Error
+from tdsl.lowering.explain import explain as explanation
 from tdsl.lowering.ir.labels import recording
 from tdsl.lowering.machine import AVX2, NEON, OPENCL, PORTABLE, Machine
 from tdsl.lowering.text.mlir import to_mlir
@@ -48,8 +49,6 @@ def emit(options: Namespace) -> None:
 
 
 def explain(options: Namespace) -> None:
-    from tdsl.lowering.explain import explain as explanation
-
     print(explanation(open_function(options).lowered(options.target or "cpu")))
 
 

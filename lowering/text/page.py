@@ -32,7 +32,7 @@ def _code_lines(code: str) -> list[Line]:
     """A value with no comment is part of the line that uses it next. Index arithmetic is part of none."""
     lines = []
     users: dict[str, int] = {}
-    for text in reversed(code.split("\n")):
+    for text in reversed(code.replace("    ", "\t").split("\n")):
         defined, comment = _DEFINITION.match(text), _LINE_COMMENT.search(text)
         inherited = users.pop(defined[1], 0) if defined else 0
         lines.append(Line(text, source := int(comment[1]) if comment else inherited))
