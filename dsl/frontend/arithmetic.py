@@ -194,8 +194,9 @@ def _index_arithmetic(graph: Graph, op: str, bodies: list[Expr]) -> Expr | None:
     if result.dtype is BOOL:
         return result
     graph.budget.spend(NODE_STEPS * len(polynomial := index.terms(result)))
-    has_cube = any(monomial.count(factor) > 2 for monomial in polynomial for factor in monomial)
-    return None if has_cube or magnitude(graph, result) >= INDEX_MAGNITUDE else result
+    # A product of distinct sizes counts elements, and the library's always do. A user's power of one may be anything.
+    has_power = not graph.site.in_library and any(len(m) > max(2, len(set(m))) for m in polynomial)
+    return None if has_power or magnitude(graph, result) >= INDEX_MAGNITUDE else result
 
 
 def magnitude(graph: Graph, root: Expr) -> int:

@@ -34,7 +34,7 @@ class Names:
 class Assembled(NamedTuple):
     program: Program
     feeds: tuple[TensorFeed | NumberFeed, ...]
-    stages_of: dict[str, list[str]]  # for each of the user's variables, the stages that hold it, results apart
+    stages_of: dict[str, list[str]]  # what each name in a schedule stands for
 
 
 def assemble(graph: Graph, name: str, results: Sequence[tuple[str, Tensor]]) -> Assembled:
@@ -75,9 +75,10 @@ def assemble(graph: Graph, name: str, results: Sequence[tuple[str, Tensor]]) -> 
         tuple(stages),
         tuple(Requirement(test, message) for test, message in tests.items() if test is not TRUE),
     )
-    stages_of: dict[str, list[str]] = {variable: [] for variable in sorted(graph.variables)}
-    for old, draft in drafts.items():
-        stages_of.setdefault(draft.name if draft.is_variable else renamed[old], []).append(renamed[old])
+    stages_of = {renamed[key]: [renamed[key]] for key in drafts}
+    stages_of |= {
+        variable: [renamed[key] for key in held if key in drafts] for variable, held in graph.variables.items()
+    }
     return Assembled(program, tuple(parameters), stages_of)
 
 

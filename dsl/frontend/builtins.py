@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from tdsl.frontend.arithmetic import adopt, apply, as_index, convert, magnitude,
 from tdsl.frontend.graph import Graph, axes
 from tdsl.frontend.statics import integer, size_expression, static
 from tdsl.frontend.subscripts import elements
-from tdsl.frontend.suggestions import suggest
+from tdsl.frontend.suggestions import FOREIGN_NAMES, suggest
 from tdsl.frontend.values import (
     HOST_NUMBERS,
     LITERALS,
@@ -250,19 +250,21 @@ def attribute(graph: Graph, value: Value, name: str) -> Value:
         known = {"index": Builtin("index", partial(_position_in, value))}
     if name not in known:
         hint = suggest(name, known)
-        if "shape" in known and not hint:
+        if "shape" in known and (not hint or name in FOREIGN_NAMES):
             hint = "a tensor has shape, ndim and dtype; everything else is a function, such as cast(x, f32)"
         raise Error(f"{describe(value)} has no attribute {name}", hint=hint)
     return known[name]
 
 
 def _position_in(sequence: tuple[Value, ...], graph: Graph, item: Value) -> int:
+    graph.budget.spend(len(sequence) // 4)
     for position, candidate in enumerate(sequence):
         if statics.truth(graph, statics.equal(graph, candidate, item)):
             return position
     raise Error(f"{describe(item)} is not in the tuple")
 
 
+@lru_cache(maxsize=64)
 def _type_attributes(dtype: Type) -> dict[str, Value]:
     plain = storage(dtype)
     largest = float(np.finfo(plain.numpy).max) if plain.is_float else plain.max

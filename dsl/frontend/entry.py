@@ -29,8 +29,11 @@ def signature(definition: Definition) -> Signature:
     opening = function.body.children[0]
     has_doc = opening.data == "discard" and opening.children[0].data == "string"
     doc = inspect.cleandoc("".join(token.value for token in opening.children[0].children)) if has_doc else ""
-    parameters = tuple(_parameter(evaluator, function, formal) for formal in function.formals)
-    return Signature(definition.name, doc, parameters, spell(function.returns))
+    try:
+        parameters = tuple(_parameter(evaluator, function, formal) for formal in function.formals)
+        return Signature(definition.name, doc, parameters, spell(function.returns))
+    except RecursionError:
+        raise evaluator.locate(Error("this signature is nested too deeply"), definition.node, function.scope) from None
 
 
 def _parameter(evaluator: Evaluator, function: Function, formal: Formal) -> Parameter:

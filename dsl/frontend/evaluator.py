@@ -37,9 +37,13 @@ class Evaluator:
         self.entry = entry
         self.graph = Graph(lambda function, *arguments: self.call(function, arguments, {}), self._from_library)
         self.globals: dict[Definition, Value] = {}
+        self.met: set[Node] = set()
         self.depth = 0
 
     def evaluate(self, node: Node, scope: Scope) -> Value:
+        if not scope.in_library and node not in self.met:
+            self.met.add(node)
+            self.graph.budget.earn()
         try:
             self.graph.budget.spend(1)
             return _METHODS[node.data](self, node, scope)
@@ -50,7 +54,7 @@ class Evaluator:
 
     def locate(self, error: Error, place: Node | Token, scope: Scope) -> Error:
         """An error takes the innermost place in the user's own code that it passes through."""
-        if error.at or scope.definition.module.is_library:
+        if error.at or scope.in_library:
             return error
         return Error(error.message, span(scope.definition.source, place), error.hint)
 
@@ -68,7 +72,7 @@ class Evaluator:
         return self._standard(name, scope)
 
     def _standard(self, name: str, scope: Scope) -> Value:
-        if not name.startswith("_") or scope.definition.module.is_library:
+        if not name.startswith("_") or scope.in_library:
             if name in BUILTINS:
                 return BUILTINS[name]
             if name in library().definitions:
@@ -108,6 +112,8 @@ class Evaluator:
         return node.children[0].value
 
     def _string(self, node: Node, scope: Scope) -> str:
+        if len(node.children) == 1 and node.children[0][0] in "'\"":
+            return str(node.children[0].value)
         parts = [self._formatted(t.value, scope) if t.startswith(("f", "rf")) else t.value for t in node.children]
         return "".join(parts)
 
@@ -119,13 +125,17 @@ class Evaluator:
                 if field is not None:
                     if specification:
                         raise Error("an f-string's fields take no format")
-                    result += statics.text(self.graph, self.evaluate(parse_expression(field), scope), converter == "r")
+                    result += statics.text(self.graph, self._quoted(field, scope), converter == "r")
                 statics.charged(self.graph, result)
         except ValueError as error:
             raise Error(f"in this f-string: {error}") from None
         except Error as error:
             raise Error(error.message, hint=error.hint) from None
         return result
+
+    def _quoted(self, text: str, scope: Scope) -> Value:
+        self.graph.budget.spend(len(text))
+        return self.evaluate(parse_expression(text), scope)
 
     def _tuple(self, node: Node, scope: Scope) -> Value:
         return self._items(subtrees(node), scope)
@@ -276,7 +286,7 @@ class Evaluator:
 
     def invoke(self, function: Function, arguments: dict[str, Value]) -> Returned:
         graph, scope = self.graph, function.scope.child(arguments)
-        site, in_library = graph.site, scope.definition.module.is_library
+        site, in_library = graph.site, scope.in_library
         if in_library != site.in_library:
             graph.site = Site(scope.definition.name if in_library else site.name, site.line, in_library)
         self.depth += 1
@@ -311,16 +321,15 @@ class Evaluator:
 
     def begin(self, name: str, place: Token, scope: Scope) -> None:
         """Notes the statement that stages made from now on belong to."""
-        definition = scope.definition
-        if not definition.module.is_library:
-            is_entry = definition.source is self.entry
+        if not scope.in_library:
+            is_entry = scope.definition.source is self.entry
             self.graph.site = Site(
                 name, self.entry.first_line + line_of(place) - 1 if is_entry else self.graph.site.line
             )
 
     def _assign(self, node: Node, scope: Scope) -> None:
         *targets, expression = node.children
-        if not scope.definition.module.is_library:
+        if not scope.in_library:
             self.begin(f"{name_of(targets[0]) or 'value'}_part", first_token(node), scope)
         value = self.evaluate(expression, scope)
         for target in targets:
@@ -329,7 +338,7 @@ class Evaluator:
     def _store(self, target: Node, value: Value, scope: Scope) -> None:
         if name := name_of(target):
             scope.names[name] = value
-            if isinstance(value, Tensor) and not scope.definition.module.is_library:
+            if isinstance(value, Tensor) and not scope.in_library:
                 self.graph.name(value, name)
         elif target.data == "tuple":
             targets, items = subtrees(target), elements(self.graph, value)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from tdsl.frontend.modules import Definition
@@ -13,13 +13,16 @@ from tdsl.frontend.values import Value
 from tdsl.lowering.errors import Error
 
 
-@dataclass(eq=False, slots=True)
 class Scope:
     """The local names of a call, a lambda or a comprehension, somewhere within a top-level definition."""
 
-    definition: Definition
-    parent: Scope | None = None
-    names: dict[str, Value] = field(default_factory=dict)
+    __slots__ = ("definition", "in_library", "names", "parent")
+
+    def __init__(
+        self, definition: Definition, parent: Scope | None = None, names: dict[str, Value] | None = None
+    ) -> None:
+        self.definition, self.parent, self.names = definition, parent, names or {}
+        self.in_library = definition.module.is_library
 
     def child(self, names: dict[str, Value]) -> Scope:
         return Scope(self.definition, self, names)

@@ -15,7 +15,7 @@ from tdsl.lowering.ir.rewrite import substitution
 from tdsl.lowering.ir.types import BOOL, INDEX, S64, DType
 
 # What making one IR node costs, in steps of the budget.
-NODE_STEPS = 8
+NODE_STEPS = 6
 
 # Until `assemble` names them, variables and stages have names that no user can write.
 _AXES = tuple(var(f"#{k}") for k in range(limits.RANK))
@@ -58,7 +58,7 @@ class Graph:
         self.parameters: dict[TensorFeed | NumberFeed, Buffer] = {}
         self.guards: dict[Formula, str] = {}
         self.drafts: dict[str, Draft] = {}
-        self.variables: set[str] = set()  # every name that the user has given a tensor
+        self.variables: dict[str, list[str]] = {}  # the stages that each of the user's variables has held
         self.positions: dict[Expr, Expr] = {}  # the parameters of compute() lambdas, with their extents
         self.magnitudes: dict[Expr, int] = {}
         self._staged: dict[tuple[object, ...], str] = {}
@@ -131,7 +131,7 @@ class Graph:
 
     def name(self, tensor: Tensor, name: str) -> None:
         """Makes the value of a user's variable a stage, so that schedules and reports can refer to it."""
-        self.variables.add(name)
+        held = self.variables.setdefault(name, [])
         if not self._can_stage(tensor) or (
             tensor.body.op == "read" and not tensor.body.args and not self.whole_stage(tensor)
         ):
@@ -139,6 +139,7 @@ class Graph:
         draft = (
             self.whole_stage(tensor) or self.drafts[self._draft((tensor.shape, tensor.body), tensor.shape, tensor.body)]
         )
+        held.append(draft.stage.name)
         if not draft.is_variable:
             draft.name, draft.is_variable = name, True
 

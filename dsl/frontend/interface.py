@@ -131,6 +131,9 @@ class Formula:
     op: str
     operands: tuple[Any, ...]
 
+    def __eq__(self, other: object) -> bool:
+        return repr(self) == repr(other)  # which tells 1 from 1.0, and 0.0 from -0.0
+
     def __call__(self, arguments: Mapping[str, Any]) -> Any:
         if self.op == "argument":
             return arguments[self.operands[0]]

@@ -10,7 +10,10 @@ RANK = 16
 LENGTH = 65_536  # of a tuple, a range or a string
 INTEGER_BITS = 4096
 ELEMENTS = 1 << 40  # in one tensor
-STEPS = 600_000  # to unroll a function; evaluating one piece of syntax is one step
+# Evaluating one piece of syntax is one step. Each piece that the user wrote earns some back the first time it is met,
+# so a program may be as long as its file, while a loop or a recursion that runs away is soon stopped.
+STEPS = 400_000
+STEPS_EARNED = 400
 
 
 def check(amount: int, limit: int, what: str) -> None:
@@ -22,8 +25,11 @@ class Budget:
     def __init__(self) -> None:
         self.left = STEPS
 
+    def earn(self) -> None:
+        self.left = min(self.left + STEPS_EARNED, STEPS)
+
     def spend(self, steps: int) -> None:
         self.left -= steps
         if self.left < 0:
             hint = "loops and calls are unrolled; use compute() or a reduction for work that grows with the data"
-            raise Error(f"the unrolled program is over the limit of {STEPS:,} steps", hint=hint)
+            raise Error(f"the code unrolled from here is over the limit of {STEPS:,} steps", hint=hint)

@@ -43,7 +43,8 @@ class Module:
 
     @property
     def names(self) -> list[str]:
-        functions = (name for name, definition in self.definitions.items() if definition.is_function)
+        """The public functions that it defines itself."""
+        functions = (name for name, each in self.definitions.items() if each.is_function and each.module is self)
         return [name for name in functions if not (self.is_library and name.startswith("_"))]
 
     def function(self, name: str) -> Definition:

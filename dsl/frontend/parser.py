@@ -5,7 +5,7 @@ import io
 import keyword
 import unicodedata
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import cast
 
@@ -26,7 +26,6 @@ CONSTANTS = {"TRUE": True, "FALSE": False, "NONE": None, "ELLIPSIS": ...}
 FOREIGN_KEYWORDS = {
     **dict.fromkeys(keyword.kwlist),
     "while": "use `for` over a compile-time range",
-    "import": "write `from helpers import f` for a .tdsl file beside this one; the library needs no import",
     "raise": 'write `assert test, "message"`',
 }
 SPELLINGS = {"_NEWLINE": "end of line", "_INDENT": "indent", "_DEDENT": "end of block", "$END": "end of file"}
@@ -158,11 +157,16 @@ def _unexpected(token: Token, accepted: set[str], at: Span) -> Error:
     if token == "=" and (before := at.text[: at.column - 1]).endswith(tuple("+-*/%&|^<>")):
         name = before.rstrip("+-*/%&|^<>").strip()
         return Error("values never change once made", at, f"write {name} = {before.strip()} ...")
+    if token == "import":
+        return Error(
+            "tdsl cannot import a whole module", at, "write `from helpers import f` for a .tdsl file beside this one"
+        )
     message = f"unexpected {SPELLINGS.get(token.type, repr(str(token)))}"
     missing = next((text for kind, text in EXPECTATIONS.items() if kind in accepted), None)
     return Error(f"{message}: expected {missing}" if missing and token.type != "_INDENT" else message, at)
 
 
+@lru_cache(maxsize=1024)
 def parse_expression(text: str) -> Node:
     """An expression held in a string. Its errors have no place of their own."""
     try:

@@ -56,13 +56,12 @@ def _add(
     target = options.pop("target", None)
     if target in schedules:
         raise Error(f"there are two schedules for {target or 'every target'}")
-    placed = [name for place in PLACES for name in set(options.get(place, ()))]
-    if twice := sorted(name for name in placed if placed.count(name) > 1):
-        raise Error(f"{twice[0]} is in more than one of store, keep and inline")
-    options |= {
-        place: tuple(stage for name in dict.fromkeys(options.get(place, ())) for stage in stages_of[name])
-        for place in PLACES
-    }
+    placed: dict[str, str] = {}
+    for place in PLACES:
+        options[place] = tuple(dict.fromkeys(stage for name in options.get(place, ()) for stage in stages_of[name]))
+        for stage in options[place]:
+            if placed.setdefault(stage, place) != place:
+                raise Error(f"{stage} is in more than one of store, keep and inline")
     schedules[target] = Schedule(**options, at=at)
 
 

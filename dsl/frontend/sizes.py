@@ -30,6 +30,7 @@ class Sizes:
         self.spellings: dict[str, str] = {}  # each size as the user would write it, in order of declaration
         self.examples: dict[str, int] = {}
         self.requirements: dict[Expr, str] = {}
+        self.stretched: set[Expr] = set()  # required to be 1
         self.replaced: dict[Expr, Expr] = {}
         self.resolve = substitution({})
 
@@ -92,12 +93,13 @@ class Sizes:
         for stretched, other in ((a, b), (b, a)):
             if self.example(stretched) == 1 and self.example(other) != 1:
                 self.unify(stretched, ONE, message)
+                self.stretched.add(stretched)
                 return self.resolve(other)
         return self.unify(a, b, message)
 
     def is_one(self, extent: Expr) -> bool:
         """Whether this is known to be 1."""
-        return (extent := self.resolve(extent)) is ONE or eq(extent, ONE) in self.requirements
+        return (extent := self.resolve(extent)) is ONE or extent in map(self.resolve, self.stretched)
 
     def check_elements(self, shape: Shape) -> None:
         elements = prod(self.example(extent) or 1 for extent in shape)

@@ -7,8 +7,8 @@ from tdsl.frontend import limits
 from tdsl.frontend.arithmetic import BINARY, adopt, apply, as_index, on_host
 from tdsl.frontend.graph import Graph
 from tdsl.frontend.values import (
-    HOST_NUMBERS,
     LITERALS,
+    TYPES,
     Number,
     Tensor,
     Untyped,
@@ -19,6 +19,8 @@ from tdsl.frontend.values import (
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.types import BOOL, INDEX
+
+_SIMPLE = {str, int, float, bool, type(None), *TYPES}
 
 
 def static(graph: Graph, value: Value) -> Value:
@@ -58,6 +60,8 @@ def is_size_test(value: Value) -> bool:
 
 
 def truth(graph: Graph, value: Value) -> bool:
+    if isinstance(value, bool):
+        return value
     if isinstance(value, Number):
         return bool(graph.bake(on_host(graph, "bool", value)))
     if not isinstance(value, Tensor | Untyped):
@@ -87,8 +91,11 @@ def join(graph: Graph, op: str, tests: Iterable[Value]) -> Value:
 
 
 def equal(graph: Graph, a: Value, b: Value) -> Value:
-    graph.budget.spend(1)
+    if type(a) in _SIMPLE and type(b) in _SIMPLE:
+        return a == b
+    graph.budget.spend(2)
     if isinstance(a, tuple) and isinstance(b, tuple):
+        graph.budget.spend(len(a) // 4)
         return len(a) == len(b) and join(graph, "and", (equal(graph, x, y) for x, y in zip(a, b)))
     if all(isinstance(x, (Tensor, *LITERALS)) for x in (a, b)):
         return _folded(apply(graph, "eq", a, b), a, b)
@@ -100,8 +107,10 @@ def _folded(test: Value, *operands: Value) -> Value:
 
 
 def compare(graph: Graph, symbol: str, a: Value, b: Value) -> Value:
+    if symbol == "==" and type(a) in _SIMPLE and type(b) in _SIMPLE:
+        return a == b
     if symbol in ("is", "is not"):
-        if isinstance(a, (Tensor, *HOST_NUMBERS, tuple, str)) and b is not None and not isinstance(b, bool):
+        if a is not None and b is not None:
             raise Error("`is` compares only with None", hint="use ==")
         return (a is b) == (symbol == "is")
     if symbol in ("in", "not in"):
@@ -109,6 +118,7 @@ def compare(graph: Graph, symbol: str, a: Value, b: Value) -> Value:
             return (a in b) == (symbol == "in")
         if not isinstance(b, tuple):
             raise Error(f"`in` needs a tuple on its right, not {describe(b)}")
+        graph.budget.spend(len(b) // 4)
         found = join(graph, "or", (equal(graph, a, item) for item in b))
         return found if symbol == "in" else negate(graph, found)
     if symbol in ("==", "!=") and not all(isinstance(x, (Tensor, *LITERALS)) for x in (a, b)):
