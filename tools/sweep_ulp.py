@@ -107,6 +107,8 @@ def main() -> None:
     if unknown := set(options.names) - set(FUNCTIONS):
         parser.error(f"unknown functions: {' '.join(sorted(unknown))}")
 
+    # Otherwise glibc gives every temporary array back to the system, which doubles the time.
+    os.environ.update(MALLOC_TRIM_THRESHOLD_=str(1 << 28), MALLOC_MMAP_THRESHOLD_=str(1 << 24))
     passed = True
     with multiprocessing.get_context("spawn").Pool(options.jobs) as pool:
         for name in options.names:
