@@ -145,11 +145,10 @@ def layouts() -> Iterator[Line]:
             yield versus(f"`{name}`, {size}, on row-pitched views", views, "contiguous", plain)
 
 
-def write_then_read(a: Any, b: Any, out: Any, rows: int, read: Any) -> None:
-    kernel = workload("sub_f32")
-    for top in range(0, len(a), rows):
-        kernel(a[top : top + rows], b[top : top + rows], out=out[top : top + rows])
-    read(out)
+def write_then_read(a: Any, b: Any, out: Any, rows: int, read: Any) -> Run:
+    strips = [slice(top, top + rows) for top in range(0, len(a), rows)]
+    calls = [partial(workload("sub_f32"), a[s], b[s], out=out[s]) for s in strips] + [partial(read, out)]
+    return lambda: [step() for step in calls]
 
 
 def streaming() -> Iterator[Line]:
@@ -157,7 +156,7 @@ def streaming() -> Iterator[Line]:
     read = tdsl.compile("def top(x: f32[H, W]):\n    return reduce_max(x)\n", threads=1).top
     for megabytes in (4, 16, 64):
         arrays = [aligned_copy(f32(0, 1, megabytes * 64, 4096)) for _ in range(3)]
-        whole, strips = (partial(write_then_read, *arrays, rows, read) for rows in (megabytes * 64, 32))
+        whole, strips = (write_then_read(*arrays, rows, read) for rows in (megabytes * 64, 32))
         yield versus(f"`sub_f32` writing {megabytes} MB, then a kernel reading it", whole, "ordinary stores", strips)
 
 
