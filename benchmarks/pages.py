@@ -21,9 +21,9 @@ def processor() -> str:
     return model[1] if model else platform.machine()
 
 
-def publish(marker: str, text: str) -> None:
+def publish(marker: str, text: str, name: str = "performance.md") -> None:
     """Replace what stands between `<!-- marker -->` and `<!-- /marker -->`, or add both at the end of the page."""
-    page = DOCS / "performance.md"
+    page = DOCS / name
     opening, closing = f"<!-- {marker} -->", f"<!-- /{marker} -->"
     before, found, rest = (page.read_text("utf-8") if page.exists() else "# Performance\n").partition(opening)
     before, after = (before, rest.split(closing, 1)[1]) if found else (before + "\n", "\n")

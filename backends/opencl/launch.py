@@ -131,7 +131,7 @@ class _Call:
         self, memory: Memory, buffers: list[Any], placed: tuple[list[int], bool], waits: list[cl.Event]
     ) -> list[cl.Event]:
         """Returns what to wait for."""
-        queue = memory.queue
+        queue, events = memory.queue, []
         with self.lock:
             if placed != self.placed:
                 self.ready, self.placed = self.make_ready(*placed), placed
@@ -140,11 +140,12 @@ class _Call:
             for kernel, slots, global_size, local_size in self.ready:
                 for argument, operand in slots:
                     kernel.set_arg(argument, buffers[operand])
-                waits = [cl.enqueue_nd_range_kernel(queue, kernel, global_size, local_size, None, waits)]
+                events.append(cl.enqueue_nd_range_kernel(queue, kernel, global_size, local_size, None, waits))
+                waits = events[-1:]
             if not memory.is_in_order:
                 cl.enqueue_barrier(queue)
         queue.flush()
-        return waits
+        return events or waits
 
     def make_ready(self, offsets: list[int], misaligned: bool) -> list[_Ready]:
         if misaligned not in self.kernels:

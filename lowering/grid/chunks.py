@@ -158,7 +158,7 @@ class Chunked:
         return gcd(self.length, self.grid.machine.vector_bytes // write.value.dtype.itemsize)
 
     def row_start(self, write: Write, position: dict[Expr, Expr]) -> Expr:
-        return substitute(write.offset, dict.fromkeys((self.chunk.axis, *self.chunk.channels), const(0)) | position)
+        return substitute(write.offset, position | dict.fromkeys((self.chunk.axis, *self.chunk.channels), const(0)))
 
     def place(self, item: Expr) -> tuple[dict[Expr, Expr], list[Expr]]:
         """An item's position among the chunks, and the gaps that show it to have one."""

@@ -1,0 +1,229 @@
+"""Times the workloads on an NVIDIA GPU beside PyTorch, eager and compiled, and checks every result.
+
+python benchmarks/gpu.py [--only NAME ...]. A full run writes its table into docs/gpu.md. It needs PyTorch with CUDA.
+"""
+
+import argparse
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+from statistics import geometric_mean, median
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyopencl as cl
+import torch
+from gpu_peers import PEERS
+from pages import publish, table
+from timing import CPUS, duration
+from workloads import SOURCES, WORKLOADS
+
+import tdsl
+
+# A round size and an odd one for each workload, all of them over 200 MB.
+FLOATS, BYTES = ((8192, 8192), (8193, 8191)), ((16384, 16384), (16385, 16383))
+FRAMES = ((32 * 1080, 1920), (32 * 1080 + 1, 1919))
+SHAPES = {
+    **dict.fromkeys(PEERS, FLOATS),
+    **dict.fromkeys(("sub_u8", "sub_q8", "pad_replicate", "gaussian", "sobel"), BYTES),
+    "sub_mean": ((4320, 5120), (4321, 5119)),
+    "tile_narrow": ((4096, 1536), (4097, 1365)),
+    "tile_wide": ((4096, 4096), (4097, 4095)),
+    "preprocess": FRAMES,
+    "letterbox": ((6480, 11520), (6481, 11519)),
+    "nv12_to_rgb": ((8 * 2160, 3840), (8 * 2160 + 2, 3838)),
+    "develop_raw10": ((8 * 2160, 3840), (8 * 2160 + 2, 3836)),
+    "residual": ((2048, 2048), (2049, 2047)),
+    "decode_boxes": ((1280, 1280), (1281, 1279)),
+    "mix_audio": ((8, 1 << 23), (8, (1 << 23) + 1)),
+}
+SHARE_OF_A_COPY = dict.fromkeys(("tile_narrow", "sin_f32", "gelu_f32", "softmax_rows"), 0.75)
+LEADS = {**dict.fromkeys(("pad_replicate", "tile_narrow", "gaussian", "sobel"), 2.0), "preprocess": 1.8}
+ROUNDS = 10
+
+
+class Row(NamedTuple):
+    name: str
+    shape: tuple[int, int]
+    traffic: int  # the bytes in its arguments and results
+    ours: float
+    eager: float
+    compiled: float
+
+    @property
+    def lead(self) -> float:
+        return min(self.eager, self.compiled) / self.ours
+
+    @property
+    def is_pipeline(self) -> bool:
+        return WORKLOADS[self.name].file == "pipelines"
+
+
+@cache
+def profiling_queue() -> cl.CommandQueue:
+    context = tdsl.to_device(np.zeros(1)).context
+    return cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+
+
+def kernel_of(name: str) -> Any:
+    return getattr(tdsl.compile(SOURCES / f"{WORKLOADS[name].file}.tdsl", target="opencl"), name)
+
+
+def placed(arguments: Sequence[Any], place: Callable[[Any], Any]) -> list[Any]:
+    return [place(each) if isinstance(each, np.ndarray) else each for each in arguments]
+
+
+def on_cuda(array: Any) -> Any:
+    return torch.from_numpy(array.astype(np.int64) if array.dtype == np.uint64 else array).cuda()
+
+
+def as_tuple(results: Any) -> tuple[Any, ...]:
+    return results if isinstance(results, tuple) else (results,)
+
+
+def compiled_forms(name: str) -> list[Any]:
+    torch.compiler.reset()
+    return [torch.compile(form, dynamic=False) for form in PEERS[name]]
+
+
+def opencl_seconds(enqueue: Callable[[], Sequence[cl.Event]]) -> float:
+    """The time that the device spends in the kernels of one call."""
+    calls = [set(enqueue()) for _ in range(ROUNDS + 1)][1:]
+    profiling_queue().finish()
+    return median(sum(event.profile.end - event.profile.start for event in events) for events in calls) * 1e-9
+
+
+def cuda_seconds(run: Callable[[], object]) -> float:
+    run()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in range(ROUNDS):
+            run()
+        torch.cuda.synchronize()
+    return float(sum(event.self_device_time_total for event in profile.key_averages())) * 1e-6 / ROUNDS
+
+
+def copy_bandwidth() -> float:
+    """The better of OpenCL's copy and PyTorch's, counting bytes read and written."""
+    data = np.random.default_rng(0).integers(0, 256, 1 << 28, np.uint8)
+    a, b = (tdsl.to_device(data, profiling_queue()) for _ in range(2))
+    ours = opencl_seconds(lambda: [cl.enqueue_copy(profiling_queue(), b.data, a.data, byte_count=data.size)])
+    return 2 * data.size / min(ours, cuda_seconds(partial(on_cuda(data).copy_, on_cuda(data))))
+
+
+def check(name: str, who: str, ours: Sequence[Any], theirs: Any) -> None:
+    """PyTorch divides and rounds in its own way, so a quantized value may be one step off."""
+    absolute, relative = WORKLOADS[name].tolerance
+    absolute += name in ("sub_q8", "preprocess", "letterbox")
+    for got, expected in zip(ours, as_tuple(theirs), strict=True):
+        wide = torch.float64 if got.dtype == torch.int64 else torch.float32
+        if got.shape != expected.shape or not torch.allclose(got.to(wide), expected.to(wide), relative, absolute):
+            sys.exit(f"{name}: tdsl and {who} disagree")
+
+
+def measure(name: str, shape: tuple[int, int]) -> Row:
+    arguments, kernel = WORKLOADS[name].arguments(*shape), kernel_of(name)
+    resident, tensors = placed(arguments, partial(tdsl.to_device, queue=profiling_queue())), placed(arguments, on_cuda)
+    results = [on_cuda(result.get()) for result in as_tuple(kernel(*resident))]
+    seconds = [opencl_seconds(lambda: as_tuple(kernel(*resident))[0].events)]
+    for who, forms in (("PyTorch", PEERS[name]), ("torch.compile", compiled_forms(name))):
+        for form in forms:
+            check(name, who, results, form(*tensors))
+        seconds.append(min(cuda_seconds(partial(form, *tensors)) for form in forms))
+    return Row(name, shape, sum(getattr(each, "nbytes", 0) for each in (*arguments, *results)), *seconds)
+
+
+def start_compilers() -> None:
+    """So that a first call is not charged for imports."""
+    tdsl.compile("def f(x: f32[N]):\n    return x + 1", target="opencl").f(np.zeros(9, np.float32))
+    torch.compile(lambda x: x + 1)(torch.zeros(9).cuda())
+
+
+def first_calls(name: str, shape: tuple[int, int]) -> tuple[float, float]:
+    """With empty caches, tdsl's and then torch.compile's. It leaves the caches full."""
+    arguments = WORKLOADS[name].arguments(*shape)
+    resident, tensors, forms = placed(arguments, tdsl.to_device), placed(arguments, on_cuda), compiled_forms(name)
+    start = time.perf_counter()
+    as_tuple(kernel_of(name)(*resident))[0].finish()
+    middle = time.perf_counter()
+    forms[0](*tensors)
+    torch.cuda.synchronize()
+    end = time.perf_counter()
+    for form in forms[1:]:
+        form(*tensors)
+    torch.cuda.empty_cache()
+    return middle - start, end - middle
+
+
+def host_seconds(with_out: bool) -> float:
+    kernel, (a, b, out) = kernel_of("sub_f32"), (tdsl.to_device(np.ones((4, 4), np.float32)) for _ in range(3))
+    call = partial(kernel, a, b, out=out) if with_out else partial(kernel, a, b)
+    batches = []
+    for _ in range(20):
+        call().finish()
+        start = time.perf_counter()
+        for _ in range(100):
+            call()
+        batches.append((time.perf_counter() - start) / 100)
+    return median(batches)
+
+
+def goals(rows: Sequence[Row], copy: float, firsts: dict[str, tuple[float, float]]) -> Iterator[tuple[str, str, bool]]:
+    """Each goal, the figure, and whether it is met. A workload is judged by the worse of its two sizes."""
+    for name in dict.fromkeys(row.name for row in rows if not row.is_pipeline):
+        share = min(row.traffic / row.ours / copy for row in rows if row.name == name)
+        lead = min(row.lead for row in rows if row.name == name)
+        least_share, least_lead = SHARE_OF_A_COPY.get(name, 0.9), LEADS.get(name, 0.95)
+        yield f"`{name}`: {least_share:.0%} of a copy", f"{share:.1%}", share >= least_share
+        yield f"`{name}`: {least_lead}x PyTorch", f"{lead:.2f}x", lead >= least_lead
+    if leads := [row.lead for row in rows if row.is_pipeline]:
+        yield "pipelines: 2x PyTorch in the geometric mean", f"{geometric_mean(leads):.2f}x", geometric_mean(leads) >= 2
+    for with_out, form in ((False, "allocating"), (True, "with `out=`")):
+        yield f"host time of a call, {form}: 25 µs", duration(took := host_seconds(with_out)), took <= 25e-6
+    ours, theirs = (geometric_mean(times) for times in zip(*firsts.values()))
+    figure = f"{ours / theirs:.2f} ({duration(ours)} against {duration(theirs)})"
+    yield "first call: a quarter of torch.compile's, in the geometric mean", figure, ours <= theirs / 4
+
+
+def cells(row: Row, copy: float) -> list[str]:
+    share = row.traffic / row.ours / copy
+    times = map(duration, (row.ours, row.eager, row.compiled))
+    return [f"`{row.name}`", "{} x {}".format(*row.shape), *times, f"{row.lead:.2f}x", f"{share:.0%}" * (share < 2)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=list(PEERS), default=list(PEERS), metavar="NAME")
+    names = parser.parse_args().only
+    card = tdsl.targets()["opencl"].detail
+    if not torch.cuda.is_available() or card != torch.cuda.get_device_name():
+        sys.exit(f"OpenCL and PyTorch must use the same GPU, but OpenCL has: {card}")
+    cases = [(name, shape) for name in names for shape in SHAPES[name]]
+    with tempfile.TemporaryDirectory() as caches:
+        for variable in ("TDSL_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"):
+            os.environ[variable] = os.path.join(caches, variable)
+        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+        # The odd sizes come after all the round ones, whose times are the ones kept: tdsl compiles once for both.
+        with ProcessPoolExecutor(max(CPUS - 3, 1), multiprocessing.get_context("spawn"), start_compilers) as pool:
+            firsts = dict(zip(names, list(pool.map(first_calls, *zip(*cases[::2], *cases[1::2])))))
+        copy, rows = copy_bandwidth(), []
+        for case in cases:
+            rows.append(measure(*case))
+            print(*cells(rows[-1], copy), "first calls:", *map(duration, firsts[case[0]]), sep="  ", flush=True)
+        verdicts = list(goals(rows, copy, firsts))
+    for goal, figure, is_met in verdicts:
+        print(f"{'met   ' if is_met else 'MISSED'} {goal}: {figure}")
+    if names == list(PEERS):
+        heading = ["Workload", "Size", "tdsl", "PyTorch", "torch.compile", "Lead", "Of a copy"]
+        shown = [[goal, figure, "yes" if met else "no"] for goal, figure, met in verdicts if not met or goal[0] != "`"]
+        setting = f"{card}, PyTorch {torch.__version__}. A device copy moves {copy / 1e9:,.0f} GB/s."
+        parts = [setting, table(heading, [cells(row, copy) for row in rows]), table(["Goal", "Measured", "Met"], shown)]
+        publish("measured", "\n\n".join(parts), "gpu.md")
+
+
+if __name__ == "__main__":
+    main()
