@@ -18,9 +18,11 @@ from tdsl.lowering.passes.build_loops import build_loops
 from tdsl.lowering.passes.in_place import skip_unchanged
 from tdsl.lowering.passes.inline import inline
 from tdsl.lowering.passes.lift import lift
+from tdsl.lowering.passes.make_planar import make_planar
 from tdsl.lowering.passes.place import place
 from tdsl.lowering.passes.runs import split_runs
 from tdsl.lowering.passes.simplify import simplify
+from tdsl.lowering.passes.tabulate import tabulate
 from tdsl.lowering.passes.unroll_reductions import unroll_reductions
 from tdsl.lowering.passes.vectorize import vectorize
 from tdsl.lowering.verify import verify
@@ -39,6 +41,8 @@ PASSES = [
     Pass("inline", inline),
     Pass("simplify", simplify),
     Pass("skip_unchanged", skip_unchanged),
+    Pass("tabulate", tabulate, "cpu"),
+    Pass("make_planar", make_planar, "cpu"),
     Pass("place", place, "cpu"),
     Pass("build_loops", build_loops, "cpu"),
     Pass("split_runs", split_runs, "cpu"),

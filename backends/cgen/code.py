@@ -23,6 +23,7 @@ from tdsl.lowering.ir.types import BOOL, INDEX, DType
 
 _PRECEDENCE = {"*": 3, "+": 2, "-": 2, "<": 1, "<=": 1, "==": 1, "!=": 1, "&&": 0}
 _ATOM = 9
+MAX_INLINE = 80
 
 
 def code(text: str, dtype: DType, ctype: str, *args: Expr, lanes: int = 1) -> Expr:
@@ -33,8 +34,40 @@ def element(memory: str, dtype: DType, offset: Expr) -> Expr:
     return Expr("element", dtype, (offset,), memory)
 
 
-def _always_evaluated(node: Expr) -> Sequence[Expr]:
+def _evaluated_first(node: Expr) -> Sequence[Expr]:
     return node.args[:1] if node.op == "branch" else node.args
+
+
+def _touching(roots: Sequence[Expr], memories: set[str] | None) -> set[Expr]:
+    """The nodes that depend on these memories, or on any."""
+    found: set[Expr] = set()
+    for node in walk(*roots):
+        is_access = node.op == "element" and (memories is None or node.attr in memories)
+        if is_access or not found.isdisjoint(node.args):
+            found.add(node)
+    return found
+
+
+def _precedence(template: str) -> int:
+    if binary := re.fullmatch(r"@\d+ (\S+) @\d+", template):
+        return _PRECEDENCE.get(binary[1], -1)
+    return _ATOM if re.fullmatch(r"[\w.]+(\([^()]*\)|[+-]\d+f?)?", template) else -1
+
+
+def _reads_well_inline(node: Expr, uses: int) -> bool:
+    """Names, numbers, and index arithmetic that is used once or only adds a number."""
+    if not node.args:
+        return node.lanes == 1
+    adds_a_number = (
+        node.op == "code" and node.attr[0] == "@0 + @1" and node.args[1].op == "code" and not node.args[1].args
+    )
+    return node.dtype in (INDEX, BOOL) and node.op == "code" and (uses == 1 or adds_a_number)
+
+
+def _are_few_long_chains(roots: Sequence[Expr]) -> bool:
+    """These go faster side by side, as a core looks only so far ahead. More of them would not fit the registers."""
+    chains = [root for root in roots if root.lanes > 1 and root.dtype.is_float]
+    return 1 < len(chains) <= 4 and chains[0].depth > 12
 
 
 class Writer:
@@ -46,6 +79,7 @@ class Writer:
         self.scope: ChainMap[Expr, str] = ChainMap()
         self.precedence: dict[str, int] = {}
         self.depth = 1
+        self._common: dict[Expr, list[Expr]] = {}  # to both sides of each branch
 
     def line(self, text: str) -> None:
         self.lines.append("    " * self.depth + text)
@@ -65,93 +99,85 @@ class Writer:
         """C for each root, after the lines that it needs. What is read from memory is forgotten afterwards."""
         known = set(self.scope.maps[0])
         texts = self._emit(roots)
-        stale = self.touching(roots, None)
+        stale = _touching(roots, None)
         self.scope.maps[0] = {n: text for n, text in self.scope.maps[0].items() if n in known or n not in stale}
         return texts
 
     def hoist(self, roots: Sequence[Expr], variable: Expr, written: set[str]) -> None:
         """Computes here what a loop would compute alike on every turn."""
-        varying = self.touching(roots, written)
+        varying = _touching(roots, written)
 
         def moves(node: Expr) -> bool:
             return node.uses(variable) or node in varying
 
-        def operands(node: Expr) -> Sequence[Expr]:
-            return (
-                () if not moves(node) else self._outside_lanes(node) if node.op == "each" else _always_evaluated(node)
-            )
+        nodes = walk(*roots, operands=lambda node: self._certain(node) if moves(node) else ())
+        self._emit([node for node in nodes if not moves(node)], named=True)
 
-        steady = [node for node in walk(*roots, operands=operands) if not moves(node) and node.op != "element"]
-        self._emit(steady, named=True)
+    def _pending(self, nodes: Iterable[Expr]) -> list[Expr]:
+        return [node for node in nodes if node not in self.scope]
 
-    def touching(self, roots: Sequence[Expr], memories: set[str] | None) -> set[Expr]:
-        """The nodes that depend on these memories, or on any."""
-        found: set[Expr] = set()
-        for node in walk(*roots):
-            if (node.op == "element" and (memories is None or node.attr in memories)) or not found.isdisjoint(
-                node.args
-            ):
-                found.add(node)
-        return found
-
-    def _outside_lanes(self, each: Expr) -> list[Expr]:
-        lane, body = each.args
-        inside = walk(body, operands=lambda node: _always_evaluated(node) if node.uses(lane) else ())
-        return [node for node in inside if not node.uses(lane)]
+    def _certain(self, node: Expr) -> list[Expr]:
+        """What is still to be computed, and will be whenever the node is, outside any block of its own."""
+        if node.op == "each":
+            lane, body = node.args
+            inside = walk(body, operands=lambda below: _evaluated_first(below) if below.uses(lane) else ())
+            return self._pending(below for below in inside if not below.uses(lane))
+        if node.op != "branch":
+            return self._pending(node.args)
+        if node not in self._common:
+            one = set(walk(node.args[1], operands=_evaluated_first))
+            other = walk(node.args[2], operands=lambda below: () if below in one else _evaluated_first(below))
+            self._common[node] = [below for below in other if below in one]
+        return self._pending([node.args[0], *self._common[node]])
 
     def _emit(self, roots: Sequence[Expr], named: bool = False) -> list[str]:
-        def pending(nodes: Iterable[Expr]) -> list[Expr]:
-            return [node for node in nodes if node not in self.scope]
-
-        def certain(node: Expr) -> list[Expr]:
-            return pending(self._outside_lanes(node) if node.op == "each" else _always_evaluated(node))
-
-        eager = list(walk(*pending(roots), operands=certain))
+        needed = dict.fromkeys(walk(*self._pending(roots), operands=self._certain))
         groups: dict[object, list[Expr]] = defaultdict(list)
-        for node in eager:
+        for node in needed:
             if node.op == "branch":
                 groups[node.attr[0], node.args[0]].append(node)
-        needed = set(eager)
+
+        def group_of(node: Expr) -> list[Expr]:
+            return groups[node.attr[0], node.args[0]] if node.op == "branch" else [node]
 
         def operands(node: Expr) -> list[Expr]:
             if node.op != "branch":
-                return certain(node)
-            # What the sides share with each other, or with the rest, is computed before the test.
-            group = groups.get((node.attr[0], node.args[0]), [node])
-            sides = [[each.args[k] for each in group] for k in (1, 2)]
-            both = set(walk(*pending(sides[0]), operands=certain)).intersection(
-                walk(*pending(sides[1]), operands=certain)
-            )
-            below = walk(
-                *pending(sides[0] + sides[1]), operands=lambda n: () if n in needed or n in both else pending(n.args)
-            )
-            return [*certain(node), *(n for n in below if n in needed or n in both)]
+                return self._certain(node)
+            # What the sides share with the rest is computed before the test.
+            args = self._pending(arg for each in group_of(node) for arg in each.args)
+            return [
+                n for n in walk(*args, operands=lambda n: () if n in needed else self._pending(n.args)) if n in needed
+            ]
 
-        uses = Counter(arg for node in walk(*pending(roots), operands=lambda n: pending(n.args)) for arg in node.args)
-        uses.update(roots * 2 if named else roots)
+        order = list(walk(*self._pending(roots), operands=operands))
+        if _are_few_long_chains(roots):
+            order.sort(key=lambda node: max(each.depth for each in group_of(node)))
+        below = walk(*self._pending(roots), operands=lambda node: self._pending(node.args))
+        uses = Counter([*(arg for node in below for arg in node.args), *roots * (1 + named)])
         inline: dict[Expr, str] = {}
         self.scope.maps.insert(1, inline)
-        for node in walk(*pending(roots), operands=operands):
+        for node in order:
             if node in self.scope:
                 continue
             if node.op == "branch":
-                self._branch(pending(groups.get((node.attr[0], node.args[0]), [node])))
+                self._branch(self._pending(group_of(node)))
             elif node.op in ("array", "each"):
                 self._array(node)
-            elif node.op != "code" or (node.lanes == 1 and not node.args):
-                inline[node] = self._text(node)
-            elif node.dtype in (INDEX, BOOL) and uses[node] == 1 and len(text := self._text(node)) < 80:
+            elif (
+                len(text := self._text(node)) < MAX_INLINE and _reads_well_inline(node, uses[node])
+            ) or node.op != "code":
                 inline[node] = text
             else:
-                text, label = self._text(node), label_of(node)
-                self.scope[node] = name = self.names.fresh(label.name if label else "t")
-                self.line(
-                    f"const {node.attr[1]} {name} = {text};"
-                    + (f" /* line {label.line} */" if label and label.line else "")
-                )
+                self._declare(node, text)
         texts = [self.scope[root] for root in roots]
         del self.scope.maps[1]
         return texts
+
+    def _declare(self, node: Expr, text: str) -> None:
+        label = label_of(node)
+        self.scope[node] = name = self.names.fresh(label.name) if label else self.names.temporary()
+        remark = f" /* line {label.line} */" if label and label.line else ""
+        self.line(f"const {node.attr[1]} {name} = {text};{remark}")
 
     def _text(self, node: Expr) -> str:
         if node.op in ("size", "var"):
@@ -159,19 +185,16 @@ class Writer:
         if node.op == "element":
             return f"{self.names.of(node.attr)}[{self.scope[node.args[0]]}]"
         template = node.attr[0]
-        binary = re.fullmatch(r"@\d+ (\S+) @\d+", template)
-        own = (
-            _PRECEDENCE.get(binary[1], -1)
-            if binary
-            else _ATOM
-            if re.fullmatch(r"[\w.]+(\([^()]*\))?", template)
-            else -1
-        )
+        own = _precedence(template)
 
         def operand(found: re.Match[str]) -> str:
-            text = self.scope[node.args[int(found[1])]]
-            is_delimited = template[: found.start()].endswith(("(", "[", ", ")) and template[found.end() :][:1] in ",)]"
-            least = own + (found.start() > 0 or own == 1) if own in range(4) else _ATOM
+            text, before, after = (
+                self.scope[node.args[int(found[1])]],
+                template[: found.start()],
+                template[found.end() :],
+            )
+            is_delimited = before.endswith(("(", "[", ", ")) and after[:1] in ",)]"
+            least = own + (bool(before) or own == _PRECEDENCE["<"]) if own in _PRECEDENCE.values() else _ATOM
             return text if is_delimited or self.precedence.get(text, _ATOM) >= least else f"({text})"
 
         text = re.sub(r"@(\d+)", operand, template)

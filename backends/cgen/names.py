@@ -109,3 +109,7 @@ class Names:
             name = f"{stem}_{self.counts[stem]}"
         self.taken.add(name)
         return name
+
+    def temporary(self) -> str:
+        self.counts[""] = self.counts.get("", 0) + 1
+        return self.fresh(f"t{self.counts['']}")

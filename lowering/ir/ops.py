@@ -133,7 +133,7 @@ OPS: dict[str, Op] = {
     "lt": Op(2, "buif", np.less, "compare"),
     "le": Op(2, "buif", np.less_equal, "compare"),
     "select": Op(3, "buif", np.where, "choice"),
-    # A select on sizes and positions that evaluates only the chosen side: the other may read out of bounds.
+    # A select on sizes, positions or a flag, that evaluates only the chosen side: the other may read out of bounds.
     "when": Op(3, "buif", np.where, "choice"),
     # A select whose test seldom holds, so the first side sits behind a branch.
     "rarely": Op(3, "buif", np.where, "choice"),

@@ -3,7 +3,7 @@
 from math import prod
 from typing import NamedTuple
 
-from tdsl.lowering.ir.expr import Expr
+from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.layout import SHORT_AXIS
 from tdsl.lowering.ir.program import Program, Stage, is_short
 
@@ -29,7 +29,7 @@ def geometry(stage: Stage, program: Program) -> Geometry:
         if axis in long or axis is vector or prod(extents[a].attr for a in (axis, *channels)) > SHORT_AXIS:
             continue
         innermost = any(node.args and node.args[-1].uses(axis) for node in stage.reads)
-        if innermost or axes.index(axis) > axes.index(vector or axis):
+        if innermost or chooses_by(stage, axis) or axes.index(axis) > axes.index(vector or axis):
             channels.insert(0, axis)
     return Geometry(tuple(a for a in axes if a is not vector and a not in channels), vector, tuple(channels))
 
@@ -44,3 +44,9 @@ def _runs_along(stage: Stage, reduced: Expr, rival: Expr, program: Program) -> b
         if nearest is not None and node.uses(reduced):
             votes += -1 if nearest.uses(rival) else 1
     return votes > 0
+
+
+def chooses_by(stage: Stage, axis: Expr) -> bool:
+    """Whether positions along the axis take their values from different places, as after `stack`."""
+    tests = (node.args[0] for node in walk(stage.body) if node.op in ("when", "select"))
+    return any(test.free == {axis.attr} and not test.reads_memory for test in tests)

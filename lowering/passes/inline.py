@@ -106,7 +106,8 @@ def _should_inline(stage: Stage, sites: list[Site], work: float, program: Progra
     repeats = sum(_evaluations(stage, *site) for site in sites)
     has_rows = sum(not is_short(extent) for extent in stage.shape) > 1
     budget = GPU_STORE_COST if machine.is_gpu else ROWS_COST if has_rows else STORE_COST
-    return work <= 2 or (repeats - 1) * work <= budget
+    is_trivial = work <= 2 and (machine.is_gpu or repeats < BROADCAST_REUSE)
+    return is_trivial or (repeats - 1) * work <= budget
 
 
 def _evaluations(stage: Stage, holder: Stage, node: Expr) -> float:

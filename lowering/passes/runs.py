@@ -61,10 +61,13 @@ def _assuming(store: Store, known: dict[Expr, Expr], facts: Facts) -> Store:
 
 
 def _row_tests(store: Store, x: Expr) -> list[Expr]:
-    """Comparisons of indices that choose between values and do not change along the row."""
+    """Tests that choose between values and do not change along the row."""
     tests = [node.args[0] for node in walk(*expressions(store)) if node.op in ("select", "when") and node.uses(x)]
     parts = walk(*tests, operands=lambda node: node.args if node.op in ("and", "or", "not") else ())
-    return [p for p in parts if p.args and p.args[0].dtype is INDEX and not p.uses(x) and not p.reads_memory]
+    steady = [part for part in parts if part.args and part.args[0].dtype is INDEX and not part.uses(x)]
+    # The one guard that reads memory is a flag for the whole call.
+    flags = [node.args[0] for node in walk(*expressions(store)) if node.op == "when" and not node.args[0].free]
+    return [*(part for part in steady if not part.reads_memory), *(flag for flag in flags if flag.op == "cast")]
 
 
 def _unswitch(loop: For, store: Store, facts: Facts) -> Node:
