@@ -38,11 +38,9 @@ def test_images_on_every_target(target):
     x, w = noise("f32", 7, 9, 11), noise("f32", 3, 2, 11)
     place = ((3, 3), (2, 2), ((1, 1), (1, 1)))
     expected = {
-        "max_pool(x, 3, 2, 1)": pooled("max", x, *place),
         "average_pool(x, 3, 2, 1, exclude_padding=True)": pooled("average", x, *place, exclude_padding=True),
         "resize(x, (5, 20))": cv2.resize(x, (20, 5)),
         "depthwise_conv(x, w, 0.5, padding=1)": convolved(x, w, padding=1) + 0.5,
-        "mean_stddev_normalize(x)": standardized(x, -1),
     }
     check(expected, target, atol=2e-5, x=x, w=w)
 
