@@ -122,15 +122,12 @@ def workspace() -> Iterator[str]:
 
 
 def folder() -> str:
-    return _usable_folder(os.environ.get("TDSL_CACHE_DIR", ""))
+    usual = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tdsl")
+    return _usable_folder(os.environ.get("TDSL_CACHE_DIR") or usual)
 
 
 @cache
 def _usable_folder(root: str) -> str:
-    if not root:
-        from platformdirs import user_cache_dir
-
-        root = user_cache_dir("tdsl")
     root = os.path.abspath(os.path.expanduser(root))
     path = os.path.join(root, _FORMAT)
     try:

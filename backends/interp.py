@@ -21,7 +21,7 @@ class Interpreter(Backend):
     def source(self, *_: object) -> NoReturn:
         raise Error("the interp target generates no code", hint='ir("tensor") shows what it runs')
 
-    build = load = source
+    build = load = source  # type: ignore[assignment]
 
 
 class Interpreted(Executable):

@@ -14,7 +14,7 @@ from tdsl.backends.interface import Operand
 from tdsl.backends.native.foreign import ffi
 
 _ALIGNMENT = 64
-_LARGE_BYTES = 1 << 20  # below this, malloc reuses memory well enough
+_LARGE_BYTES = 1 << 22  # below this, malloc reuses memory well enough
 _SPARE_BYTES = 1 << 29
 
 # Blocks that no array uses, each with its aligned part. Only atomic operations touch it.

@@ -19,7 +19,7 @@ class Library:
 
     def __init__(self, path: str | None, flags: int = 0) -> None:
         try:
-            self._handle: Any = _cffi_backend.load_library(path, os.RTLD_NOW | flags)  # type: ignore[arg-type]
+            self._handle: Any = _cffi_backend.load_library(path, os.RTLD_NOW | flags)
         except OSError as error:
             hint = "TDSL_CACHE_DIR must be on a file system that allows programs to run"
             raise Error(str(error), hint=hint) from None

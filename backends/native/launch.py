@@ -14,6 +14,7 @@ from tdsl.backends.native.foreign import Library
 from tdsl.lowering.errors import CompilerBug
 
 # The least estimated work for each thread. It is several times what waking one costs the caller.
+# At 0, everything that can be divided is.
 MIN_CYCLES = 100_000
 
 _IN_PLACE, _STREAM = 1, 2  # the frame's flags

@@ -13,6 +13,8 @@ enum {
     LINE = 128,                /* keeps threads off each other's cache lines */
     SPIN_NANOSECONDS = 100000, /* enough to catch the next call of a Python loop */
     CHUNKS_PER_THREAD = 16,    /* at most */
+    MAX_CREDIT = 20000000,     /* nanoseconds; see `keep_account` */
+    MAX_REST = 200000000,
     SCRATCH_KEPT = 256 << 20,
 };
 
@@ -37,6 +39,7 @@ static struct {
     pthread_cond_t wake;
     atomic_int busy, sleepers;
     int workers;
+    int64_t credit, resting_until;
     job job;
     _Alignas(LINE) atomic_int seats;
     _Alignas(LINE) atomic_int finished;
@@ -76,15 +79,18 @@ static void relax(void) {}
 static uint64_t set_float_modes(uint64_t modes) { return modes; }
 #endif
 
-static int64_t now(void) {
+static int64_t nanoseconds(clockid_t clock) {
     struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
+    clock_gettime(clock, &time);
     return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
 }
 
-/* Chunks shrink as the work runs out: long ones keep row caches warm, short ones let all finish together. */
-static void take_chunks(const job *job, int seat) {
-    int64_t start[job->rank], stop[job->rank];
+static int64_t now(void) { return nanoseconds(CLOCK_MONOTONIC); }
+
+/* Chunks shrink as the work runs out: long ones keep row caches warm, short ones let all finish together.
+   Returns how many pieces this thread did. */
+static int64_t take_chunks(const job *job, int seat) {
+    int64_t start[job->rank], stop[job->rank], done = 0;
     memset(start, 0, sizeof start);
     memcpy(stop, job->extents, sizeof stop);
     int64_t shortest = job->pieces / (job->threads * CHUNKS_PER_THREAD) + 1;
@@ -95,8 +101,10 @@ static void take_chunks(const job *job, int seat) {
         start[job->axis] = first * job->grain;
         stop[job->axis] = end < job->pieces ? end * job->grain : job->extents[job->axis];
         job->task(job->frame, job->shared, job->call->locals + seat * job->call->local_bytes, start, stop);
+        done += (end < job->pieces ? end : job->pieces) - first;
         first = pool.next_piece;
     }
+    return done;
 }
 
 static int wait_for_seat(void) {
@@ -133,9 +141,19 @@ static void start_workers(int count) {
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
+/* On a busy machine a worker loses its CPU in mid-chunk, and everyone waits. When sharing has lost more time than
+   it has lately saved, the pool rests for long enough to make that loss a small part of the whole. */
+static void keep_account(int64_t saved) {
+    pool.credit = pool.credit + saved < MAX_CREDIT ? pool.credit + saved : MAX_CREDIT;
+    if (pool.credit >= 0) return;
+    pool.resting_until = now() + (-25 * pool.credit < MAX_REST ? -25 * pool.credit : MAX_REST);
+    pool.credit = 0;
+}
+
 static void share_out(const job *job) {
     int offered = job->threads - 1;
     if (pool.workers < offered) start_workers(offered);
+    int64_t began = now();
     pool.job = *job;
     pool.next_piece = 0;
     pool.finished = 0;
@@ -147,17 +165,20 @@ static void share_out(const job *job) {
         pthread_mutex_unlock(&pool.lock);
         for (; missing > 0; missing--) pthread_cond_signal(&pool.wake);
     }
-    take_chunks(job, 0);
+    int64_t worked = -nanoseconds(CLOCK_THREAD_CPUTIME_ID), done = take_chunks(job, 0);
+    worked += nanoseconds(CLOCK_THREAD_CPUTIME_ID);
     int taken = offered - atomic_exchange(&pool.seats, 0);
     for (int64_t deadline = now() + SPIN_NANOSECONDS; pool.finished < taken;)
         now() < deadline ? relax() : (void)sched_yield();
+    double alone = done ? (double)worked * (double)job->pieces / (double)done : 0;
+    keep_account(done ? (int64_t)alone - (now() - began) : -SPIN_NANOSECONDS);
 }
 
 static void parallel(void *context, tdsl_task *task, const int64_t *frame, char *shared, int rank,
                      const int64_t *extents, const int64_t *grains, double cycles) {
     const call *call = context;
-    double worthwhile = cycles / (double)call->min_cycles;
-    int threads = worthwhile < (double)call->threads ? (int)worthwhile : (int)call->threads;
+    int threads = (int)call->threads;
+    if (cycles < (double)(threads * call->min_cycles)) threads = (int)(cycles / (double)call->min_cycles);
     job job = {call, task, frame, extents, shared, rank, 0, threads, 1, 1};
     /* The outermost axis with enough pieces to balance, or else the one with most. */
     for (int axis = 0; threads > 1 && axis < rank && job.pieces < 4 * threads; axis++)
@@ -166,13 +187,14 @@ static void parallel(void *context, tdsl_task *task, const int64_t *frame, char 
     if (job.pieces < threads) job.threads = (int)job.pieces;
     /* If another caller has the pool, the CPUs are taken anyway. */
     if (job.threads > 1 && !atomic_exchange(&pool.busy, 1)) {
-        share_out(&job);
+        int sharing = !call->min_cycles || now() >= pool.resting_until;
+        if (sharing) share_out(&job);
         pool.busy = 0;
-    } else {
-        int64_t origin[rank + 1];
-        memset(origin, 0, sizeof origin);
-        task(frame, shared, call->locals, origin, extents);
+        if (sharing) return;
     }
+    int64_t origin[rank + 1];
+    memset(origin, 0, sizeof origin);
+    task(frame, shared, call->locals, origin, extents);
 }
 
 static pthread_key_t scratch_key;

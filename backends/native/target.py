@@ -107,13 +107,13 @@ def status(name: str) -> Status:
 def backend(name: str) -> Native:
     if name == "cpu":
         name = "neon" if host.ARCHITECTURE == "aarch64" else "avx2" if _has_avx2() else "c"
+    if name == "avx2" and not _has_avx2():
+        raise Error(f'the avx2 target needs an x86-64 CPU with {", ".join(host.AVX2_FEATURES)}: use target="cpu"')
     return _backend(name, *map(os.environ.get, _VARIABLES))
 
 
 @cache
 def _backend(name: str, *environment: str | None) -> Native:
-    if name == "avx2" and not _has_avx2():
-        raise Error(f'the avx2 target needs an x86-64 CPU with {", ".join(host.AVX2_FEATURES)}: use target="cpu"')
     if name != "neon" or host.ARCHITECTURE == "aarch64":
         return Native(name, Compiler.for_host(), host.features() & {"fp16"} if name == "neon" else frozenset())
     compiler, qemu = which("aarch64-linux-gnu-gcc"), which("qemu-aarch64") or which("qemu-aarch64-static")

@@ -159,9 +159,9 @@ def _run_piece(
     returned = kernel(**{name: argument(example, name, ()) for name, example in examples.items()})
     results = []
     for name, result in zip(names, returned if isinstance(returned, tuple) else [returned]):
-        core = [slice(None)] * len(result.shape)
+        core: list[Any] = [slice(None)] * len(result.shape)
         for piece, (number,) in zip(pieces, blocks):
             start = piece.windows[name][number][0]
             core[piece.axes[name]] = slice(*(end - start for end in piece.cores[name][number]))
-        results.append(np.asarray(result)[(*core, ...)])
+        results.append(np.asarray(result)[tuple(core)])
     return results

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
+from operator import is_
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from tdsl.api.arguments import Arguments, Quantized
 from tdsl.api.forms import Form
 from tdsl.api.plans import Plan, outputs_of
+from tdsl.api.repeats import Repeat, describe
 from tdsl.api.unit import COMPILING
 from tdsl.api.variants import Variant, Variants
 from tdsl.backends.interface import Array, Dispatcher
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
     from tdsl.lowering.pipeline import Lowered
 
 _STAGES = ("tensor", "loop", "vector")
-_PLANS_KEPT = 256
+_CALLS_KEPT = 256
 
 
 class Kernel:
@@ -45,30 +47,45 @@ class Kernel:
         self._variants = variants
         self._by_device = {variants.backend: variants}
         self._plans: dict[Any, Plan] = {}
+        self._repeats: dict[Any, Repeat] = {}
         self._dispatcher: Dispatcher | None = None
         self.__call__ = self._call
 
     def _call(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        """Tries a repeat before the full checks. A dispatcher, where there is one, has been tried before this."""
+        backend, values = self._variants.backend, [*args, *kwargs.values(), out]
+        try:
+            key = (*kwargs, *[describe(value, backend.owns) for value in values])
+        except TypeError:
+            key = None
+        repeat = self._repeats.get(key)
+        try:
+            if repeat is None or not repeat.suits(values, backend):
+                return self._check_and_call(args, kwargs, out, key)
+            return repeat.call(values)
+        except MemoryError as error:
+            raise Error(f"there is not enough memory to run {self.__name__}(): {error}") from None
+
+    def _check_and_call(self, args: Sequence[Any], kwargs: dict[str, Any], out: Any, key: Any) -> Any:
         arguments = Arguments(self._signature, self._variants.backend, args, kwargs)
         if arguments.is_lazy:
             from tdsl.api.chunked import apply_lazily
 
             return apply_lazily(self, arguments, out)
         plan, inputs, outputs = self._plan(arguments, out)
-        try:
-            results, route = plan.run(inputs, outputs)
-        except MemoryError as error:
-            raise Error(f"there is not enough memory to run {self.__name__}(): {error}") from None
-        calling = plan.form.calling
+        results, route = plan.run(inputs, outputs)
         given = list(out) if isinstance(out, tuple) else [out] * len(outputs)
-        returned = self._returned(plan.form, given or results)
-        is_plain = not (kwargs or route.copied or arguments.on_device) and len(args) == len(inputs)
-        if is_plain and all(a is b and type(a) is np.ndarray for a, b in zip([*args, *returned], [*inputs, *results])):
-            self._dispatcher = self._dispatcher or self._variants.backend.dispatcher(self._call)
-            if self._dispatcher:
-                self._dispatcher.learn(route.launch, inputs, outputs, calling.returns_tuple)
+        returned, returns_tuple = self._returned(plan.form, given or results), plan.form.calling.returns_tuple
+        if key and all(map(is_, returned, results)):
+            is_direct = not (kwargs or route.copied) and len(args) == len(inputs) and all(map(is_, args, inputs))
+            if is_direct and self._dispatcher is None:
+                self._dispatcher = self._variants.backend.dispatcher(self._call)
+            if is_direct and self._dispatcher:
+                self._dispatcher.learn(route.launch, inputs, outputs, returns_tuple)
                 self.__call__ = self._dispatcher.call
-        return tuple(returned) if calling.returns_tuple else returned[0]
+            elif repeat := Repeat.of(plan, self._signature, args, kwargs, inputs):
+                _keep(self._repeats, key, repeat)
+        return tuple(returned) if returns_tuple else returned[0]
 
     def _plan(self, arguments: Arguments, out: Any) -> tuple[Plan, list[Array], list[Array]]:
         variants = self._variants
@@ -88,9 +105,7 @@ class Kernel:
         if plan is None or (inputs := plan.form.inputs(arguments)) is None:
             form, shapes = variants.form(arguments)
             inputs = form.inputs(arguments) or []
-            if len(self._plans) >= _PLANS_KEPT:
-                self._plans.clear()
-            plan = self._plans[key] = Plan(variants, form, shapes, inputs, outputs)
+            _keep(self._plans, key, plan := Plan(variants, form, shapes, inputs, outputs))
         for value, dtype in zip(out if isinstance(out, tuple) else (out,), plan.form.calling.results):
             if isinstance(value, Quantized) and value.dtype != dtype:
                 raise Error(f"out must be {dtype}, not {value.dtype}")
@@ -164,6 +179,12 @@ class Kernel:
 
         unit = self._variants.unit
         return restore, (unit.source, unit.files, self._target, self._variants.threads, self.__name__)
+
+
+def _keep(table: dict[Any, Any], key: Any, value: Any) -> None:
+    if len(table) >= _CALLS_KEPT:
+        table.clear()
+    table[key] = value
 
 
 class Listing(str):

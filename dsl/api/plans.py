@@ -1,6 +1,7 @@
 """How calls with one set of shapes and strides are run: which variant, and which results go through a copy."""
 
 from collections.abc import Sequence
+from itertools import combinations
 from math import prod
 from typing import Any, NamedTuple
 
@@ -50,7 +51,13 @@ class Plan:
         self._inputs = [_operand(array) for array in inputs]
         self._outputs = [_operand(array) for array in outputs]
         self._dense = [Operand.dense(result.dtype.numpy, shape) for result, shape in zip(form.results, shapes)]
-        self._spans = [operand.span for operand in self._inputs + self._outputs]
+        # Each result with each operand before it, and the distances between which they overlap.
+        spans = {k: operand.span for k, operand in enumerate(self._inputs + self._outputs) if 0 not in operand.shape}
+        self._neighbours = [
+            (k, j, spans[k][0] - spans[j][1], spans[k][1] - spans[j][0])
+            for j, k in combinations(spans, 2)
+            if k >= len(inputs)
+        ]
         self._unwritable = {k for k, array in enumerate(outputs) if not _is_directly_writable(array, self._outputs[k])}
         self._routes: dict[Overlaps, Route] = {}
 
@@ -72,17 +79,12 @@ class Plan:
         return outputs, route
 
     def overlaps(self, inputs: list[Array], outputs: list[Array]) -> Overlaps:
-        locate, spans = self.variants.backend.locate, self._spans
-        places = [locate(array) for array in inputs + outputs]
+        places = list(map(self.variants.backend.locate, inputs + outputs))
         found = []
-        for k in range(len(inputs), len(places)):
-            (home, address), (low, high) = places[k], spans[k]
-            for j in range(k):
-                (other_home, other), (other_low, other_high) = places[j], spans[j]
-                if home == other_home and max(address + low, other + other_low) < min(
-                    address + high, other + other_high
-                ):
-                    found.append((k, j, address == other))
+        for k, j, least, most in self._neighbours:
+            (home, address), (other_home, other) = places[k], places[j]
+            if home == other_home and least < other - address < most:
+                found.append((k, j, address == other))
         return tuple(found)
 
     def choose(self, overlaps: Overlaps) -> tuple[Variant, tuple[int, ...], bool]:

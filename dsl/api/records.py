@@ -56,9 +56,6 @@ def _checked(field: str, value: Any) -> Any:
 
 
 def _path(name: str) -> str:
-    folder = os.environ.get("TDSL_TUNING_DIR")
-    if not folder:
-        from platformdirs import user_data_dir
-
-        folder = os.path.join(user_data_dir("tdsl"), "tuning")
+    usual = os.path.join(os.environ.get("XDG_DATA_HOME") or "~/.local/share", "tdsl", "tuning")
+    folder = os.environ.get("TDSL_TUNING_DIR") or usual
     return os.path.join(os.path.expanduser(folder), f"{name}.json")

@@ -127,6 +127,16 @@ def test_scalars_keywords_and_compile_time_values(target):
     assert_array_equal(module(target).scale(x, 3.0, repeats=2), np.tile(x * 3, 2))
 
 
+def test_a_repeated_call_takes_its_own_arrays_and_numbers(target):
+    x, a, b = np.ones(5, np.float32), numbers(5, 37), numbers(37, 5).reshape(5, 37)
+    for gain in (0.0, -0.0, 2.0, 0.0, -0.0, 2.0):
+        x += 1
+        assert module(target).scale(x.copy(), gain).tobytes() == (x * np.float32(gain)).tobytes()
+    for first, second in ((a, a), (a, b), (b, a)):
+        assert_array_equal(module(target).minus(b=second, a=first), first - second)
+        assert_array_equal(module(target).minus(a=first, b=second), first - second)
+
+
 def test_sizes_stretch_and_numbers_adopt_a_type():
     a = numbers(5, 37)
     for b in (a, a[:1], a[:, :1], a[0], 3, -4, a):

@@ -44,7 +44,7 @@ def stencil(x):
 
 @pytest.mark.parametrize("name", ["cpu", "neon"])
 def test_any_thread_count_covers_every_element_once(name, monkeypatch):
-    monkeypatch.setattr("tdsl.backends.native.launch.MIN_CYCLES", 1)
+    monkeypatch.setattr("tdsl.backends.native.launch.MIN_CYCLES", 0)
     for threads in (1, 2, 3, 7):
         for size in (1, 63, 1000, 4097, 100_003):
             x = np.arange(size, dtype=np.int32)
@@ -157,7 +157,7 @@ def test_a_call_with_out_allocates_nothing_of_tensor_size():
 
 
 def test_a_large_result_is_aligned_and_reused_only_when_no_view_of_it_is_left():
-    x = np.arange(777_777, dtype=np.int32)
+    x = np.arange(1_777_777, dtype=np.int32)
     first = module().increment(x)
     address, view = first.ctypes.data, first[5:][::2]
     del first
