@@ -1,15 +1,17 @@
 """AVX2, with FMA and F16C."""
 
 from collections.abc import Sequence
+from types import MappingProxyType
 
 import numpy as np
 
 from tdsl.backends.cgen.rows import Row, Table
-from tdsl.backends.cpu.isa import BLOCK, Isa, Locate
+from tdsl.backends.cpu.isa import Isa, Locate
 from tdsl.backends.cpu.scalar import literal
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.ranges import fits, range_of
 from tdsl.lowering.ir.types import F16, F32, F64, S16, U8, DType, integer
+from tdsl.lowering.machine import BLOCK_BYTES
 
 SMALL, FLOATS = "u8 s8 u16 s16", "f32 f64"
 NARROW = f"{SMALL} u32 s32"
@@ -197,10 +199,10 @@ ROWS = [
     *(
         Row(
             f"cast.{narrow}(a)",
-            "u16 s16 u32 s32",
+            types,
             _packed("_mm256_packus_$i", "_mm256_and_si256({a%}, _mm256_set1_$i((1 << $b / 2) - 1))"),
         )
-        for narrow in "NM"
+        for narrow, types in (("N", "u16 s16 u32 s32"), ("M", "s16 s32"))
     ),
     Row(
         "cast.N(a)",
@@ -244,6 +246,19 @@ class Avx2(Isa):
     table = Table(ROWS, _spellings)
     LOAD = "_mm256_loadu_$r((const $p *)&@0)"
     STORE = "_mm256_storeu_$r(($p *)&@1, @0)"
+    LOAD_PART = MappingProxyType(
+        {
+            8: "_mm256_zextsi128_si256(_mm_loadl_epi64((const __m128i *)&@0))",
+            16: "_mm256_zextsi128_si256(_mm_loadu_si128((const __m128i *)&@0))",
+        }
+    )
+    STORE_PART = MappingProxyType(
+        {
+            8: "_mm_storel_epi64((__m128i *)&@1, _mm256_castsi256_si128(@0))",
+            16: "_mm_storeu_si128((__m128i *)&@1, _mm256_castsi256_si128(@0))",
+        }
+    )
+    PREFETCH = "_mm_prefetch((const char *)(@0), _MM_HINT_T0)"
     STREAM = "_mm256_stream_$r(($p *)&@1, @0)"
     FENCE = "_mm_sfence()"
     SPLAT = "_mm256_set1_$x(@0)"
@@ -284,7 +299,7 @@ class Avx2(Isa):
 
     def shift_down(self, register: Expr, distance: int) -> Expr:
         within = f"_mm256_srli_si256(@0, {distance})"
-        return self.op(within if distance < BLOCK else "_mm256_permute2x128_si256(@0, @0, 1)", U8, register)
+        return self.op(within if distance < BLOCK_BYTES else "_mm256_permute2x128_si256(@0, @0, 1)", U8, register)
 
     def unzip(self, a: Expr, b: Expr) -> tuple[Expr, Expr]:
         in_order = "_mm256_permute4x64_pd({}, 0xd8)"
@@ -297,7 +312,7 @@ class Avx2(Isa):
     def look_up(self, table: Locate, positions: Expr) -> Expr:
         """Sixteen lookups by the low four bits, then a choice by each of the high four."""
         low = self.op("_mm256_and_si256(@0, _mm256_set1_epi8(15))", U8, positions)
-        found = [self.op(self.SHUFFLE, U8, self.load_blocks([table(at)] * 2), low) for at in range(0, 256, BLOCK)]
+        found = [self.op(self.SHUFFLE, U8, self.load_blocks([table(at)] * 2), low) for at in range(0, 256, BLOCK_BYTES)]
         for shift in (3, 2, 1, 0):
             bit = self.op(f"_mm256_slli_epi16(@0, {shift})", U8, positions) if shift else positions
             found = [self.op("_mm256_blendv_epi8(@0, @1, @2)", U8, a, b, bit) for a, b in zip(found[::2], found[1::2])]
