@@ -17,6 +17,7 @@ from peers.with_numpy import RESIDUAL
 
 THREADED = True
 TARGET = hl.get_host_target().with_feature(hl.TargetFeature.NoAsserts).with_feature(hl.TargetFeature.NoBoundsQuery)
+LANES_DIVIDED_BY = 1  # neon.py tries narrower vectors too
 GUARD = hl.TailStrategy.GuardWithIf
 x, y, c, k, lane, strip = (hl.Var(name) for name in ("x", "y", "c", "k", "lane", "strip"))
 TYPES = {"u": hl.UInt, "i": hl.Int, "f": hl.Float}
@@ -37,15 +38,19 @@ def peer(results=1, view=lambda *arrays: arrays):
     def decorate(define):
         callables = {}
 
+        def pipeline_for(parallel, arguments):
+            inputs = [_parameter(value) for value in arguments[:-results]]
+            return hl.Pipeline(define(parallel, *inputs)), inputs
+
         def bind(threads, *arguments):
             arguments = view(*arguments)
             if (parallel := threads > 1) not in callables:
-                inputs = [_parameter(value) for value in arguments[:-results]]
-                outputs = define(parallel, *inputs)
-                callables[parallel] = hl.Pipeline(outputs).compile_to_callable(inputs, TARGET)
+                pipeline, inputs = pipeline_for(parallel, arguments)
+                callables[parallel] = pipeline.compile_to_callable(inputs, TARGET)
             buffers = [hl.Buffer(value) if isinstance(value, np.ndarray) else value for value in arguments]
             return functools.partial(callables[parallel], *buffers)
 
+        bind.view, bind.pipeline_for = view, pipeline_for  # to compile it for another machine
         return bind
 
     return decorate
@@ -69,7 +74,7 @@ def in_strips(f, parallel, rows=16):
 def by_rows(parallel, value, lanes=32):
     out = func((x, y), value)
     out.output_buffer().dim(0).set_min(0).dim(1).set_min(0)
-    return in_strips(out.vectorize(x, lanes), parallel)
+    return in_strips(out.vectorize(x, lanes // LANES_DIVIDED_BY), parallel)
 
 
 def elementwise(formula, lanes=32):
