@@ -9,7 +9,7 @@ import numpy as np
 from tdsl.dtypes import PLAIN_TYPES, QUANTIZED_TYPES, QuantizedType, Type, storage
 from tdsl.frontend import limits, statics
 from tdsl.frontend.arithmetic import adopt, apply, as_index, convert, magnitude, on_host, rearranged
-from tdsl.frontend.graph import Graph, axes
+from tdsl.frontend.graph import NODE_STEPS, Graph, axes
 from tdsl.frontend.statics import integer, size_expression, static
 from tdsl.frontend.subscripts import elements
 from tdsl.frontend.suggestions import FOREIGN_NAMES, suggest
@@ -56,6 +56,7 @@ def _compute(graph: Graph, shape: Value, function: Value) -> Value:
     own = axes(len(extents))
     for extent in extents:
         limits.check(magnitude(graph, extent), limits.ELEMENTS, "a size in this shape")
+        graph.budget.spend(NODE_STEPS * extent.depth)
         if not Facts().nonnegative(extent):
             graph.sizes.require(le(0, extent), f"a size cannot be negative, as {graph.sizes.show(extent)} is")
     graph.sizes.check_elements(extents)

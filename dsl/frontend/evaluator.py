@@ -83,7 +83,7 @@ class Evaluator:
         while inner:
             known += inner.names
             inner = inner.parent
-        raise Error(f"{name} is not defined", hint=suggest(name, known))
+        raise Error(f"{name:.100} is not defined", hint=suggest(name, known))
 
     def value_of(self, definition: Definition) -> Value:
         if definition not in self.globals:

@@ -53,7 +53,7 @@ class Graph:
         self.call = call  # takes a function, then its arguments
         self.library = library  # takes a name
         self.budget = limits.Budget()
-        self.sizes = Sizes()
+        self.sizes = Sizes(self.budget)
         self.site = Site("value", 0)
         self.parameters: dict[TensorFeed | NumberFeed, Buffer] = {}
         self.guards: dict[Formula, str] = {}
@@ -80,7 +80,7 @@ class Graph:
     def substitute(self, body: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
         rewriter = substitution(replacements)
         result = rewriter(body)
-        self.budget.spend(NODE_STEPS * len(rewriter.done))
+        self.budget.spend(sum(NODE_STEPS * (3 if node.dtype is INDEX else 1) for node in rewriter.done))
         return result
 
     def position(self, extent: Expr) -> Expr:

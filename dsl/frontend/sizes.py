@@ -12,6 +12,7 @@ from tdsl.lowering.ir.expr import Expr, const, size
 from tdsl.lowering.ir.rewrite import substitution
 
 ONE = const(1)
+EVALUATION_STEPS = 25  # of the budget, for each level of an expression
 SYMBOLS = {
     "add": "+",
     "sub": "-",
@@ -26,7 +27,8 @@ SYMBOLS = {
 
 
 class Sizes:
-    def __init__(self) -> None:
+    def __init__(self, budget: limits.Budget) -> None:
+        self.budget = budget
         self.spellings: dict[str, str] = {}  # each size as the user would write it, in order of declaration
         self.examples: dict[str, int] = {}
         self.requirements: dict[Expr, str] = {}
@@ -49,6 +51,7 @@ class Sizes:
             return int(expr.attr)
         if expr.op == "size":
             return self.examples.get(expr.attr)
+        self.budget.spend(EVALUATION_STEPS * expr.depth)
         return int(value_of(expr, self.examples)) if expr.free <= self.examples.keys() else None
 
     def require(self, test: Expr, message: str) -> None:

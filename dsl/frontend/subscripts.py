@@ -14,8 +14,8 @@ from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.facts import Facts, positive_part
 from tdsl.lowering.ir.types import BOOL, INDEX, DType
 
-# What a proof or a slice costs, in steps of the budget.
-PROOF_STEPS = 40
+# What a proof costs for each level of its indices, in steps of the budget.
+PROOF_STEPS = 80
 
 
 def subscript(graph: Graph, value: Value, key: Value) -> Value:
@@ -130,7 +130,7 @@ def _clamped(graph: Graph, index: Expr, extent: Expr, domain: dict[Expr, Expr], 
     """`domain` has the extent of every variable over which the read is made."""
     if domain.get(index) is extent:
         return index
-    graph.budget.spend(3 * PROOF_STEPS)
+    _pay_for_proofs(graph, index, extent)
     facts, last = Facts().within(domain), positive_part(extent) - 1
     if not facts.nonnegative(last):
         test = reduce(lambda either, n: either | eq(n, 0), domain.values(), lt(0, extent))
@@ -144,7 +144,7 @@ def _slice(graph: Graph, key: slice, extent: Expr) -> tuple[Expr, int, Expr]:
     step = _step(graph, key)
     if key.start is None and key.stop is None and step == 1:
         return const(0), 1, extent
-    graph.budget.spend(PROOF_STEPS)
+    _pay_for_proofs(graph, extent, *(bound.body for bound in (key.start, key.stop) if isinstance(bound, Tensor)))
     n = positive_part(extent)
     # Going backwards, the ends are n - 1 and -1 rather than 0 and n.
     shift = 0 if step > 0 else -1
@@ -162,4 +162,12 @@ def _slice(graph: Graph, key: slice, extent: Expr) -> tuple[Expr, int, Expr]:
 
 def _by_sign(bound: Expr, if_negative: Expr, otherwise: Expr) -> Expr:
     facts = Facts()
-    return facts.simplify(select(facts.simplify(lt(bound, 0)), if_negative, otherwise))
+    if facts.nonnegative(bound):
+        return facts.decide(otherwise) or otherwise
+    if facts.at_most(bound, -1):
+        return facts.decide(if_negative) or if_negative
+    return select(lt(bound, 0), if_negative, otherwise)
+
+
+def _pay_for_proofs(graph: Graph, *indices: Expr) -> None:
+    graph.budget.spend(PROOF_STEPS * (1 + min(sum(index.depth for index in indices), 50)))
