@@ -1,0 +1,145 @@
+"""Random valid programs, each with its arguments and the results that it must give."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from math import prod
+
+from conformance.reference import stored
+from hypothesis import strategies
+
+from fuzz import arithmetic, movement
+from fuzz.drafts import CALLS, COMMON_TYPES, QUANTIZED, Draft, Unfit, spell
+from fuzz.memory import LAYOUTS
+
+SMALL = (2, 3, 4, 5, 6, 7, 8, 9, 13, 17, 18)
+ROWS = (33, 31, 32, 15, 16, 17, 7, 8, 9, 35, 47, 63, 64, 65, 67, 97, 127, 129, 131, 200, 257, 300)
+LONG = (515, 1025, 2051, 4100, 8200, 33000, 66000)
+CONSTANT = (3, 2, 4, 3, 1, 5, 8, 16, 17, 32, 64, 100)
+
+
+@dataclass(frozen=True)
+class Program:
+    values: tuple
+    results: tuple  # their names
+    schedule: str = ""
+    layouts: tuple = ()  # (name, layout) for the parameters and results that are not dense
+    threads: int = 1
+    streams: bool = False
+    in_place: bool = False  # where a result has a parameter's type and shape
+
+    @property
+    def live(self):
+        needed = set(self.results)
+        for value in reversed(self.values):
+            needed |= value.operands if value.name in needed else set()
+        return [value for value in self.values if value.name in needed]
+
+    @property
+    def parameters(self):
+        return [value for value in self.live if not value.expression]
+
+    @property
+    def outputs(self):
+        return [value for name in self.results for value in self.values if value.name == name]
+
+    @property
+    def source(self):
+        names = {}
+
+        def extent(axis):
+            return str(axis[0]) if len(set(axis)) == 1 else names.setdefault(axis, f"N{len(names)}")
+
+        def annotation(value):
+            if not value.rank:
+                return "bool[...]" if value.type == "bool" else value.type  # a bare bool is a compile-time value
+            return f"{value.type}[{', '.join(map(extent, value.axes))}]"
+
+        head = ", ".join(f"{value}: {annotation(value)}" for value in self.parameters)
+        return f"@schedule({self.schedule})\n" * bool(self.schedule) + self._function(head, [])
+
+    def folded_source(self, call):
+        """For a program of scalars: the same with one call's arguments written in as constants."""
+        numbers = [spell(stored(value.tensors[call]).item()) for value in self.parameters]
+        types = [value.type for value in self.parameters]
+        constants = [f"cast({n}, {t})" if t in QUANTIZED else f"full((), {n}, {t})" for n, t in zip(numbers, types)]
+        return self._function("", [f"{value} = {constant}" for value, constant in zip(self.parameters, constants)])
+
+    def _function(self, head, lines):
+        lines += [f"{value} = {value.expression}" for value in self.live if value.expression]
+        return "\n    ".join([f"def f({head}):", *lines, f"return {', '.join(self.results)}\n"])
+
+    def __repr__(self):
+        shapes = {value.name: [each.shape for each in value.tensors] for value in self.parameters}
+        options = {name: getattr(self, name) for name in ("layouts", "threads", "streams", "in_place")}
+        return f"{self.source}# {shapes}\n# {options}"
+
+
+def _first_axes(draft):
+    rank = draft.pick(2, 1, 2, 3, 2, 1, 2, 3, 3, 2, 2, 3, 4, 0)
+    is_constant = [draft.chance(45 if 0 < k == rank - 1 else 12) for k in range(rank)]
+    constants = [draft.pick(*CONSTANT[: 8 if rank > 2 else None]) for _ in range(rank)]
+    varying = [k for k in range(rank) if not is_constant[k]]
+    tiny = draft.pick((), (), (), (1,), (1,), (0, 1))
+    shapes = []
+    for call in range(CALLS):
+        shape = [constants[k] if is_constant[k] else draft.pick(*SMALL[: 5 if rank > 3 else None]) for k in range(rank)]
+        if varying:
+            k = varying[-1] if call == 0 else draft.pick(*varying)
+            room = 70_000 * shape[k] // prod(shape)
+            shape[k] = min(draft.pick(*(LONG if call == 1 and draft.chance(20) else ROWS)), room)
+        if call == 1 and len(varying) > 1 and prod(shape) < 1500 and draft.chance(40):
+            shape[varying[0]], shape[varying[-1]] = draft.pick(*ROWS[:15]), draft.pick(*ROWS[:15])
+        if call == CALLS - 1 and tiny:
+            for k in varying:
+                shape[k] = draft.pick(*tiny, shape[k])
+        shapes.append(shape)
+    return list(zip(*shapes))
+
+
+def _schedule(draft, program):
+    rank = program.outputs[0].rank
+    lines = [value.name for value in program.live if value.expression and value.name not in program.results]
+    options = dict(vector=draft.pick(32, 16, 64, 8), unroll=draft.pick(1, 2, 3, 4), rows=draft.pick(2, 1, 3, 4))
+    options["work_group"] = draft.pick(64, 32, 256)
+    if rank:
+        options["tile"] = tuple(draft.pick(8, 1, 3, 32, 50) for _ in range(draft.random.randint(1, rank)))
+        options["order"] = tuple(draft.random.sample(range(rank), rank))
+        options["parallel"] = draft.random.randrange(rank)
+    chosen = {key: value for key, value in options.items() if draft.chance(15)}
+    for name in lines:
+        if place := draft.pick("", "", "", "", "store", "store", "inline", "keep"):
+            chosen[place] = (*chosen.get(place, ()), name)
+    return ", ".join(f"{key}={value}" for key, value in chosen.items())
+
+
+def generate(random):
+    """The program that these random choices lead to."""
+    draft = Draft(random)
+    newest = draft.parameter(draft.pick(*QUANTIZED) if draft.chance(8) else draft.pick(*COMMON_TYPES), _first_axes(draft))
+    moving, lines = draft.pick(50, 20, 50, 80), []
+    for _ in range(draft.pick(1, 2, 2, 3, 3, 4, 5, 7)):
+        x = newest if not draft.chance(15) else draft.pick(*draft.values)
+        for _ in range(30):
+            weights = movement.WEIGHTS if x.rank and draft.chance(moving) else arithmetic.WEIGHTS
+            before = len(draft.values)
+            with suppress(Unfit):
+                newest = draft.pick(*(line for line, weight in weights.items() for _ in range(weight)))(draft, x)
+                lines.append(newest)
+                break
+            del draft.values[before:]
+    lines = lines or [draft.let(f"cast({newest}, f32)")]
+    results = dict.fromkeys([lines[-1], *(draft.pick(*lines) for _ in range(draft.pick(0, 0, 0, 1, 1, 2)))])
+    program = Program(tuple(draft.values), tuple(value.name for value in results))
+    buffers = [value.name for value in (*program.parameters, *program.outputs)] if draft.chance(30) else []
+    return Program(
+        program.values,
+        program.results,
+        schedule=_schedule(draft, program) if draft.chance(20) else "",
+        layouts=tuple((name, draft.pick(*LAYOUTS)) for name in buffers if draft.chance(60)),
+        threads=draft.pick(1, 1, 2, 3, 7),
+        streams=draft.chance(20),
+        in_place=draft.chance(50),
+    )
+
+
+programs = strategies.randoms(use_true_random=False).map(generate)
