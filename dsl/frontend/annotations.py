@@ -10,7 +10,7 @@ from tdsl.frontend.functions import Function, Scope
 from tdsl.frontend.interface import STATIC_KINDS
 from tdsl.frontend.parser import parse_expression
 from tdsl.frontend.statics import size_expression, static
-from tdsl.frontend.syntax import Node, name_of, spell, subtrees
+from tdsl.frontend.syntax import Node, line_of, name_of, spell, subtrees
 from tdsl.frontend.values import LITERALS, TYPES, Builtin, Tensor, Value, describe, index_value
 from tdsl.lowering.errors import Error
 
@@ -30,7 +30,10 @@ class TensorType(NamedTuple):
 
 def unquoted(node: Node) -> Node:
     """Python functions may quote their annotations."""
-    return parse_expression(node.children[0].value) if node.data == "string" else node
+    if node.data != "string":
+        return node
+    token = node.children[0]
+    return parse_expression(token.value, line_of(token), token.column)
 
 
 def static_kind(annotation: Node) -> str | None:

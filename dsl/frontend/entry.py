@@ -37,6 +37,7 @@ def signature(definition: Definition) -> Signature:
 
 
 def _parameter(evaluator: Evaluator, function: Function, formal: Formal) -> Parameter:
+    declared = _declared_type(evaluator, function, formal)
     default = function.defaults.get(formal.name)
     parameter = Parameter(
         formal.name,
@@ -46,7 +47,7 @@ def _parameter(evaluator: Evaluator, function: Function, formal: Formal) -> Para
         default=default if _is_plain(evaluator.graph, default) else None,
         keyword_only=formal.keyword_only,
     )
-    if not (declared := _declared_type(evaluator, function, formal)):
+    if not declared:
         return parameter
     return replace(
         parameter, kind="tensor", dtype=declared.dtype, rank=None if declared.any_rank else len(declared.sizes)

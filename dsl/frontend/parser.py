@@ -167,10 +167,10 @@ def _unexpected(token: Token, accepted: set[str], at: Span) -> Error:
 
 
 @lru_cache(maxsize=1024)
-def parse_expression(text: str) -> Node:
-    """An expression held in a string. Its errors have no place of their own."""
+def parse_expression(text: str, line: int = 1, column: int = 1) -> Node:
+    """An expression held in a string whose quote is at this place. Its syntax errors have no place of their own."""
     try:
-        statements = parse(Source(f"({text})", "", ""))
+        statements = parse(Source("\n" * (line - 1) + " " * (column - 1) + f"({text})", "", ""))
     except Error as error:
         raise Error(f"in {text!r}: {error.message}") from None
     if len(statements) != 1 or statements[0].data != "discard":

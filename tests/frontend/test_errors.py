@@ -64,6 +64,8 @@ BODIES = [
 
 FILES = [
     ("def f(x: ¦uint8[N]): return x", "did you mean u8?"),
+    ("\ndef f(x: '¦uint8[N]'): return x", "did you mean u8?"),
+    ("def f(¦x: 'u8['): return x", "in 'u8['"),
     ("def f(x: ¦qasymm8[N]): return x", "needs its parameters"),
     ("def f(x: ¦qasymm8(-1, 0)[N]): return x", "scale of qasymm8 must be a positive number"),
     ("def f(x: ¦qasymm8(1, 300)[N]): return x", "from 0 to 255"),
