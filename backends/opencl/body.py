@@ -11,6 +11,7 @@ from tdsl.backends.opencl.operations import (
     by_lane,
     choice,
     gathered,
+    is_rounding,
     literal,
     memory_type,
     operation,
@@ -162,6 +163,8 @@ class Body:
         """Those that are computed before the node, whatever its test says."""
         if node in self.known or _is_row(node):
             return ()
+        if is_rounding(node):
+            return node.args[0].args
         return node.args[::2] if node.op == "rarely" else node.args[:1] if _is_lazy(node) else node.args
 
     def load(self, nodes: list[Expr]) -> None:

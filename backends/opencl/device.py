@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyopencl as cl
 
@@ -12,8 +12,19 @@ from tdsl.backends import cache as disk
 from tdsl.lowering.errors import Error
 from tdsl.lowering.machine import OPENCL
 
-# Drivers whose kernels may run fewer work-items in a group than the device reports, once they use many registers.
-_WORK_GROUP_CAPS = {"Mali": 128, "Adreno": 256}
+
+class _Family(NamedTuple):
+    """What is known of some devices, beyond what they report."""
+
+    work_group: int = 1024  # kernels that use many registers may not run in the largest group reported
+    options: tuple[str, ...] = ()
+
+
+_FAMILIES = {
+    "Mali": _Family(work_group=128),
+    "Adreno": _Family(work_group=256),
+    "NVIDIA": _Family(options=("-DSINGLE_NAN_CONVERTS_TO_ZERO",)),
+}
 _FLOAT_CAVEATS = {
     cl.device_fp_config.DENORM: "subnormal floats are flushed to zero",
     cl.device_fp_config.FMA: "there is no fused multiply-add in hardware",
@@ -35,12 +46,12 @@ class Device:
         self.has_f64 = "cl_khr_fp64" in device.extensions
         self.largest_allocation = device.max_mem_alloc_size
         self.caveats = tuple(text for flag, text in _FLOAT_CAVEATS.items() if not device.single_fp_config & flag)
-        caps = [cap for family, cap in _WORK_GROUP_CAPS.items() if family in self.name]
+        family = next((family for name, family in _FAMILIES.items() if name in self.name + device.vendor), _Family())
         self.machine = OPENCL._replace(
-            max_work_group=min(device.max_work_group_size, device.max_work_item_sizes[0], *caps),
+            max_work_group=min(device.max_work_group_size, device.max_work_item_sizes[0], family.work_group),
             local_bytes=device.local_mem_size,
         )
-        self.options = ["-cl-std=CL1.2", "-w"]
+        self.options = ["-cl-std=CL1.2", "-w", *family.options]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self.options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         self.fingerprint = repr((self.name, device.platform.version, device.driver_version, self.options))

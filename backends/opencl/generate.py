@@ -5,15 +5,15 @@ from importlib.resources import files
 from typing import Any, NamedTuple
 
 from tdsl.backends.opencl.body import Body, Names
+from tdsl.backends.opencl.legalize import legalizer
 from tdsl.backends.opencl.manifest import Entrance, IndexRanges, Manifest
-from tdsl.backends.opencl.operations import Value, legalized, memory_type
+from tdsl.backends.opencl.operations import Value, memory_type
 from tdsl.backends.sizes import Formulas
 from tdsl.lowering.grid.distribute import memories_in
 from tdsl.lowering.ir import labels, loops
 from tdsl.lowering.ir.expr import Expr, const, read, size, var, walk
 from tdsl.lowering.ir.program import Buffer, Program, Stage, size_sources
 from tdsl.lowering.ir.ranges import range_of
-from tdsl.lowering.ir.rewrite import Rewriter
 from tdsl.lowering.ir.types import F64, INDEX, integer
 from tdsl.lowering.machine import Machine
 from tdsl.lowering.pipeline import Lowered, lower
@@ -32,8 +32,7 @@ class Function(NamedTuple):
 
 
 def generate(lowered: Lowered) -> Manifest:
-    kernel, functions = lowered.kernel, functions_of(lowered)
-    prelude = files(__package__).joinpath("prelude.cl").read_text(encoding="utf-8")
+    kernel, functions = lowered.kernel, functions_of(lowered, Names().fresh(lowered.kernel.name))
     sizes = tuple((extent.attr, *source) for extent, source in size_sources(kernel.parameters).items())
     strides = tuple(
         (stride.attr, position, axis)
@@ -42,8 +41,12 @@ def generate(lowered: Lowered) -> Manifest:
         if stride.op == "var"
     )
     scratch = Formulas.of([memory.size * memory.dtype.itemsize for memory in scratch_of(kernel)])
-    source = "\n".join([prelude, *(function.text for function in functions)])
+    source = "\n".join([prelude(), *(function.text for function in functions)])
     return Manifest(source, sizes, strides, scratch, tuple(function.entrance for function in functions))
+
+
+def prelude() -> str:
+    return files(__package__).joinpath("prelude.cl").read_text(encoding="utf-8")
 
 
 def generate_copy(itemsize: int, rank: int, machine: Machine) -> Manifest:
@@ -63,21 +66,17 @@ def scratch_of(kernel: loops.Kernel) -> list[loops.Memory]:
     return [memory for memory in kernel.memories if memory.scope == "call"]
 
 
-def functions_of(lowered: Lowered) -> list[Function]:
-    def step(node: Expr) -> Expr | None:
-        simpler = legalized(node)
-        return simpler and legalize(simpler)
-
-    legalize = Rewriter(step)
+def functions_of(lowered: Lowered, prefix: str) -> list[Function]:
+    legalize = legalizer()
     with labels.recording(dict(lowered.labels)):
         launches = [loops.transform(each, expr=legalize) for each in lowered.kernel.passes]
-        return [_function(lowered.kernel, each, k) for k, each in enumerate(launches) if isinstance(each, loops.Launch)]
+        titled = [(f"{prefix}pass{k}", each) for k, each in enumerate(launches) if isinstance(each, loops.Launch)]
+        return [_function(lowered.kernel, launch, title) for title, launch in titled]
 
 
-def _function(kernel: loops.Kernel, launch: loops.Launch, number: int) -> Function:
+def _function(kernel: loops.Kernel, launch: loops.Launch, title: str) -> Function:
     (group,), (item,), (groups,), (group_size,) = launch.group, launch.item, launch.group_counts, launch.group_shape
     names, used = Names(), memories_in(launch)
-    title = f"{names.fresh(kernel.name)}pass{number}"
     parameters, opening, memories, positions = [], [], {}, []
     buffers: Sequence[Buffer | loops.Memory] = (*kernel.parameters, *kernel.results, *scratch_of(kernel))
     for position, buffer in enumerate(buffers):
@@ -104,7 +103,7 @@ def _function(kernel: loops.Kernel, launch: loops.Launch, number: int) -> Functi
     body.block(launch.body)
 
     signature = ",\n    ".join(parameters) + "".join(f" RECIPROCAL({name})" for name in reciprocals.values())
-    heading = f"__kernel __attribute__((reqd_work_group_size({group_size}, 1, 1)))\nvoid {title}(\n    {signature})\n{{"
+    heading = f"__attribute__((reqd_work_group_size({group_size}, 1, 1)))\n__kernel void {title}(\n    {signature})\n{{"
     text = "\n".join([heading, *(f"    {line}" for line in opening), *body.lines, "}\n"])
     limits = {group: [groups], item: [const(group_size)]}
     for loop in for_loops:

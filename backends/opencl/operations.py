@@ -1,18 +1,15 @@
 """Each operation as an OpenCL C expression, on a scalar or a vector."""
 
 from collections.abc import Sequence
-from math import copysign, isfinite
+from math import isfinite
 from typing import NamedTuple
 
 import numpy as np
 
-from tdsl.lowering.ir.build import apply, cast, le, maximum, minimum, sat_cast, select
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.ops import OPS
-from tdsl.lowering.ir.pattern import Rules
 from tdsl.lowering.ir.ranges import cannot_wrap, fits, range_of
-from tdsl.lowering.ir.types import BOOL, F16, F32, F64, INDEX, S32, U32, DType
-from tdsl.lowering.passes.expand import EXPAND
+from tdsl.lowering.ir.types import BOOL, F16, F32, F64, INDEX, U32, DType
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>"}
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<="}
@@ -20,7 +17,7 @@ _FUNCTIONS = {
     **{name: name for name in ("fma", "sqrt", "floor", "ceil", "trunc", "min", "max", "popcount")},
     **{"round": "rint", "abs": "fabs", "sat_add": "add_sat", "sat_sub": "sub_sat"},
 }
-_OTHERS = ("neg", "not", "floordiv", "mod", "cast", "bitcast")
+INTEGER_OPS = frozenset({*_INFIX, *_COMPARISONS, *_FUNCTIONS, "neg", "not", "floordiv", "mod"})
 
 
 class Value(NamedTuple):
@@ -90,49 +87,6 @@ def literal(value: float, dtype: DType, lanes: int = 1) -> str:
     return f"({text})" if text[0] == "-" else text
 
 
-# Where OpenCL does better than the plain expansions.
-_LEGALIZE = Rules()
-
-
-@_LEGALIZE.rule("sat_add(a, b)", "sat_sub(a, b)")
-def _saturate_in_a_register(node: Expr, a: Expr, b: Expr) -> Expr | None:
-    if a.dtype.bits >= 32:
-        return None
-    return sat_cast(apply(node.op.removeprefix("sat_"), cast(a, S32), cast(b, S32)), a.dtype)
-
-
-@_LEGALIZE.rule("sat_cast(x)")
-def _clamp_and_convert(node: Expr, x: Expr) -> Expr:
-    target, (low, high) = node.dtype, range_of(x)
-    x = maximum(x, target.min) if low < target.min else x
-    return cast(minimum(x, target.max) if high > target.max else x, target)
-
-
-@_LEGALIZE.rule("max(x, 0)")
-def _positive_part(node: Expr, x: Expr) -> Expr | None:
-    zero = node.args[1]
-    return select(le(x, zero), zero, x) if x.dtype.is_float and zero.is_const and copysign(1, zero.attr) > 0 else None
-
-
-def legalized(node: Expr) -> Expr | None:
-    """The node in operations that `operation` can spell, if it is not one itself."""
-    if node.op not in OPS or OPS[node.op].form == "choice" or node.op == "bitcast":
-        return None
-    if (better := _LEGALIZE.first(node)) is not None:
-        return better
-    source, target = node.args[0].dtype, node.dtype
-    if node.op == "cast":
-        narrows = source.is_float and target.is_integer and target.bits < 32
-        is_direct = {source, target} == {F16, F32} or not (narrows or {source, target} & {F16, BOOL})
-    elif source is BOOL:
-        is_direct = node.op in ("and", "or", "xor", "not")
-    elif source.is_float:
-        is_direct = source is not F16 and node.op not in ("min", "max")
-    else:
-        is_direct = node.op in (*_INFIX, *_COMPARISONS, *_FUNCTIONS, *_OTHERS)
-    return None if is_direct else EXPAND.first(node)
-
-
 def operation(node: Expr, args: Sequence[Value], scalar: str) -> str:
     """The text for a legal node, whose C type is made of `scalar`."""
     op, dtype, lanes = node.op, node.dtype, node.lanes
@@ -200,12 +154,17 @@ def _conversion(node: Expr, x: Value, scalar: str) -> str:
     if F16 in (source, target):
         return by_lane("to_f16" if target is F16 else "from_f16", [x], scalar)
     if source.is_float and target.is_integer:
-        # Devices disagree with the standard over NaN.
-        converted = f"convert_{type_name(scalar, x.lanes)}_sat"
-        return f"{converted}({x.text} == {x.text} ? {x.text} : ({x.type})(0))"
+        converted = f"convert_{type_name(scalar, x.lanes)}_sat" + "_rte" * is_rounding(node)
+        guard = "SINGLE_OR_ZERO" if source.bits == target.bits == 32 else "NUMBER_OR_ZERO"
+        return f"{converted}({guard}({x.type}, {x.text}))"
     if target.is_float or fits(node.args[0], target):
         return x.to(scalar).text
     return _wrapped(x.to("ulong" if target.bits == 64 else register_type(U32)), target)
+
+
+def is_rounding(node: Expr) -> bool:
+    """A conversion of a rounded float, which takes the float as it was before."""
+    return node.op == "cast" and node.args[0].op == "round" and node.dtype.is_integer
 
 
 def choice(test: Value, a: Value, b: Value) -> str:

@@ -53,6 +53,14 @@ int times_reciprocal(int a, uint2 reciprocal) {
 #define U16(word, k) ((int)((word) >> 16 * (k) & 0xffff))
 #define S16(word, k) (as_int((word) << (16 - 16 * (k))) >> 16)
 
+/* NaN must convert to the integer 0. Not every driver sees to that. */
+#define NUMBER_OR_ZERO(type, x) (x == x ? x : (type)(0))
+#ifdef SINGLE_NAN_CONVERTS_TO_ZERO
+#define SINGLE_OR_ZERO(type, x) x
+#else
+#define SINGLE_OR_ZERO NUMBER_OR_ZERO
+#endif
+
 float from_f16(int bits) {
     const ushort half_bits = bits;
     return vload_half(0, (const __private half *)&half_bits);

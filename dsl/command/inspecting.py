@@ -85,11 +85,16 @@ def _apply(name: str, before: pipeline.IR, machine: Machine) -> pipeline.IR:
 
 
 def export(options: Namespace) -> None:
-    from tdsl.backends.export import files as c_export
+    # Imported here, so that the other commands do not load the code generators.
+    from tdsl.backends.export import files as for_cpus
+    from tdsl.backends.opencl import export as for_opencl
 
     functions = open_functions(options.file, options.function, options.inputs, several=True)
     programs, stem = [function.program(options.target) for function in functions], Path(options.file).stem
-    texts = c_export.export_files(programs, stem, options.target)
+    if options.target == "opencl":
+        texts = for_opencl.export_files(programs, stem)
+    else:
+        texts = for_cpus.export_files(programs, stem, options.target)
     paths = {str(Path(options.output, name)): text.encode() for name, text in texts.items()}
     write_files(paths)
     print(*paths, sep="\n")

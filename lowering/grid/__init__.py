@@ -1,2 +1,3 @@
 """The passes for GPUs: stages become launches of work-items, and each item's lanes become vectors."""
+
 GRID_PASSES = []

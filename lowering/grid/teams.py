@@ -50,13 +50,13 @@ class Team(NamedTuple):
     def combine(self, fold: Fold, own: Expr, grid: Grid) -> tuple[Block, Expr]:
         """Statements for the whole group that reduce one value from each member, and then the team's total."""
         radix = 1 << (self.group_size.bit_length() // 2)
-        level = grid.memory(f"{fold.name}.members", fold.dtype, self.group_size, "group")
+        level = grid.memory(f"{fold.name}.members", fold.dtype, self.group_size + radix, "group")
         block: list[Node] = [put(level, ITEM, own), Barrier()]
         first = minimum(self.width, radix)
         for fan_in, count in ((first, self.group_size // first), (self.width // first, self.group_size // self.width)):
-            values = [get(level, ITEM * fan_in + minimum(k, fan_in - 1)) for k in range(radix)]
+            values = [get(level, ITEM * fan_in + k) for k in range(radix)]
             total = in_pairs(fold.op, [select(lt(k, fan_in), value, fold.identity) for k, value in enumerate(values)])
-            level = grid.memory(f"{fold.name}.totals", fold.dtype, self.group_size, "group")
+            level = grid.memory(f"{fold.name}.totals", fold.dtype, self.group_size + radix, "group")
             block += [If(lt(ITEM, count), (put(level, ITEM, total),)), Barrier()]
         return tuple(block), get(level, ITEM // self.width)
 

@@ -1,0 +1,91 @@
+"""Leaves only the operations that OpenCL C has, in the forms that cost least in 32-bit registers."""
+
+from math import copysign
+
+from tdsl.backends.opencl.operations import INTEGER_OPS
+from tdsl.lowering.ir.build import apply, cast, clamp, le, maximum, minimum, sat_cast, select
+from tdsl.lowering.ir.expr import Expr, const
+from tdsl.lowering.ir.ops import OPS
+from tdsl.lowering.ir.pattern import Rules
+from tdsl.lowering.ir.ranges import cannot_wrap, fits, range_of
+from tdsl.lowering.ir.rewrite import Rewriter
+from tdsl.lowering.ir.types import BOOL, F16, F32, S32
+from tdsl.lowering.passes.expand import EXPAND
+
+CHEAPER = Rules()
+
+
+def legalizer() -> Rewriter:
+    return CHEAPER.rewriter(lambda node: None if _is_legal(node) else EXPAND.first(node))
+
+
+def _is_legal(node: Expr) -> bool:
+    if node.op not in OPS or OPS[node.op].form == "choice" or node.op == "bitcast":
+        return True
+    source, target = node.args[0].dtype, node.dtype
+    if node.op == "cast":
+        narrows = source.is_float and target.is_integer and target.bits < 32
+        return {source, target} == {F16, F32} or not (narrows or {source, target} & {F16, BOOL})
+    if source is BOOL:
+        return node.op in ("and", "or", "xor", "not")
+    return (source is not F16 and node.op not in ("min", "max")) if source.is_float else node.op in INTEGER_OPS
+
+
+@CHEAPER.rule("sat_add(a, b)", "sat_sub(a, b)")
+def saturate_in_a_register(node: Expr, a: Expr, b: Expr) -> Expr | None:
+    if a.dtype.bits >= 32:
+        return None
+    return sat_cast(apply(node.op.removeprefix("sat_"), cast(a, S32), cast(b, S32)), a.dtype)
+
+
+@CHEAPER.rule("sat_cast(x)")
+def clamp_and_convert(node: Expr, x: Expr) -> Expr:
+    target, (low, high) = node.dtype, range_of(x)
+    x = maximum(x, target.min) if low < target.min else x
+    return cast(minimum(x, target.max) if high > target.max else x, target)
+
+
+@CHEAPER.rule("cast(cast(x.s32))")
+def stay_in_a_register(node: Expr, x: Expr) -> Expr | None:
+    middle = node.args[0].dtype
+    return cast(x, node.dtype) if node.dtype is S32 and middle.is_integer and fits(x, middle) else None
+
+
+@CHEAPER.rule("min(cast(x.s32), c)", "max(cast(x.s32), c)")
+def limit_before_narrowing(node: Expr, x: Expr, c: Expr) -> Expr | None:
+    narrows = node.dtype.is_integer and node.dtype.bits < 32 and fits(x, node.dtype)
+    return cast(apply(node.op, x, c.attr), node.dtype) if narrows else None
+
+
+@CHEAPER.rule("min.s32(add(x, d), c)", "max.s32(add(x, d), c)")
+def limit_before_adding(node: Expr, x: Expr, c: Expr, d: Expr) -> Expr | None:
+    """This and its neighbours bring the limits of successive saturations together."""
+    is_exact = cannot_wrap(x + d) and S32.min <= c.attr - d.attr <= S32.max
+    return apply(node.op, x, c.attr - d.attr) + d if x.op in ("min", "max") and is_exact else None
+
+
+@CHEAPER.rule("min.s32(min(x, d), c)", "max.s32(max(x, d), c)")
+def tighter_limit(node: Expr, x: Expr, c: Expr, d: Expr) -> Expr:
+    return apply(node.op, x, apply(node.op, c, d))
+
+
+@CHEAPER.rule("max.s32(min(x, d), c)")
+def lower_limit_first(node: Expr, x: Expr, c: Expr, d: Expr) -> Expr | None:
+    return clamp(x, c, d) if c.attr <= d.attr else None
+
+
+@CHEAPER.rule("max(x, 0)")
+def positive_part(node: Expr, x: Expr) -> Expr | None:
+    zero = node.args[1]
+    return select(le(x, zero), zero, x) if x.dtype.is_float and zero.is_const and copysign(1, zero.attr) > 0 else None
+
+
+@CHEAPER.rule("cast.s32(round(div.f32(x, c)))")
+def divide_by_a_reciprocal(node: Expr, x: Expr, c: Expr) -> Expr | None:
+    """One correction makes the quotient exact (Markstein), unless it is too small or large to matter to an integer."""
+    if not 2.0**-40 < abs(c.attr) < 2.0**40:
+        return None
+    reciprocal = const(1.0, F32, x.lanes) / c
+    estimate = x * reciprocal
+    corrected = apply("fma", apply("fma", estimate, -c, x), reciprocal, estimate)
+    return cast(apply("round", select(le(apply("abs", estimate), 2.0**32), corrected, estimate)), S32)
