@@ -15,6 +15,7 @@ from tdsl.lowering.ir.loops import Kernel
 from tdsl.lowering.ir.program import Program
 from tdsl.lowering.machine import Machine
 from tdsl.lowering.passes.build_loops import build_loops
+from tdsl.lowering.passes.compare_codes import compare_codes
 from tdsl.lowering.passes.in_place import skip_unchanged
 from tdsl.lowering.passes.inline import inline
 from tdsl.lowering.passes.lift import lift
@@ -40,6 +41,7 @@ PASSES = [
     Pass("unroll_reductions", unroll_reductions),
     Pass("inline", inline),
     Pass("simplify", simplify),
+    Pass("compare_codes", compare_codes),
     Pass("skip_unchanged", skip_unchanged),
     Pass("tabulate", tabulate, "cpu"),
     Pass("make_planar", make_planar, "cpu"),

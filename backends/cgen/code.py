@@ -113,6 +113,10 @@ class Writer:
         nodes = walk(*roots, operands=lambda node: self._certain(node) if moves(node) else ())
         self._emit([node for node in nodes if not moves(node)], named=True)
 
+    def forget(self, variable: Expr) -> None:
+        """Drops what was computed from a variable that has changed."""
+        self.scope.maps[0] = {node: text for node, text in self.scope.maps[0].items() if not node.uses(variable)}
+
     def _pending(self, nodes: Iterable[Expr]) -> list[Expr]:
         return [node for node in nodes if node not in self.scope]
 

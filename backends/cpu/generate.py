@@ -129,9 +129,8 @@ class Generator:
         names = names or Names()
         for name in (*(b.name for b in self.buffers), *(s.attr for s in size_sources(self.kernel.parameters))):
             names.of(name)
-        streamed = {result.name for result in self.kernel.results}
         statements, pointers = (
-            Statements(Writer(names), Memory(self.selector, self.sizes), self.caches, streamed) for _ in range(2)
+            Statements(Writer(names), Memory(self.selector, self.sizes), self.caches, self.kernel) for _ in range(2)
         )
         self.selector.plan_memory = statements.memory.plan
         write(statements)

@@ -1,7 +1,7 @@
 """What a vector instruction set provides besides its table: registers, and ways to move data between lanes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from tdsl.backends.cgen.code import code
 from tdsl.backends.cgen.rows import Table
@@ -9,8 +9,6 @@ from tdsl.backends.cpu.scalar import literal
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.types import U8, DType
 
-# Shuffles work within blocks of this many bytes.
-BLOCK = 16
 Locate = Callable[[int], Expr]  # the element at a constant distance from some start
 
 
@@ -22,6 +20,9 @@ class Isa(ABC):
     table: Table
     LOAD: str
     STORE: str  # of @0 at the element @1
+    LOAD_PART: Mapping[int, str]  # so many bytes into the low end of a register
+    STORE_PART: Mapping[int, str]
+    PREFETCH = ""
     STREAM = ""  # the same past the cache, at an aligned element
     FENCE = ""
     SPLAT: str
@@ -72,6 +73,10 @@ class Isa(ABC):
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize
+
+    def count(self, vector: Expr) -> int:
+        """Its registers. A vector that is shorter than one fills the low end."""
+        return -(-vector.lanes // self.lanes(vector.dtype))
 
     def op(self, text: str, dtype: DType, *args: Expr) -> Expr:
         return code(self.table.spell(text, dtype), dtype, self.register_type(dtype), *args, lanes=self.lanes(dtype))

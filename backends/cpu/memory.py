@@ -5,19 +5,21 @@ Nothing is read outside the span between the first and last elements that a stor
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 from itertools import zip_longest
+from operator import or_
 from typing import NamedTuple
 
 from tdsl.backends.cgen.code import element
-from tdsl.backends.cpu.isa import BLOCK
 from tdsl.backends.cpu.masks import as_bytes
 from tdsl.backends.cpu.scalar import ctype
-from tdsl.backends.cpu.select import Plan, Registers, Selector
+from tdsl.backends.cpu.select import Plan, Registers, Selector, same_as
 from tdsl.lowering.ir import index
-from tdsl.lowering.ir.build import apply
+from tdsl.lowering.ir.build import apply, bitcast, cast, splat
 from tdsl.lowering.ir.expr import Expr, const, walk
 from tdsl.lowering.ir.loops import Store, Write
-from tdsl.lowering.ir.types import BOOL, INDEX, S32, U8, DType, integer
+from tdsl.lowering.ir.types import BOOL, INDEX, S32, U8, U32, DType, integer
+from tdsl.lowering.machine import BLOCK_BYTES
 
 MAX_WINDOWS = 6  # blocks shuffled together to make one
 
@@ -34,6 +36,10 @@ class Statement(NamedTuple):
 def _split(offset: Expr) -> tuple[Expr, int]:
     first = index.constant_term(offset)
     return offset - first, first
+
+
+def _as_stored(vector: Expr) -> Expr:
+    return as_bytes(vector) if vector.dtype is BOOL else vector
 
 
 def _row_of(gather: Expr) -> tuple[Expr, Expr]:
@@ -92,7 +98,28 @@ class Memory:
             if all(loaded):
                 return Plan((), lambda: loaded)
             return self.selector.each_lane(node, lambda operand: False) if source is node else None
+        if source.op == "gather" and source.dtype is U8 and node.dtype in (S32, U32):
+            return self.plan_word(source, node.dtype)
+        if node.op == "word":
+            (word,) = node.args
+            inside = set(walk(word, operands=lambda below: () if below.op == "gather" else below.args))
+            return self.selector.each_lane(word, lambda below: below not in inside and below.dtype is not INDEX)
         return self.plan_gather(node) if node.op == "gather" else None
+
+    def plan_word(self, node: Expr, dtype: DType) -> Plan | None:
+        """Neighbouring bytes, such as a pixel's channels, are gathered as one word and taken apart as vectors."""
+        scalar, vector = _row_of(node)
+        base, column = _split(scalar)
+        columns = self.columns.get((node.attr, base, vector), {column})
+        first = column - (column - min(columns)) % 4
+        present = sorted(columns.intersection(range(first, first + 4)))
+        if len(present) < 2 or column not in present or not vector.reads_memory:
+            return None
+        gathers = [Expr("gather", U8, (splat(base + k, node.lanes) + vector,), node.attr, node.lanes) for k in present]
+        parts = [cast(gather, U32) << 8 * (k - first) for k, gather in zip(present, gathers)]
+        word = Expr("word", U32, (reduce(or_, parts),), None, node.lanes)
+        shifted = word >> 8 * (column - first) if column > first else word
+        return same_as(bitcast(shifted if column == present[-1] else shifted & 0xFF, dtype))
 
     def load(self, node: Expr, offsets: Sequence[int], dtype: DType) -> Expr | None:
         """One register of a load, widened to `dtype`."""
@@ -103,6 +130,10 @@ class Memory:
         def at(distance: int) -> Expr:
             return self.element(node.attr[0], node.dtype, base + distance)
 
+        if len(wanted) < isa.lanes(dtype):
+            return (
+                None if widens else isa.reinterpret(isa.op(isa.LOAD_PART[len(wanted) * size], U8, at(wanted[0])), dtype)
+            )
         if stride > 0 and wanted == list(range(wanted[0], wanted[-1] + 1, stride)):
             if stride == 1:
                 return isa.load_widening(at(wanted[0]), dtype) if widens else isa.op(isa.LOAD, dtype, at(wanted[0]))
@@ -114,10 +145,10 @@ class Memory:
                 and (found := isa.load_strided(at(start), stride, wanted[0] - start))
             ):
                 return None if widens else found
-        window = BLOCK // size
-        if high - low + 1 < window or (widens and (node.dtype.is_signed or isa.vector_bytes == BLOCK)):
+        window = BLOCK_BYTES // size
+        if high - low + 1 < window or (widens and (node.dtype.is_signed or isa.vector_bytes == BLOCK_BYTES)):
             return None
-        per_block = BLOCK // dtype.itemsize
+        per_block = BLOCK_BYTES // dtype.itemsize
         blocks = [wanted[k : k + per_block] for k in range(0, len(wanted), per_block)]
         advance = abs(node.attr[1][per_block % node.lanes] - node.attr[1][0]) or window
         covers = [_cover(block, window, low, high, advance) for block in blocks]
@@ -173,7 +204,7 @@ class Memory:
     def transposed(self, node: Expr) -> Registers | None:
         """A gather at even distances is one column of a block, if its neighbours are gathered too."""
         isa, dtype, (scalar, vector) = self.selector.isa, node.dtype, _row_of(node)
-        (base, column), side = _split(scalar), BLOCK // dtype.itemsize
+        (base, column), side = _split(scalar), BLOCK_BYTES // dtype.itemsize
         columns = self.columns.get((node.attr, base, vector), {column})
         first = column - (column - min(columns)) % side
         if not columns.issuperset(range(first, first + side)) or (rows := _lane_values(vector)) is None:
@@ -201,10 +232,12 @@ class Memory:
             blocks = self.zip(registers, dtype)
         else:
             blocks = []
-            for start in range(0, count * BLOCK, BLOCK):
-                places = [(divmod(byte // size, count), byte % size) for byte in range(start, start + BLOCK)]
+            for start in range(0, count * BLOCK_BYTES, BLOCK_BYTES):
+                places = [(divmod(byte // size, count), byte % size) for byte in range(start, start + BLOCK_BYTES)]
                 picks = [[lane * size + byte if c == k else None for (lane, c), byte in places] for k in range(count)]
-                used = [(r, p * (isa.vector_bytes // BLOCK)) for r, p in zip(registers, picks) if set(p) != {None}]
+                used = [
+                    (r, p * (isa.vector_bytes // BLOCK_BYTES)) for r, p in zip(registers, picks) if set(p) != {None}
+                ]
                 blocks.append(isa.pick_bytes(used))
         return [isa.reinterpret(register, dtype) for register in isa.join_blocks(blocks)]
 
@@ -220,6 +253,12 @@ class Memory:
             return
         isa, offsets = self.selector.isa, first.lane_offsets
         stride, lanes = offsets[1] - offsets[0], isa.lanes(dtype)
+        if len(offsets) < lanes:
+            for write in family:
+                (register,) = self.selector.registers(_as_stored(write.value))
+                operands = isa.reinterpret(register, U8), self.element(write.memory, dtype, write.offset + offsets[0])
+                yield Statement(isa.STORE_PART[len(offsets) * dtype.itemsize], operands)
+            return
         is_even = stride > 0 and offsets == tuple(range(offsets[0], offsets[-1] + 1, stride))
         while family:
             count = (
@@ -230,7 +269,7 @@ class Memory:
                 else 0
             )
             group, family = family[: count or 1], family[count or 1 :]
-            vectors = [self.selector.registers(as_bytes(w.value) if w.value.dtype is BOOL else w.value) for w in group]
+            vectors = [self.selector.registers(_as_stored(w.value)) for w in group]
             vectors = [[isa.reinterpret(register, dtype) for register in registers] for registers in vectors]
             if not count:
                 array = self.selector.spilled(vectors[0], dtype)

@@ -1,6 +1,7 @@
 """NEON, as in ARMv8.0, and its half-precision arithmetic where the CPU has that."""
 
 from collections.abc import Sequence
+from types import MappingProxyType
 
 from tdsl.backends.cgen.code import code
 from tdsl.backends.cgen.rows import Row, Table
@@ -186,6 +187,8 @@ class Neon(Isa):
     table = Table(ROWS, _spellings)
     LOAD = "vld1q_$t(&@0)"
     STORE = "vst1q_$t(&@1, @0)"
+    LOAD_PART = MappingProxyType({8: "vcombine_u8(vld1_u8((const uint8_t *)&@0), vdup_n_u8(0))"})
+    STORE_PART = MappingProxyType({8: "vst1_u8((uint8_t *)&@1, vget_low_u8(@0))"})
     SPLAT = "vdupq_n_$t(@0)"
     CONSTANTS = "($r){@0}"
     FIRST_LANE = "vgetq_lane_$t(@0, 0)"

@@ -92,16 +92,17 @@ class Selector:
         pieces = instruction.row.code
         texts = [table.spell(text, instruction.dtype) for text in ([pieces] if isinstance(pieces, str) else pieces)]
         names = [name for name in bindings if name != "n"]
-        count = 1 if node.lanes == 1 else node.lanes // self.isa.lanes(node.dtype)
+        count = 1 if node.lanes == 1 else self.isa.count(node)
 
         def register(k: int, operands: Mapping[str, Registers]) -> Expr:
             args: list[Expr] = []
             fields = {"n": str(bindings["n"].attr)} if "n" in bindings else {}
             for name, registers in operands.items():
-                first = k * len(registers) // count
-                for part in range(max(len(registers) // count, 1)):
-                    fields[f"{name}{part}" if len(registers) > count else name] = f"@{len(args)}"
-                    args.append(registers[first + part])
+                own, result = bindings[name].dtype.bits, node.dtype.bits
+                parts = max(own // result, 1) if node.lanes > 1 else 1
+                for part in range(parts):
+                    fields[f"{name}{part}" if parts > 1 else name] = f"@{len(args)}"
+                    args.append(registers[min(k * own // result + part, len(registers) - 1)])
             text = texts[k % len(texts)].format(**fields)
             return (
                 code(text, node.dtype, ctype(node.dtype), *args)
@@ -129,7 +130,7 @@ class Selector:
 
     def _plan_vector(self, node: Expr) -> Plan | None:
         isa, dtype = self.isa, node.dtype
-        count, native = node.lanes // isa.lanes(dtype), isa.lanes(dtype)
+        count, native = isa.count(node), isa.lanes(dtype)
         if node.op == "bitcast":
             return Plan(node.args, lambda registers: [isa.reinterpret(register, dtype) for register in registers])
         if node.op == "mask" and node.args[0].op in OPS and node.args[0].args[-1].dtype is INDEX:
@@ -142,7 +143,9 @@ class Selector:
         if node.op == "splat":
             return Plan(node.args, lambda scalar: [isa.op(isa.SPLAT, dtype, scalar[0])] * count)
         if node.op == "vector":
-            return Plan((), lambda: [isa.constants(node.attr[k * native :][:native], dtype) for k in range(count)])
+            return Plan(
+                (), lambda: [isa.constants((node.attr * native)[k * native :][:native], dtype) for k in range(count)]
+            )
         if node.op not in ("when", "rarely"):
             return None
         test, a, b = node.args

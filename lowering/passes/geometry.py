@@ -25,11 +25,13 @@ def geometry(stage: Stage, program: Program) -> Geometry:
         return Geometry(tuple(long), stage.reduction.axis, tuple(axis for axis in axes if axis not in long))
     vector = vector or (axes[-1] if axes else None)
     channels: list[Expr] = []
+    parameters = {parameter.name for parameter in program.parameters}
     for axis in reversed(axes):
         if axis in long or axis is vector or prod(extents[a].attr for a in (axis, *channels)) > SHORT_AXIS:
             continue
-        innermost = any(node.args and node.args[-1].uses(axis) for node in stage.reads)
-        if innermost or chooses_by(stage, axis) or axes.index(axis) > axes.index(vector or axis):
+        # The channels of a pixel, or of a row that is kept, come from the same place.
+        shared = any(i.uses(axis) for n in stage.reads for i in (n.args[-1:] if n.attr in parameters else n.args[-2:]))
+        if shared or chooses_by(stage, axis) or axes.index(axis) > axes.index(vector or axis):
             channels.insert(0, axis)
     return Geometry(tuple(a for a in axes if a is not vector and a not in channels), vector, tuple(channels))
 

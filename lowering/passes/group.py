@@ -30,7 +30,7 @@ def group_stages(program: Program) -> list[list[Stage]]:
     leaders = list(range(len(stored)))
     for k, stage in enumerate(stored):
         for j in range(k):
-            apart = stage.origin or ((stage.reduction or stored[j].reduction) and isinstance(loops[k], tuple))
+            apart = (stage.reduction or stored[j].reduction) and isinstance(loops[k], tuple)
             if not apart and loops[j] == loops[k] and inputs[j] & inputs[k] and stored[j].name not in inputs[k]:
                 trial = [*leaders[:k], leaders[j], *leaders[k + 1 :]]
                 try:

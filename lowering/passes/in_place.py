@@ -52,7 +52,8 @@ def skip_unchanged(program: Program, machine: Machine) -> Program:
     stages: list[Stage] = []
     for stage in program.stages:
         box = _unchanged_box(stage, sources[stage.name], program_facts(program)) if stage.name in sources else None
-        stages += _slabs(stage, box) if box and stage.origin is None else [stage]
+        slabs = _slabs(stage, box) if box and stage.origin is None else [stage]
+        stages += [slab.map(program_facts(program).simplify) for slab in slabs]
     return replace(program, stages=tuple(stages))
 
 

@@ -10,11 +10,11 @@ from tdsl.lowering.ir.facts import Facts
 from tdsl.lowering.ir.loops import Fetch, Node, RowCache, descendants
 from tdsl.lowering.ir.program import Program, Stage
 from tdsl.lowering.ir.rewrite import Rewriter
+from tdsl.lowering.machine import CACHE_LINE
 from tdsl.lowering.passes.flatten import buffers_of, flat_offset
 from tdsl.lowering.passes.sheets import Sheet
 
 MAX_SLOTS = 64
-CACHE_LINE = 64
 
 
 def fetch_rows(sheet: Sheet, program: Program, facts: Facts, serials: Iterator[int]) -> tuple[Sheet, list[Fetch]]:

@@ -6,7 +6,7 @@ from functools import reduce
 from itertools import islice
 
 from tdsl.lowering.ir import index
-from tdsl.lowering.ir.build import FALSE, TRUE, all_of, le, minimum
+from tdsl.lowering.ir.build import FALSE, TRUE, all_of, eq, le, maximum, minimum
 from tdsl.lowering.ir.cost import TYPICAL_SIZE, cost, typical
 from tdsl.lowering.ir.expr import Expr, const, var, walk
 from tdsl.lowering.ir.facts import Facts, gaps
@@ -20,6 +20,7 @@ NARROW = 16  # a run that is never longer than this is left to the general body
 MAX_PERIOD = 32  # division by a constant up to this is a pattern across lanes, not a run
 MAX_CASES = 12
 MAX_PIECES = 200
+MAX_EDGE_COST = 150
 
 
 def split_runs(kernel: Kernel, machine: Machine) -> Kernel:
@@ -108,7 +109,34 @@ def _runs(loop: For, store: Store, facts: Facts) -> Node:
         test = here.simplify(all_of(le(0, slope * at + rest) for slope, rest in lines))
         stop = here.simplify(stop)
         cases.append(Case(test, stop, (For(x, at, stop, (affine,)),)))
+        if len(cases) == 1 and not any(limit.uses(at) for limit in limits):
+            before, after = _edges(loop, at, store, facts, lines)
+            cases = [*before, *cases, *after]
     return Runs(at, loop.start, loop.stop, tuple(cases), (transform(store, expr=substitution({x: at})),))
+
+
+def _edges(
+    loop: For, at: Expr, store: Store, facts: Facts, lines: list[tuple[Expr, Expr]]
+) -> tuple[list[Case], list[Case]]:
+    """Cases that do the few positions either side of the interior at once, each simplified for its place."""
+    first = reduce(maximum, (-rest for slope, rest in lines if slope.equals(1)), const(0))
+    ends = [rest + 1 for slope, rest in lines if slope.equals(-1)]
+    # The positions of one store are read before any is written, so they cannot add to the same total.
+    if not all(write.offset.uses(loop.variable) for write in store.writes):
+        return [], []
+    if not first.is_const or not ends or (end := reduce(minimum, ends)).reads_memory:
+        return [], []
+    after = next((n for n in range(NARROW + 1) if facts.at_most(loop.stop, end + n)), None)
+    if after is None or max(first.attr, after) * cost(*expressions(store)) > MAX_EDGE_COST:
+        return [], []
+
+    def edge(start: Expr, count: int, test: Expr) -> list[Case]:
+        test = all_of([eq(at, start), test, le(first + 1, end)])
+        known = Facts(tuple(gap for gap in facts.known if not gap.uses(loop.variable))).given(le(first + 1, end))
+        stores = [_assuming(store, {loop.variable: start + k}, known) for k in range(count)]
+        return [Case(test, start + count, (Store(tuple(w for each in stores for w in each.writes)),))] if count else []
+
+    return edge(const(0), first.attr, le(first, loop.stop)), edge(end, after, eq(loop.stop, end + after))
 
 
 class _Splitter:

@@ -28,11 +28,12 @@ from tdsl.lowering.ir.loops import (
 from tdsl.lowering.ir.ops import REDUCING_OPS
 from tdsl.lowering.ir.rewrite import Rewriter, substitute, substitution
 from tdsl.lowering.ir.types import BOOL, INDEX
-from tdsl.lowering.machine import Machine
+from tdsl.lowering.machine import BLOCK_BYTES, CACHE_LINE, Machine
 from tdsl.lowering.passes.lanes import Lanes, NotVectorizable, period_of
 from tdsl.lowering.passes.runs import row_store
 
 MAX_LANES = 1024
+PART_LANES = 8  # the shortest vector
 STEP_INSTRUCTIONS = 128  # unrolling stops short of this
 
 
@@ -49,22 +50,22 @@ def vectorize(kernel: Kernel, machine: Machine) -> Kernel:
         return replace(kernel, stage="vector")
     in_runs = {case.body[0] for case in descendants(kernel) if isinstance(case, Case)}
 
-    def swept(case: Case, at: Expr) -> Case:
+    def swept(case: Case, at: Expr) -> list[Case]:
         loop = case.body[0]
         with suppress(NotVectorizable):
             if isinstance(loop, For):
                 return sweep(loop, at, case.test, kernel, machine)
-        return case
+        return [case]
 
     def visit(node: Node) -> Node:
         if isinstance(node, Runs):
-            return replace(node, cases=tuple(swept(case, node.variable) for case in node.cases))
+            return replace(node, cases=tuple(swept(case, node.variable)[0] for case in node.cases))
         if isinstance(node, For) and node not in in_runs and (store := row_store(node)):
             at = var(f"{node.variable.attr}.at")
             case = Case(TRUE, node.stop, (node,))
-            if (vector := swept(case, at)) is not case:
+            if (cases := swept(case, at)) != [case]:
                 general = transform(store, expr=substitution({node.variable: at}))
-                return Runs(at, node.start, node.stop, (vector,), (general,))
+                return Runs(at, node.start, node.stop, tuple(cases), (general,))
         return node
 
     trees = Rewriter(_join_neighbours)
@@ -72,77 +73,112 @@ def vectorize(kernel: Kernel, machine: Machine) -> Kernel:
     return replace(transform(kernel, expr=lambda root: _with_horizontals(root, trees, machine)), stage="vector")
 
 
-def sweep(loop: For, at: Expr, test: Expr, kernel: Kernel, machine: Machine) -> Case:
-    """The case that covers the loop from `at` onwards with vectors."""
+def sweep(loop: For, at: Expr, test: Expr, kernel: Kernel, machine: Machine) -> list[Case]:
+    """The case that covers the loop from `at` onwards with vectors, and perhaps one for rows too short for that."""
     x, store = loop.variable, row_store(loop)
     assert store
-    accumulates = _accumulates(store, x)
-    period = period_of(expressions(store), x)
+    exact = _must_be_exact(store, kernel)
+    period = phases = period_of(expressions(store), x)
     if period > MAX_LANES:
         raise NotVectorizable("its indices repeat with too long a period")
-    phases = period
-    if any(node.op == "when" and node.args[0].uses(x) for node in walk(*expressions(store))) and period > 1:
+    if period > 1 and any(node.op == "when" and node.args[0].uses(x) for node in walk(*expressions(store))):
         # Each phase becomes a channel of its own, in which the test is decided.
         copies = [transform(store, expr=substitution({x: x * period + phase})) for phase in range(period)]
         store, phases = Store(tuple(write for copy in copies for write in copy.writes)), 1
-
     bundles = _bundles(store, x, Lanes(x, phases, 1))
-    sizes = [
-        n.dtype.itemsize
-        for n in walk(*(w.value for w in store.writes))
-        if (n.uses(x) and n.dtype not in (BOOL, INDEX)) or (n.op == "load" and n.uses(x))
-    ]
-    sizes += [write.value.dtype.itemsize for write in store.writes]
-    if any(node.op == "cast" and node.args[0].dtype is INDEX and node.uses(x) for node in walk(*expressions(store))):
-        sizes.append(4)
-    native = machine.vector_bytes // min(sizes)
-    count = lcm(*(native // gcd(native, phases * len(bundle)) for bundle in bundles))
-    if wanted := kernel.schedule.vector:
-        if wanted % (machine.vector_bytes // max(sizes)):
-            reason = f"{machine.name} holds {machine.vector_bytes // max(sizes)} of these elements in a register"
-            raise Error(f"cannot make vectors of {wanted}: {reason}", kernel.schedule.at)
-        count = lcm(count, wanted // gcd(wanted, period))
-    if count * phases * max(map(len, bundles)) > MAX_LANES:
-        raise NotVectorizable("its indices repeat with too long a period")
-    if (length := loop.stop - loop.start).is_const and length.attr < count * period:
-        raise NotVectorizable("the row is shorter than a vector")
+    small: list[Expr] = []
 
-    registers = count * phases * len(store.writes) * max(sizes) / machine.vector_bytes
-    instructions = count * phases * byte_cost(*(write.value for write in store.writes)) / machine.vector_bytes
-    reduces = not any(write.offset.uses(x) for write in store.writes)
-    room = min(
-        (machine.registers if reduces else machine.registers // 4) / registers, STEP_INSTRUCTIONS / max(instructions, 1)
-    )
-    unroll = kernel.schedule.unroll or 1 << max(int(room).bit_length() - 1, 0)
-    steps, small = [], []
-    for periods in dict.fromkeys((count * unroll, count)):
+    def step(periods: int) -> Step:
+        if periods * phases * max(map(len, bundles)) > MAX_LANES:
+            raise NotVectorizable("its indices repeat with too long a period")
         lanes = Lanes(x, phases, periods)
-        steps.append(Step(periods, Store(tuple(_vector_write(bundle, lanes) for bundle in bundles))))
-        small += lanes.assumed_small
+        vectors = Store(tuple(_vector_write(bundle, lanes) for bundle in bundles))
+        small.extend(lanes.assumed_small)
+        return Step(periods, vectors)
 
-    results = {result.name for result in kernel.results}
-    overwrites = any(write.memory in results for write in store.writes)
-    exact = TRUE if accumulates else ne(var(IN_PLACE), 0) if overwrites else FALSE
-    first, last = at // period, loop.stop // period
-    end = select(exact, first + (last - first) // count * count, last)
-    fit = [substitute(lt(-(1 << 30), i) & lt(i, 1 << 30), {x: edge}) for i in small for edge in (first, last)]
-    test = all_of([test, eq(at % period, 0), le(first + count, last), *fit])
-    return Case(test, end * period, (Sweep(x, first, end, tuple(steps), exact),))
+    def case(*steps: Step) -> Case:
+        first, last, least = at // period, loop.stop // period, steps[-1].length
+        end = select(exact, first + (last - first) // least * least, last)
+        fit = [substitute(lt(-(1 << 30), i) & lt(i, 1 << 30), {x: edge}) for i in small for edge in (first, last)]
+        tests = all_of([test, eq(at % period, 0), le(first + least, last), *fit])
+        return Case(tests, end * period, (Sweep(x, first, end, tuple(dict.fromkeys(steps)), exact),))
+
+    sizes = _element_sizes(store, x)
+    native, fewest = machine.vector_bytes // min(sizes), machine.vector_bytes // max(sizes)
+    whole = step(lcm(*(native // gcd(native, phases * len(bundle)) for bundle in bundles)))
+    if _reads_under_a_block(whole.store, x):
+        whole = step(whole.length * 2)
+    if wanted := kernel.schedule.vector:
+        if wanted % fewest:
+            reason = f"{machine.name} holds {fewest} of these elements in a register"
+            raise Error(f"cannot make vectors of {wanted}: {reason}", kernel.schedule.at)
+        whole = step(lcm(whole.length, wanted // gcd(wanted, period)))
+    main = step(whole.length * (kernel.schedule.unroll or _unrolling(store, whole, x, phases, machine)))
+    # Where lanes are plain neighbours, the narrower types may fill just part of a register.
+    in_parts = phases == 1 and len(bundles) == len(store.writes) and _is_contiguous(whole.store)
+    last = step(min(max(fewest, PART_LANES), whole.length)) if in_parts else whole
+    cases = [case(main, last)]
+    if in_parts and last.length > PART_LANES:
+        cases.append(case(step(PART_LANES)))
+    if (length := loop.stop - loop.start).is_const:
+        cases = [each for each in cases if not substitute(each.test, {at: loop.stop - length}).equals(False)][:1]
+    if not cases:
+        raise NotVectorizable("the row is shorter than a vector")
+    return cases
 
 
-def _accumulates(store: Store, x: Expr) -> bool:
-    """Whether the store reads what it writes, so that no step may be repeated."""
-    found = False
+def _element_sizes(store: Store, x: Expr) -> list[int]:
+    moving = [node for node in walk(*expressions(store)) if node.uses(x)]
+    sizes = [node.dtype.itemsize for node in moving if node.dtype not in (BOOL, INDEX) or node.op == "load"]
+    counts_in_32_bits = any(node.op == "cast" and node.args[0].dtype is INDEX for node in moving)
+    return [*sizes, *(write.value.dtype.itemsize for write in store.writes), *[4] * counts_in_32_bits]
+
+
+def _is_contiguous(store: Store) -> bool:
+    nodes = list(walk(*expressions(store)))
+    patterns = [*(write.lane_offsets for write in store.writes), *(n.attr[1] for n in nodes if n.op == "load")]
+    is_plain = not any(node.op in ("gather", "horizontal") for node in nodes)
+    return is_plain and all(offsets == tuple(range(len(offsets))) for offsets in patterns)
+
+
+def _reads_under_a_block(store: Store, x: Expr) -> bool:
+    """Shuffles take their bytes from whole blocks, and may not read beyond what is used."""
+    loads = [node for node in walk(*expressions(store)) if node.op == "load" and node.lanes > 1 and node.uses(x)]
+    spans: dict[tuple[str, Expr], list[int]] = defaultdict(list)
+    for node in loads:
+        first = index.constant_term(node.args[0])
+        ends = first + min(node.attr[1]), first + max(node.attr[1]) + 1
+        spans[node.attr[0], node.args[0] - first] += [end * node.dtype.itemsize for end in ends]
+    return any(max(span) - min(span) < BLOCK_BYTES for span in spans.values())
+
+
+def _unrolling(store: Store, whole: Step, x: Expr, phases: int, machine: Machine) -> int:
+    """Enough vectors to hide latency and to fill a cache line, while they fit the registers."""
+    positions = whole.length * phases / machine.vector_bytes
+    values = [write.value for write in store.writes]
+    registers = positions * len(set(values)) * max(_element_sizes(store, x))
+    instructions = max(positions * byte_cost(*values), 1)
+    reduces = not any(write.offset.uses(x) for write in store.writes)
+    room = min((machine.registers if reduces else machine.registers // 4) / registers, STEP_INSTRUCTIONS / instructions)
+    slope = index.divide(whole.store.writes[0].offset, x)[0]
+    line = CACHE_LINE // gcd(CACHE_LINE, index.content(slope) * whole.length * values[0].dtype.itemsize)
+    fills_a_line = line if not reduces and line * instructions <= 2 * STEP_INSTRUCTIONS else 1
+    return max(1 << max(int(room).bit_length() - 1, 0), fills_a_line)
+
+
+def _must_be_exact(store: Store, kernel: Kernel) -> Expr:
+    """Whether repeating a step would change the result, because it reads what it writes."""
+    accumulates = False
     for node in walk(*(write.value for write in store.writes)):
         distances = [node.args[0] - w.offset for w in store.writes if node.op == "load" and node.attr[0] == w.memory]
-        found = found or bool(distances)
-        if (
-            distances
-            and not any(d.equals(0) for d in distances)
-            and any(d.is_const and abs(d.attr) < MAX_LANES for d in distances)
-        ):
+        accumulates = accumulates or bool(distances)
+        near = [distance.attr for distance in distances if distance.is_const and abs(distance.attr) < MAX_LANES]
+        if near and 0 not in near:
             raise CarriesAValue
-    return found
+    if accumulates and not all(write.value.op in ("min", "max") for write in store.writes):
+        return TRUE
+    results = {result.name for result in kernel.results}
+    return ne(var(IN_PLACE), 0) if any(write.memory in results for write in store.writes) else FALSE
 
 
 def _bundles(store: Store, x: Expr, probe: Lanes) -> list[tuple[Write, ...]]:
