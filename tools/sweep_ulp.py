@@ -42,7 +42,7 @@ FUNCTIONS = {
     "pow": Function("pow(x, y)", np.power, 4),
     "logistic": Function("activation(x, 'logistic')", special.expit),
     "soft_relu": Function("activation(x, 'soft_relu')", lambda x: np.logaddexp(0, x)),
-    "elu": Function("activation(x, 'elu', a=1)", lambda x: np.where(x >= 0, x, np.expm1(x))),
+    "elu": Function("activation(x, 'elu', a=1)", lambda x: np.maximum(x, 0) + np.expm1(np.minimum(x, 0))),
     "swish": Function("activation(x, 'swish', a=1)", lambda x: x * special.expit(x)),
     "hard_swish": Function("activation(x, 'hard_swish')", lambda x: x * np.clip(x + 3, 0, 6) / 6),
     "gelu": Function("activation(x, 'gelu')", lambda x: np.where(x == -np.inf, 0, x * special.ndtr(x))),

@@ -111,8 +111,10 @@ def test_every_pair_of_8_bit_values(name, target):
     assert_results(expected, target, x=x, y=y)
 
 
-@pytest.mark.parametrize("target", ["cpu", "interp"])
-@pytest.mark.parametrize("name", INTEGERS[2:])
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [*itertools.product(INTEGERS[2:], ["cpu", "interp"]), ("s16", "neon"), ("s32", "neon"), ("s64", "opencl")],
+)
 def test_wider_types_at_their_limits(name, target):
     expected, x, y = one_type_case(name)
     assert_results(expected, target, x=x, y=y)

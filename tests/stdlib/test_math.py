@@ -8,6 +8,8 @@ import pytest
 from elementwise import assert_results, assert_same_bits, awkward_floats, evaluate, every_value, pairs
 from sweep_ulp import FUNCTIONS, errors, power_operands
 
+import tdsl
+
 ROOT = Path(__file__).parents[2]
 CALLS = [function.call for function in FUNCTIONS.values()]
 # Where a function changes method, overflows or underflows, and the angles nearest to a multiple of pi / 2.
@@ -82,6 +84,8 @@ def test_small_whole_powers():
         assert errors("pow", got, x, np.float32([n])).max() <= 4
     k = every_value("s8")
     assert_results({"k ** 0": k**0, "k ** 5": k**5, "pow(k, 3, dtype=s32)": k.astype(np.int32) ** 3}, k=k)
+    for n in (2, 3, 6):
+        assert_same_bits(tdsl.ops.pow(k, n, target="interp"), k**n, f"power {n}")
 
 
 def test_activations_use_their_parameters():

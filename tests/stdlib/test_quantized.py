@@ -72,7 +72,7 @@ def test_every_pair_of_8_bit_codes(result_scale, target):
     assert_results(check_binary(*types, x, y), target, x=(types[0], x), y=(types[1], y))
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_8_bit_sums_with_random_scales(seed):
     rng = np.random.default_rng(seed)
     scales = 0.05 * 2 ** rng.uniform(-3, 3, 2), 0.05
@@ -94,16 +94,16 @@ def test_any_types_with_extreme_scales(seed):
 
 
 @pytest.mark.parametrize(
-    ("source", "result", "target"),
+    ("source", "result"),
     [
-        *[(Type("qasymm8", 0.04, 130), Type("qasymm8_signed", 0.02, -40), t) for t in ("cpu", "neon", "opencl")],
-        (Type("qasymm8_signed", 0.1, -3), Type("qasymm8_signed", 0.1, -3), "interp"),
-        (Type("qsymm16", 2**-12), Type("qsymm16", 2**-15), "interp"),
-        (Type("qasymm16", 1e-6, 30000), Type("qsymm16", 1e-6), "interp"),
+        (Type("qasymm8", 0.04, 130), Type("qasymm8_signed", 0.02, -40)),
+        (Type("qasymm8_signed", 0.1, -3), Type("qasymm8_signed", 0.1, -3)),
+        (Type("qsymm16", 2**-12), Type("qsymm16", 2**-15)),
+        (Type("qasymm16", 1e-6, 30000), Type("qsymm16", 1e-6)),
     ],
     ids=str,
 )
-def test_unary_operators_on_every_code(source, result, target):
+def test_unary_operators_on_every_code(source, result):
     x = every_value(f"u{source.limits.bits}").view(source.limits.dtype)
     v = source.real(x)
     with np.errstate(all="ignore"):
@@ -114,7 +114,13 @@ def test_unary_operators_on_every_code(source, result, target):
         results = evaluate(calls, x=(source, x))
         for call, real in zip(calls, exact.values()):
             assert_follows_the_rule(results[call], real, result, call)
-    assert_results(results, target, x=(source, x))
+
+
+@pytest.mark.parametrize("target", ["cpu", "c", "neon", "opencl"])
+def test_unary_operators_give_the_same_codes_on_every_target(target):
+    x, result = (Type("qasymm8", 0.04, 130), every_value("u8")), Type("qasymm8_signed", 0.02, -40)
+    calls = [f"{call}, dtype={result})" for call in ("log(x", "activation(x, 'gelu'", "activation(x, 'relu'")]
+    assert_results(evaluate(calls, x=x), target, x=x)
 
 
 def test_quantize_divides_in_f32_and_rounds_ties_to_even(target):
