@@ -10,7 +10,7 @@ from tdsl.backends.opencl.operations import memory_type, register_type
 from tdsl.lowering.grid.interior import WORD_BYTES
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.expr import Expr, const
-from tdsl.lowering.ir.types import BOOL, F16, DType
+from tdsl.lowering.ir.types import BOOL, DType
 
 VECTOR_BYTES = 16
 # Takes a type, a hint for a name and some text; declares a constant and returns its name.
@@ -105,9 +105,8 @@ def _shifted_words(window: Window, start: str, space: str, declare: Declare) -> 
     name, word, count = window.memory, f"const __{space} uint *", -(-window.size // WORD_BYTES)
     skew = declare("uint", "skew", f"(size_t){start} & 3")
     aligned = declare(word, name, f"({word})((const __{space} uchar *){start} - {skew})")
-    # The last word is the one that holds the last byte, even if that is the word before it again.
-    places = [*map(str, range(count)), f"({skew} + {window.size - 1}) / 4"]
-    raw = [declare("uint", name, f"{aligned}[{place}]") for place in places]
+    raw = [declare("uint", name, f"{aligned}[{k}]") for k in range((window.size + 6) // WORD_BYTES)]
+    raw += raw[-1:] * (count + 1 - len(raw))
     return [declare("uint", name, f"SHIFTED({low}, {high}, {skew})") for low, high in pairwise(raw)]
 
 
@@ -137,13 +136,8 @@ def _packed(values: list[str], dtype: DType) -> Iterator[str]:
     if dtype.itemsize >= WORD_BYTES:
         yield from (f"as_{_words_type(dtype.itemsize)}({value})" for value in values)
         return
-    count, mask = (
-        WORD_BYTES // dtype.itemsize,
-        f" & {(1 << dtype.bits) - 1:#x}" * (dtype.is_signed and dtype is not F16),
-    )
-    for at in range(0, len(values), count):
-        parts = [f"((uint){value}{mask}) << {k * dtype.bits}" for k, value in enumerate(values[at : at + count])]
-        yield " | ".join(parts)
+    count = WORD_BYTES // dtype.itemsize
+    yield from (f"PACK{dtype.bits}({', '.join(values[at : at + count])})" for at in range(0, len(values), count))
 
 
 def _words_type(size: int) -> str:

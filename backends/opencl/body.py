@@ -4,6 +4,7 @@ import re
 from collections import ChainMap, Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from tdsl.backends.opencl import access
 from tdsl.backends.opencl.operations import (
@@ -44,14 +45,25 @@ class Names:
         return f"{name}_"
 
 
+class Place(NamedTuple):
+    """A memory. A buffer's first element lies `origin` elements into it."""
+
+    name: str
+    space: str
+    origin: str = ""
+
+    def index(self, offset: str) -> str:
+        return f"{self.origin} + {offset}" if self.origin else offset
+
+
 class Body:
-    """`known` has the values of the arguments, and `memories` the name and address space of each memory."""
+    """`known` has the values of the arguments."""
 
     def __init__(
         self,
         names: Names,
         known: dict[Expr, Value],
-        memories: Mapping[str, tuple[str, str]],
+        memories: Mapping[str, Place],
         reciprocals: Mapping[Expr, str],
     ) -> None:
         self.names, self.memories, self.reciprocals = names, memories, reciprocals
@@ -117,14 +129,17 @@ class Body:
         start, stop = (value.text for value in self.values(loop.start, loop.stop, *steady)[:2])
         self.forget_memory()
         name = self.names.fresh(loop.variable.attr)
-        private = [name for name, (_, space) in self.memories.items() if space == "private"]
-        accesses = [(w.memory, w.offset) for w in loops.descendants(loop) if isinstance(w, loops.Write)]
-        accesses += [(n.attr[0], n.args[0]) for n in walk(*loops.expressions(loop)) if n.op == "load"]
-        if loop.stop.is_const and any(memory in private and at is loop.variable for memory, at in accesses):
-            self.line("#pragma unroll")  # or the array that it steps through could not stay in registers
+        if loop.stop.is_const and (self.steps_through_registers(loop) or isinstance(loop.body[0], loops.Store)):
+            self.line("#pragma unroll")
         with self.nested(f"for (INDEX {name} = {start}; {name} < {stop}; {name} += {loop.step})"):
             self.known[loop.variable] = Value(name, "INDEX")
             self.block(loop.body)
+
+    def steps_through_registers(self, loop: loops.For) -> bool:
+        """Such an array stays in registers only if the loop is unrolled."""
+        accesses = [(w.memory, w.offset) for w in loops.descendants(loop) if isinstance(w, loops.Write)]
+        accesses += [(n.attr[0], n.args[0]) for n in walk(*loops.expressions(loop)) if n.op == "load"]
+        return any(self.memories[name].space == "private" and at.uses(loop.variable) for name, at in accesses)
 
     def store(self, store: loops.Store) -> None:
         elements: dict[tuple[str, Expr], dict[int, str]] = {}
@@ -134,18 +149,21 @@ class Body:
             elements.setdefault((write.memory, base), {}).update(lanes)
         statements = []
         for window in access.windows((w.memory, w.value.dtype, w.offset, w.lane_offsets) for w in store.writes):
-            texts, (name, space) = elements[window.memory, window.base], self.memories[window.memory]
+            texts, place = elements[window.memory, window.base], self.memories[window.memory]
             if len(window.steps) == 1 and window.dtype is not BOOL:
-                statements.append(f"{name}[{self.values(window.start)[0].text}] = {texts[window.steps[0]]};")
+                statements.append(
+                    f"{place.name}[{place.index(self.values(window.start)[0].text)}] = {texts[window.steps[0]]};"
+                )
             else:
-                statements += access.deposit(window, self.pointer(window), space, texts)
+                statements += access.deposit(window, self.pointer(window), place.space, texts)
         for statement in statements:
             self.line(statement)
 
     def pointer(self, window: access.Window, qualifier: str = "") -> str:
-        name, space = self.memories[window.memory]
-        start = self.values(window.start)[0].text
-        return self.declare(f"{qualifier}__{space} {memory_type(window.dtype)} *", "at", f"{name} + {start}")
+        place, start = self.memories[window.memory], self.values(window.start)[0].text
+        return self.declare(
+            f"{qualifier}__{place.space} {memory_type(window.dtype)} *", "at", f"&{place.name}[{place.index(start)}]"
+        )
 
     def values(self, *roots: Expr) -> list[Value]:
         """Emits what it takes to compute these. The loads of vectors come first, so that they overlap."""
@@ -171,7 +189,7 @@ class Body:
         elements: dict[tuple[str, Expr], dict[int, str]] = {}
         for window in access.windows((node.attr[0], node.dtype, node.args[0], node.attr[1]) for node in nodes):
             fetched = access.fetch(
-                window, self.pointer(window, "const "), self.memories[window.memory][1], self.declare
+                window, self.pointer(window, "const "), self.memories[window.memory].space, self.declare
             )
             elements.setdefault((window.memory, window.base), {}).update(fetched)
         for node in nodes:
@@ -190,9 +208,9 @@ class Body:
     def compute(self, node: Expr) -> Value:
         args = [self.known[arg] for arg in self.operands(node)]
         if node.op in MEMORY_OPS:
-            name = self.memories[node.attr if node.op == "gather" else node.attr[0]][0]
+            place = self.memories[node.attr if node.op == "gather" else node.attr[0]]
             past = f" + {node.attr[1][0]}" if node.op == "load" and node.attr[1][0] else ""
-            return self.loaded(node, [f"{name}[{args[0].lane(k)}{past}]" for k in range(node.lanes)])
+            return self.loaded(node, [f"{place.name}[{place.index(args[0].lane(k))}{past}]" for k in range(node.lanes)])
         if node.op == "rarely" or _is_lazy(node):
             return self.branch(node, args[0])
         scalar = self.scalar_type(node, args)

@@ -1,6 +1,7 @@
 """Choosing a device, asking what it can do, and building programs for it."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
@@ -64,7 +65,8 @@ class Device:
             with suppress(cl.Error):  # a driver may turn down its own older binaries
                 return cl.Program(self.context, [self.handle], [entry.artifact]).build(options, [self.handle])
         try:
-            program = cl.Program(self.context, source).build(options, [self.handle], cache_dir=False)
+            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+                program = cl.Program(self.context, source).build(options, [self.handle], cache_dir=False)
         except cl.Error as error:
             raise Error(f"the OpenCL driver of {self.name} could not build a kernel. Its log:\n{error}") from None
         disk.put(key, program.binaries[program.devices.index(self.handle)])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any, NamedTuple
 
-from tdsl.backends.opencl.body import Body, Names
+from tdsl.backends.opencl.body import Body, Names, Place
 from tdsl.backends.opencl.legalize import legalizer
 from tdsl.backends.opencl.manifest import Entrance, IndexRanges, Manifest
 from tdsl.backends.opencl.operations import Value, memory_type
@@ -83,13 +83,12 @@ def _function(kernel: loops.Kernel, launch: loops.Launch, title: str) -> Functio
         if buffer.name in used:
             name = names.fresh(buffer.name)
             qualifier = "const " * (position < len(kernel.parameters))
-            parameters.append(f"{qualifier}__global {memory_type(buffer.dtype)} *{name}, const long {name}offset")
-            opening.append(f"{name} += {name}offset;")
-            memories[buffer.name] = name, "global"
+            parameters.append(f"{qualifier}__global {memory_type(buffer.dtype)} *{name}, const INDEX {name}origin")
+            memories[buffer.name] = Place(name, "global", f"{name}origin")
             positions.append(position)
     for memory in kernel.memories:
         if memory.name in used and memory.scope != "call":
-            name, space = memories[memory.name] = names.fresh(memory.name), _SPACES[memory.scope]
+            name, space, _ = memories[memory.name] = Place(names.fresh(memory.name), _SPACES[memory.scope])
             aligned = " __attribute__((aligned(16)))" * (space == "local")
             opening.append(f"__{space} {memory_type(memory.dtype)} {name}[{memory.size.attr}]{aligned};")
 

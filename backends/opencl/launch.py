@@ -11,7 +11,7 @@ from pyopencl.array import Array as DeviceArray
 
 from tdsl.backends.interface import Array, Executable, Launch, Operand
 from tdsl.backends.opencl.device import Device, check_process, default_queue
-from tdsl.backends.opencl.manifest import Entrance, Manifest, reciprocal
+from tdsl.backends.opencl.manifest import INT_MAX, Entrance, Manifest, reciprocal
 from tdsl.backends.opencl.memory import Memory, byte_strides, bytes_of, memory_of
 
 _VECTOR_BYTES = 16
@@ -56,7 +56,7 @@ class _Call:
         self.entrances = [(each, given) for each in manifest.entrances if (given := each.formulas(known))[0] > 0]
         self.is_wide = not all(entrance.indices.fit_32_bits(given) for entrance, given in self.entrances)
         self.lock = threading.Lock()  # a kernel's arguments are shared, from being set until it is in the queue
-        self.kernels: dict[bool, list[cl.Kernel]] = {}
+        self.kernels: dict[tuple[str, ...], list[cl.Kernel]] = {}
         self.placed: tuple[list[int], bool] | None = None
         self.ready: list[_Ready] = []
 
@@ -148,24 +148,29 @@ class _Call:
         return events or waits
 
     def make_ready(self, offsets: list[int], misaligned: bool) -> list[_Ready]:
-        if misaligned not in self.kernels:
-            macros = ("WIDE_INDICES",) * self.is_wide + ("UNALIGNED_ARRAYS",) * misaligned
-            self.kernels[misaligned] = [cl.Kernel(self.loaded.program(macros), each.name) for each, _ in self.entrances]
-        elements = [offset // operand.dtype.itemsize for offset, operand in zip(offsets, self.operands)]
-        elements += [0] * len(self.scratch)
-        return [self.bind(kernel, *pair, elements) for kernel, pair in zip(self.kernels[misaligned], self.entrances)]
+        itemsizes = [operand.dtype.itemsize for operand in self.operands]
+        origins = [offset // size for offset, size in zip(offsets, itemsizes)] + [0] * len(self.scratch)
+        ends = [origin + span[1] // size for origin, span, size in zip(origins, self.spans, itemsizes)]
+        is_wide = self.is_wide or max(ends) > INT_MAX
+        macros = ("WIDE_INDICES",) * is_wide + ("UNALIGNED_ARRAYS",) * misaligned
+        if macros not in self.kernels:
+            self.kernels[macros] = [cl.Kernel(self.loaded.program(macros), each.name) for each, _ in self.entrances]
+        pairs = zip(self.kernels[macros], self.entrances)
+        return [_bind(kernel, entrance, given, origins, is_wide) for kernel, (entrance, given) in pairs]
 
-    def bind(self, kernel: cl.Kernel, entrance: Entrance, given: list[int], offsets: list[int]) -> _Ready:
-        groups, numbers, divisors = given[0], given[1 : 1 + entrance.number_count], given[1 + entrance.number_count :]
-        for slot, operand in enumerate(entrance.buffers):
-            kernel.set_arg(2 * slot + 1, struct.pack("q", offsets[operand]))
-        values = [struct.pack("q" if self.is_wide else "i", number) for number in numbers]
-        if not self.is_wide:
-            values += [struct.pack("II", *reciprocal(min(max(divisor, 1), 2**31))) for divisor in divisors]
-        for argument, value in enumerate(values, 2 * len(entrance.buffers)):
-            kernel.set_arg(argument, value)
-        slots = tuple((2 * slot, operand) for slot, operand in enumerate(entrance.buffers))
-        return _Ready(kernel, slots, (groups * entrance.group_size,), (entrance.group_size,))
+
+def _bind(kernel: cl.Kernel, entrance: Entrance, given: list[int], origins: list[int], is_wide: bool) -> _Ready:
+    groups, numbers, divisors = given[0], given[1 : 1 + entrance.number_count], given[1 + entrance.number_count :]
+    index = struct.Struct("q" if is_wide else "i")
+    for slot, operand in enumerate(entrance.buffers):
+        kernel.set_arg(2 * slot + 1, index.pack(origins[operand]))
+    values = [index.pack(number) for number in numbers]
+    if not is_wide:
+        values += [struct.pack("II", *reciprocal(min(max(divisor, 1), INT_MAX))) for divisor in divisors]
+    for argument, value in enumerate(values, 2 * len(entrance.buffers)):
+        kernel.set_arg(argument, value)
+    slots = tuple((2 * slot, operand) for slot, operand in enumerate(entrance.buffers))
+    return _Ready(kernel, slots, (groups * entrance.group_size,), (entrance.group_size,))
 
 
 def queue_for(arrays: Sequence[DeviceArray]) -> cl.CommandQueue:

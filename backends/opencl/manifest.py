@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from tdsl.backends.sizes import Formulas
 
 Range = tuple[int, int]
-_INT_MAX = 2**31 - 1
+INT_MAX = 2**31 - 1
 _MONOTONE: dict[str, Callable[[int, int], int]] = {
     "add": int.__add__,
     "sub": int.__sub__,
@@ -40,7 +40,7 @@ class IndexRanges(NamedTuple):
             else:
                 values = [_MONOTONE[op](a, b) for a in args[0] for b in args[1]]
             ranges.append((min(values), max(values)))
-            if max(map(abs, values)) > _INT_MAX:
+            if max(map(abs, values)) > INT_MAX:
                 return False
         return True
 

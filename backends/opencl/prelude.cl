@@ -9,12 +9,14 @@
 
 /* Division rounds down, gives 0 for a divisor of 0, and never traps. */
 #define DIVISION(T, U, SIGNED) \
-    T floordiv_##T(T a, T b) { \
+    static inline T floordiv_##T(T a, T b) { \
         const bool plain = b != 0 && !(SIGNED && b == (T)-1); \
         const T d = plain ? b : 1, q = a / d - (SIGNED && a % d != 0 && (a < 0) != (d < 0)); \
         return plain ? q : b == 0 ? 0 : as_##T(-as_##U(a)); \
     } \
-    T mod_##T(T a, T b) { return b == 0 ? 0 : as_##T(as_##U(a) - as_##U(floordiv_##T(a, b)) * as_##U(b)); }
+    static inline T mod_##T(T a, T b) { \
+        return b == 0 ? 0 : as_##T(as_##U(a) - as_##U(floordiv_##T(a, b)) * as_##U(b)); \
+    }
 DIVISION(int, uint, 1)
 DIVISION(uint, uint, 0)
 DIVISION(long, ulong, 1)
@@ -31,7 +33,7 @@ DIVISION(ulong, ulong, 0)
 #define RECIPROCAL(name) , const uint2 name
 #define QUOTIENT(a, divisor, reciprocal) times_reciprocal(a, reciprocal)
 #define REMAINDER(a, divisor, reciprocal) as_int((uint)(a) - (uint)times_reciprocal(a, reciprocal) * (uint)(divisor))
-int times_reciprocal(int a, uint2 reciprocal) {
+static inline int times_reciprocal(int a, uint2 reciprocal) {
     const int sign = a >> 31;
     return (int)(mul_hi(2 * (uint)(a ^ sign), reciprocal.x) >> reciprocal.y) ^ sign;
 }
@@ -52,6 +54,8 @@ int times_reciprocal(int a, uint2 reciprocal) {
 #define S8(word, k) (as_int((word) << (24 - 8 * (k))) >> 24)
 #define U16(word, k) ((int)((word) >> 16 * (k) & 0xffff))
 #define S16(word, k) (as_int((word) << (16 - 16 * (k))) >> 16)
+#define PACK8(a, b, c, d) as_uint(convert_uchar4((int4)(a, b, c, d)))
+#define PACK16(a, b) as_uint(convert_ushort2((int2)(a, b)))
 
 /* NaN must convert to the integer 0. Not every driver sees to that. */
 #define NUMBER_OR_ZERO(type, x) (x == x ? x : (type)(0))
@@ -61,12 +65,12 @@ int times_reciprocal(int a, uint2 reciprocal) {
 #define SINGLE_OR_ZERO NUMBER_OR_ZERO
 #endif
 
-float from_f16(int bits) {
+static inline float from_f16(int bits) {
     const ushort half_bits = bits;
     return vload_half(0, (const __private half *)&half_bits);
 }
 
-int to_f16(float value) {
+static inline int to_f16(float value) {
     ushort half_bits;
     vstore_half_rte(value, 0, (__private half *)&half_bits);
     return half_bits;

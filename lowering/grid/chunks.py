@@ -6,41 +6,45 @@ side, they are *staged* in local memory and written out from there.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import product as combinations
-from math import gcd, prod
+from math import gcd
 from typing import NamedTuple
 
-from tdsl.lowering.errors import Error
 from tdsl.lowering.grid.domain import (
     GROUP,
     ITEM,
     LANE,
+    MAX_ITEM_COST,
+    MEMBER,
+    STEP,
     Domain,
     Grid,
+    count_of,
     get,
+    positions,
     power_of_two_below,
     put,
     repeat,
     rewritten,
     slope,
+    split_channels,
     unravel,
 )
-from tdsl.lowering.grid.interior import Interior, all_hold
-from tdsl.lowering.ir.build import all_of, cast, ceil_div, eq, in_pairs, le, maximum, product
-from tdsl.lowering.ir.cost import cost, typical
+from tdsl.lowering.grid.interior import SPARE_BYTES, Interior, all_hold
+from tdsl.lowering.ir.build import all_of, cast, ceil_div, eq, le, maximum, product
+from tdsl.lowering.ir.cost import TYPICAL_SIZE, cost, typical
 from tdsl.lowering.ir.expr import Expr, const, var, walk
 from tdsl.lowering.ir.loops import Barrier, Block, If, Node, Store, Write
 from tdsl.lowering.ir.program import is_short
 from tdsl.lowering.ir.rewrite import substitute, substitution
-from tdsl.lowering.ir.types import U8
+from tdsl.lowering.ir.types import BOOL, INDEX, U8
 
-# Instructions in one item. Past this it waits on arithmetic, not memory, and more code only slows the build.
-MAX_ITEM_COST = 3000
 MAX_CHANNELS, MAX_COPIES, STENCIL_ROWS = 16, 4, 4
+MAX_GATHERS = 3  # with more, a long vector only means fewer items to hide their delays
 # So many neighbours share out the elements of an item that is not in the interior.
 TEAM = 16
-ROW, COPY, MEMBER, STEP = (var(f"grid.{name}") for name in ("row", "copy", "member", "step"))
+ROW, COPY = var("grid.row"), var("grid.copy")
 
 
 class Chunk(NamedTuple):
@@ -56,12 +60,7 @@ class Chunk(NamedTuple):
 
 def choose_chunk(domain: Domain, grid: Grid) -> Chunk | None:
     """None if the results do not lie in rows, or if one element is work enough."""
-    outer, schedule = dict(domain.extents), grid.program.schedule
-    channels: dict[Expr, Expr] = {}
-    while len(outer) > 1 and is_short(extent := list(outer.values())[-1]):
-        if _count(channels) * extent.attr > MAX_CHANNELS:
-            break
-        channels = {outer.popitem()[0]: extent, **channels}
+    (outer, channels), schedule = split_channels(domain.extents, MAX_CHANNELS), grid.program.schedule
     if not outer or is_short(list(outer.values())[-1]):
         return None
     axis, _ = outer.popitem()
@@ -74,14 +73,16 @@ def choose_chunk(domain: Domain, grid: Grid) -> Chunk | None:
     copies: dict[Expr, Expr] = {}
     for each, extent in reversed(outer.items()):
         stays_near = all(step is None or step.is_const for step in (slope(offset, each) for offset in offsets))
-        if is_short(extent) and stays_near and _count(copies) * extent.attr <= MAX_COPIES:
+        if is_short(extent) and stays_near and count_of(copies) * extent.attr <= MAX_COPIES:
             copies[each] = extent
     row_axis = next((each for each in reversed(outer) if each not in copies), None)
     rows = (schedule.rows or _useful_rows(domain, row_axis, axis)) if row_axis else 1
 
-    pixel = _count(channels) * min(write.value.dtype.itemsize for write in domain.writes)
+    pixel = count_of(channels) * min(write.value.dtype.itemsize for write in domain.writes)
     lanes = max(grid.machine.vector_bytes // gcd(pixel, grid.machine.vector_bytes), 4)
-    work = cost(*domain.roots) * _count(copies) * _count(channels) ** 0.5
+    if sum(_is_gather(node) for node in domain.loads) > MAX_GATHERS:
+        lanes = 4
+    work = cost(*(root for at in positions(copies | channels) for root in map(substitution(at), domain.roots)))
     while work * rows * lanes > MAX_ITEM_COST and lanes > 1:
         lanes, rows = (lanes, rows // 2) if rows > 2 and not schedule.rows else (lanes // 2, rows)
     lanes = (schedule.vector or lanes) * (schedule.unroll or 1)
@@ -90,10 +91,18 @@ def choose_chunk(domain: Domain, grid: Grid) -> Chunk | None:
 
 def _useful_rows(domain: Domain, row_axis: Expr, axis: Expr) -> int:
     """Several, if the next row reads some of what this one does."""
-    loads = {node for node in domain.loads if node.uses(axis) and node.uses(row_axis)}
-    if any(substitute(node, {row_axis: row_axis + 1}) in loads for node in loads):
+    loads = [node for node in domain.loads if node.uses(axis) and not _is_gather(node)]
+    this, following = (
+        {(node.attr, typical(node.args[0], {row_axis: row})) for node in loads if node.uses(row_axis)}
+        for row in (TYPICAL_SIZE // 2, TYPICAL_SIZE // 2 + 1)
+    )
+    if this & following and this != following:
         return STENCIL_ROWS
     return 2 if _has_period(domain, row_axis) else 1
+
+
+def _is_gather(load: Expr) -> bool:
+    return any(node.dtype is not INDEX and node.dtype is not BOOL for node in walk(load.args[0]))
 
 
 def _has_period(domain: Domain, axis: Expr) -> bool:
@@ -102,21 +111,12 @@ def _has_period(domain: Domain, axis: Expr) -> bool:
     return any(node.uses(axis) and node.args[1].is_const and node.args[1].attr in (2, 4, 8, 16) for node in divisions)
 
 
-def _count(extents: dict[Expr, Expr]) -> int:
-    return prod(extent.attr for extent in extents.values())
-
-
-def _positions(extents: dict[Expr, Expr]) -> Iterator[dict[Expr, Expr]]:
-    for values in combinations(*(range(extent.attr) for extent in extents.values())):
-        yield dict(zip(extents, map(const, values)))
-
-
 class Chunked:
     """Builds one launch. A *run* is an item's part of one row of one result."""
 
     def __init__(self, name: str, domain: Domain, chunk: Chunk, grid: Grid) -> None:
         self.name, self.chunk, self.grid = name, chunk, grid
-        self.width, self.length = domain.extents[chunk.axis], chunk.lanes * _count(chunk.channels)
+        self.width, self.length = domain.extents[chunk.axis], chunk.lanes * count_of(chunk.channels)
         inner = (chunk.axis, *chunk.channels, *chunk.copies)
         self.outer = {axis: extent for axis, extent in domain.extents.items() if axis not in inner}
         self.copies = dict(chunk.copies)
@@ -126,7 +126,7 @@ class Chunked:
             self.outer[chunk.row_axis] = ceil_div(self.height, chunk.rows)
             domain = domain.changed({}, substitution({chunk.row_axis: chunk.row_axis * chunk.rows + ROW}))
         self.domain = domain
-        self.runs = [(write, copy) for write in domain.writes for copy in _positions(self.copies)]
+        self.runs = [(write, copy) for write in domain.writes for copy in positions(self.copies)]
 
         starts = {self.row_start(write, copy) for write, copy in self.runs}
         is_aligned = all((self.row_start(write, copy) % self.unit(write)).equals(0) for write, copy in self.runs)
@@ -138,18 +138,13 @@ class Chunked:
         # Otherwise an item writes the end of its neighbour's run, so a group's first item only repeats another's work.
         self.overlap = int(self.is_staged and not is_aligned)
         early = 0 if is_aligned else max(map(self.unit, domain.writes)) - 1
-        self.chunks = self.outer | {chunk.axis: ceil_div(self.width * _count(chunk.channels) + early, self.length)}
+        self.chunks = self.outer | {chunk.axis: ceil_div(self.width * count_of(chunk.channels) + early, self.length)}
         self.total = product(self.chunks.values())
 
         self.size = grid.group_size
         run_bytes = sum(self.length * write.value.dtype.itemsize for write, _ in self.runs) * self.is_staged
-        while (run_bytes + 2) * (self.size + 1) > grid.machine.local_bytes and self.size > 1:
-            if grid.program.schedule.work_group:
-                reason = (
-                    f"work_group={self.size} needs more local memory than the {grid.machine.local_bytes} bytes here"
-                )
-                raise Error(f"{reason}, to stage {name}", grid.program.schedule.at)
-            self.size //= 2
+        while (run_bytes + 2) * (self.size + 2) > grid.machine.local_bytes:
+            self.size = grid.smaller_group(self.size, name)
         has_teams = self.is_staged or (self.outer and self.length > 4)
         self.team = power_of_two_below(min(TEAM, self.length, self.size)) if has_teams else 1
 
@@ -176,11 +171,13 @@ class Chunked:
         at = position | {chunk.axis: first + LANE}
         unrolled = [
             rewritten(self.domain.writes, substitution(at | copy | channel))
-            for copy in _positions(self.copies)
-            for channel in _positions(chunk.channels)
+            for copy in positions(self.copies)
+            for channel in positions(chunk.channels)
         ]
         writes = [each[k] for k in range(len(self.domain.writes)) for each in unrolled]
-        found = Interior(chunk.lanes, self.middle(), self.grid.buffers).of([write.value for write in writes])
+        found = Interior(chunk.lanes, self.middle(), self.grid.buffers, chunk.rows > 1).of(
+            [write.value for write in writes]
+        )
         if found is None or self.size <= self.overlap:
             return False
         inside = [first if not self.skew.equals(0) else const(0), self.width - first - chunk.lanes]
@@ -189,7 +186,7 @@ class Chunked:
 
         body: Block
         if self.team == 1 and not self.is_staged:
-            body = (If(interior, (repeat(LANE, chunk.lanes, Store(tuple(writes))),), self.general(ITEM)),)
+            body = (If(interior, repeat(LANE, chunk.lanes, Store(tuple(writes))), self.general(ITEM)),)
         else:
             body = self.in_teams(interior, writes)
         groups = ceil_div(self.total, self.size - self.overlap)
@@ -205,41 +202,41 @@ class Chunked:
 
     def in_teams(self, interior: Expr, writes: list[Write]) -> Block:
         done = self.grid.memory(f"{self.name}.done", U8, self.size, "group")
+        has_work = self.grid.memory(f"{self.name}.has_work", U8, self.size + 1, "group")
 
-        def all_done(items: list[Expr]) -> Expr:
-            before = [maximum(items[0] - 1, 0)] * self.overlap
-            return eq(in_pairs("and", [get(done, item) for item in before + items]), 1)
+        def is_own(item: Expr) -> Expr:
+            return all_of([le(1, item)] * self.overlap)
 
         def is_covered(item: Expr) -> Expr:
-            return all_done([item]) & self.is_own(item)
+            before = get(done, maximum(item - self.overlap, 0))
+            return eq(get(done, item) & before if self.overlap else before, 1) & is_own(item)
 
         writing_out: list[Node] = []
         if self.is_staged:
             writes, writing_out = self.stage(writes, is_covered)
-        leader = ITEM // self.team * self.team
-        member = leader + MEMBER
-        left_over = repeat(MEMBER, self.team, If(~all_done([member]) & self.is_own(member), self.general(member)))
+        member = ITEM // self.team * self.team + MEMBER
+        left_over = repeat(MEMBER, self.team, If(~is_covered(member) & is_own(member), self.general(member)))
+        calls = tuple(put(has_work, (ITEM + k) // self.team, const(1, U8)) for k in range(self.overlap + 1))
         return (
-            If(interior, (repeat(LANE, self.chunk.lanes, Store(tuple(writes))),)),
+            put(has_work, ITEM, const(0, U8)),
             put(done, ITEM, cast(interior, U8)),
             Barrier(),
+            If(interior, repeat(LANE, self.chunk.lanes, Store(tuple(writes))), calls),
+            Barrier(),
             *writing_out,
-            If(~all_done([leader + k for k in range(self.team)]), (left_over,)),
+            If(eq(get(has_work, ITEM // self.team), 1), left_over),
         )
-
-    def is_own(self, item: Expr) -> Expr:
-        return all_of([le(1, item)] * self.overlap)
 
     def stage(self, writes: list[Write], is_covered: Callable[[Expr], Expr]) -> tuple[list[Write], list[Node]]:
         """The writes sent to local memory, and the statements that bring them to the results."""
-        channels = _count(self.chunk.channels)
+        channels = count_of(self.chunk.channels)
         staged: list[Write] = []
         outgoing: dict[int, list[Write]] = defaultdict(list)
         tiles = {}
         for k, (write, copy) in enumerate(self.runs):
             values, unit = tuple(each.value for each in writes[k * channels : (k + 1) * channels]), self.unit(write)
             if values not in tiles:
-                size = self.size * self.length + unit  # with room for a last word to be read past the end
+                size = self.size * self.length + SPARE_BYTES
                 tile = tiles[values] = self.grid.memory(f"{write.memory}.staged", write.value.dtype, size, "group")
                 start = ITEM * self.length + LANE * channels
                 staged += [Write(tile.name, start + channel, value) for channel, value in enumerate(values)]
@@ -249,12 +246,11 @@ class Chunked:
             along = position[self.chunk.axis] * self.length + piece % (self.length // unit) * unit + LANE
             value = get(tiles[values], piece * unit - row % unit + LANE)
             outgoing[unit].append(Write(write.memory, row // unit * unit + along, value))
-        return staged, [
-            repeat(
-                STEP, self.length // unit, If(is_covered(self.piece(unit)[1]), (repeat(LANE, unit, Store((*each,))),))
-            )
-            for unit, each in outgoing.items()
-        ]
+        writing_out: list[Node] = []
+        for unit, each in outgoing.items():
+            store = repeat(LANE, unit, Store(tuple(each)))
+            writing_out += repeat(STEP, self.length // unit, If(is_covered(self.piece(unit)[1]), store))
+        return staged, writing_out
 
     def piece(self, unit: int) -> tuple[Expr, Expr]:
         """Which aligned piece of the group's runs an item writes out at each step, and which item computed it."""
@@ -275,4 +271,4 @@ class Chunked:
             test = all_hold([*exists, *inside, *self.rows_left(position, copy.get(ROW, 0))])
             at = substitution(position | copy | unravel(element, row_shape))
             statements.append(If(test, (Store(rewritten([write], at)),)))
-        return (repeat(COPY, _count(self.copies), repeat(STEP, -(-self.length // self.team), *statements)),)
+        return repeat(COPY, count_of(self.copies), *repeat(STEP, -(-self.length // self.team), *statements))

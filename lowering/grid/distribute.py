@@ -1,6 +1,7 @@
 """From stages to launches."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import replace
 
 from tdsl.lowering.errors import Error
@@ -9,9 +10,10 @@ from tdsl.lowering.grid.elementwise import launch_elementwise
 from tdsl.lowering.grid.reductions import launch_reduction, runs_along
 from tdsl.lowering.grid.rows import launch_rows
 from tdsl.lowering.ir.build import TRUE, product, select
-from tdsl.lowering.ir.expr import walk
+from tdsl.lowering.ir.expr import read, walk
 from tdsl.lowering.ir.loops import Kernel, Launch, Write, descendants, expressions
 from tdsl.lowering.ir.program import Buffer, Program, Stage
+from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.machine import Machine
 
 MAX_LANES, MAX_ROWS = 64, 16
@@ -25,13 +27,25 @@ def place_on_grid(program: Program, machine: Machine) -> Program:
     placed = []
     for stage in reversed(program.stages):
         stays = stage.name not in (*results, *program.schedule.store) and len(roots[stage.name]) == 1
-        stays = stays and all(_shares_rows(stage, reader, program) for reader in readers[stage.name])
+        users = readers[stage.name]
+        is_ended = len(users) == 1 and _is_ending(users[0], stage)
+        stays = stays and (is_ended or all(_shares_rows(stage, reader, program) for reader in users))
         for name in {node.attr for node in stage.reads}:
             readers[name].append(stage)
-            roots[name] |= roots[stage.name] if stays else {stage.name}
+            roots[name] |= roots[stage.name] if stays and not is_ended else {stage.name}
         keys = tuple(range(len(stage.shape))) if stays else ()
         placed.append(replace(stage, place="rows" if stays else "store", keys=keys))
     return replace(program, stages=tuple(reversed(placed)))
+
+
+def _is_ending(reader: Stage, stage: Stage) -> bool:
+    """Whether the reader is a function of each of a reduction's totals, and of nothing else that varies."""
+    if not stage.reduction or reader.reduction or reader.origin or reader.shape != stage.shape:
+        return False
+    total = read(stage.name, stage.dtype, reader.axes)
+    return reader.reads == [total] and not substitute(reader.body, {total: read("", total.dtype, ())}).uses_any(
+        reader.axes
+    )
 
 
 def _shares_rows(stage: Stage, reader: Stage, program: Program) -> bool:
@@ -50,20 +64,27 @@ def distribute(program: Program, machine: Machine) -> Kernel:
     scratch = {stage.name: Buffer(stage.name, stage.dtype, stage.shape) for stage in program.stages}
     grid = Grid(program, machine, scratch | public)
     for stages in _passes(program):
-        # A row that is too long for one team goes through memory after all, a stage at a time.
-        when = ~launch_rows(stages, grid) if stages[0].place == "rows" else TRUE
-        for stage in stages:
-            if stage.name not in public:
-                size = select(when if stage.place == "rows" else TRUE, product(stage.shape), 0)
-                grid.memory(stage.name, stage.dtype, size, "call")
-            if stage.reduction:
-                launch_reduction(stage, grid, when)
-        if elementwise := [stage for stage in stages if not stage.reduction]:
-            launch_elementwise(elementwise, grid, when)
+        _launch(stages, grid, public)
     used = {name for launch in grid.launches for name in memories_in(launch)}
     memories = tuple(memory for name, memory in grid.memories.items() if name in used)
     signature = (program.parameters, program.results, program.requirements)
     return Kernel(program.name, "loop", *signature, memories, tuple(grid.launches), program.schedule)
+
+
+def _launch(stages: list[Stage], grid: Grid, public: Collection[str]) -> None:
+    ending = stages[-1] if len(stages) > 1 and _is_ending(stages[-1], stages[-2]) else None
+    fused = stages[:-1] if ending else stages
+    # A row that is too long for one team goes through memory after all, a stage at a time.
+    when = ~launch_rows(fused, ending, grid) if len(fused) > 1 and fused[0].place == "rows" else TRUE
+    for stage in stages:
+        if stage.name not in public:
+            size = select(when if stage.place == "rows" else TRUE, product(stage.shape), 0)
+            grid.memory(stage.name, stage.dtype, size, "call")
+    for stage in fused:
+        if stage.reduction:
+            launch_reduction(stage, grid, when, ending if stage is fused[-1] else None)
+    if elementwise := [stage for stage in fused if not stage.reduction]:
+        launch_elementwise(elementwise, grid, when)
 
 
 def memories_in(launch: Launch) -> set[str]:

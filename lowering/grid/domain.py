@@ -1,15 +1,19 @@
 """What one launch computes: writes to flat memory, for every position on as few axes as will do."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
+from itertools import product as combinations
+from math import prod
 from typing import NamedTuple
 
+from tdsl.lowering.errors import Error
 from tdsl.lowering.ir import index
-from tdsl.lowering.ir.build import TRUE, product, select
+from tdsl.lowering.ir.build import TRUE, le, product, select
 from tdsl.lowering.ir.expr import Expr, const, load, var, walk
-from tdsl.lowering.ir.facts import Facts, positive_part
-from tdsl.lowering.ir.loops import Block, For, Launch, Memory, Node, Store, Write
+from tdsl.lowering.ir.facts import Facts, gaps, positive_part
+from tdsl.lowering.ir.loops import Block, For, Launch, Memory, Node, Store, Write, transform
 from tdsl.lowering.ir.program import Buffer, Program, Stage, is_short
 from tdsl.lowering.ir.rewrite import Rewriter, substitution
 from tdsl.lowering.ir.types import DType
@@ -18,7 +22,12 @@ from tdsl.lowering.passes.flatten import flat_offset, merged
 
 # A loop over `LANE` has a constant length and one store, and becomes vector code.
 GROUP, ITEM, LANE = var("grid.group"), var("grid.item"), var("grid.lane")
+STEP, MEMBER = var("grid.step"), var("grid.member")
 USUAL_GROUP = 256
+# Instructions in one item. Past this it waits on arithmetic, not memory, and more code only slows the build.
+MAX_ITEM_COST = 3000
+
+Extents = dict[Expr, Expr]
 
 
 @dataclass
@@ -35,6 +44,13 @@ class Grid:
     def group_size(self) -> int:
         return self.program.schedule.work_group or power_of_two_below(min(USUAL_GROUP, self.machine.max_work_group))
 
+    def smaller_group(self, size: int, stage: str) -> int:
+        """For a launch that would need too much local memory."""
+        if self.program.schedule.work_group or size == 1:
+            limit = f"the device's {self.machine.local_bytes} bytes of local memory"
+            raise Error(f"with work_group={size}, {stage} needs more than {limit}", self.program.schedule.at)
+        return size // 2
+
     def memory(self, name: str, dtype: DType, size: Expr | int, scope: str) -> Memory:
         while name in self.memories:
             name += "_"
@@ -47,7 +63,7 @@ class Grid:
 
 
 class Domain(NamedTuple):
-    extents: dict[Expr, Expr]  # of each axis, slowest first
+    extents: Extents  # of each axis, slowest first
     writes: tuple[Write, ...]
     count: Expr  # of positions. The extents take it not to be 0.
 
@@ -59,7 +75,7 @@ class Domain(NamedTuple):
     def loads(self) -> list[Expr]:
         return loads_in(*(write.value for write in self.writes))
 
-    def changed(self, extents: dict[Expr, Expr], change: Rewriter) -> "Domain":
+    def changed(self, extents: Extents, change: Rewriter) -> "Domain":
         return Domain(extents, rewritten(self.writes, change), self.count)
 
 
@@ -93,7 +109,7 @@ def _split_repeats(domain: Domain) -> Domain:
         turns, rest = index.divide(domain.extents[axis], period)
         if rest.equals(0) and turns.is_const and turns.attr > 1 and not is_short(domain.extents[axis]):
             turn = var(f"{axis.attr}.turn{len(domain.extents)}")
-            extents: dict[Expr, Expr] = {}
+            extents: Extents = {}
             for each, extent in domain.extents.items():
                 extents |= {turn: turns, axis: period} if each is axis else {each: extent}
             domain = domain.changed(extents, substitution({axis: turn * period + axis}))
@@ -102,13 +118,24 @@ def _split_repeats(domain: Domain) -> Domain:
 
 
 def _merge_axes(domain: Domain) -> Domain:
-    axes = list(domain.extents)
-    for outer, inner in pairwise(axes):
+    for outer, inner in pairwise(list(domain.extents)):
         extents = dict(domain.extents)
-        if replacements := merged(domain.roots, outer, inner, extents[inner]):
+        trial = domain.changed(extents, Rewriter(partial(_tested_flat, outer, inner, extents[inner])))
+        if replacements := merged(trial.roots, outer, inner, extents[inner]):
             extents[inner] *= extents.pop(outer)
-            domain = domain.changed(extents, substitution(replacements))
+            domain = trial.changed(extents, substitution(replacements))
     return domain
+
+
+def _tested_flat(outer: Expr, inner: Expr, width: Expr, node: Expr) -> Expr | None:
+    """A test of the row, as a test of the position among all the rows' elements."""
+    if node.op not in ("lt", "le") or node.uses(inner) or node.reads_memory or not gaps(node):
+        return None
+    (gap,) = gaps(node)
+    step = slope(gap, outer)
+    if step is None or not (step.equals(1) or step.equals(-1)):
+        return None
+    return le(0, gap * width + (inner if step.equals(1) else width - 1 - inner))
 
 
 def rewritten(writes: Iterable[Write], change: Rewriter) -> tuple[Write, ...]:
@@ -133,6 +160,25 @@ def unravel(flat: Expr, extents: Mapping[Expr, Expr]) -> dict[Expr, Expr]:
     return position | dict.fromkeys(list(extents)[:1], flat)
 
 
+def split_channels(extents: Extents, most: int, keep: int = 1) -> tuple[Extents, Extents]:
+    """The other axes, at least `keep` of them, and the short ones at the end that have up to `most` positions."""
+    outer, channels = dict(extents), Extents()
+    while len(outer) > keep and is_short(extent := list(outer.values())[-1]):
+        if count_of(channels) * extent.attr > most:
+            break
+        channels = {outer.popitem()[0]: extent, **channels}
+    return outer, channels
+
+
+def count_of(short: Extents) -> int:
+    return prod(extent.attr for extent in short.values())
+
+
+def positions(short: Extents) -> Iterator[dict[Expr, Expr]]:
+    for values in combinations(*(range(extent.attr) for extent in short.values())):
+        yield dict(zip(short, map(const, values)))
+
+
 def power_of_two_below(limit: int) -> int:
     return 1 << max(limit.bit_length() - 1, 0)
 
@@ -145,5 +191,8 @@ def put(memory: Memory, offset: Expr | int, value: Expr) -> Store:
     return Store((Write(memory.name, offset if isinstance(offset, Expr) else const(offset), value),))
 
 
-def repeat(variable: Expr, count: Expr | int, *body: Node) -> For:
-    return For(variable, const(0), count if isinstance(count, Expr) else const(count), body)
+def repeat(variable: Expr, count: Expr | int, *body: Node) -> Block:
+    count = count if isinstance(count, Expr) else const(count)
+    if count.equals(1):
+        return tuple(transform(node, expr=substitution({variable: const(0)})) for node in body)
+    return (For(variable, const(0), count, body),)

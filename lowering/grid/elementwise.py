@@ -2,13 +2,26 @@
 
 from collections.abc import Callable, Sequence
 
-from tdsl.lowering.grid.chunks import STEP, Chunked, choose_chunk
-from tdsl.lowering.grid.domain import GROUP, ITEM, Domain, Grid, domain_of, get, repeat, rewritten, unravel
+from tdsl.lowering.grid.chunks import MAX_COPIES, Chunked, choose_chunk
+from tdsl.lowering.grid.domain import (
+    GROUP,
+    ITEM,
+    STEP,
+    Domain,
+    Grid,
+    domain_of,
+    get,
+    positions,
+    repeat,
+    rewritten,
+    split_channels,
+    unravel,
+)
 from tdsl.lowering.ir.build import TRUE, all_of, ceil_div, lt, product
 from tdsl.lowering.ir.cost import typical
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.layout import SHORT_AXIS
-from tdsl.lowering.ir.loops import Barrier, For, If, Memory, Store, Write
+from tdsl.lowering.ir.loops import Barrier, Block, If, Memory, Store, Write
 from tdsl.lowering.ir.program import Stage, is_short
 from tdsl.lowering.ir.rewrite import substitution
 
@@ -25,9 +38,11 @@ def launch_elementwise(stages: Sequence[Stage], grid: Grid, when: Expr = TRUE) -
             return
         if (chunk := choose_chunk(domain, grid)) and Chunked(name, domain, chunk, grid).launch(when):
             return
-    number, size = GROUP * grid.group_size + ITEM, grid.group_size
-    store = Store(rewritten(domain.writes, substitution(unravel(number, domain.extents))))
-    grid.launch(name, ceil_div(domain.count, size), size, (If(lt(number, domain.count), (store,)),), when)
+    outer, channels = split_channels(domain.extents, MAX_COPIES)
+    number, size, count = GROUP * grid.group_size + ITEM, grid.group_size, product(outer.values())
+    places = (substitution(unravel(number, outer) | channel) for channel in positions(channels))
+    store = Store(tuple(write for place in places for write in rewritten(domain.writes, place)))
+    grid.launch(name, ceil_div(count, size), size, (If(lt(number, count), (store,)),), when)
 
 
 def _crossed_axes(domain: Domain, grid: Grid) -> tuple[Expr, Expr] | None:
@@ -58,15 +73,15 @@ def _launch_blocks(name: str, domain: Domain, crossing: tuple[Expr, Expr], grid:
     # The extra column puts the elements of a column in different banks.
     tiles = [grid.memory(f"{w.memory}.block", w.value.dtype, BLOCK * (BLOCK + 1), "group") for w in domain.writes]
 
-    def sweep(within: tuple[Expr, Expr], make: Callable[[Write, Memory, Expr], Write]) -> For:
+    def sweep(within: tuple[Expr, Expr], make: Callable[[Write, Memory, Expr], Write]) -> Block:
         at = corner | {axis: corner[axis] * BLOCK + offset for axis, offset in zip(crossing, within)}
         cell = within[0] * (BLOCK + 1) + within[1]
         store = Store(tuple(make(w, tile, cell) for w, tile in zip(rewritten(domain.writes, substitution(at)), tiles)))
         return repeat(STEP, BLOCK * BLOCK // size, If(all_of(lt(at[a], domain.extents[a]) for a in crossing), (store,)))
 
     body = (
-        sweep((slow, fast), lambda write, tile, cell: Write(tile.name, cell, write.value)),
+        *sweep((slow, fast), lambda write, tile, cell: Write(tile.name, cell, write.value)),
         Barrier(),
-        sweep((fast, slow), lambda write, tile, cell: Write(write.memory, write.offset, get(tile, cell))),
+        *sweep((fast, slow), lambda write, tile, cell: Write(write.memory, write.offset, get(tile, cell))),
     )
     grid.launch(name, product(blocks.values()), size, body, when)

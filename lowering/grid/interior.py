@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 
-from tdsl.lowering.grid.domain import LANE, slope
+from tdsl.lowering.grid.domain import ITEM, LANE, slope
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import all_of, le, maximum, minimum, rebuild, select
 from tdsl.lowering.ir.cost import typical
@@ -15,16 +15,22 @@ from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.ir.types import INDEX
 
 # Elements narrower than a word are fetched in aligned words, which may reach this far to either side of them.
-WORD_BYTES = 4
+WORD_BYTES, SPARE_BYTES = 4, 8
 
 # What stands for a node, and the indices that must not be negative for that to be right.
 Assumption = tuple[Expr, Sequence[Expr]]
 
 
 class Interior:
-    """`middle` gives the variables their values for a work-item that is far from every edge."""
+    """`middle` gives the variables their values for a work-item that is far from every edge.
 
-    def __init__(self, lanes: int, middle: Mapping[Expr, int], buffers: Mapping[str, Buffer]) -> None:
+    With `in_rows` the interior also lies away from the top and bottom, so that rows can share their loads.
+    """
+
+    def __init__(
+        self, lanes: int, middle: Mapping[Expr, int], buffers: Mapping[str, Buffer], in_rows: bool = False
+    ) -> None:
+        self.in_rows = in_rows
         self.lanes, self.middle, self.buffers = lanes, {**middle, LANE: 0}, buffers
 
     def of(self, roots: Sequence[Expr]) -> tuple[list[Expr], list[Expr]] | None:
@@ -41,7 +47,9 @@ class Interior:
             inside = [self.least(gap) for part in parts if part.op in ("lt", "le") for gap in gaps(part)]
             if len(inside) == len(parts) and all(gap and self.usually_holds(gap) for gap in inside):
                 return node.args[1], [gap for gap in inside if gap]
-        if len(node.args) != 2 or node.args[0].dtype is not INDEX or node.reads_memory or not node.uses(LANE):
+        if len(node.args) != 2 or node.args[0].dtype is not INDEX or node.reads_memory:
+            return None
+        if not node.uses(LANE) and not (self.in_rows and node.op in ("min", "max") and node.uses(ITEM)):
             return None
         a, b = node.args
         if node.op in ("min", "max"):
@@ -74,7 +82,7 @@ class Interior:
         pattern = lane_pattern(node.args[0], self.lanes)
         if pattern is None or pattern[0].is_const or pattern[0].reads_memory:
             return None
-        buffer, spare = self.buffers[node.attr[0]], WORD_BYTES // node.dtype.itemsize - 1
+        buffer, spare = self.buffers[node.attr[0]], SPARE_BYTES // node.dtype.itemsize
         reaches = [(extent - 1) * stride for extent, stride in zip(buffer.shape, buffer.strides)]
         lowest, highest = const(0), sum(reaches, const(0))
         if buffer.layout != "dense":

@@ -2,95 +2,134 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from tdsl.lowering.grid.chunks import MAX_ITEM_COST, STEP
-from tdsl.lowering.grid.domain import ITEM, Grid, flattener, get, loads_in, put, repeat, unravel
+from tdsl.lowering.grid.domain import (
+    ITEM,
+    LANE,
+    MAX_ITEM_COST,
+    STEP,
+    Grid,
+    flattener,
+    get,
+    loads_in,
+    put,
+    repeat,
+    unravel,
+)
 from tdsl.lowering.grid.teams import Fold, Team, power_of_two_above
-from tdsl.lowering.ir.build import apply, ceil_div, eq, in_pairs, le, lt, maximum, minimum, product
+from tdsl.lowering.ir.build import apply, ceil_div, eq, in_pairs, le, lt, maximum, minimum, product, select
 from tdsl.lowering.ir.cost import cost
-from tdsl.lowering.ir.expr import Expr, const, read, var, walk
+from tdsl.lowering.ir.expr import Expr, const, load, read, var, walk
 from tdsl.lowering.ir.loops import Barrier, Block, If, Node, Store, Write
 from tdsl.lowering.ir.program import Stage
 from tdsl.lowering.ir.rewrite import substitute, substitution
 from tdsl.lowering.ir.types import INDEX
 from tdsl.lowering.passes.flatten import flat_offset
 
-MAX_STEPS = 32  # the elements that one item holds
-MAX_HELD = 2  # values for each of them
-COLUMN = var("grid.column")
+MAX_STEPS, MAX_BATCHES = 8, 4  # an item takes its elements in batches, each of them straight code
+MAX_HELD = 2  # values for each element
+WORTH_HOLDING = 8  # instructions
+COLUMN, BATCH = var("grid.column"), var("grid.batch")
 
 
 class RowBlock:
-    """Builds the statements for up to `capacity` elements of a row. Neighbouring members take neighbouring elements."""
+    """Builds the statements for up to `capacity` elements of a row. Neighbouring members take neighbouring elements.
 
-    def __init__(self, name: str, values: Sequence[Expr], itemsize: int, length: Expr, grid: Grid) -> None:
-        self.name, self.length, self.grid = name, length, grid
-        size, self.steps = grid.group_size, MAX_STEPS
-        while self.steps > 1 and (
-            self.steps * cost(*values) > MAX_ITEM_COST
-            or (self.steps + 4) * size * itemsize > grid.machine.local_bytes
-            or (length.is_const and self.steps > length.attr)
-        ):
+    Past the row's end they take its last element again, which needs no branch.
+    """
+
+    def __init__(self, name: str, values: Sequence[Expr], folds: Sequence[Fold], length: Expr, grid: Grid) -> None:
+        self.name, self.values, self.length, self.grid = name, list(values), length, grid
+        size, self.steps, self.batches = grid.group_size, MAX_STEPS, MAX_BATCHES
+        while self.steps > 1 and self.steps * self.batches * cost(*values) > MAX_ITEM_COST:
             self.steps //= 2
-        self.capacity = size * self.steps
+
+        def local_bytes() -> int:
+            cells = [(self.steps + self.batches) * fold.is_ordered + Team.CELLS for fold in folds]
+            return size * sum(count * fold.dtype.itemsize for count, fold in zip(cells, folds))
+
+        while local_bytes() > grid.machine.local_bytes and size > 1:
+            if self.steps > 2:
+                self.steps //= 2
+            else:
+                size = grid.smaller_group(size, name)
+        self.capacity = size * self.steps * self.batches
         # A team of eight still reads whole sectors of memory.
-        width = maximum(ceil_div(length, self.steps), minimum(ceil_div(length, 8), 8))
+        width = maximum(ceil_div(length, self.steps * self.batches), minimum(ceil_div(length, self.steps), 8))
         self.team = Team(minimum(power_of_two_above(width), size), size)
         self.body: list[Node] = []
 
-    def begin(self, values: Sequence[Expr], position: dict[Expr, Expr], axis: Expr, start: Expr) -> None:
-        """Starts the loads of the values that will be worked through, all before any is needed."""
-        self.column = start + STEP * self.team.width + self.team.member
-        self.values = list(map(substitution(position | {axis: self.column}), values))
+    def place(self, position: dict[Expr, Expr], axis: Expr, start: Expr) -> None:
+        """Says which row the team has, and where in it the block starts."""
+        batch = start + BATCH * self.steps * self.team.width
+        self.has_batch, self.column = lt(batch, self.length), batch + STEP * self.team.width + self.team.member
+        self.replace(position | {axis: minimum(self.column, self.length - 1)})
+
+    def replace(self, replacements: dict[Expr, Expr]) -> None:
+        self.values = list(map(substitution(replacements), self.values))
+
+    def each_element(self, statement: Node, after_each_batch: Block = ()) -> None:
+        batch = If(self.has_batch, repeat(STEP, self.steps, statement))
+        self.body += repeat(BATCH, self.batches, batch, *after_each_batch)
+
+    def load_early(self) -> None:
+        """Starts all the first value's loads before any is needed."""
         loads = [node for node in _certain(self.values[:1], lambda node: node.op == "load") if node.uses(STEP)]
         if 0 < len(loads) <= MAX_HELD and not any(node.args[0].reads_memory for node in loads):
-            self.each_element((self.hold(loads, 0),))
+            self.each_element(Store(self.hold(loads)))
 
-    def hold(self, nodes: Sequence[Expr], first_user: int) -> Store:
-        """A store that keeps these nodes in registers, from where the values that follow then take them."""
-        memories = {node: self.grid.memory(f"{self.name}.held", node.dtype, self.steps, "item") for node in nodes}
-        self.replace({node: get(memory, STEP) for node, memory in memories.items()}, first_user)
-        return Store(tuple(Write(memory.name, STEP, node) for node, memory in memories.items()))
+    def hold(self, nodes: Sequence[Expr]) -> tuple[Write, ...]:
+        """Writes that keep these nodes in registers, from where the remaining values then take them."""
+        count, at = self.batches * self.steps, BATCH * self.steps + STEP
+        memories = {node: self.grid.memory(f"{self.name}.held", node.dtype, count, "item") for node in nodes}
+        self.replace({node: get(memory, at) for node, memory in memories.items()})
+        return tuple(Write(memory.name, at, node) for node, memory in memories.items())
 
-    def replace(self, replacements: dict[Expr, Expr], first_user: int) -> None:
-        self.values[first_user:] = map(substitution(replacements), self.values[first_user:])
-
-    def each_element(self, present: Block, absent: Block = ()) -> None:
-        self.body.append(repeat(STEP, self.steps, If(lt(self.column, self.length), present, absent)))
-
-    def value(self, k: int) -> Expr:
-        """With what the whole row has in common, such as the reciprocal of its sum, worked out beforehand."""
+    def take(self, count: int) -> list[Expr]:
+        """The next values, with what a whole row has in common, such as the reciprocal of its sum, worked out first."""
 
         def is_common(node: Expr) -> bool:
-            from_team = all(each.attr[0] not in self.grid.buffers for each in loads_in(node))
-            return not node.uses(STEP) and node.reads_memory and node.dtype is not INDEX and from_team
+            if node.uses(STEP) or not node.reads_memory or node.dtype is INDEX:
+                return False
+            return all(each.attr[0] not in self.grid.buffers for each in loads_in(node))
 
-        for node in _certain([self.values[k]], is_common):
+        for node in _certain(self.values[:count], is_common):
             memory = self.grid.memory(f"{self.name}.common", node.dtype, 1, "item")
             self.body.append(put(memory, 0, node))
-            self.replace({node: get(memory)}, k)
-        return self.values[k]
+            self.replace({node: get(memory)})
+        taken, self.values = self.values[:count], self.values[count:]
+        return taken
 
-    def reduce(self, fold: Fold, k: int) -> Expr:
-        """Adds the statements that reduce one of the values. Returns the total."""
-        value, later = self.value(k), set(walk(*self.values[k + 1 :]))
-        shared = _certain([value], lambda node: node in later and node.uses(STEP) and node.dtype is not INDEX)
-        kept = self.hold([node for node in shared if cost(node) > 8][:MAX_HELD], k + 1).writes
-        if fold.is_ordered:
-            # Each member goes on with a run of neighbours. A spare cell after each run keeps them in different banks.
-            cells = self.grid.memory(f"{fold.name}.cells", fold.dtype, self.capacity + self.team.group_size, "group")
-            within = STEP * self.team.width + self.team.member
-            cell = (ITEM - self.team.member) * (self.steps + 1) + within + within // self.steps
-            self.each_element((Store(put(cells, cell, value).writes + kept),), (put(cells, cell, fold.identity),))
-            self.body.append(Barrier())
-            own = in_pairs(fold.op, [get(cells, ITEM * (self.steps + 1) + step) for step in range(self.steps)])
-        else:
-            running = self.grid.memory(f"{fold.name}.own", fold.dtype, 1, "item")
-            self.body.append(put(running, 0, fold.identity))
-            own = get(running)
-            self.each_element((Store(put(running, 0, apply(fold.op, own, value)).writes + kept),))
-        block, total = self.team.combine(fold, own, self.grid)
+    def reduce(self, fold: Fold, count: int = 1) -> list[Expr]:
+        """Adds the statements that reduce the next values, together. Returns their totals."""
+        values, later = self.take(count), set(walk(*self.values))
+        shared = _certain(values, lambda node: node in later and node.uses(STEP) and node.dtype is not INDEX)
+        writes = list(self.hold([node for node in shared if cost(node) > WORTH_HOLDING][:MAX_HELD]))
+        owns, between = [], list[Node]()
+        for value in values:
+            value = fold.or_nothing(lt(self.column, self.length), value)
+            if fold.is_ordered:
+                own = self.in_order(fold, value, writes, between)
+            else:
+                running = self.grid.memory(f"{fold.name}.own", fold.dtype, 1, "item")
+                self.body.append(put(running, 0, fold.identity))
+                writes += put(running, 0, apply(fold.op, own := get(running), value)).writes
+            owns.append(own)
+        self.each_element(Store(tuple(writes)), (Barrier(), *between, Barrier()) if between else ())
+        block, totals = self.team.combine(fold, owns, self.grid)
         self.body += block
-        return total
+        return totals
+
+    def in_order(self, fold: Fold, value: Expr, writes: list[Write], between: list[Node]) -> Expr:
+        """Twice through local memory, so that each member gets neighbours to combine. Returns the member's total."""
+        team, size = self.team, self.team.group_size
+        cells = self.grid.memory(f"{fold.name}.cells", fold.dtype, size * self.steps, "group")
+        run = self.grid.memory(f"{fold.name}.run", fold.dtype, self.steps, "item")
+        sums = self.grid.memory(f"{fold.name}.runs", fold.dtype, size * self.batches, "group")
+        writes += put(cells, (ITEM - team.member) * self.steps + STEP * team.width + team.member, value).writes
+        total = select(self.has_batch, in_pairs(fold.op, [get(run, k) for k in range(self.steps)]), fold.identity)
+        between += repeat(LANE, self.steps, put(run, LANE, get(cells, ITEM * self.steps + LANE)))
+        between.append(put(sums, (ITEM - team.member) * self.batches + BATCH * team.width + team.member, total))
+        return in_pairs(fold.op, [get(sums, ITEM * self.batches + k) for k in range(self.batches)])
 
 
 def _certain(roots: Iterable[Expr], is_wanted: Callable[[Expr], bool]) -> list[Expr]:
@@ -107,36 +146,36 @@ def _certain(roots: Iterable[Expr], is_wanted: Callable[[Expr], bool]) -> list[E
     return wanted
 
 
-def launch_rows(stages: Sequence[Stage], grid: Grid) -> Expr:
+def launch_rows(stages: Sequence[Stage], ending: Stage | None, grid: Grid) -> Expr:
     """One launch for reductions of the same rows and a last stage that uses them. Returns when it is the one to run."""
     first, last = stages[0], stages[-1]
     assert first.reduction
     length, rows = first.reduction.extent, product(first.shape)
-    # Until it is known, a row's total is a variable's stand-in: a load that no position changes.
-    totals = {stage.name: Expr("load", stage.dtype, (const(0),), (stage.name, (0,))) for stage in stages[:-1]}
-    flat, values = flattener(grid.buffers), []
-    for stage in stages:
-        body = substitute(stage.body, dict(zip(stage.extents, (*first.axes, COLUMN))))
-        values.append(flat(substitute(body, {read(name, t.dtype, first.axes): t for name, t in totals.items()})))
-
-    itemsize = sum(stage.dtype.itemsize for stage in stages if stage.reduction and stage.reduction.op in ("add", "mul"))
-    block = RowBlock(last.name, values, itemsize, length, grid)
+    folds = [Fold(stage.name, stage.reduction.op, stage.dtype) for stage in stages if stage.reduction]
+    # Until the statements for a row's total are there, a load that no position changes stands for it.
+    totals = {fold: load(fold.name, fold.dtype, const(0)) for fold in folds}
+    reads = substitution({read(fold.name, fold.dtype, first.axes): total for fold, total in totals.items()})
+    bodies = [substitute(stage.body, dict(zip(stage.extents, (*first.axes, COLUMN)))) for stage in stages]
+    block = RowBlock(last.name, [*map(flattener(grid.buffers), map(reads, bodies))], folds, length, grid)
     team, fits = block.team, le(length, block.capacity)
     position = unravel(minimum(team.number, rows - 1), dict(zip(first.axes, first.shape)))
-    block.begin(values, position, COLUMN, const(0))
-    for k, stage in enumerate(stages):
-        if stage.reduction:
-            total = block.reduce(Fold(stage.name, stage.reduction.op, stage.dtype), k)
-            block.replace({totals[stage.name]: total} if stage is not last else {}, k)
-    at = [position[axis] for axis in first.axes] + [block.column] * (not last.reduction)
-    store = Store(
-        (Write(last.name, flat_offset(grid.buffers[last.name], at), total if last.reduction else block.value(-1)),)
-    )
-    if last.reduction:
-        block.body.append(If(eq(team.member, 0) & lt(team.number, rows), (store,)))
-    else:
-        block.body.append(
-            If(lt(team.number, rows), (repeat(STEP, block.steps, If(lt(block.column, length), (store,))),))
+    block.place(position, COLUMN, const(0))
+    block.load_early()
+    for fold in folds:
+        (total,) = block.reduce(fold)
+        block.replace({totals[fold]: total})
+
+    def store(value: Expr, *column: Expr) -> Store:
+        offset = flat_offset(
+            grid.buffers[name := (ending or last).name], [*(position[axis] for axis in first.axes), *column]
         )
+        return Store((Write(name, offset, value),))
+
+    if last.reduction:
+        total = substitute(ending.body, {ending.reads[0]: total}) if ending else total
+        block.body.append(If(eq(team.member, 0) & lt(team.number, rows), (store(total),)))
+    else:
+        is_inside = lt(block.column, select(lt(team.number, rows), length, 0))
+        block.each_element(If(is_inside, (store(block.take(1)[0], block.column),)))
     grid.launch(last.name, team.groups(rows), team.group_size, tuple(block.body), fits & lt(0, rows))
     return fits

@@ -19,6 +19,7 @@ ROWS_COST, STORE_COST, GPU_STORE_COST = 14, 40, 160
 MAX_COPIED_COST, MAX_SCHEDULED_COST = 400, 20_000
 # How often a value is taken to be reused along an axis that it does not depend on.
 BROADCAST_REUSE = 64
+GPU_BROADCAST_REUSE = 2  # there a small stage costs a whole launch, and a little arithmetic is free
 
 # A read, in the axes of the stage that will finally hold it.
 Site = tuple[Stage, Expr]
@@ -103,19 +104,22 @@ def _should_inline(stage: Stage, sites: list[Site], work: float, program: Progra
         return True  # it only moves data, so whatever it reads is decided in its turn
     if (len(sites) - 1) * work > MAX_COPIED_COST * (8 if machine.is_gpu else 1):
         return False
-    repeats = sum(_evaluations(stage, *site) for site in sites)
+    if machine.is_gpu and stage.name in {r.name for r in program.results} and any(h.reduction for h, _ in sites):
+        return False  # it is in memory anyway, and then what it reads need not be
+    repeats = sum(_evaluations(stage, *site, machine) for site in sites)
     has_rows = sum(not is_short(extent) for extent in stage.shape) > 1
     budget = GPU_STORE_COST if machine.is_gpu else ROWS_COST if has_rows else STORE_COST
     is_trivial = work <= 2 and (machine.is_gpu or repeats < BROADCAST_REUSE)
     return is_trivial or (repeats - 1) * work <= budget
 
 
-def _evaluations(stage: Stage, holder: Stage, node: Expr) -> float:
+def _evaluations(stage: Stage, holder: Stage, node: Expr, machine: Machine) -> float:
     """How often one read would evaluate each of the stage's elements."""
     loops = [axis for axis, extent in holder.extents.items() if not is_short(extent)]
     used = [node.uses(axis) for axis in loops]
     # A value is hoisted out of the inner loops that it does not depend on, but not out of the outer ones.
-    count = float(BROADCAST_REUSE if True in used and False in used[: len(used) - used[::-1].index(True)] else 1)
+    reuse = GPU_BROADCAST_REUSE if machine.is_gpu else BROADCAST_REUSE
+    count = float(reuse if True in used and False in used[: len(used) - used[::-1].index(True)] else 1)
     for position, extent in zip(node.args, stage.shape):
         if position.reads_memory and len(stage.shape) < sum(used):
             count *= BROADCAST_REUSE  # a lookup table
