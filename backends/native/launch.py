@@ -11,14 +11,14 @@ from tdsl.backends.interface import Array, Executable, Launch, Operand
 from tdsl.backends.native import host
 from tdsl.backends.native.allocation import address_of, allocator
 from tdsl.backends.native.foreign import Library
-from tdsl.lowering.errors import CompilerBug
+from tdsl.lowering.errors import CompilerBug, Error
 
 # The least estimated work for each thread. It is several times what waking one costs the caller.
 # At 0, everything that can be divided is.
 MIN_CYCLES = 100_000
 
 _IN_PLACE, _STREAM = 1, 2  # the frame's flags
-_NO_MEMORY = 1
+_NO_MEMORY, _CANNOT_LOAD = 1, 3  # statuses of runtime.h
 
 
 class Runner(Protocol):
@@ -75,6 +75,8 @@ class NativeLaunch:
         status = self.executable.runner.run(self, [*inputs, *results])
         if status == _NO_MEMORY:
             raise MemoryError("its intermediate values do not fit")
+        if status == _CANNOT_LOAD:
+            raise Error("the emulator cannot load this kernel", hint="unset TDSL_CFLAGS if it asks for a sanitizer")
         if status:
             raise CompilerBug(f"a checked call failed with status {status} of runtime.h")
         return results

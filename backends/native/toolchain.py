@@ -106,8 +106,6 @@ class Compiler(NamedTuple):
 
 def in_background(*jobs: Callable[[], object]) -> threading.Thread:
     """For work that only fills the cache. Whoever needs its result tries again, and meets any error then."""
-    import subprocess  # noqa: F401 (here, because a fork during another thread's import would inherit its lock)
-    import tempfile  # noqa: F401
 
     def run() -> None:
         with suppress(Error):
@@ -116,6 +114,7 @@ def in_background(*jobs: Callable[[], object]) -> threading.Thread:
 
     thread = threading.Thread(target=run, name="tdsl build")
     thread.start()
+    os.register_at_fork(before=thread.join)  # a child would inherit its pipes and its import locks
     return thread
 
 

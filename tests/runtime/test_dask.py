@@ -78,7 +78,7 @@ def test_an_axis_that_cannot_be_split_is_named(expression):
 
 
 def test_a_cluster_works_through_more_than_its_memory():
-    limit, height, width = 400 << 20, 1 << 16, 1 << 12
+    limit, height, width = 300 << 20, 40 << 10, 1 << 12
     kernel = tdsl.compile("def f(x: s32[H, W]):\n    return x[1:] - x[:-1]").f
     kernel(X)
 
