@@ -16,7 +16,7 @@ from tdsl.api.targets import backend_for
 from tdsl.api.unit import Unit
 from tdsl.backends import cache
 from tdsl.backends.interface import Operand
-from tdsl.command.inputs import read_inputs
+from tdsl.command.inputs import Random, drawn, read_inputs
 from tdsl.command.samples import awkward_sizes, random_array
 from tdsl.dtypes import as_type
 from tdsl.frontend import sources
@@ -39,7 +39,9 @@ class Function(ABC):
 
     def __init__(self, signature: Signature, text: str, words: Sequence[str]) -> None:
         self.signature, self.text = signature, text
-        self.given, self._sizes = read_inputs(signature, words)
+        self._inputs, self._sizes = read_inputs(signature, words)
+        rng = np.random.default_rng(0)
+        self.given = {name: drawn(value, "plain", rng) for name, value in self._inputs.items()}
         self.missing = [p.name for p in signature.parameters if p.name not in self.given and not p.has_default]
         if self._sizes:
             known = [size.attr for size in size_sources(self.ir.parameters)]
@@ -67,6 +69,10 @@ class Function(ABC):
         """It takes arguments by name, and returns a result or a tuple of them."""
 
     @property
+    def has_random_inputs(self) -> bool:
+        return bool(self.missing) or any(isinstance(value, Random) for value in self._inputs.values())
+
+    @property
     def fixed_sizes(self) -> dict[str, int]:
         """Those that were given, or that a given array decides."""
         sizes = dict(self._sizes)
@@ -78,7 +84,7 @@ class Function(ABC):
 
     def completed(self, sizes: Mapping[str, int], style: str, rng: np.random.Generator) -> dict[str, Any]:
         """The given arguments, and random ones for the rest."""
-        arguments = dict(self.given)
+        arguments = {name: drawn(value, style, rng) for name, value in self._inputs.items()}
         for name in self.missing:
             buffer = self.buffers[name]
             arguments[name] = random_array(buffer.dtype, shape_of(buffer.shape, sizes), style, rng)
@@ -169,7 +175,13 @@ class DumpFunction(Function):
             return run_program(ir, arrays) if isinstance(ir, Program) else run_kernel(ir, arrays, threads=threads or 1)
 
         run = interpret if target is None or target == "interp" else self._built(target, threads)
-        return lambda **arguments: tuple(run([np.asarray(arguments[name]) for name in self.buffers]))
+
+        def call(**arguments: Array) -> tuple[Array, ...]:
+            arrays = [np.asarray(arguments[name]) for name in self.buffers]
+            _check_extents(ir, bind_sizes(ir.parameters, ir.requirements, arrays))
+            return tuple(run(arrays))
+
+        return call
 
     def _built(self, target: str, threads: int | None) -> Callable[[list[Array]], Sequence[Array]]:
         backend, program = backend_for(target), self.program(target)
@@ -190,6 +202,20 @@ class DumpFunction(Function):
             return executable.prepare(inputs, outputs, bool(shared))(arrays, results)
 
         return run
+
+
+def _check_extents(ir: Program | Kernel, sizes: Mapping[str, int]) -> None:
+    """The front end's requirements see to this, but a dump may have been edited."""
+    shapes = {result.name: shape_of(result.shape, sizes) for result in ir.results}
+    faulty = [name for name, shape in shapes.items() if min(shape, default=0) < 0]
+    for stage in ir.stages if isinstance(ir, Program) else ():
+        shape, origin = shape_of(stage.shape, sizes), shape_of(stage.origin or (), sizes)
+        whole = shapes.get(stage.name, shape)
+        fits = all(start + n <= end for start, n, end in zip(origin, shape, whole)) if origin else shape == whole
+        if not fits or min((*origin, *shape_of(list(stage.extents.values()), sizes)), default=0) < 0:
+            faulty.append(stage.name)
+    if faulty:
+        raise Error(f"with these inputs, the dump gives {faulty[0]} a shape that is negative or not its result's")
 
 
 def read_text(path: str) -> str:

@@ -4,7 +4,7 @@ import ast
 import os
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,17 @@ from tdsl.lowering.ir.ops import Array
 
 _WORDS = {"true": True, "false": False, "none": None, "inf": float("inf"), "nan": float("nan"), **PLAIN_TYPES}
 _TYPED = re.compile(rf"((?:{'|'.join(QUANTIZED_TYPES)})\(.*?\)):(.+)")
+
+
+class Random(NamedTuple):
+    """An input that is given only by its type and shape."""
+
+    dtype: Type
+    shape: tuple[int, ...]
+
+    def draw(self, style: str, rng: np.random.Generator) -> Array | Quantized:
+        array = random_array(storage(self.dtype), self.shape, style, rng)
+        return Quantized(array, self.dtype) if isinstance(self.dtype, QuantizedType) else array
 
 
 def read_inputs(signature: Signature, words: Sequence[str]) -> tuple[dict[str, Any], dict[str, int]]:
@@ -53,7 +64,7 @@ def _argument(parameter: Parameter, text: str) -> Any:
     if text.lower().endswith(SUFFIXES) or (os.path.isfile(text) and "." in text):
         return _from_file(parameter, os.path.expanduser(text))
     value = _literal(parameter, text)
-    if parameter.dtype is None or value is None or isinstance(value, np.ndarray | Quantized):
+    if parameter.dtype is None or value is None or isinstance(value, Random):
         return value
     numbers = np.array([value] if parameter.rank == 1 and not isinstance(value, tuple) else value, object)
     stored = storage(parameter.dtype)
@@ -62,6 +73,13 @@ def _argument(parameter: Parameter, text: str) -> Any:
             hint = "give a .npy, .png or .jpg file, or numbers of that type"
             raise Error(f"{parameter.name} must be {parameter.annotation}, which cannot hold {number!r}", hint=hint)
     return numbers.astype(stored.numpy)
+
+
+def drawn(value: Any, style: str, rng: np.random.Generator) -> Any:
+    """The argument, with values for each `Random` in it."""
+    if isinstance(value, Random):
+        return value.draw(style, rng)
+    return tuple(drawn(item, style, rng) for item in value) if isinstance(value, tuple) else value
 
 
 def _from_file(parameter: Parameter, path: str) -> Array:
@@ -97,6 +115,5 @@ def _evaluate(node: ast.expr) -> Any:
         case ast.Call(ast.Name(name), args, []) if name in QUANTIZED_TYPES:
             return QUANTIZED_TYPES[name](*map(_evaluate, args))
         case ast.Subscript(element, shape) if isinstance(dtype := _evaluate(element), Type):
-            array = random_array(storage(dtype), _evaluate(shape), "plain", np.random.default_rng(0))
-            return Quantized(array, dtype) if isinstance(dtype, QuantizedType) else array
+            return Random(dtype, np.broadcast_to(0, _evaluate(shape)).shape)
     raise ValueError

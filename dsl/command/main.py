@@ -111,7 +111,9 @@ def _parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
         "export", inspecting.export, "write C or OpenCL that needs no Python; by default, of every typed function"
     )
     export.add_argument("-t", "--target", choices=("neon", "avx2", "c", "opencl"), required=True)
-    export.add_argument("-o", "--output", metavar="DIR", required=True, help="the folder for <file stem>.c and .h")
+    export.add_argument(
+        "-o", "--output", metavar="DIR", required=True, help="the folder for <file stem>.c and .h, or .cl and .json"
+    )
 
     command("targets", running.targets, "list the targets that work here, and what to install for the rest")
 

@@ -15,7 +15,7 @@ from tdsl.lowering.ir.types import DType
 
 STYLES = ("plain", "edges", "bits")
 # On and either side of the lengths of vectors and of unrolled steps, and some that most tests on sizes pass.
-_AWKWARD = (1, 2, 3, 4, 5, 7, 8, 15, 16, 17, 24, 31, 32, 33, 34, 60, 63, 64, 65, 66, 96, 127, 128, 130, 256, 259, 1030)
+_AWKWARD = (0, 1, 2, 3, 4, 5, 7, 8, 15, 16, 17, 24, 31, 32, 33, 60, 63, 64, 65, 66, 96, 127, 128, 130, 256, 259, 1030)
 _AWKWARD_ELEMENTS = 1 << 17
 _TIMED_ELEMENTS = 1 << 21
 _TRIES = 500

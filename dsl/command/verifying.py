@@ -18,7 +18,7 @@ def verify(options: Namespace) -> None:
     function, statuses = open_function(options), tdsl.targets()
     reference = function.compiled("interp")
     cases = [(arguments, results_of(reference(**arguments))) for arguments in _cases(function, options)]
-    count = f"{len(cases)} sets of random and edge inputs" if function.missing else "the given inputs"
+    count = f"{len(cases)} sets of random and edge inputs" if function.has_random_inputs else "the given inputs"
     print(f"{function.signature.name}, against the interpreter on {count}:")
     checked, failed = [], []
     for target in options.target or [name for name in statuses if name not in ("cpu", "interp")]:
@@ -37,7 +37,7 @@ def verify(options: Namespace) -> None:
 
 
 def _cases(function: Function, options: Namespace) -> Iterator[dict[str, Any]]:
-    if not function.missing:
+    if not function.has_random_inputs:
         yield function.given
         return
     rng = np.random.default_rng(options.seed)

@@ -1,6 +1,6 @@
 """Runs a loop- or vector-stage kernel one statement at a time, checking every access. It is slow: use small arrays."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 
 import numpy as np
@@ -36,7 +36,12 @@ def run_kernel(
     for result, source in in_place:
         memories[result] = memories[source]
 
-    call = _Worker(kernel, variables, memories).with_own("call")
+    # Most of a kernel's nodes depend on the sizes alone.
+    fixed: dict[Expr, Array] = {}
+    for node in walk(*loops.expressions(kernel)):
+        if not node.reads_memory and node.free <= variables.keys():
+            fixed[node] = _compute(node, variables, fixed)
+    call = _Worker(kernel, variables, memories, fixed).with_own("call")
     for each in kernel.passes:
         if isinstance(each, loops.Launch):
             call.launch(each)
@@ -87,8 +92,10 @@ class _Memory:
 class _Worker:
     """The whole call, a thread, a group or an item, with the memory that it can see."""
 
-    def __init__(self, kernel: loops.Kernel, variables: Variables, memories: dict[str, _Memory]) -> None:
-        self.kernel, self.variables, self.memories = kernel, variables, memories
+    def __init__(
+        self, kernel: loops.Kernel, variables: Variables, memories: dict[str, _Memory], fixed: dict[Expr, Array]
+    ) -> None:
+        self.kernel, self.variables, self.memories, self.fixed = kernel, variables, memories, fixed
         self.caches: dict[str, loops.RowCache] = {}
         # For each cache, the slot of each row that it holds, least recently used first.
         self.rows: dict[str, dict[tuple[int, ...], int]] = {}
@@ -99,7 +106,7 @@ class _Worker:
             for memory in self.kernel.memories
             if memory.scope == scope
         }
-        return _Worker(self.kernel, _bound(self.variables, names, values), self.memories | own)
+        return _Worker(self.kernel, _bound(self.variables, names, values), self.memories | own, self.fixed)
 
     def launch(self, launch: loops.Launch) -> None:
         for position in product(*(range(self.index(count, self.variables)) for count in launch.group_counts)):
@@ -195,36 +202,39 @@ class _Worker:
     def value(self, root: Expr, variables: Variables, known: dict[Expr, Array]) -> Array:
         """An array with one element for each lane."""
 
-        def needed(node: Expr) -> Iterator[Expr]:
-            if node not in known:
-                yield from node.args[:1]
-                # By now the walk has evaluated the first operand.
-                if node.op != "when":
-                    yield from node.args[1:]
-                else:
-                    yield from (node.args[1 if side else 2] for side in np.unique(known[node.args[0]]))
+        def needed(node: Expr) -> Iterable[Expr]:
+            if node in self.fixed:
+                known[node] = self.fixed[node]
+            return () if node in known else chosen(*node.args) if node.op == "when" else node.args
+
+        def chosen(test: Expr, if_true: Expr, if_false: Expr) -> Iterator[Expr]:
+            yield test  # which the walk evaluates before it asks for more
+            yield from (if_true if side else if_false for side in set(known[test].tolist()))
 
         for node in walk(root, operands=needed):
-            if node not in known:
-                known[node] = self.operation(node, variables, known)
+            if node in known:
+                continue
+            if node.op == "load":
+                known[node] = self.memories[node.attr[0]].read(known[node.args[0]] + node.attr[1])
+            elif node.op == "gather":
+                known[node] = self.memories[node.attr].read(known[node.args[0]])
+            else:
+                known[node] = _compute(node, variables, known)
         return known[root]
 
-    def operation(self, node: Expr, variables: Variables, known: dict[Expr, Array]) -> Array:
-        if not node.args:
-            return np.full(node.lanes, variables[node.attr] if node.free else node.attr, node.dtype.numpy)
-        first = known[node.args[0]]
-        match node.op:
-            case "load":
-                return self.memories[node.attr[0]].read(first + node.attr[1])
-            case "gather":
-                return self.memories[node.attr].read(first)
-            case "splat":
-                return first.repeat(node.lanes)
-            case "horizontal":
-                return reduce_in_pairs(node.attr, node.dtype, first[None])
-            case "when" if first.all() or not first.any():
-                return known[node.args[1 if first.all() else 2]]
-        return evaluate(node.op, node.dtype, *(known[arg] for arg in node.args))
+
+def _compute(node: Expr, variables: Variables, known: dict[Expr, Array]) -> Array:
+    if not node.args:
+        return np.full(node.lanes, variables[node.attr] if node.free else node.attr, node.dtype.numpy)
+    first = known[node.args[0]]
+    match node.op:
+        case "splat":
+            return first.repeat(node.lanes)
+        case "horizontal":
+            return reduce_in_pairs(node.attr, node.dtype, first[None])
+        case "when" if first.all() or not first.any():
+            return known[node.args[1 if first.all() else 2]]
+    return evaluate(node.op, node.dtype, *[known[arg] for arg in node.args])
 
 
 def _bound(variables: Variables, names: Sequence[Expr], values: Sequence[int]) -> Variables:

@@ -128,6 +128,7 @@ def test_one_function_needs_no_name(tdsl):
         ("run k.tdsl -f scale x.npy 1,2 -o x.npy", "has 2 results"),
         ("run k.tdsl -f scale x.npy 1,2 -o x.npy -o ./x.npy", "the same file"),
         ("run k.tdsl -f scale x.npy 1,2 -o x.npy -o rgb.png", "PNG cannot hold float32"),
+        ("run k.tdsl -f invert 'u8[-1,2,3]'", "cannot make sense"),
         ("emit k.tdsl -f real", "depends on x"),
         ("bench k.tdsl -f grey W=3", "the width must be even"),
         ("opt k.tdsl", "not an IR dump"),
@@ -190,6 +191,8 @@ def test_dumps_run_and_take_one_pass_at_a_time(tdsl):
 def test_a_dump_that_works_in_place(tdsl, flags):
     Path("clear.ir").write_text(DUMPS["in_place"])
     assert tdsl(f"run clear.ir '[[1,2],[3,4]]' {flags}") == "[[1 2]\n [0 0]]\n"
+    Path("clear.ir").write_text(DUMPS["in_place"].replace("H - 1", "H"))
+    assert "not its result's" in tdsl(f"run clear.ir '[[1,2],[3,4]]' {flags}", status=1)
 
 
 def test_bench_and_tune(tdsl, monkeypatch, tmp_path):
@@ -205,6 +208,7 @@ def test_bench_and_tune(tdsl, monkeypatch, tmp_path):
 def test_verify_checks_every_target(tdsl):
     report = tdsl("verify k.tdsl -f grey")
     assert {"neon", "c", "opencl"} <= set(re.findall(r"^(\w+) +agrees", report, re.MULTILINE))
+    assert "3 sets of random" in tdsl("verify k.tdsl -f convert 'f32[70]' u8 -t c --cases 3")
     assert "the given inputs" in tdsl("verify k.tdsl -f scale x.npy 1,2 -t c")
 
 

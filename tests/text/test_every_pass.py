@@ -20,16 +20,20 @@ from tdsl.lowering.verify import verify
 
 WORKLOADS = {}
 for path in sorted((Path(__file__).parents[2] / "examples/workloads").glob("*.tdsl")):
-    module = modules.load(sources.from_text(path.read_text().replace("SIZE = 640", "SIZE = 18")))
+    module = modules.load(sources.from_text(path.read_text().replace("SIZE = 640", "SIZE = 10")))
     WORKLOADS |= {name: module for name in module.names if module.signature(name).is_typed}
 
 SIZES = {"H": 2, "W": 38, "N": 19, "C": 3, "G": 9, "K": 3}
 SPECIAL = {
     "refill_border": {"H": 7},
+    "tile_narrow": {"H": 1, "W": 7},
+    "develop_raw10": {"G": 5},
+    "preprocess": {"H": 1, "W": 18},
     "residual": {"N": 2, "W": 7},
     "decode_boxes": {"H": 1, "W": 9},
     "letterbox": {"H": 7, "W": 11},
 }
+SMALL_GPU = OPENCL._replace(max_work_group=16)  # every item of a group is interpreted, idle or not
 
 
 def example(name, target):
@@ -42,7 +46,7 @@ def example(name, target):
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_dumps_after_every_pass(name):
     # Each workload takes one CPU machine in turn: they share their passes.
-    for machine in ((NEON, AVX2, NEON, PORTABLE)[list(WORKLOADS).index(name) % 4], OPENCL):
+    for machine in ((NEON, AVX2, NEON, PORTABLE)[list(WORKLOADS).index(name) % 4], SMALL_GPU):
         program, arrays, expected = example(name, machine.name)
         lowered, before = lower(program, machine), None
         for step, ir in lowered.steps:
