@@ -64,12 +64,6 @@ def _reads_well_inline(node: Expr, uses: int) -> bool:
     return node.dtype in (INDEX, BOOL) and node.op == "code" and (uses == 1 or adds_a_number)
 
 
-def _are_few_long_chains(roots: Sequence[Expr]) -> bool:
-    """These go faster side by side, as a core looks only so far ahead. More of them would not fit the registers."""
-    chains = [root for root in roots if root.lanes > 1 and root.dtype.is_float]
-    return 1 < len(chains) <= 4 and chains[0].depth > 12
-
-
 class Writer:
     """The lines of one C function, and the variables in scope."""
 
@@ -102,6 +96,10 @@ class Writer:
         stale = _touching(roots, None)
         self.scope.maps[0] = {n: text for n, text in self.scope.maps[0].items() if n in known or n not in stale}
         return texts
+
+    def keep(self, *roots: Expr) -> list[str]:
+        """The same, where nothing is written before the next values are asked for."""
+        return self._emit(roots)
 
     def hoist(self, roots: Sequence[Expr], variable: Expr, written: set[str]) -> None:
         """Computes here what a loop would compute alike on every turn."""
@@ -154,8 +152,6 @@ class Writer:
             ]
 
         order = list(walk(*self._pending(roots), operands=operands))
-        if _are_few_long_chains(roots):
-            order.sort(key=lambda node: max(each.depth for each in group_of(node)))
         below = walk(*self._pending(roots), operands=lambda node: self._pending(node.args))
         uses = Counter([*(arg for node in below for arg in node.args), *roots * (1 + named)])
         inline: dict[Expr, str] = {}
@@ -224,7 +220,7 @@ class Writer:
                 self.line(node.attr[0].replace("@0", self.scope[register]).replace("@1", place) + ";")
         else:
             lane = self.names.of(node.args[0].attr)
-            self.line('_Pragma("GCC unroll 8")')
+            self.line('_Pragma("GCC unroll 16")')
             with self.block(f"for (int {lane} = 0; {lane} < {node.lanes}; {lane}++)"):
                 self.line(f"{name}[{lane}] = {self._emit([node.args[1]])[0]};")
         self.scope[node] = name

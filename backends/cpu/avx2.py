@@ -258,7 +258,6 @@ class Avx2(Isa):
             16: "_mm_storeu_si128((__m128i *)&@1, _mm256_castsi256_si128(@0))",
         }
     )
-    PREFETCH = "_mm_prefetch((const char *)(@0), _MM_HINT_T0)"
     STREAM = "_mm256_stream_$r(($p *)&@1, @0)"
     FENCE = "_mm_sfence()"
     SPLAT = "_mm256_set1_$x(@0)"
@@ -268,7 +267,7 @@ class Avx2(Isa):
     ZIP = "_mm256_unpacklo_$i(@0, @1)", "_mm256_unpackhi_$i(@0, @1)"
     SHUFFLE = "_mm256_shuffle_epi8(@0, @1)"
     MERGE_SHUFFLE = "_mm256_or_si256(@2, _mm256_shuffle_epi8(@0, @1))"
-    GATHER = "_mm256_i32gather_epi32((const int *)&@0, @1, 4)"
+    GATHER = "_mm256_i32gather_epi32((const int *)&@0, @1, @2)"
 
     def register_type(self, dtype: DType) -> str:
         return {F32: "__m256", F64: "__m256d"}.get(dtype, "__m256i")

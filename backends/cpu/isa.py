@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 from tdsl.backends.cgen.code import code
 from tdsl.backends.cgen.rows import Table
-from tdsl.backends.cpu.scalar import literal
+from tdsl.backends.cpu.scalar import SCALAR, literal
 from tdsl.lowering.ir.expr import Expr
-from tdsl.lowering.ir.types import U8, DType
+from tdsl.lowering.ir.types import U8, DType, integer
 
 Locate = Callable[[int], Expr]  # the element at a constant distance from some start
 
@@ -18,21 +18,22 @@ class Isa(ABC):
     header: str
     vector_bytes: int
     table: Table
+    scalar_table = SCALAR
     LOAD: str
     STORE: str  # of @0 at the element @1
     LOAD_PART: Mapping[int, str]  # so many bytes into the low end of a register
     STORE_PART: Mapping[int, str]
-    PREFETCH = ""
     STREAM = ""  # the same past the cache, at an aligned element
     FENCE = ""
     SPLAT: str
     CONSTANTS: str
     FIRST_LANE: str
+    OPAQUE = ""  # @0, such that the C compiler cannot tell
     ANY: str  # whether a mask of bytes has a lane set
     ZIP: tuple[str, str]  # the lower and upper halves of each block of two registers, interleaved
     SHUFFLE: str  # each block's bytes of @0 by the positions in @1; 255 gives 0
     MERGE_SHUFFLE: str  # @2 with those bytes put in
-    GATHER = ""  # 32-bit elements at 32-bit distances @1 from the element @0
+    GATHER = ""  # 32-bit elements at 32-bit distances @1, in units of @2 bytes, from the element @0
 
     @abstractmethod
     def register_type(self, dtype: DType) -> str: ...
@@ -60,6 +61,18 @@ class Isa(ABC):
     def look_up(self, table: Locate, positions: Expr) -> Expr:
         """Bytes from a table of 256."""
 
+    def in_pairs(self, op: str, a: Expr, b: Expr) -> Expr | None:
+        """Each pair of neighbouring lanes of two registers combined, where an instruction does that."""
+        return None
+
+    def across(self, op: str, register: Expr) -> Expr | None:
+        """All its lanes combined into a scalar, where an instruction does that."""
+        return None
+
+    def load_four(self, start: Expr, which: int) -> Expr | None:
+        """One of four consecutive registers, where an instruction reads them all."""
+        return None
+
     def load_widening(self, start: Expr, dtype: DType) -> Expr | None:
         return None
 
@@ -86,6 +99,16 @@ class Isa(ABC):
 
     def spell_lane(self, value: float, dtype: DType) -> str:
         return literal(value, dtype)
+
+    def zip(self, registers: list[Expr], dtype: DType) -> list[Expr]:
+        """Interleaves a power of two of registers, within each block."""
+        bits, half = integer(dtype.bits, False), len(registers) // 2
+        registers = [self.reinterpret(register, bits) for register in registers]
+        for _ in range(half.bit_length()):
+            registers = [
+                self.op(text, bits, a, b) for a, b in zip(registers[:half], registers[half:]) for text in self.ZIP
+            ]
+        return registers
 
     def pick_bytes(self, sources: Sequence[tuple[Expr, Sequence[int | None]]]) -> Expr:
         """From each register, the bytes at the given positions within their blocks. The rest are 0."""

@@ -1,11 +1,12 @@
 """NEON, as in ARMv8.0, and its half-precision arithmetic where the CPU has that."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import MappingProxyType
 
 from tdsl.backends.cgen.code import code
 from tdsl.backends.cgen.rows import Row, Table
 from tdsl.backends.cpu.isa import Isa, Locate
+from tdsl.backends.cpu.scalar import SCALAR, ctype
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.ranges import fits
 from tdsl.lowering.ir.types import F16, U8, U16, DType
@@ -29,7 +30,7 @@ def _register_type(dtype: DType, count: str = "") -> str:
 def _long(name: str, *narrow: str, first: str = "", last: str = "") -> tuple[str, str]:
     """An instruction on the lower halves of its narrow operands, and its twin on the upper ones."""
     low, high = (
-        ", ".join(filter(None, [first, *(form % x for x in narrow), last])) for form in ("vget_low_$t({%s})", "{%s}")
+        ", ".join(filter(None, [first, *(form % x for x in narrow), last])) for form in ("vget_low_$t(%s)", "%s")
     )
     stem, _, suffix = name.partition("_")
     return f"{name}_$t({low})", f"{stem}_high{'_' * bool(suffix)}{suffix}_$t({high})"
@@ -58,37 +59,55 @@ def _by_lanes(negate: bool) -> str:
     return f"vshlq_$t({{a}}, {f'vnegq_$s({count})' if negate else count})"
 
 
+def _widening(types: str, wide: str, result: str = "%s", addend: str = "{e}") -> Iterator[Row]:
+    """Arithmetic that widens as it goes. `result` and `addend` adapt it to a wide type of the other signedness."""
+
+    def row(pattern: str, name: str, *narrow: str, guard: Callable[..., bool] | None = None, last: str = "") -> Row:
+        halves = _long(name, *narrow, first=addend * ("(e." in pattern), last=last)
+        return Row(pattern.replace("W", wide), types, tuple(result % half for half in halves), guard)
+
+    def is_narrow(node: Expr, a: Expr, n: Expr, **others: Expr) -> bool:
+        return fits(n, a.dtype)
+
+    def is_narrow_negated(node: Expr, a: Expr, n: Expr, e: Expr) -> bool:
+        return bool(0 < -n.attr <= a.dtype.max)
+
+    for op, name in (("add", "vmlal"), ("sub", "vmlsl")):
+        yield row(f"{op}.W(e.W, mul(cast(a), cast(b)))", name, "{a}", "{b}")
+        yield row(f"{op}.W(e.W, mul(cast(a), n.W))", name, "{a}", "vdupq_n_$t({n})", guard=is_narrow)
+        yield row(f"{op}.W(cast(a), cast(b))", f"v{op}l", "{a}", "{b}")
+    if wide != "W":
+        yield row("add.W(e.W, mul(cast(a), n.W))", "vmlsl", "{a}", "vdupq_n_$t(-({n}))", guard=is_narrow_negated)
+    yield row("sub.W(cast(a), n.W)", "vsubl", "{a}", "vdupq_n_$t({n})", guard=is_narrow)
+    yield from (row(f"{op}.W(e.W, cast(a))", f"v{op}w", "{a}") for op in ("add", "sub"))
+    yield row("mul.W(cast(a), cast(b))", "vmull", "{a}", "{b}")
+    yield row("mul.W(cast(a), n.W)", "vmull", "{a}", "vdupq_n_$t({n})", guard=is_narrow)
+    yield row("shl.W(cast(a), n.W)", "vshll_n", "{a}", guard=_shift, last="{n}")
+
+
+def _upper_halves(signed: str, first: int = 0) -> str:
+    narrow = f"vreinterpretq_{signed}16_{signed}32"
+    return f"vuzp2q_{signed}16({narrow}({{a{first}}}), {narrow}({{a{first + 1}}}))"
+
+
+def _is_not_rounded(node: Expr, a: Expr) -> bool:
+    return a.op not in ROUNDINGS
+
+
+def _top_bits(bits: int) -> str:
+    """As a fixed-point number, a float saturates just where its whole part would."""
+    parts = [f"vreinterpretq_u16_u32(vcvtq_n_u32_f32({{a{k}}}, {32 - bits}))" for k in range(32 // bits)]
+    shorts = [f"vuzp2q_u16({low}, {high})" for low, high in zip(parts[::2], parts[1::2])]
+    return shorts[0] if bits == 16 else "vuzp2q_u8(vreinterpretq_u8_u16({}), vreinterpretq_u8_u16({}))".format(*shorts)
+
+
 ROWS = [
-    # Arithmetic that widens as it goes.
+    *_widening(NARROW, "W"),
     *(
-        Row(
-            f"{op}.W(e.W, mul(cast(a), {factor}))",
-            NARROW,
-            tuple(c.replace("{c}", "vdupq_n_$t({n})") for c in _long(name, "a", b, first="{e}")),
-            guard,
-        )
-        for op, name in (("add", "vmlal"), ("sub", "vmlsl"))
-        for factor, b, guard in (("cast(b)", "b", None), ("n.W", "c", lambda node, e, a, n: fits(n, a.dtype)))
+        row
+        for narrow, wide in (("u8", "s16"), ("u16", "s32"))
+        for row in _widening(narrow, wide, f"vreinterpretq_{wide}_$w(%s)", f"vreinterpretq_$w_{wide}({{e}})")
     ),
-    Row("add.W(cast(a), cast(b))", NARROW, _long("vaddl", "a", "b")),
-    Row("sub.W(cast(a), cast(b))", NARROW, _long("vsubl", "a", "b")),
-    Row("sub.s16(cast(a), cast(b))", "u8", tuple(f"vreinterpretq_s16_u16({c})" for c in _long("vsubl", "a", "b"))),
-    Row(
-        "sub.s16(cast(a), n.s16)",
-        "u8",
-        tuple(f"vreinterpretq_s16_u16({c})".replace("{c}", "vdupq_n_u8({n})") for c in _long("vsubl", "a", "c")),
-        lambda node, a, n: fits(n, U8),
-    ),
-    Row("add.W(e.W, cast(a))", NARROW, _long("vaddw", "a", first="{e}")),
-    Row("sub.W(e.W, cast(a))", NARROW, _long("vsubw", "a", first="{e}")),
-    Row("mul.W(cast(a), cast(b))", NARROW, _long("vmull", "a", "b")),
-    Row(
-        "mul.W(cast(a), n.W)",
-        NARROW,
-        tuple(c.replace("{c}", "vdupq_n_$t({n})") for c in _long("vmull", "a", "c")),
-        lambda node, a, n: fits(n, a.dtype),
-    ),
-    Row("shl.W(cast(a), n.W)", NARROW, _long("vshll_n", "a", last="{n}"), _shift),
     Row("add(e, mul(a, b))", NARROW, "vmlaq_$t({e}, {a}, {b})"),
     Row("sub(e, mul(a, b))", NARROW, "vmlsq_$t({e}, {a}, {b})"),
     Row("add(e, shr(a, n))", INTEGERS, "vsraq_n_$t({e}, {a}, {n})", _shift),
@@ -150,7 +169,7 @@ ROWS = [
     ),
     Row("blend(m.S, a, b)", f"{NUMBERS} f16", "vbslq_$t(vreinterpretq_$u_$s({m}), {a}, {b})"),
     # Widening and narrowing.
-    Row("cast.W(a)", NARROW, _long("vmovl", "a")),
+    Row("cast.W(a)", NARROW, _long("vmovl", "{a}")),
     *(
         Row(f"{convert}.{narrow}({shift}(a, n))", types, _narrowing(f"v{q}{r}shr{un}n_n", ", {n}"), _half_shift)
         for convert, q, narrow, un, types in (
@@ -160,10 +179,21 @@ ROWS = [
         )
         for shift, r in (("shr", ""), ("rounding_shr", "r"))
     ),
+    *(
+        Row(
+            f"sat_cast.{byte}(shr(a, n))",
+            types,
+            f"vqshr{un}n_high_n_{sign}16(vqshr{un}n_n_{sign}16({_upper_halves(sign)}, {{n}} - 16), "
+            f"{_upper_halves(sign, 2)}, {{n}} - 16)",
+            lambda node, a, n: 16 < n.attr <= 24,
+        )
+        for byte, types, sign, un in (("s8", "s32", "s", ""), ("u8", "s32", "s", "u"), ("u8", "u32", "u", ""))
+    ),
     Row("sat_cast.N(a)", WIDE, _narrowing("vqmovn")),
     Row("sat_cast.M(a)", "s16 s32 s64", _narrowing("vqmovun")),
     Row("cast.N(a)", WIDE, "vuzp1q_$n(vreinterpretq_$n_$t({a0}), vreinterpretq_$n_$t({a1}))"),
     # To and from floats. The conversions saturate, and give 0 for NaN.
+    *(Row(f"cast.u{bits}(a)", "f32", _top_bits(bits), _is_not_rounded) for bits in (8, 16)),
     *(Row(f"cast(a.{source})", FLOATS, f"vcvtq_$t_${source.lower()}({{a}})") for source in "SU"),
     *(
         Row(f"cast.{target}({operand})", FLOATS, f"vcvt{way}q_${target.lower()}_$t({{a}})")
@@ -180,11 +210,21 @@ ROWS = [
     Row("cast(a.f64)", "f32", "vcvt_high_f32_f64(vcvt_f32_f64({a0}), {a1})"),
 ]
 
+SCALAR_ROWS = [
+    Row("cast(a.f16)", "f32", "vgetq_lane_f32(vcvt_f32_f16(vreinterpret_f16_u16(vdup_n_u16({a}))), 0)"),
+    Row("cast(a.f32)", "f16", "vget_lane_u16(vreinterpret_u16_f16(vcvt_f16_f32(vdupq_n_f32({a}))), 0)"),
+    *(
+        Row(f"{op}(a, b)", FLOATS, f"vgetq_lane_$t(v{op}q_$t(vdupq_n_$t({{a}}), vdupq_n_$t({{b}})), 0)")
+        for op in ("min", "max")
+    ),
+]
+
 
 class Neon(Isa):
     header = "arm_neon.h"
     vector_bytes = 16
     table = Table(ROWS, _spellings)
+    scalar_table = Table([*SCALAR_ROWS, *SCALAR.rows], SCALAR.spellings)
     LOAD = "vld1q_$t(&@0)"
     STORE = "vst1q_$t(&@1, @0)"
     LOAD_PART = MappingProxyType({8: "vcombine_u8(vld1_u8((const uint8_t *)&@0), vdup_n_u8(0))"})
@@ -192,7 +232,8 @@ class Neon(Isa):
     SPLAT = "vdupq_n_$t(@0)"
     CONSTANTS = "($r){@0}"
     FIRST_LANE = "vgetq_lane_$t(@0, 0)"
-    ANY = "vgetq_lane_u64(vreinterpretq_u64_u8(vpmaxq_u8(@0, @0)), 0) != 0"
+    OPAQUE = "((volatile $r[]){@0})[0]"
+    ANY = "__builtin_expect(vgetq_lane_u64(vreinterpretq_u64_u8(vpmaxq_u8(@0, @0)), 0) != 0, 0)"
     ZIP = "vzip1q_$t(@0, @1)", "vzip2q_$t(@0, @1)"
     SHUFFLE = "vqtbl1q_u8(@0, @1)"
     MERGE_SHUFFLE = "vqtbx1q_u8(@2, @0, @1)"
@@ -217,6 +258,16 @@ class Neon(Isa):
     def unzip(self, a: Expr, b: Expr) -> tuple[Expr, Expr]:
         return self.op("vuzp1q_$t(@0, @1)", a.dtype, a, b), self.op("vuzp2q_$t(@0, @1)", a.dtype, a, b)
 
+    def in_pairs(self, op: str, a: Expr, b: Expr) -> Expr | None:
+        return self.op("vpaddq_$t(@0, @1)", a.dtype, a, b) if op == "add" and a.dtype is not F16 else None
+
+    def across(self, op: str, register: Expr) -> Expr | None:
+        """Floats are added as neighbours and then as pairs, which is the fixed order."""
+        dtype = register.dtype
+        if op == "mul" or dtype is F16 or (op != "add" and dtype.is_integer and dtype.bits == 64):
+            return None
+        return code(self.table.spell(f"v{op}vq_$t(@0)", dtype), dtype, ctype(dtype), register)
+
     def look_up(self, table: Locate, positions: Expr) -> Expr:
         """A lookup in each quarter. A position outside the quarter leaves its lane as it was."""
         found = None
@@ -232,16 +283,19 @@ class Neon(Isa):
         return found
 
     def load_strided(self, start: Expr, stride: int, channel: int) -> Expr | None:
-        if not 2 <= stride <= 4:
-            return None
-        dtype = start.dtype
-        text, lanes = self.table.spell(f"vld{stride}q_$t(&@0)", dtype), stride * self.lanes(dtype)
-        return self.op(
-            f"@0.val[{channel}]", dtype, code(text, dtype, _register_type(dtype, f"x{stride}"), start, lanes=lanes)
-        )
+        return self._load_group(f"vld{stride}q_$t", stride, start, channel) if 2 <= stride <= 4 else None
+
+    def load_four(self, start: Expr, which: int) -> Expr | None:
+        return self._load_group("vld1q_$t_x4", 4, start, which)
 
     def store_interleaved(self, registers: Sequence[Expr]) -> str | None:
         count, dtype = len(registers), registers[0].dtype
         channels = ", ".join(f"@{k}" for k in range(count))
         text = f"vst{count}q_$t(&@{count}, (({_register_type(dtype, f'x{count}')}){{{{{channels}}}}}))"
         return self.table.spell(text, dtype) if count <= 4 else None
+
+    def _load_group(self, name: str, count: int, start: Expr, which: int) -> Expr:
+        dtype = start.dtype
+        text, lanes = self.table.spell(f"{name}(&@0)", dtype), count * self.lanes(dtype)
+        group = code(text, dtype, _register_type(dtype, f"x{count}"), start, lanes=lanes)
+        return self.op(f"@0.val[{which}]", dtype, group)

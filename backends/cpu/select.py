@@ -6,17 +6,19 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tdsl.backends.cgen.code import code, element
-from tdsl.backends.cgen.rows import Instruction
+from tdsl.backends.cgen.rows import Instruction, Table
 from tdsl.backends.cpu.isa import Isa
 from tdsl.backends.cpu.masks import MASKS, blend, natural_mask
 from tdsl.backends.cpu.scalar import SCALAR, constant, ctype
 from tdsl.lowering.errors import CompilerBug
 from tdsl.lowering.ir.build import apply, cast, ne, rebuild
-from tdsl.lowering.ir.expr import Expr, load, var, walk
+from tdsl.lowering.ir.expr import Expr, const, load, var, walk
+from tdsl.lowering.ir.index import split_constant
 from tdsl.lowering.ir.labels import inherit
 from tdsl.lowering.ir.ops import OPS
 from tdsl.lowering.ir.pattern import Bindings
 from tdsl.lowering.ir.ranges import contains, range_of
+from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.ir.types import BOOL, INDEX, S64, U8, DType, integer
 from tdsl.lowering.passes.expand import EXPAND
 
@@ -57,6 +59,12 @@ class Selector:
     def scalar(self, node: Expr) -> Expr:
         return self.registers(node)[0]
 
+    def element(self, memory: str, dtype: DType, offset: Expr) -> Expr:
+        base, first = split_constant(offset)
+        # With the constant added last, neighbouring elements share the rest of their address.
+        whole = Expr("add", INDEX, (base, const(first))) if first and not base.is_const else offset
+        return element(memory, dtype, self.scalar(whole))
+
     def registers(self, root: Expr) -> Registers:
         plans: dict[Expr, Plan] = {}
 
@@ -75,8 +83,7 @@ class Selector:
         special = self._plan_scalar(node) if node.lanes == 1 else self.plan_memory(node) or self._plan_vector(node)
         if special:
             return special
-        table = SCALAR if node.lanes == 1 else self.isa.table
-        for instruction, bindings in table.matching(node, self.features):
+        for instruction, bindings in self._table_for(node).matching(node, self.features):
             self.used.add(instruction)
             return self._plan_row(node, instruction, bindings)
         plainer = (MASKS.first(node) if node.lanes > 1 else None) or EXPAND.first(node)
@@ -87,8 +94,11 @@ class Selector:
         self.by_lanes.append(node)
         return self.each_lane(node, lambda operand: operand is not node)
 
+    def _table_for(self, node: Expr) -> Table:
+        return self.isa.table if node.lanes > 1 else self._isa.scalar_table if self._isa else SCALAR
+
     def _plan_row(self, node: Expr, instruction: Instruction, bindings: Bindings) -> Plan:
-        table = SCALAR if node.lanes == 1 else self.isa.table
+        table = self._table_for(node)
         pieces = instruction.row.code
         texts = [table.spell(text, instruction.dtype) for text in ([pieces] if isinstance(pieces, str) else pieces)]
         names = [name for name in bindings if name != "n"]
@@ -146,6 +156,8 @@ class Selector:
             return Plan(
                 (), lambda: [isa.constants((node.attr * native)[k * native :][:native], dtype) for k in range(count)]
             )
+        if node.op == "opaque":
+            return Plan(node.args, lambda registers: [isa.op(isa.OPAQUE, dtype, register) for register in registers])
         if node.op not in ("when", "rarely"):
             return None
         test, a, b = node.args
@@ -158,9 +170,11 @@ class Selector:
             return Plan([test.args[0], a, b], branches)
         if node.op == "when":
             raise CompilerBug(f"a vector guard must be the same in every lane: {node!r}")
-        return Plan(
-            [natural_mask(test), blend(test, a, b), b], lambda masks, *sides: branches([self._any(masks)], *sides)
-        )
+        seldom = _afresh(blend(test, a, b), test) if isa.OPAQUE else blend(test, a, b)
+        return Plan([natural_mask(test), seldom, b], lambda masks, *sides: branches([self._any(masks)], *sides))
+
+    def any_lane(self, tests: Sequence[Expr]) -> Expr:
+        return self._any([register for test in tests for register in self.registers(natural_mask(test))])
 
     def _any(self, masks: Registers) -> Expr:
         merged = self.combine("or", [self.isa.reinterpret(each, U8) for each in masks], U8)
@@ -180,10 +194,11 @@ class Selector:
 
         def build(registers: Registers) -> Registers:
             while dtype.is_float and op in ("add", "mul") and len(registers) > 1:
-                registers = [
-                    self.combine(op, list(isa.unzip(*pair)), dtype) for pair in zip(registers[::2], registers[1::2])
-                ]
+                pairs = zip(registers[::2], registers[1::2])
+                registers = [isa.in_pairs(op, a, b) or self.combine(op, [*isa.unzip(a, b)], dtype) for a, b in pairs]
             total, distance = self.combine(op, registers, dtype), dtype.itemsize
+            if scalar := isa.across(op, total):
+                return [scalar]
             while distance < isa.vector_bytes:
                 above = isa.reinterpret(isa.shift_down(isa.reinterpret(total, U8), distance), dtype)
                 total, distance = self.combine(op, [total, above], dtype), 2 * distance
@@ -240,6 +255,19 @@ class Selector:
 
 def _is_even(values: Sequence[float]) -> bool:
     return len({b - a for a, b in pairwise(values)}) == 1
+
+
+def _afresh(value: Expr, test: Expr) -> Expr:
+    """Computed again from what was tested, so that the usual path holds nothing else in registers for its sake."""
+
+    def is_part(node: Expr) -> bool:
+        return node.dtype is BOOL or node.op == "abs"
+
+    nodes = walk(test, operands=lambda node: node.args if is_part(node) and node.op in OPS else ())
+    tested = [
+        node for node in nodes if not is_part(node) and node.op not in ("const", "splat") and node.dtype is not INDEX
+    ]
+    return substitute(value, {node: Expr("opaque", node.dtype, (node,), None, node.lanes) for node in tested})
 
 
 def _without_indices(node: Expr) -> Expr:

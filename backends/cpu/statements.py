@@ -1,6 +1,5 @@
 """The loop tree as C statements."""
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from math import gcd
@@ -9,15 +8,14 @@ from tdsl.backends.cgen.code import Writer
 from tdsl.backends.cpu.memory import Memory, Statement
 from tdsl.lowering.errors import CompilerBug
 from tdsl.lowering.ir import index
+from tdsl.lowering.ir.cost import usual_operands
 from tdsl.lowering.ir.expr import Expr, walk
-from tdsl.lowering.ir.loops import Block, Fetch, For, If, Kernel, RowCache, Runs, Step, Store, Sweep, expressions
+from tdsl.lowering.ir.loops import Block, Fetch, For, If, Kernel, RowCache, Runs, Store, Sweep, expressions, transform
+from tdsl.lowering.ir.rewrite import Rewriter
 from tdsl.lowering.machine import CACHE_LINE
 
 # A shorter row is not worth the extra step that brings its stores into line.
 ALIGNED_FROM_BYTES = 512
-
-PREFETCH_BYTES = int(os.environ.get("PF", 1024))
-MAX_PREFETCHES = 12
 
 
 class Statements:
@@ -26,7 +24,7 @@ class Statements:
     ) -> None:
         """`caches` has the function that fills a row of each."""
         self.writer, self.memory, self.caches = writer, memory, caches
-        self.inputs, self.streamed = ({buffer.name for buffer in each} for each in (kernel.parameters, kernel.results))
+        self.streamed = {result.name for result in kernel.results}
         self.selector = memory.selector
 
     def text(self, *scalars: Expr) -> list[str]:
@@ -88,61 +86,69 @@ class Statements:
 
     def sweep(self, sweep: Sweep) -> None:
         writer, x = self.writer, self.writer.names.of(sweep.variable.attr)
-        steps = [(step.length, self.memory.statements(step.store)) for step in sweep.steps]
-        written = {write.memory for write in sweep.steps[0].store.writes}
-        writer.hoist([o for _, statements in steps for s in statements for o in s.operands], sweep.variable, written)
-        (start, stop), (shortest, last) = self.bounds(sweep.start, sweep.stop), steps[-1]
+        main, shortest = sweep.steps[0], sweep.steps[-1].length
+        last = self.memory.statements(sweep.steps[-1].store)
+        usual, rare = _without_rare_cases(main.store) if len(sweep.steps) > 1 else (None, [])
+        statements = self.memory.statements(usual) if usual else []
+        leave = [self.selector.any_lane(rare)] if rare else []
+        roots = [*leave, *(operand for statement in (*statements, *last) for operand in statement.operands)]
+        writer.hoist(roots, sweep.variable, {write.memory for write in main.store.writes})
+        start, stop = self.bounds(sweep.start, sweep.stop)
 
-        def last_steps(end: str) -> None:
+        def short_steps(end: str) -> None:
             with writer.block(f"for (; {x} < {end}; {x} += {shortest})"):
                 writer.line(f"{x} = tdsl_min({x}, {end} - {shortest}); /* The last step overlaps the one before. */")
                 self.store(last)
 
+        def long_steps(streams: str | None) -> str:
+            # The tail must not overlap a line that was streamed.
+            spare = f" - ({streams} && ({stop} - {x}) % {main.length} ? {shortest} : 0)" if streams else ""
+            limit = writer.names.fresh("limit")
+            writer.line(f"const int64_t {limit} = {stop} - {main.length}{spare};")
+            with writer.block(f"for (; {x} <= {limit}; {x} += {main.length})"):
+                for test in writer.keep(*leave):
+                    writer.line(f"if ({test}) break; /* The short steps have the code for rare values. */")
+                self.store(statements, streams)
+            return limit
+
         with writer.block(""):
             writer.line(f"int64_t {x} = {start};")
-            head = self.head(sweep, steps[0][1], stop) if len(steps) > 1 else None
-            if head is None:
-                for length, statements in steps[:-1]:
-                    with writer.block(f"for (; {x} <= {stop} - {length}; {x} += {length})"):
-                        self.store(statements)
-                last_steps(stop)
+            aligns = bool(statements) and self.may_align(sweep, statements)
+            if not (aligns or leave):
+                if statements:
+                    long_steps(None)
+                short_steps(stop)
                 return
-            (length, statements), limit = steps[0], writer.names.fresh("limit")
+            until = writer.names.fresh("until")
+            writer.line(f"int64_t {until} = {x};")
+            if aligns:
+                self.align(sweep, statements, until, stop)
             with writer.block("for (;;)"):
-                last_steps(head)
+                short_steps(until)
                 writer.line(f"if ({x} >= {stop}) break;")
-                streams = self.may_stream(statements)
+                streams = self.may_stream(statements) if aligns else None
                 writer.forget(sweep.variable)
-                # The tail must not overlap a line that was streamed.
-                spare = f" - ({streams} && ({stop} - {x}) % {length} ? {shortest} : 0)" if streams else ""
-                writer.line(f"const int64_t {limit} = {stop} - {length}{spare};")
-                with writer.block(f"for (; {x} <= {limit}; {x} += {length})"):
-                    self.prefetch(sweep.steps[0], sweep.variable)
-                    self.store(statements, streams)
-                writer.line(f"{head} = {stop};")
+                limit = long_steps(streams)
+                writer.line(
+                    f"{until} = {x} <= {limit} ? {x} + {main.length} : {stop};" if leave else f"{until} = {stop};"
+                )
 
-    def head(self, sweep: Sweep, statements: Sequence[Statement], stop: str) -> str | None:
-        """Declares how far short steps go, so that the long ones store whole cache lines."""
-        writer, write, x = self.writer, sweep.steps[0].store.writes[0], self.writer.names.of(sweep.variable.attr)
-        slope, shortest = index.divide(write.offset, sweep.variable)[0], sweep.steps[-1].length
-        pitch = slope.attr * write.value.dtype.itemsize if slope.is_const else 0
-        if (
-            sweep.exact.equals(True)
-            or not statements[0].streaming
-            or pitch <= 0
-            or pitch * sweep.steps[0].length % CACHE_LINE
-        ):
-            return None
+    def may_align(self, sweep: Sweep, statements: Sequence[Statement]) -> bool:
+        pitch = _pitch(sweep)
+        fills_lines = pitch > 0 and pitch * sweep.steps[0].length % CACHE_LINE == 0
+        return fills_lines and bool(statements[0].streaming) and not sweep.exact.equals(True)
+
+    def align(self, sweep: Sweep, statements: Sequence[Statement], until: str, stop: str) -> None:
+        """Moves `until` on, so that after short steps up to there the long ones store whole cache lines."""
+        writer, pitch, shortest = self.writer, _pitch(sweep), sweep.steps[-1].length
         even = gcd(pitch, CACHE_LINE)
-        head, turn = writer.names.fresh("head"), CACHE_LINE // even
-        writer.line(f"int64_t {head} = {x};")
+        turn = CACHE_LINE // even
         least = max(ALIGNED_FROM_BYTES // pitch, 2 * (turn + shortest))
-        with writer.block(f"if ({stop} - {x} >= {least} && !({self.text(sweep.exact)[0]}))"):
+        with writer.block(f"if ({stop} - {until} >= {least} && !({self.text(sweep.exact)[0]}))"):
             (first,) = writer.values(statements[0].operands[-1])
             skew, inverse = writer.names.fresh("skew"), pow(pitch // even, -1, turn)
-            writer.line(f"int64_t {skew} = (int64_t)((0 - (uintptr_t)&{first}) / {even} * {inverse} % {turn});")
-            writer.line(f"{head} += {skew} && {skew} < {shortest} ? {skew} + {-(-shortest // turn) * turn} : {skew};")
-        return head
+            writer.line(f"const int64_t {skew} = (int64_t)((0 - (uintptr_t)&{first}) / {even} * {inverse} % {turn});")
+            writer.line(f"{until} += {skew} && {skew} < {shortest} ? {skew} + {-(-shortest // turn) * turn} : {skew};")
 
     def may_stream(self, statements: Sequence[Statement]) -> str | None:
         """Declares whether the stores from here on go past the cache, which pays only for whole lines."""
@@ -152,25 +158,6 @@ class Statements:
         name, addresses = self.writer.names.fresh("streams"), " | ".join(f"(uintptr_t)&{start}" for start in starts)
         self.writer.line(f"const int {name} = stream && ({addresses}) % {CACHE_LINE} == 0;")
         return name
-
-    def prefetch(self, step: Step, x: Expr) -> None:
-        """Asks early for what a step will read further on, when the data comes from main memory."""
-        lines: dict[tuple[str, Expr], list[tuple[Expr, int]]] = {}
-        for node in walk(*expressions(step), operands=lambda node: () if node.op == "when" else node.args):
-            if (
-                node.op == "load"
-                and node.attr[0] in self.inputs
-                and (slope := index.divide(node.args[0], x)[0]).is_const
-            ):
-                reach = range(0, slope.attr * step.length * node.dtype.itemsize, CACHE_LINE)
-                key = node.attr[0], node.args[0] - index.constant_term(node.args[0])
-                lines.setdefault(key, [(self.memory.element(node.attr[0], node.dtype, node.args[0]), k) for k in reach])
-        wanted = [line for row in lines.values() for line in row]
-        if 0 < len(wanted) <= MAX_PREFETCHES and PREFETCH_BYTES:
-            with self.writer.block("if (stream)"):
-                for element, distance in wanted:
-                    address = f"(uintptr_t)&{self.writer.values(element)[0]} + {PREFETCH_BYTES + distance}"
-                    self.writer.line(_filled(self.selector.isa.PREFETCH, [address]))
 
     def store(self, statements: Sequence[Statement], streams: str | None = None) -> None:
         writer = self.writer
@@ -199,6 +186,25 @@ class Statements:
             f"if (!tdsl_find({tags}, {cache.slots}, {len(keys)}, (const int64_t[]){{{listed}}}, {size}, &{row}))"
         ):
             writer.line(f"{fill}(frame, shared, local, {row}, {listed});")
+
+
+def _pitch(sweep: Sweep) -> int:
+    """How many bytes the first write moves on for each value of the sweep's variable."""
+    write = sweep.steps[0].store.writes[0]
+    slope = index.divide(write.offset, sweep.variable)[0]
+    return int(slope.attr) * write.value.dtype.itemsize if slope.is_const else 0
+
+
+def _without_rare_cases(store: Store) -> tuple[Store, list[Expr]]:
+    """The store for when none of the tests holds in any lane. Slow code would take the registers of the usual case."""
+    nodes = walk(
+        *expressions(store), operands=lambda node: node.args[:1] if node.op == "when" else usual_operands(node)
+    )
+    rare = [node for node in nodes if node.op == "rarely" and node.lanes > 1 and node.args[0].op != "splat"]
+    usual = Rewriter(lambda node: None)
+    for node in rare:
+        usual.done[node] = usual(node.args[2])
+    return transform(store, expr=usual), [usual(node.args[0]) for node in rare]
 
 
 def _filled(template: str, operands: Sequence[str]) -> str:

@@ -73,6 +73,11 @@ def constant_term(index: Expr) -> int:
     return terms(index).get((), 0)
 
 
+def split_constant(index: Expr) -> tuple[Expr, int]:
+    """Neighbouring elements have offsets with the same first part."""
+    return index - constant_term(index), constant_term(index)
+
+
 def divide(index: Expr, divisor: Expr) -> tuple[Expr, Expr]:
     """`(q, r)` with `index = q * divisor + r`, where q takes every term that the divisor goes into."""
     if len(terms(divisor)) != 1:

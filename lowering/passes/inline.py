@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import replace
+from itertools import takewhile
 
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir import index
@@ -120,6 +121,8 @@ def _evaluations(stage: Stage, holder: Stage, node: Expr, machine: Machine) -> f
     # A value is hoisted out of the inner loops that it does not depend on, but not out of the outer ones.
     reuse = GPU_BROADCAST_REUSE if machine.is_gpu else BROADCAST_REUSE
     count = float(reuse if True in used and False in used[: len(used) - used[::-1].index(True)] else 1)
+    for axis, extent in takewhile(lambda item: item[0] not in loops[-1:], holder.extents.items()) if loops else ():
+        count *= extent.attr if is_short(extent) and not node.uses(axis) and True in used else 1
     for position, extent in zip(node.args, stage.shape):
         if position.reads_memory and len(stage.shape) < sum(used):
             count *= BROADCAST_REUSE  # a lookup table
