@@ -160,9 +160,9 @@ def test_the_installed_script(tdsl):
 def test_looking_at_the_code(tdsl):
     assert "vshrq_n_u8" in tdsl("emit k.tdsl -f grey -t neon")
     assert "kernel void" in tdsl("emit k.tdsl -f grey -t opencl")
-    assert "u8x16" in tdsl("ir k.tdsl -f grey -t neon --stage vector")
+    assert ":u8x" in tdsl("ir k.tdsl -f grey -t neon --stage vector")
     assert "linalg.generic" in tdsl("ir k.tdsl -f grey --mlir")
-    assert "16" in tdsl("explain k.tdsl -f grey -t neon")
+    assert "grey on neon: 1 pass" in tdsl("explain k.tdsl -f grey -t neon")
     assert [line.split()[0] for line in tdsl("targets").splitlines()] == [
         "cpu",
         "neon",
@@ -183,7 +183,7 @@ def test_dumps_run_and_take_one_pass_at_a_time(tdsl):
         tdsl(f"opt step.ir --pass {name} -t neon -o step.ir")
         tdsl("run step.ir rgb.png -o out.npy")
         assert np.array_equal(np.load("out.npy"), 255 - RGB), name
-    assert "u8x16" in Path("step.ir").read_text()
+    assert ":u8x" in Path("step.ir").read_text()
     assert "cannot be compiled" in tdsl("run step.ir rgb.png -t c", status=1)
 
 

@@ -3,6 +3,7 @@
 import random
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -40,6 +41,12 @@ def test_version_1_keeps_its_meaning():
     assert np.array_equal(counts, ((wide >> 1) & 63).sum(axis=1))
     [cleared] = run_program(parse(DUMPS["in_place"]), [img])
     assert np.array_equal(cleared, np.vstack([img[:3], np.zeros(7)]))
+
+
+def test_the_dump_in_the_manual_runs():
+    page = (Path(__file__).parents[2] / "docs/debugging.md").read_text(encoding="utf-8")
+    verify(program := parse(re.search("```text\n(tdsl-ir.*?)```", page, re.DOTALL)[1]))
+    assert run_program(program, [np.array([[9, 2, 5]], np.uint8)])[0].tolist() == [2 + 12 + 12]
 
 
 def test_a_dump_survives_an_editor():
