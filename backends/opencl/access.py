@@ -41,6 +41,14 @@ class Window(NamedTuple):
         return unit if unit >= WORD_BYTES and unit > itemsize else 0
 
 
+class Element(NamedTuple):
+    """One lane. If it is narrower than a word and lies in one, also that word and its place there."""
+
+    text: str
+    word: str = ""
+    place: int = 0
+
+
 def split(offset: Expr) -> tuple[Expr, int]:
     constant = index.constant_term(offset)
     return offset - constant, constant
@@ -77,8 +85,8 @@ def _alignment(offset: Expr) -> int:
     return 1
 
 
-def fetch(window: Window, start: str, space: str, declare: Declare) -> dict[int, str]:
-    """The text of each element, given a pointer to the first."""
+def fetch(window: Window, start: str, space: str, declare: Declare) -> dict[int, Element]:
+    """The element at each step, given a pointer to the first."""
     dtype, first, words = window.dtype, window.steps[0], []
     if window.unit and space != "private":
         count = window.unit // dtype.itemsize
@@ -91,14 +99,14 @@ def fetch(window: Window, start: str, space: str, declare: Declare) -> dict[int,
         words = _shifted_words(window, start, space, declare)
     else:
         scalar = register_type(dtype)
-        return {step: declare(scalar, window.memory, f"{start}[{step - first}]") for step in window.steps}
-    return {step: _element(words, step - first, dtype) for step in window.steps}
+        return {step: Element(declare(scalar, window.memory, f"{start}[{step - first}]")) for step in window.steps}
+    return {step: element(words, step - first, dtype) for step in window.steps}
 
 
 def _is_worth_shifting(window: Window) -> bool:
     """The grid's passes leave room for whole words around a load, but not around one at a fixed place."""
-    has_room = not window.base.is_const and not window.base.reads_memory
-    return has_room and window.dtype.itemsize < WORD_BYTES and len(window.steps) > window.size // WORD_BYTES + 2
+    is_dense = len(window.steps) > window.size // WORD_BYTES + 2
+    return is_dense and window.dtype.itemsize < WORD_BYTES and not window.base.is_const
 
 
 def _shifted_words(window: Window, start: str, space: str, declare: Declare) -> list[str]:
@@ -110,20 +118,30 @@ def _shifted_words(window: Window, start: str, space: str, declare: Declare) -> 
     return [declare("uint", name, f"SHIFTED({low}, {high}, {skew})") for low, high in pairwise(raw)]
 
 
-def _element(words: list[str], position: int, dtype: DType) -> str:
+def element(words: Sequence[str], position: int, dtype: DType) -> Element:
     word, within = divmod(position * dtype.itemsize, WORD_BYTES)
     if dtype.itemsize < WORD_BYTES:
-        return f"{'S' if dtype.is_signed else 'U'}{dtype.bits}({words[word]}, {within // dtype.itemsize})"
+        place = within // dtype.itemsize
+        return Element(f"{'S' if dtype.is_signed else 'U'}{dtype.bits}({words[word]}, {place})", words[word], place)
     bits = words[word] if dtype.itemsize == WORD_BYTES else f"upsample({words[word + 1]}, {words[word]})"
-    return f"as_{memory_type(dtype)}({bits})"
+    return Element(f"as_{memory_type(dtype)}({bits})")
 
 
-def deposit(window: Window, start: str, space: str, elements: dict[int, str]) -> list[str]:
+def pair(low: Element, high: Element) -> str:
+    """Two bytes that lie two apart, in the halves of a word."""
+    if not (low.word and high.word):
+        return f"PACK16({low.text}, {high.text})"
+    if low.word == high.word:
+        return f"PAIR({low.word}, {low.place})"
+    return f"SHIFTED(PAIR({low.word}, {high.place}), PAIR({high.word}, {high.place}), 2)"
+
+
+def deposit(window: Window, start: str, space: str, elements: dict[int, Element]) -> list[str]:
     """Statements that write the elements, given a pointer to the first."""
     dtype, first = window.dtype, window.steps[0]
-    values = [f"({elements[step]} & 1)" if dtype is BOOL else elements[step] for step in window.steps]
+    values = [Element(f"({elements[step].text} & 1)") if dtype is BOOL else elements[step] for step in window.steps]
     if not window.unit or space == "private" or len(values) * dtype.itemsize != window.size:
-        return [f"{start}[{step - first}] = {value};" for step, value in zip(window.steps, values)]
+        return [f"{start}[{step - first}] = {value.text};" for step, value in zip(window.steps, values)]
     statements, count, name = [], window.unit // dtype.itemsize, _words_type(window.unit)
     for at in range(0, len(values), count):
         packed, pointer = f"({name})({', '.join(_packed(values[at : at + count], dtype))})", _advanced(start, at)
@@ -132,12 +150,16 @@ def deposit(window: Window, start: str, space: str, elements: dict[int, str]) ->
     return statements
 
 
-def _packed(values: list[str], dtype: DType) -> Iterator[str]:
-    if dtype.itemsize >= WORD_BYTES:
-        yield from (f"as_{_words_type(dtype.itemsize)}({value})" for value in values)
-        return
-    count = WORD_BYTES // dtype.itemsize
-    yield from (f"PACK{dtype.bits}({', '.join(values[at : at + count])})" for at in range(0, len(values), count))
+def _packed(values: list[Element], dtype: DType) -> Iterator[str]:
+    count = max(WORD_BYTES // dtype.itemsize, 1)
+    for at in range(0, len(values), count):
+        parts = values[at : at + count]
+        if count == 1:
+            yield f"as_{_words_type(dtype.itemsize)}({parts[0].text})"
+        elif parts[0].word and all(part[1:] == (parts[0].word, place) for place, part in enumerate(parts)):
+            yield parts[0].word
+        else:
+            yield f"PACK{dtype.bits}({', '.join(part.text for part in parts)})"
 
 
 def _words_type(size: int) -> str:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from tdsl.backends.opencl import access
+from tdsl.backends.opencl.access import Element
 from tdsl.backends.opencl.operations import (
     Value,
     by_lane,
@@ -69,6 +70,7 @@ class Body:
         self.names, self.memories, self.reciprocals = names, memories, reciprocals
         self.known = ChainMap(known)
         self.lines: list[str] = []
+        self.rows: dict[Expr, list[Element]] = {}  # the lanes of the loads that were emitted last
         self.indices: list[Expr] = []  # those computed in the type `INDEX`, each after its operands
 
     def line(self, text: str) -> None:
@@ -85,9 +87,10 @@ class Body:
             self.lines[-1] += " else {"
         else:
             self.line(f"{opening} {{")
-        self.known = self.known.new_child()
+        outside = self.known, self.rows
+        self.known, self.rows = self.known.new_child(), {}
         yield
-        self.known = self.known.parents
+        self.known, self.rows = outside
         self.line("}")
 
     def block(self, block: loops.Block) -> None:
@@ -142,22 +145,31 @@ class Body:
         return any(self.memories[name].space == "private" and at.uses(loop.variable) for name, at in accesses)
 
     def store(self, store: loops.Store) -> None:
-        elements: dict[tuple[str, Expr], dict[int, str]] = {}
-        for write, value in zip(store.writes, self.values(*(write.value for write in store.writes))):
+        # Lanes that are only moved go from word to word.
+        moved = [w.value for w in store.writes if _is_row(w.value) and w.value.dtype is not BOOL]
+        self.values(*(w.value.args[0] if w.value.op == "bytes" else w.value for w in store.writes), unspelled=moved)
+        elements: dict[tuple[str, Expr], dict[int, Element]] = {}
+        for write in store.writes:
             base, constant = access.split(write.offset)
-            lanes = {constant + step: value.lane(k) for k, step in enumerate(write.lane_offsets)}
-            elements.setdefault((write.memory, base), {}).update(lanes)
+            lanes = self.rows[write.value] if write.value in moved else self.lanes(write.value)
+            elements.setdefault((write.memory, base), {}).update(zip((constant + k for k in write.lane_offsets), lanes))
         statements = []
         for window in access.windows((w.memory, w.value.dtype, w.offset, w.lane_offsets) for w in store.writes):
             texts, place = elements[window.memory, window.base], self.memories[window.memory]
             if len(window.steps) == 1 and window.dtype is not BOOL:
                 statements.append(
-                    f"{place.name}[{place.index(self.values(window.start)[0].text)}] = {texts[window.steps[0]]};"
+                    f"{place.name}[{place.index(self.values(window.start)[0].text)}] = {texts[window.steps[0]].text};"
                 )
             else:
                 statements += access.deposit(window, self.pointer(window), place.space, texts)
         for statement in statements:
             self.line(statement)
+
+    def lanes(self, node: Expr) -> list[Element]:
+        if node.op != "bytes":
+            return [Element(self.known[node].lane(k)) for k in range(node.lanes)]
+        words = [each.text for each in self.lanes(node.args[0])]
+        return [access.element(words, k, node.dtype) for k in range(node.lanes)]
 
     def pointer(self, window: access.Window, qualifier: str = "") -> str:
         place, start = self.memories[window.memory], self.values(window.start)[0].text
@@ -165,28 +177,29 @@ class Body:
             f"{qualifier}__{place.space} {memory_type(window.dtype)} *", "at", f"&{place.name}[{place.index(start)}]"
         )
 
-    def values(self, *roots: Expr) -> list[Value]:
-        """Emits what it takes to compute these. The loads of vectors come first, so that they overlap."""
-        nodes = [node for node in walk(*roots, operands=self.operands) if node not in self.known]
-        if rows := [node for node in nodes if _is_row(node) and not node.args[0].reads_memory]:
-            self.load(rows)
+    def values(self, *roots: Expr, unspelled: Sequence[Expr] = ()) -> list[Value]:
+        """Emits what it takes to compute these, starting with all the loads of rows so that they overlap.
+
+        Of the `unspelled` ones, only the lanes are wanted.
+        """
+        spelled = [root for root in roots if root not in unspelled]
+        nodes = [node for node in walk(*spelled, operands=self.operands) if node not in self.known]
+        self.load([*unspelled, *filter(_is_row, nodes), *(node.args[0] for node in nodes if node.op == "pairs")])
         for node in nodes:
-            if _is_row(node) and node not in self.known:
-                self.load([node])
-            elif node not in self.known:
+            if node not in self.known:
                 self.known[node] = self.compute(node)
-        return [self.known[root] for root in roots]
+        return [self.known[root] for root in spelled]
 
     def operands(self, node: Expr) -> Sequence[Expr]:
         """Those that are computed before the node, whatever its test says."""
-        if node in self.known or _is_row(node):
+        if node in self.known or _is_row(node) or node.op == "pairs":
             return ()
         if is_rounding(node):
             return node.args[0].args
         return node.args[::2] if node.op == "rarely" else node.args[:1] if _is_lazy(node) else node.args
 
     def load(self, nodes: list[Expr]) -> None:
-        elements: dict[tuple[str, Expr], dict[int, str]] = {}
+        elements: dict[tuple[str, Expr], dict[int, Element]] = {}
         for window in access.windows((node.attr[0], node.dtype, node.args[0], node.attr[1]) for node in nodes):
             fetched = access.fetch(
                 window, self.pointer(window, "const "), self.memories[window.memory].space, self.declare
@@ -194,7 +207,7 @@ class Body:
             elements.setdefault((window.memory, window.base), {}).update(fetched)
         for node in nodes:
             base, constant = access.split(node.args[0])
-            self.known[node] = self.loaded(node, [elements[node.attr[0], base][constant + k] for k in node.attr[1]])
+            self.rows[node] = [elements[node.attr[0], base][constant + k] for k in node.attr[1]]
 
     def loaded(self, node: Expr, lanes: list[str]) -> Value:
         scalar = "long" if node.dtype is INDEX else register_type(node.dtype)
@@ -207,10 +220,16 @@ class Body:
 
     def compute(self, node: Expr) -> Value:
         args = [self.known[arg] for arg in self.operands(node)]
+        if node.op == "pairs":
+            lanes = self.rows[node.args[0]]
+            return self.loaded(node, list(map(access.pair, lanes[::2], lanes[1::2])))
+        if _is_row(node):
+            return self.loaded(node, [lane.text for lane in self.rows[node]])
         if node.op in MEMORY_OPS:
             place = self.memories[node.attr if node.op == "gather" else node.attr[0]]
-            past = f" + {node.attr[1][0]}" if node.op == "load" and node.attr[1][0] else ""
-            return self.loaded(node, [f"{place.name}[{place.index(args[0].lane(k))}{past}]" for k in range(node.lanes)])
+            steps = node.attr[1] if node.op == "load" else [0] * node.lanes
+            offsets = [args[0].lane(k) + f" + {step}" * bool(step) for k, step in enumerate(steps)]
+            return self.loaded(node, [f"{place.name}[{place.index(offset)}]" for offset in offsets])
         if node.op == "rarely" or _is_lazy(node):
             return self.branch(node, args[0])
         scalar = self.scalar_type(node, args)
@@ -281,7 +300,7 @@ _NARROW_OPS = ("add", "sub", "mul", "neg", "floordiv", "mod", "min", "max", "sel
 
 
 def _is_row(node: Expr) -> bool:
-    return node.op == "load" and node.lanes > 1
+    return node.op == "load" and node.lanes > 1 and not node.args[0].reads_memory
 
 
 def _is_lazy(node: Expr) -> bool:

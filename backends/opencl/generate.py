@@ -8,6 +8,7 @@ from tdsl.backends.opencl.body import Body, Names, Place
 from tdsl.backends.opencl.legalize import legalizer
 from tdsl.backends.opencl.manifest import Entrance, IndexRanges, Manifest
 from tdsl.backends.opencl.operations import Value, memory_type
+from tdsl.backends.opencl.pairs import in_words
 from tdsl.backends.sizes import Formulas
 from tdsl.lowering.grid.distribute import memories_in
 from tdsl.lowering.ir import labels, loops
@@ -69,7 +70,7 @@ def scratch_of(kernel: loops.Kernel) -> list[loops.Memory]:
 def functions_of(lowered: Lowered, prefix: str) -> list[Function]:
     legalize = legalizer()
     with labels.recording(dict(lowered.labels)):
-        launches = [loops.transform(each, expr=legalize) for each in lowered.kernel.passes]
+        launches = [loops.transform(each, expr=legalize, node=in_words) for each in lowered.kernel.passes]
         titled = [(f"{prefix}pass{k}", each) for k, each in enumerate(launches) if isinstance(each, loops.Launch)]
         return [_function(lowered.kernel, launch, title) for title, launch in titled]
 

@@ -22,6 +22,8 @@ MAX_LANES, MAX_ROWS = 64, 16
 def place_on_grid(program: Program, machine: Machine) -> Program:
     """Stores every stage but the reductions of rows that one later stage goes on to use, row for row."""
     results = {result.name for result in program.results}
+    for stage in program.stages:
+        program = _through_its_ending(stage, program)
     roots: dict[str, set[str]] = defaultdict(set)
     readers: dict[str, list[Stage]] = defaultdict(list)
     placed = []
@@ -36,6 +38,27 @@ def place_on_grid(program: Program, machine: Machine) -> Program:
         keys = tuple(range(len(stage.shape))) if stays else ()
         placed.append(replace(stage, place="rows" if stays else "store", keys=keys))
     return replace(program, stages=tuple(reversed(placed)))
+
+
+def _through_its_ending(stage: Stage, program: Program) -> Program:
+    """If all that read a reduction begin as one result does, they read that result, and the totals need no memory."""
+    results = {result.name for result in program.results}
+    ending = next((each for each in program.stages if each.name in results and _is_ending(each, stage)), None)
+    if ending is None or stage.name in results:
+        return program
+    stages = []
+    for each in program.stages:
+        if each is not ending:
+            places = [node.args for node in each.reads if node.attr == stage.name]
+            same = {
+                substitute(ending.body, dict(zip(ending.axes, at))): read(ending.name, ending.dtype, at)
+                for at in places
+            }
+            stages.append(each.with_body(substitute(each.body, same)) if same else each)
+            if any(node.attr == stage.name for node in stages[-1].reads):
+                return program
+        stages += [ending] * (each.name == stage.name)
+    return replace(program, stages=tuple(stages))
 
 
 def _is_ending(reader: Stage, stage: Stage) -> bool:

@@ -92,12 +92,12 @@ class Interior:
 
 
 def all_hold(needs: Iterable[Expr]) -> Expr:
-    """The test that none of these is negative. Of those that differ by a constant, it looks at the least."""
-    least: dict[Expr, int] = {}
-    for gap in needs:
-        constant = index.constant_term(gap)
-        least[gap - constant] = min(constant, least.get(gap - constant, constant))
-    return all_of(le(-least[rest], rest) for rest in sorted(least, key=index.rank))
+    """The test that none of these is negative, which leaves out any that is plainly no less than another."""
+    least: list[Expr] = []
+    for gap in sorted(set(needs), key=index.rank):
+        if not any(index.evidently_nonnegative(gap - other) for other in least):
+            least = [*(other for other in least if not index.evidently_nonnegative(other - gap)), gap]
+    return all_of(le(-index.constant_term(gap), gap - index.constant_term(gap)) for gap in least)
 
 
 @lru_cache(maxsize=1 << 12)

@@ -105,8 +105,6 @@ def _should_inline(stage: Stage, sites: list[Site], work: float, program: Progra
         return True  # it only moves data, so whatever it reads is decided in its turn
     if (len(sites) - 1) * work > MAX_COPIED_COST * (8 if machine.is_gpu else 1):
         return False
-    if machine.is_gpu and stage.name in {r.name for r in program.results} and any(h.reduction for h, _ in sites):
-        return False  # it is in memory anyway, and then what it reads need not be
     repeats = sum(_evaluations(stage, *site, machine) for site in sites)
     has_rows = sum(not is_short(extent) for extent in stage.shape) > 1
     budget = GPU_STORE_COST if machine.is_gpu else ROWS_COST if has_rows else STORE_COST
