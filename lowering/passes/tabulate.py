@@ -12,13 +12,13 @@ from math import prod
 from tdsl.lowering.ir.build import all_of, apply, cast, clamp, eq, le, lt, rebuild, sat_cast, select
 from tdsl.lowering.ir.cost import byte_cost
 from tdsl.lowering.ir.expr import Expr, const, read, var, walk
-from tdsl.lowering.ir.facts import Facts
 from tdsl.lowering.ir.ops import OPS
 from tdsl.lowering.ir.program import Program, Reduction, Stage, is_short, reads_in
 from tdsl.lowering.ir.rewrite import Rewriter, substitute
 from tdsl.lowering.ir.types import BOOL, F32, INDEX, S8, S32, U8
 from tdsl.lowering.machine import Machine
 from tdsl.lowering.passes.flatten import buffers_of
+from tdsl.lowering.passes.simplify import program_facts
 
 FRACTION_BITS = 20
 LINE_COST = 24  # of the fitted form, as `byte_cost` counts
@@ -53,7 +53,9 @@ def _into_guard(node: Expr) -> Expr | None:
 class _Tables:
     def __init__(self, stage: Stage, program: Program, machine: Machine, names: Iterator[str]) -> None:
         self.stage, self.machine, self.names = stage, machine, names
-        self.buffers, self.facts = buffers_of(program), Facts().within(stage.extents)
+        # A table is filled even if a long axis is empty, so nothing may be assumed of those.
+        short = {axis: extent for axis, extent in stage.extents.items() if is_short(extent)}
+        self.buffers, self.facts = buffers_of(program), program_facts(program).within(short)
         self.long = [axis for axis, extent in stage.extents.items() if not is_short(extent)]
         self.stages: list[Stage] = []
 
@@ -82,6 +84,8 @@ class _Tables:
         return self.stage.with_body(substitute(body, lookups)) if lookups else self.stage
 
     def lookup(self, function: Expr, leaf: Expr) -> Expr | None:
+        if any(node.op == "when" and leaf in reads_in(node) for node in walk(function)):
+            return None  # the lookup would read the leaf outside of its guard
         probe = read("", leaf.dtype, ())
         alone = substitute(function, {leaf: probe})
         axes = tuple(axis for axis in self.stage.extents if alone.uses(axis))
