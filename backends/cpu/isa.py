@@ -28,7 +28,6 @@ class Isa(ABC):
     SPLAT: str
     CONSTANTS: str
     FIRST_LANE: str
-    OPAQUE = ""  # @0, such that the C compiler cannot tell
     ANY: str  # whether a mask of bytes has a lane set
     ZIP: tuple[str, str]  # the lower and upper halves of each block of two registers, interleaved
     SHUFFLE: str  # each block's bytes of @0 by the positions in @1; 255 gives 0

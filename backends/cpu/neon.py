@@ -72,6 +72,10 @@ def _widening(types: str, wide: str, result: str = "%s", addend: str = "{e}") ->
     def is_narrow_negated(node: Expr, a: Expr, n: Expr, e: Expr) -> bool:
         return bool(0 < -n.attr <= a.dtype.max)
 
+    # Of three terms, the two plain ones go first: one instruction widens and adds them both.
+    chained = zip(_long("vmlal", "{a}", "vdupq_n_$t({n})", first="%s"), _long("vaddl", "{b}", "{f}"))
+    pattern = f"add.{wide}(add(cast(b), mul(cast(a), n.{wide})), cast(f))"
+    yield Row(pattern, types, tuple(result % (outer % inner) for outer, inner in chained), is_narrow)
     for op, name in (("add", "vmlal"), ("sub", "vmlsl")):
         yield row(f"{op}.W(e.W, mul(cast(a), cast(b)))", name, "{a}", "{b}")
         yield row(f"{op}.W(e.W, mul(cast(a), n.W))", name, "{a}", "vdupq_n_$t({n})", guard=is_narrow)
@@ -214,6 +218,10 @@ SCALAR_ROWS = [
     Row("cast(a.f16)", "f32", "vgetq_lane_f32(vcvt_f32_f16(vreinterpret_f16_u16(vdup_n_u16({a}))), 0)"),
     Row("cast(a.f32)", "f16", "vget_lane_u16(vreinterpret_u16_f16(vcvt_f16_f32(vdupq_n_f32({a}))), 0)"),
     *(
+        Row(f"cast.{target}(a)", FLOATS, f"vgetq_lane_${letter}(vcvtq_${letter}_$t(vdupq_n_$t({{a}})), 0)")
+        for target, letter in ("Ss", "Uu")
+    ),
+    *(
         Row(f"{op}(a, b)", FLOATS, f"vgetq_lane_$t(v{op}q_$t(vdupq_n_$t({{a}}), vdupq_n_$t({{b}})), 0)")
         for op in ("min", "max")
     ),
@@ -232,7 +240,6 @@ class Neon(Isa):
     SPLAT = "vdupq_n_$t(@0)"
     CONSTANTS = "($r){@0}"
     FIRST_LANE = "vgetq_lane_$t(@0, 0)"
-    OPAQUE = "((volatile $r[]){@0})[0]"
     ANY = "__builtin_expect(vgetq_lane_u64(vreinterpretq_u64_u8(vpmaxq_u8(@0, @0)), 0) != 0, 0)"
     ZIP = "vzip1q_$t(@0, @1)", "vzip2q_$t(@0, @1)"
     SHUFFLE = "vqtbl1q_u8(@0, @1)"

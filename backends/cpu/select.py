@@ -18,7 +18,6 @@ from tdsl.lowering.ir.labels import inherit
 from tdsl.lowering.ir.ops import OPS
 from tdsl.lowering.ir.pattern import Bindings
 from tdsl.lowering.ir.ranges import contains, range_of
-from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.ir.types import BOOL, INDEX, S64, U8, DType, integer
 from tdsl.lowering.passes.expand import EXPAND
 
@@ -156,8 +155,6 @@ class Selector:
             return Plan(
                 (), lambda: [isa.constants((node.attr * native)[k * native :][:native], dtype) for k in range(count)]
             )
-        if node.op == "opaque":
-            return Plan(node.args, lambda registers: [isa.op(isa.OPAQUE, dtype, register) for register in registers])
         if node.op not in ("when", "rarely"):
             return None
         test, a, b = node.args
@@ -170,8 +167,8 @@ class Selector:
             return Plan([test.args[0], a, b], branches)
         if node.op == "when":
             raise CompilerBug(f"a vector guard must be the same in every lane: {node!r}")
-        seldom = _afresh(blend(test, a, b), test) if isa.OPAQUE else blend(test, a, b)
-        return Plan([natural_mask(test), seldom, b], lambda masks, *sides: branches([self._any(masks)], *sides))
+        sides = [natural_mask(test), blend(test, a, b), b]
+        return Plan(sides, lambda masks, *values: branches([self._any(masks)], *values))
 
     def any_lane(self, tests: Sequence[Expr]) -> Expr:
         return self._any([register for test in tests for register in self.registers(natural_mask(test))])
@@ -255,19 +252,6 @@ class Selector:
 
 def _is_even(values: Sequence[float]) -> bool:
     return len({b - a for a, b in pairwise(values)}) == 1
-
-
-def _afresh(value: Expr, test: Expr) -> Expr:
-    """Computed again from what was tested, so that the usual path holds nothing else in registers for its sake."""
-
-    def is_part(node: Expr) -> bool:
-        return node.dtype is BOOL or node.op == "abs"
-
-    nodes = walk(test, operands=lambda node: node.args if is_part(node) and node.op in OPS else ())
-    tested = [
-        node for node in nodes if not is_part(node) and node.op not in ("const", "splat") and node.dtype is not INDEX
-    ]
-    return substitute(value, {node: Expr("opaque", node.dtype, (node,), None, node.lanes) for node in tested})
 
 
 def _without_indices(node: Expr) -> Expr:

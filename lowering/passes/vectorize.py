@@ -35,6 +35,7 @@ from tdsl.lowering.passes.runs import row_store
 MAX_LANES = 1024
 PART_LANES = 8  # the shortest vector
 STEP_INSTRUCTIONS = 128  # unrolling stops short of this
+REDUCED_AT_ONCE = 16  # vectors
 LONG_CHAIN, LONG_CHAINS_AT_ONCE = 8, 4  # past so many instructions for a vector, their constants need registers too
 
 
@@ -160,7 +161,7 @@ def _unrolling(store: Store, whole: Step, x: Expr, phases: int, machine: Machine
     registers = positions * len(set(values)) * max(_element_sizes(store, x))
     instructions = max(positions * byte_cost(*values), 1)
     reduces = not any(write.offset.uses(x) for write in store.writes)
-    room = min((machine.registers if reduces else machine.registers // 4) / registers, STEP_INSTRUCTIONS / instructions)
+    room = min((REDUCED_AT_ONCE if reduces else machine.registers // 4) / registers, STEP_INSTRUCTIONS / instructions)
     if not reduces and instructions > LONG_CHAIN * registers:
         room = min(room, LONG_CHAINS_AT_ONCE / registers)
     slope = index.divide(whole.store.writes[0].offset, x)[0]
