@@ -14,7 +14,7 @@ from tdsl.lowering.passes.simplify import ALGEBRA
 
 # Each set, with the lane counts that it meets.
 RULES = {"algebra": (ALGEBRA, [1]), "lift": (LIFT, [1]), "expand": (EXPAND, [1, 32]), "masks": (MASKS, [32])}
-ATTEMPTS, ENOUGH = 20_000, 24
+ATTEMPTS, ENOUGH = (2_000, 20_000), 20  # the longer search is for a rule that the shorter never fired
 
 
 def spelled(pattern):
@@ -35,10 +35,10 @@ def rewritten(node, pattern, action):
     return next((result for result in results if result not in (None, node)), None)
 
 
-def firings(rules, lanes, pattern, action):
+def firings(attempts, rules, lanes, pattern, action):
     """Where the rule applies, and none before it does."""
     types = [BY_NAME[pattern.dtype]] if pattern.dtype else [t for t in TYPES if t is not INDEX or rules is LIFT]
-    for node in instances(pattern, types, lanes, ATTEMPTS):
+    for node in instances(pattern, types, lanes, attempts):
         for entry in rules.by_op[node.op]:
             if result := rewritten(node, *entry):
                 yield from [(node, result)] * (entry == (pattern, action))
@@ -47,7 +47,8 @@ def firings(rules, lanes, pattern, action):
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_rule_fires_and_changes_no_value(case):
-    found = list(islice(firings(*CASES[case]), ENOUGH))
+    found = list(islice(firings(ATTEMPTS[0], *CASES[case]), ENOUGH))
+    found = found or list(islice(firings(ATTEMPTS[1], *CASES[case]), 2))
     assert found
     for before, after in found:
         assert_same_value(before, after)

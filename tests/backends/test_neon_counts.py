@@ -1,0 +1,47 @@
+"""Executed instructions can be counted exactly, so they can guard the speed of NEON code on any machine."""
+
+import importlib
+from pathlib import Path
+
+import pytest
+
+# For each output element. These leave about a tenth for another release of gcc, but never more than the goals do.
+CEILINGS = {
+    "sub_u8": 0.21,
+    "sub_q8": 1.15,
+    "sub_f32": 0.85,
+    "sub_mean": 0.7,
+    "cast_u8": 0.72,
+    "cast_f16": 0.66,
+    "exp_f32": 6.5,
+    "log_f32": 7.6,
+    "sin_f32": 7.0,
+    "rsqrt_f32": 1.05,
+    "tile_narrow": 0.12,
+    "tile_wide": 0.34,
+    "pad_replicate": 0.53,
+    "refill_border": 1.9,
+    "preprocess": 1.8,
+    "gelu_f32": 6.3,
+    "softmax_rows": 9.4,
+}
+
+
+@pytest.fixture
+def benchmark_module(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).resolve().parents[2] / "benchmarks")
+    return importlib.import_module
+
+
+@pytest.mark.parametrize("name", CEILINGS)
+def test_a_workload_takes_no_more_instructions_than_before(name, benchmark_module):
+    case = benchmark_module("neon").Case(name)
+    # No instruction stores more than 64 bytes.
+    assert case.expected.itemsize / 64 < case.ours().instructions / case.elements <= CEILINGS[name]
+
+
+def test_a_trace_is_counted_and_split_into_its_loops(benchmark_module):
+    blocks = {"row": ("add",), "step": ("ldr", "str"), "end": ("cmp",)}
+    trace = benchmark_module("neon_trace").Trace(blocks, ["row", "step", "step", "step", "end"] * 2)
+    assert trace.instructions == 16
+    assert trace.loops() == {("ldr", "str"): 4, ("add", "ldr", "str", "cmp"): 1}
