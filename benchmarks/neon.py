@@ -111,6 +111,7 @@ class Case:
                 tried.add(code)
                 yield neon_trace.of_halide(code, views, arrays)
                 self.check("Halide", arrays[-1])
+        peer.LANES_DIVIDED_BY = 1
 
     def figures(self, *traces: Trace) -> Figures:
         """The best of each, if there are several."""

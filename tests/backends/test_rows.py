@@ -17,7 +17,7 @@ from tdsl.backends.interface import Operand
 from tdsl.lowering.ir.expr import const, read, walk
 from tdsl.lowering.ir.loops import For, Kernel, Nest, Store, Write
 from tdsl.lowering.ir.ops import OPS
-from tdsl.lowering.ir.program import Buffer, Program, Stage
+from tdsl.lowering.ir.program import Buffer, Program, Schedule, Stage
 from tdsl.lowering.ir.rewrite import substitution
 from tdsl.lowering.ir.types import BOOL, BY_NAME, ELEMENT_TYPES, F16
 from tdsl.lowering.pipeline import Lowered, lower
@@ -126,4 +126,5 @@ def test_every_operation_of_the_language_works_on_opencl(source):
     nodes, opencl = list(operations(ON_DATA[: ON_DATA.index("sat_sub") + 1], source, 1)), backend_for("opencl")
     reads = substitution({n: read(n.attr[0], n.dtype, [AT]) for n in walk(*nodes) if n.op == "load"})
     stages = tuple(Stage(f"result{k}", (AT,), SHAPE, reads(node)) for k, node in enumerate(nodes))
-    check(nodes, opencl, lower(Program("operations", *buffers(nodes), stages), opencl.machine))
+    # Short vectors build in a third of the time.
+    check(nodes, opencl, lower(Program("operations", *buffers(nodes), stages, (), Schedule(vector=2)), opencl.machine))
