@@ -127,6 +127,11 @@ def element(words: Sequence[str], position: int, dtype: DType) -> Element:
     return Element(f"as_{memory_type(dtype)}({bits})")
 
 
+def as_float(byte: Element) -> str:
+    """Spelled so that a device which can convert any byte of a word needs no shift."""
+    return f"(float)as_uchar4({byte.word}).s{byte.place}" if byte.word else f"(float){byte.text}"
+
+
 def pair(low: Element, high: Element) -> str:
     """Two bytes that lie two apart, in the halves of a word."""
     if not (low.word and high.word):

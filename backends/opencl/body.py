@@ -25,7 +25,7 @@ from tdsl.lowering.ir import loops
 from tdsl.lowering.ir.expr import MEMORY_OPS, Expr, walk
 from tdsl.lowering.ir.labels import label_of
 from tdsl.lowering.ir.ranges import fits
-from tdsl.lowering.ir.types import BOOL, INDEX, S16, S32, U16
+from tdsl.lowering.ir.types import BOOL, F32, INDEX, S16, S32, U8, U16
 
 _LONGEST_INLINE = 60  # characters of index arithmetic
 
@@ -184,7 +184,7 @@ class Body:
         """
         spelled = [root for root in roots if root not in unspelled]
         nodes = [node for node in walk(*spelled, operands=self.operands) if node not in self.known]
-        self.load([*unspelled, *filter(_is_row, nodes), *(node.args[0] for node in nodes if node.op == "pairs")])
+        self.load([*unspelled, *filter(_is_row, nodes), *(node.args[0] for node in nodes if _takes_lanes(node))])
         for node in nodes:
             if node not in self.known:
                 self.known[node] = self.compute(node)
@@ -192,7 +192,7 @@ class Body:
 
     def operands(self, node: Expr) -> Sequence[Expr]:
         """Those that are computed before the node, whatever its test says."""
-        if node in self.known or _is_row(node) or node.op == "pairs":
+        if node in self.known or _is_row(node) or _takes_lanes(node):
             return ()
         if is_rounding(node):
             return node.args[0].args
@@ -223,6 +223,8 @@ class Body:
         if node.op == "pairs":
             lanes = self.rows[node.args[0]]
             return self.loaded(node, list(map(access.pair, lanes[::2], lanes[1::2])))
+        if _takes_lanes(node):
+            return self.loaded(node, [access.as_float(lane) for lane in self.rows[node.args[0]]])
         if _is_row(node):
             return self.loaded(node, [lane.text for lane in self.rows[node]])
         if node.op in MEMORY_OPS:
@@ -301,6 +303,12 @@ _NARROW_OPS = ("add", "sub", "mul", "neg", "floordiv", "mod", "min", "max", "sel
 
 def _is_row(node: Expr) -> bool:
     return node.op == "load" and node.lanes > 1 and not node.args[0].reads_memory
+
+
+def _takes_lanes(node: Expr) -> bool:
+    """Whether it is made straight from the words that a row of bytes was loaded in."""
+    converts = node.op == "cast" and node.dtype is F32 and node.args[0].dtype is U8 and _is_row(node.args[0])
+    return converts or node.op == "pairs"
 
 
 def _is_lazy(node: Expr) -> bool:

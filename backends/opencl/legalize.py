@@ -1,5 +1,6 @@
 """Leaves only the operations that OpenCL C has, in the forms that cost least in 32-bit registers."""
 
+from collections.abc import Callable
 from math import copysign
 
 from tdsl.backends.opencl.operations import INTEGER_OPS
@@ -8,15 +9,15 @@ from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.ops import OPS
 from tdsl.lowering.ir.pattern import Rules
 from tdsl.lowering.ir.ranges import cannot_wrap, fits, range_of
-from tdsl.lowering.ir.rewrite import Rewriter
 from tdsl.lowering.ir.types import BOOL, F16, F32, S32
 from tdsl.lowering.passes.expand import EXPAND
 
-CHEAPER = Rules()
+CHEAPER, LAST = Rules(), Rules()
 
 
-def legalizer() -> Rewriter:
-    return CHEAPER.rewriter(lambda node: None if _is_legal(node) else EXPAND.first(node))
+def legalizer() -> Callable[[Expr], Expr]:
+    legal, finished = CHEAPER.rewriter(lambda node: None if _is_legal(node) else EXPAND.first(node)), LAST.rewriter()
+    return lambda root: finished(legal(root))
 
 
 def _is_legal(node: Expr) -> bool:
@@ -72,6 +73,14 @@ def tighter_limit(node: Expr, x: Expr, c: Expr, d: Expr) -> Expr:
 @CHEAPER.rule("max.s32(min(x, d), c)")
 def lower_limit_first(node: Expr, x: Expr, c: Expr, d: Expr) -> Expr | None:
     return clamp(x, c, d) if c.attr <= d.attr else None
+
+
+@LAST.rule("add.s32(min(max(x, c), d), n)")
+def add_between_limits(node: Expr, x: Expr, c: Expr, d: Expr, n: Expr) -> Expr | None:
+    """Some GPUs add and limit in one instruction. The first limit is the one that keeps the sum from overflowing."""
+    if not cannot_wrap(node) or c.attr > d.attr:
+        return None
+    return minimum(maximum(x, c) + n, d + n) if n.attr < 0 else maximum(minimum(x, d) + n, c + n)
 
 
 @CHEAPER.rule("max(x, 0)")

@@ -22,6 +22,7 @@ from tdsl.lowering.grid.domain import (
     Grid,
     count_of,
     get,
+    loads_in,
     positions,
     power_of_two_below,
     put,
@@ -32,7 +33,7 @@ from tdsl.lowering.grid.domain import (
     unravel,
 )
 from tdsl.lowering.grid.interior import SPARE_BYTES, Interior, all_hold
-from tdsl.lowering.ir.build import all_of, cast, ceil_div, eq, le, maximum, product
+from tdsl.lowering.ir.build import all_of, cast, ceil_div, clamp, eq, le, maximum, minimum, product, select
 from tdsl.lowering.ir.cost import TYPICAL_SIZE, cost, typical
 from tdsl.lowering.ir.expr import Expr, const, var, walk
 from tdsl.lowering.ir.loops import Barrier, Block, If, Node, Store, Write
@@ -41,7 +42,7 @@ from tdsl.lowering.ir.rewrite import substitute, substitution
 from tdsl.lowering.ir.types import BOOL, INDEX, U8
 
 MAX_CHANNELS, MAX_COPIES, STENCIL_ROWS = 16, 4, 4
-MAX_GATHERS = 3  # with more, a long vector only means fewer items to hide their delays
+MAX_GATHERS = 2  # with more, a long vector only means fewer items to hide their delays
 # So many neighbours share out the elements of an item that is not in the interior.
 TEAM = 16
 ROW, COPY = var("grid.row"), var("grid.copy")
@@ -80,9 +81,10 @@ def choose_chunk(domain: Domain, grid: Grid) -> Chunk | None:
 
     pixel = count_of(channels) * min(write.value.dtype.itemsize for write in domain.writes)
     lanes = max(grid.machine.vector_bytes // gcd(pixel, grid.machine.vector_bytes), 4)
-    if sum(_is_gather(node) for node in domain.loads) > MAX_GATHERS:
+    unrolled = [root for at in positions(copies | channels) for root in map(substitution(at), domain.roots)]
+    if sum(map(_is_gather, loads_in(*unrolled))) > MAX_GATHERS:
         lanes = 4
-    work = cost(*(root for at in positions(copies | channels) for root in map(substitution(at), domain.roots)))
+    work = cost(*unrolled)
     while work * rows * lanes > MAX_ITEM_COST and lanes > 1:
         lanes, rows = (lanes, rows // 2) if rows > 2 and not schedule.rows else (lanes // 2, rows)
     lanes = (schedule.vector or lanes) * (schedule.unroll or 1)
@@ -141,7 +143,8 @@ class Chunked:
         self.chunks = self.outer | {chunk.axis: ceil_div(self.width * count_of(chunk.channels) + early, self.length)}
         self.total = product(self.chunks.values())
 
-        self.size = grid.group_size
+        # A group keeps its registers until its edges are done too, which costs less if it is small.
+        self.size = grid.program.schedule.work_group or max(grid.group_size // min(chunk.rows, 2), 1)
         run_bytes = sum(self.length * write.value.dtype.itemsize for write, _ in self.runs) * self.is_staged
         while (run_bytes + 2) * (self.size + 2) > grid.machine.local_bytes:
             self.size = grid.smaller_group(self.size, name)
@@ -158,7 +161,11 @@ class Chunked:
     def place(self, item: Expr) -> tuple[dict[Expr, Expr], list[Expr]]:
         """An item's position among the chunks, and the gaps that show it to have one."""
         number = GROUP * (self.size - self.overlap) + item - self.overlap
-        return unravel(number, self.chunks), [self.total - 1 - number, number if self.overlap else const(0)]
+        position = unravel(number, self.chunks)
+        if self.height and (axis := self.chunk.row_axis):
+            # The bottom edge is slow, so it starts first and is not left to finish alone.
+            position[axis] = select(eq(position[axis], 0), self.chunks[axis], position[axis]) - 1
+        return position, [self.total - 1 - number, number if self.overlap else const(0)]
 
     def rows_left(self, position: dict[Expr, Expr], row: Expr | int) -> list[Expr]:
         row_axis = self.chunk.row_axis
@@ -258,17 +265,26 @@ class Chunked:
         return piece, piece // (self.length // unit)
 
     def general(self, owner: Expr) -> Block:
-        """An item's elements, one at a time and each from its own position, shared out among the team."""
+        """An item's elements, each from its own position, shared out among the team.
+
+        All are computed before any is written, at the nearest position that exists, so that their loads overlap.
+        """
         chunk, (position, exists) = self.chunk, self.place(owner)
-        copy = unravel(COPY, self.copies)
+        copy, copies, steps = unravel(COPY, self.copies), count_of(self.copies), -(-self.length // self.team)
         within = STEP * self.team + (ITEM % self.team if self.team > 1 else 0)
         row_shape = {chunk.axis: self.width, **chunk.channels}
-        statements = []
+        last, rows_left = product(row_shape.values()) - 1, self.rows_left(position, copy.get(ROW, 0))
+        near = position | copy | ({ROW: copy[ROW] + minimum(rows_left[0], 0)} if rows_left else {})
+        computing, writing = [], []
         for write in self.domain.writes:
             early = self.row_start(write, {}) % self.unit(write) if self.is_staged else self.skew
-            element = position[chunk.axis] * self.length - substitute(early, position | copy) + within
-            inside = [element, product(row_shape.values()) - 1 - element, self.length - 1 - within]
-            test = all_hold([*exists, *inside, *self.rows_left(position, copy.get(ROW, 0))])
-            at = substitution(position | copy | unravel(element, row_shape))
-            statements.append(If(test, (Store(rewritten([write], at)),)))
-        return repeat(COPY, count_of(self.copies), *repeat(STEP, -(-self.length // self.team), *statements))
+            element = position[chunk.axis] * self.length - substitute(early, near) + within
+            (placed,) = rewritten([write], substitution(near | unravel(clamp(element, 0, last), row_shape)))
+            value, test = placed.value, all_hold([element, last - element, self.length - 1 - within, *rows_left])
+            if copies > 1:
+                held = self.grid.memory(f"{write.memory}.edge", value.dtype, copies, "item")
+                computing.append(put(held, COPY, value))
+                value = get(held, COPY)
+            writing.append(If(test, (Store((Write(write.memory, placed.offset, value),)),)))
+        step = (*(repeat(COPY, copies, *computing) if computing else ()), *repeat(COPY, copies, *writing))
+        return (If(all_hold(exists), repeat(STEP, steps, *step)),)
