@@ -3,12 +3,11 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tdsl.lowering.errors import CompilerBug, Error
-from tdsl.lowering.grid.distribute import distribute, place_on_grid
-from tdsl.lowering.grid.widen import widen_lanes
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.labels import Label, recording
 from tdsl.lowering.ir.loops import Kernel
@@ -37,6 +36,11 @@ class Pass(NamedTuple):
     on: str = "both"  # or "cpu", or "gpu"
 
 
+def _grid_pass(module: str, name: str) -> Pass:
+    """Imported when it first runs, so that compiling for a CPU does not wait for it."""
+    return Pass(name, lambda *given: getattr(import_module(f"tdsl.lowering.grid.{module}"), name)(*given), "gpu")
+
+
 PASSES = [
     Pass("unroll_reductions", unroll_reductions),
     Pass("inline", inline),
@@ -50,9 +54,9 @@ PASSES = [
     Pass("split_runs", split_runs, "cpu"),
     Pass("lift", lift, "cpu"),
     Pass("vectorize", vectorize, "cpu"),
-    Pass("place_on_grid", place_on_grid, "gpu"),
-    Pass("distribute", distribute, "gpu"),
-    Pass("widen_lanes", widen_lanes, "gpu"),
+    _grid_pass("distribute", "place_on_grid"),
+    _grid_pass("distribute", "distribute"),
+    _grid_pass("widen", "widen_lanes"),
 ]
 
 

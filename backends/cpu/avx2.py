@@ -240,7 +240,21 @@ ROWS = [
 ]
 
 
+LOOK_UP = """/* Sixteen lookups by the low four bits, then a choice by each of the high four. */
+static inline __m256i tdsl_look_up(const __m128i *table, __m256i positions) {
+    const __m256i low = _mm256_and_si256(positions, _mm256_set1_epi8(15));
+    __m256i found[16];
+    _Pragma("GCC unroll 16") for (int k = 0; k < 16; k++)
+        found[k] = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(table + k)), low);
+    _Pragma("GCC unroll 4") for (int bit = 3; bit >= 0; bit--)
+        _Pragma("GCC unroll 8") for (int k = 0; k < 1 << bit; k++)
+            found[k] = _mm256_blendv_epi8(found[2 * k], found[2 * k + 1], _mm256_slli_epi16(positions, bit));
+    return found[0];
+}"""
+
+
 class Avx2(Isa):
+    helpers = MappingProxyType({"tdsl_look_up": LOOK_UP})
     header = "immintrin.h"
     vector_bytes = 32
     table = Table(ROWS, _spellings)
@@ -309,13 +323,7 @@ class Avx2(Isa):
         return even, odd
 
     def look_up(self, table: Locate, positions: Expr) -> Expr:
-        """Sixteen lookups by the low four bits, then a choice by each of the high four."""
-        low = self.op("_mm256_and_si256(@0, _mm256_set1_epi8(15))", U8, positions)
-        found = [self.op(self.SHUFFLE, U8, self.load_blocks([table(at)] * 2), low) for at in range(0, 256, BLOCK_BYTES)]
-        for shift in (3, 2, 1, 0):
-            bit = self.op(f"_mm256_slli_epi16(@0, {shift})", U8, positions) if shift else positions
-            found = [self.op("_mm256_blendv_epi8(@0, @1, @2)", U8, a, b, bit) for a, b in zip(found[::2], found[1::2])]
-        return found[0]
+        return self.op("tdsl_look_up((const __m128i *)&@0, @1)", U8, table(0), positions)
 
     def load_widening(self, start: Expr, dtype: DType) -> Expr | None:
         load = {2: "_mm_loadu_si128((const __m128i *)&@0)", 4: "_mm_loadl_epi64((const __m128i *)&@0)"}

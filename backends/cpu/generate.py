@@ -67,7 +67,11 @@ def preamble(target: str, functions: str) -> str:
     """The headers, types and helpers that the text of one or more kernels needs."""
     isa = isa_of(target)
     headers = [f"#include <{name}>" for name in ("stdint.h", "string.h", "math.h", *([isa.header] if isa else []))]
-    helpers = [text for name, text in {**HELPERS, "tdsl_find": FIND}.items() if f"{name}(" in functions]
+    helpers = [
+        text
+        for name, text in {**HELPERS, **(isa.helpers if isa else {}), "tdsl_find": FIND}.items()
+        if f"{name}(" in functions
+    ]
     return "\n\n".join(["\n".join(headers), TYPES, *helpers, ""])
 
 

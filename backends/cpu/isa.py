@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 
 from tdsl.backends.cgen.code import code
 from tdsl.backends.cgen.rows import Table
@@ -18,6 +19,7 @@ class Isa(ABC):
     header: str
     vector_bytes: int
     table: Table
+    helpers: Mapping[str, str] = MappingProxyType({})  # C functions, by name
     scalar_table = SCALAR
     LOAD: str
     STORE: str  # of @0 at the element @1

@@ -1,16 +1,14 @@
 """What every operation means, stated in NumPy. The interpreter and constant folding both run this table."""
 
 from collections.abc import Callable
-from fractions import Fraction
 from math import isfinite
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tdsl.lowering.ir.types import DType
 
-Array = NDArray[Any]
+Array = np.ndarray[Any, Any]
 
 
 class Op(NamedTuple):
@@ -63,6 +61,8 @@ def _ordered(choose: Callable[..., Array], merge_zeros: Callable[..., Array]) ->
 
 
 def _fma_f64(a: float, b: float, c: float) -> float:
+    from fractions import Fraction  # slow to import, and seldom needed
+
     if not (isfinite(a) and isfinite(b)):
         return a * b + c
     if not isfinite(c):

@@ -23,6 +23,7 @@ from tdsl.lowering.passes.simplify import ALGEBRA, program_facts
 
 ROW_GRAIN = 1024  # threads cut a row at multiples of this, so that they seldom share a cache line
 TRANSPOSE_TILE = 64
+SMALL_WORK = 1 << 16  # a nest with less is not for threads to divide, so its bounds stay constants
 Bounds = Mapping[Expr, tuple[Expr, Expr]]
 
 
@@ -68,7 +69,9 @@ class _Builder:
 
     def nest(self, group: list[Stage], sheets: list[Sheet], schedule: Schedule) -> Nest:
         sheet, axes = sheets[0], group[0].axes
-        alone = len(sheets) == 1
+        alone, kept = len(sheets) == 1, self.kept_stages(group)
+        work = [(s.extents, s.values) for s in sheets] + [(stage.extents, [stage.body]) for stage in kept]
+        total = sum((self.work(extents, values) for extents, values in work), const(0))
         tiles = dict(zip(reversed(axes), reversed(schedule.tile)))
         rows = schedule.rows or 1
         if rows > 1 and not (alone and sheet.outer):
@@ -84,6 +87,8 @@ class _Builder:
 
         row = [sheet.vector] if alone and sheet.vector and not sheet.reduces_along_the_row else []
         divided = [*sheet.outer, *row]
+        if total.is_const and total.attr < SMALL_WORK and alone and rows == 1 and not tiles and schedule == Schedule():
+            divided = []
         chosen = divided if schedule.parallel is None else [axes[schedule.parallel]]
         for axis in (*chosen, *(axis for axis, size in tiles.items() if axis not in sheet.channels)):
             if axis not in divided:
@@ -114,9 +119,6 @@ class _Builder:
         for axis, size in reversed(sizes.items()):
             body = (For(bounds[axis][0], shares[axis].start, shares[axis].stop, body, size),)
 
-        kept = self.kept_stages(group)
-        work = [(s.extents, s.values) for s in sheets] + [(stage.extents, [stage.body]) for stage in kept]
-        total = sum((self.work(extents, values) for extents, values in work), const(0))
         name = group[0].name
         return Nest(name, tuple(shares.values()), total, with_slots([self.cache(s) for s in kept], body), body)
 

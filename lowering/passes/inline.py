@@ -15,9 +15,11 @@ from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.machine import Machine
 
 # What it costs, in simple instructions an element, to put a value in memory and read it back.
-ROWS_COST, STORE_COST, GPU_STORE_COST = 14, 40, 160
+ROWS_COST, STORE_COST, GPU_STORE_COST = 7, 40, 160
 # Copies of one stage may add this much code, whatever they save; a schedule may ask for up to the second limit.
 MAX_COPIED_COST, MAX_SCHEDULED_COST = 400, 20_000
+# A C compiler's time grows faster than a loop's length, and at this length memory costs next to nothing.
+MAX_FUSED_COST = 600
 # How often a value is taken to be reused along an axis that it does not depend on.
 BROADCAST_REUSE = 64
 GPU_BROADCAST_REUSE = 2  # there a small stage costs a whole launch, and a little arithmetic is free
@@ -34,6 +36,7 @@ def inline(program: Program, machine: Machine) -> Program:
     sites: dict[str, dict[tuple[object, Expr], Site]] = defaultdict(dict)
     bodies: dict[Expr, Expr] = {}
     fused: dict[str, dict[str, None]] = defaultdict(dict)
+    sizes: dict[str, float] = defaultdict(float)
     kept = []
 
     def note_reads(holder: Stage, body: Expr) -> None:
@@ -45,7 +48,10 @@ def inline(program: Program, machine: Machine) -> Program:
     for stage in reversed(program.stages):
         readers = list(sites[stage.name].values())
         inlined = _should_inline(stage, readers, costs[stage.name], program, machine)
+        is_full = any(sizes[holder.name] > MAX_FUSED_COST for holder, _ in readers) and cost(stage.body) > 1
+        inlined = inlined and (not is_full or machine.is_gpu or stage.name in program.schedule.inline)
         for holder, node in readers if inlined else ():
+            sizes[holder.name] += cost(stage.body)
             body = substitute(stage.body, dict(zip(stage.axes, node.args)))
             bodies[node] = attach(body, Label(stage.name, stage.line))
             fused[holder.name][stage.name] = None
@@ -107,7 +113,9 @@ def _should_inline(stage: Stage, sites: list[Site], work: float, program: Progra
         return False
     repeats = sum(_evaluations(stage, *site, machine) for site in sites)
     has_rows = sum(not is_short(extent) for extent in stage.shape) > 1
-    budget = GPU_STORE_COST if machine.is_gpu else ROWS_COST if has_rows else STORE_COST
+    # Neighbouring rows of a result are computed together, and share some of what is repeated.
+    in_results = {holder.name for holder, _ in sites} <= {result.name for result in program.results}
+    budget = GPU_STORE_COST if machine.is_gpu else ROWS_COST * (1 + in_results) if has_rows else STORE_COST
     is_trivial = work <= 2 and (machine.is_gpu or repeats < BROADCAST_REUSE)
     return is_trivial or (repeats - 1) * work <= budget
 

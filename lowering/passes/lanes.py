@@ -12,6 +12,8 @@ from tdsl.lowering.ir.ops import OPS
 from tdsl.lowering.ir.rewrite import substitution
 from tdsl.lowering.ir.types import BOOL, INDEX, S32, DType
 
+MAX_PERIOD = 32  # division by a constant up to this is a pattern across lanes, not a run
+
 # Expressions that alternate from lane to lane, as the channels of a pixel do. Mostly there is just one.
 Bundle = tuple[Expr, ...]
 
@@ -33,7 +35,8 @@ def period_of(roots: Sequence[Expr], x: Expr) -> int:
     for node in walk(*roots):
         period = lcm(*(periods[arg] for arg in node.args))
         divides = node.op in ("floordiv", "mod") and node.dtype is INDEX and node.args[1].is_const and node.uses(x)
-        periods[node] = period * abs(node.args[1].attr) if divides and not node.args[0].reads_memory else period
+        repeats = divides and 0 < node.args[1].attr <= MAX_PERIOD and not node.args[0].reads_memory
+        periods[node] = period * node.args[1].attr if repeats else period
     return lcm(*(periods[root] for root in roots))
 
 

@@ -14,10 +14,10 @@ from tdsl.lowering.ir.loops import Block, Case, For, If, Kernel, Nest, Node, Run
 from tdsl.lowering.ir.rewrite import substitute, substitution
 from tdsl.lowering.ir.types import BOOL, INDEX
 from tdsl.lowering.machine import Machine
+from tdsl.lowering.passes.lanes import MAX_PERIOD
 from tdsl.lowering.passes.simplify import ALGEBRA
 
 NARROW = 16  # a run that is never longer than this is left to the general body
-MAX_PERIOD = 32  # division by a constant up to this is a pattern across lanes, not a run
 MAX_CASES = 12
 MAX_PIECES = 200
 MAX_EDGE_COST = 150
@@ -64,11 +64,11 @@ def _assuming(store: Store, known: dict[Expr, Expr], facts: Facts) -> Store:
 def _row_tests(store: Store, x: Expr) -> list[Expr]:
     """Tests that choose between values and do not change along the row."""
     tests = [node.args[0] for node in walk(*expressions(store)) if node.op in ("select", "when") and node.uses(x)]
-    parts = walk(*tests, operands=lambda node: node.args if node.op in ("and", "or", "not") else ())
-    steady = [part for part in parts if part.args and part.args[0].dtype is INDEX and not part.uses(x)]
+    parts = walk(*tests, operands=lambda node: node.args if node.op in ("and", "or", "not") and node.uses(x) else ())
+    steady = [part for part in parts if not part.uses(x) and not part.reads_memory]
     # The one guard that reads memory is a flag for the whole call.
     flags = [node.args[0] for node in walk(*expressions(store)) if node.op == "when" and not node.args[0].free]
-    return [*(part for part in steady if not part.reads_memory), *(flag for flag in flags if flag.op == "cast")]
+    return [*steady, *(flag for flag in flags if flag.op == "cast")]
 
 
 def _unswitch(loop: For, store: Store, facts: Facts) -> Node:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from math import gcd, lcm
 
 from tdsl.lowering.errors import Error
@@ -15,6 +16,7 @@ from tdsl.lowering.ir.loops import (
     Case,
     For,
     Kernel,
+    Nest,
     Node,
     Runs,
     Step,
@@ -52,31 +54,41 @@ def vectorize(kernel: Kernel, machine: Machine) -> Kernel:
         return replace(kernel, stage="vector")
     in_runs = {case.body[0] for case in descendants(kernel) if isinstance(case, Case)}
 
-    def swept(case: Case, at: Expr) -> list[Case]:
+    def swept(case: Case, at: Expr, once: bool) -> list[Case]:
         loop = case.body[0]
         with suppress(NotVectorizable):
             if isinstance(loop, For):
-                return sweep(loop, at, case.test, kernel, machine)
+                return sweep(loop, at, case.test, kernel, machine, once)
         return [case]
 
-    def visit(node: Node) -> Node:
+    def visit(node: Node, once: bool) -> Node:
         if isinstance(node, Runs):
-            return replace(node, cases=tuple(swept(case, node.variable)[0] for case in node.cases))
-        if isinstance(node, For) and node not in in_runs and (store := row_store(node)):
-            at = var(f"{node.variable.attr}.at")
-            case = Case(TRUE, node.stop, (node,))
-            if (cases := swept(case, at)) != [case]:
-                general = transform(store, expr=substitution({node.variable: at}))
-                return Runs(at, node.start, node.stop, tuple(cases), (general,))
-        return node
+            return replace(node, cases=tuple(swept(case, node.variable, once)[0] for case in node.cases))
+        if not isinstance(node, For) or node in in_runs or not (store := row_store(node)):
+            return node
+        at, case = var(f"{node.variable.attr}.at"), Case(TRUE, node.stop, (node,))
+        cases = swept(case, at, once)
+        if cases == [case]:
+            return node
+        from_the_start = transform(cases[0], expr=substitution({at: node.start}))
+        if from_the_start.test is TRUE and from_the_start.stop is node.stop:
+            return from_the_start.body[0]
+        return Runs(
+            at, node.start, node.stop, tuple(cases), (transform(store, expr=substitution({node.variable: at})),)
+        )
 
     trees = Rewriter(_join_neighbours)
-    kernel = transform(kernel, node=visit)
+    nests = [nest for nest in kernel.passes if isinstance(nest, Nest)]
+    passes = (transform(nest, node=partial(visit, once=nest.work.is_const and not nest.shares)) for nest in nests)
+    kernel = replace(kernel, passes=tuple(passes))
     return replace(transform(kernel, expr=lambda root: _with_horizontals(root, trees, machine)), stage="vector")
 
 
-def sweep(loop: For, at: Expr, test: Expr, kernel: Kernel, machine: Machine) -> list[Case]:
-    """The case that covers the loop from `at` onwards with vectors, and perhaps one for rows too short for that."""
+def sweep(loop: For, at: Expr, test: Expr, kernel: Kernel, machine: Machine, once: bool = False) -> list[Case]:
+    """The case that covers the loop from `at` onwards with vectors, and perhaps one for rows too short for that.
+
+    A loop that does a little work `once` a call gets the least code.
+    """
     x, store = loop.variable, row_store(loop)
     assert store
     exact = _must_be_exact(store, kernel)
@@ -115,12 +127,12 @@ def sweep(loop: For, at: Expr, test: Expr, kernel: Kernel, machine: Machine) -> 
             reason = f"{machine.name} holds {fewest} of these elements in a register"
             raise Error(f"cannot make vectors of {wanted}: {reason}", kernel.schedule.at)
         whole = step(lcm(whole.length, wanted // gcd(wanted, period)))
-    main = step(whole.length * (kernel.schedule.unroll or _unrolling(store, whole, x, phases, machine)))
+    main = step(whole.length * (1 if once else kernel.schedule.unroll or _unrolling(store, whole, x, phases, machine)))
     # Where lanes are plain neighbours, the narrower types may fill just part of a register.
     in_parts = phases == 1 and len(bundles) == len(store.writes) and _is_contiguous(whole.store)
     last = step(min(max(fewest, PART_LANES), whole.length)) if in_parts else whole
-    cases = [case(main, last)]
-    if in_parts and last.length > PART_LANES:
+    cases = [case(last) if once else case(main, last)]
+    if in_parts and last.length > PART_LANES and any(write.value.uses(x) for write in store.writes):
         cases.append(case(step(PART_LANES)))
     if (length := loop.stop - loop.start).is_const:
         cases = [each for each in cases if not substitute(each.test, {at: loop.stop - length}).equals(False)][:1]
