@@ -31,10 +31,11 @@ class Isa(ABC):
     CONSTANTS: str
     FIRST_LANE: str
     ANY: str  # whether a mask of bytes has a lane set
+    WIDENING_SUMS: tuple[str, ...] = ()  # of neighbouring lanes of @0; and the same added to @1
     ZIP: tuple[str, str]  # the lower and upper halves of each block of two registers, interleaved
     SHUFFLE: str  # each block's bytes of @0 by the positions in @1; 255 gives 0
     MERGE_SHUFFLE: str  # @2 with those bytes put in
-    GATHER = ""  # 32-bit elements at 32-bit distances @1, in units of @2 bytes, from the element @0
+    GATHER = ""  # 32-bit elements at 32-bit distances @1 from the element @0
 
     @abstractmethod
     def register_type(self, dtype: DType) -> str: ...
@@ -49,6 +50,10 @@ class Isa(ABC):
     @abstractmethod
     def join_blocks(self, registers: Sequence[Expr]) -> list[Expr]:
         """Registers that hold all the first blocks in order, then all the second ones."""
+
+    @abstractmethod
+    def join_words(self, words: Sequence[Expr]) -> Expr:
+        """A register of u32 scalars."""
 
     @abstractmethod
     def shift_down(self, register: Expr, distance: int) -> Expr:

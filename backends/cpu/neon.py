@@ -9,12 +9,13 @@ from tdsl.backends.cpu.isa import Isa, Locate
 from tdsl.backends.cpu.scalar import SCALAR, ctype
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.ranges import fits
-from tdsl.lowering.ir.types import F16, U8, U16, DType
+from tdsl.lowering.ir.types import F16, U8, U16, U32, DType
 
 NARROW, WIDE, FLOATS = "u8 s8 u16 s16 u32 s32", "u16 s16 u32 s32 u64 s64", "f32 f64"
 INTEGERS, SIGNED, UNSIGNED = f"{NARROW} u64 s64", "s8 s16 s32 s64", "u8 u16 u32 u64"
 NUMBERS = f"{INTEGERS} {FLOATS}"
 ROUNDINGS = {"round": "n", "floor": "m", "ceil": "p", "trunc": ""}
+SINGLES_AS_DOUBLES = "vcvt_f64_f32(vget_low_f32({a}))", "vcvt_high_f64_f32({a})"
 
 
 def _spellings(dtype: DType) -> dict[str, str]:
@@ -53,9 +54,9 @@ def _half(name: str, count: int, result: str = "vreinterpretq_u16_f16") -> str:
     return f"{result}({name}q_f16({', '.join(f'vreinterpretq_f16_u16({{{x}}})' for x in 'ab'[:count])}))"
 
 
-def _by_lanes(negate: bool) -> str:
+def _by_lanes(negate: bool, held: str) -> str:
     """The instruction reads only a count's low byte, as a signed one, so hold the count to the width first."""
-    count = "vreinterpretq_$s_$u(vminq_$u(($k){b}, vdupq_n_$u($b)))"
+    count = f"vreinterpretq_$s_$u({held})"
     return f"vshlq_$t({{a}}, {f'vnegq_$s({count})' if negate else count})"
 
 
@@ -146,8 +147,14 @@ ROWS = [
     Row("shl(a, n)", INTEGERS, "vshlq_n_$t({a}, {n})", _shift),
     Row("shr(a, n)", INTEGERS, "vshrq_n_$t({a}, {n})", _shift),
     Row("rounding_shr(a, n)", INTEGERS, "vrshrq_n_$t({a}, {n})"),
-    Row("shl(a, b)", NARROW, _by_lanes(negate=False)),
-    Row("shr(a, b)", NARROW, _by_lanes(negate=True)),
+    *(
+        Row(f"{op}(a, b)", types, _by_lanes(op == "shr", held))
+        for op in ("shl", "shr")
+        for types, held in (
+            (NARROW, "vminq_$u(($k){b}, vdupq_n_$u($b))"),
+            ("u64 s64", "vmovl_u32(vmin_u32(vqmovn_u64(($k){b}), vdup_n_u32(64)))"),
+        )
+    ),
     # Comparisons give masks, which `blend` chooses by.
     *(
         Row(
@@ -210,8 +217,11 @@ ROWS = [
         ("vcvt_f32_f16(vreinterpret_f16_u16(vget_low_u16({a})))", "vcvt_high_f32_f16(vreinterpretq_f16_u16({a}))"),
     ),
     Row("cast(a.f32)", "f16", "vreinterpretq_u16_f16(vcvt_high_f16_f32(vcvt_f16_f32({a0}), {a1}))"),
-    Row("cast(a.f32)", "f64", ("vcvt_f64_f32(vget_low_f32({a}))", "vcvt_high_f64_f32({a})")),
+    Row("cast(a.f32)", "f64", SINGLES_AS_DOUBLES),
     Row("cast(a.f64)", "f32", "vcvt_high_f32_f64(vcvt_f32_f64({a0}), {a1})"),
+    Row("cast.f64(a)", "s32 u32", tuple(f"vcvtq_f64_$w({half})" for half in _long("vmovl", "{a}"))),
+    Row("cast(a.f64)", "s32 u32", "vqmovn_high_$w(vqmovn_$w(vcvtq_$w_f64({a0})), vcvtq_$w_f64({a1}))"),
+    Row("cast(a.f32)", "s64 u64", tuple(f"vcvtq_$t_f64({half})" for half in SINGLES_AS_DOUBLES)),
 ]
 
 SCALAR_ROWS = [
@@ -241,6 +251,7 @@ class Neon(Isa):
     CONSTANTS = "($r){@0}"
     FIRST_LANE = "vgetq_lane_$t(@0, 0)"
     ANY = "__builtin_expect(vgetq_lane_u64(vreinterpretq_u64_u8(vpmaxq_u8(@0, @0)), 0) != 0, 0)"
+    WIDENING_SUMS = "vpaddlq_$t(@0)", "vpadalq_$t(@1, @0)"
     ZIP = "vzip1q_$t(@0, @1)", "vzip2q_$t(@0, @1)"
     SHUFFLE = "vqtbl1q_u8(@0, @1)"
     MERGE_SHUFFLE = "vqtbx1q_u8(@2, @0, @1)"
@@ -258,6 +269,9 @@ class Neon(Isa):
 
     def join_blocks(self, registers: Sequence[Expr]) -> list[Expr]:
         return list(registers)
+
+    def join_words(self, words: Sequence[Expr]) -> Expr:
+        return self.op("(uint32x4_t){@0, @1, @2, @3}", U32, *words)
 
     def shift_down(self, register: Expr, distance: int) -> Expr:
         return self.op(f"vextq_u8(@0, @0, {distance})", U8, register)

@@ -201,7 +201,20 @@ class Selector:
                 total, distance = self.combine(op, [total, above], dtype), 2 * distance
             return [code(f"({ctype(dtype)}){isa.table.spell(isa.FIRST_LANE, dtype)}", dtype, ctype(dtype), total)]
 
+        short = vector.args[0] if vector.op == "cast" and op == "add" and dtype.is_integer else vector
+        doubles = short.dtype.is_integer and 2 * short.dtype.bits == dtype.bits
+        if doubles and isa.WIDENING_SUMS and short.lanes >= isa.lanes(short.dtype):
+            return Plan([short], lambda registers: build(self._widening_sums(registers, short.dtype, dtype)))
         return Plan([vector], build)
+
+    def _widening_sums(self, registers: Registers, narrow: DType, wide: DType) -> Registers:
+        """Two running sums, as each step of one waits for the last."""
+        start, add = (self.isa.table.spell(text, narrow) for text in self.isa.WIDENING_SUMS)
+        own = integer(wide.bits, narrow.is_signed)
+        sums = [self.isa.op(start, own, register) for register in registers[:2]]
+        for k, register in enumerate(registers[2:]):
+            sums[k % 2] = self.isa.op(add, own, register, sums[k % 2])
+        return [self.isa.reinterpret(each, wide) for each in sums]
 
     def spilled(self, registers: Registers, dtype: DType) -> Expr:
         store = self.isa.table.spell(self.isa.STORE, dtype)
@@ -240,7 +253,7 @@ class Selector:
                     scalars[node] = load(node.attr[0], node.dtype, node.args[0] + pick(node.attr[1], INDEX))
                 elif node not in scalars:
                     args = [scalars[arg] for arg in node.args]
-                    scalars[node] = load(node.attr, node.dtype, *args) if node.op == "gather" else rebuild(node, args)
+                    scalars[node] = load(node.attr, node.dtype, args[0]) if node.op == "gather" else rebuild(node, args)
             dtype = root.dtype
             array = Expr("each", dtype, (lane, self.scalar(scalars[root])), (None, ctype(dtype)), root.lanes)
             return [

@@ -29,6 +29,8 @@ IDIOMS = [
     (SINGLES, "exp(a)", "vfmaq_f32 vld1q_f32_x4", "_mm256_fmadd_ps"),
     (SINGLES, "select(a < 1, a, b)", "vcltq_f32 vbslq_f32", "_mm256_blendv_ps"),
     (SINGLES, "reduce_sum(a)", "vpaddq_f32 vaddvq_f32", "_mm256_add_ps"),
+    (BYTES, "reduce_sum(cast(a, u32))", "vpadalq_u8", ""),
+    ("a: s32[N], b: s32[N]", "a // b", "vdivq_f64 vqmovn_high_s64", "_mm256_div_pd"),
     (BYTES, "reduce_max(a)", "vmaxvq_u8", "_mm256_max_epu8"),
     (HALVES, "a * b", "vcvt_high_f32_f16", "_mm256_cvtph_ps"),
     ("img: u8[H, W, 3]", "transpose(img, (2, 0, 1))", "vld3q_u8", "_mm256_shuffle_epi8"),
