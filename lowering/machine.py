@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+CACHE_LINE = 64
+BLOCK_BYTES = 16  # shuffles work within blocks of a register this long
+
 
 class Machine(NamedTuple):
     name: str
@@ -11,6 +14,7 @@ class Machine(NamedTuple):
     is_gpu: bool = False
     max_work_group: int = 0
     local_bytes: int = 0
+    wave: int = 64  # work-items that a GPU runs in step
 
 
 PORTABLE = Machine("c", 0, table_cost=16)

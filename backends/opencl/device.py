@@ -18,13 +18,14 @@ class _Family(NamedTuple):
     """What is known of some devices, beyond what they report."""
 
     work_group: int = 1024  # kernels that use many registers may not run in the largest group reported
+    wave: int = OPENCL.wave
     options: tuple[str, ...] = ()
 
 
 _FAMILIES = {
     "Mali": _Family(work_group=128),
-    "Adreno": _Family(work_group=256),
-    "NVIDIA": _Family(options=("-DSINGLE_NAN_CONVERTS_TO_ZERO",)),
+    "Adreno": _Family(work_group=256, wave=128),
+    "NVIDIA": _Family(wave=32, options=("-DSINGLE_NAN_CONVERTS_TO_ZERO",)),
 }
 _FLOAT_CAVEATS = {
     cl.device_fp_config.DENORM: "subnormal floats are flushed to zero",
@@ -51,6 +52,7 @@ class Device:
         self.machine = OPENCL._replace(
             max_work_group=min(device.max_work_group_size, device.max_work_item_sizes[0], family.work_group),
             local_bytes=device.local_mem_size,
+            wave=family.wave,
         )
         self.options = ["-cl-std=CL1.2", "-w", *family.options]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
@@ -106,7 +108,7 @@ def default_queue() -> cl.CommandQueue:
         return cl.CommandQueue(cl.Context([chosen]))
     except (cl.Error, RuntimeError) as error:
         names = ", ".join(device.name.strip() for device in devices)
-        raise Error(f"cannot open an OpenCL device: {error}", hint=f"check PYOPENCL_CTX; there is {names}") from None
+        raise Error(f"cannot open an OpenCL device ({error}); check PYOPENCL_CTX against: {names}") from None
 
 
 @lru_cache(maxsize=16)

@@ -41,7 +41,7 @@ from tdsl.lowering.ir.program import is_short
 from tdsl.lowering.ir.rewrite import substitute, substitution
 from tdsl.lowering.ir.types import BOOL, INDEX, U8
 
-MAX_CHANNELS, MAX_COPIES, STENCIL_ROWS = 16, 4, 4
+MAX_CHANNELS, MAX_COPIES, STENCIL_ROWS = 16, 4, 6
 MAX_GATHERS = 2  # with more, a long vector only means fewer items to hide their delays
 # So many neighbours share out the elements of an item that is not in the interior.
 TEAM = 16
@@ -86,7 +86,7 @@ def choose_chunk(domain: Domain, grid: Grid) -> Chunk | None:
         lanes = 4
     work = cost(*unrolled)
     while work * rows * lanes > MAX_ITEM_COST and lanes > 1:
-        lanes, rows = (lanes, rows // 2) if rows > 2 and not schedule.rows else (lanes // 2, rows)
+        lanes, rows = (lanes, rows - 2) if rows > 2 and not schedule.rows else (lanes // 2, rows)
     lanes = (schedule.vector or lanes) * (schedule.unroll or 1)
     return Chunk(axis, lanes, channels, copies, row_axis, rows) if lanes > 1 else None
 
@@ -144,7 +144,9 @@ class Chunked:
         self.total = product(self.chunks.values())
 
         # A group keeps its registers until its edges are done too, which costs less if it is small.
-        self.size = grid.program.schedule.work_group or max(grid.group_size // min(chunk.rows, 2), 1)
+        self.size = grid.group_size
+        if chunk.rows > 1 and not grid.program.schedule.work_group:
+            self.size = min(self.size, grid.machine.wave * (2 if chunk.rows == 2 else 1))
         run_bytes = sum(self.length * write.value.dtype.itemsize for write, _ in self.runs) * self.is_staged
         while (run_bytes + 2) * (self.size + 2) > grid.machine.local_bytes:
             self.size = grid.smaller_group(self.size, name)

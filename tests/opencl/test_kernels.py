@@ -1,0 +1,143 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import opencl_support
+import pyopencl as cl
+import pytest
+from opencl_support import KINDS, SOURCE, assert_same, check, values
+
+import tdsl
+from tdsl.backends.opencl.export import export_files
+from tdsl.backends.opencl.generate import generate
+from tdsl.backends.opencl.manifest import reciprocal
+from tdsl.lowering.interp.loops import run_kernel
+from tdsl.lowering.machine import OPENCL
+from tdsl.lowering.pipeline import lower
+
+
+@pytest.fixture(scope="module")
+def module():
+    return tdsl.compile(SOURCE, target="opencl")
+
+
+def program_of(kernel):
+    return kernel._variants.program(kernel._variants.general_form())
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_each_kind_of_kernel_matches_numpy(module, name):
+    check(module, name)
+
+
+def test_each_kind_of_kernel_is_clean_under_oclgrind(tmp_path):
+    log = tmp_path / "oclgrind.log"
+    command = ["oclgrind", "--data-races", "--log", str(log), sys.executable, opencl_support.__file__]
+    environment = {name: value for name, value in os.environ.items() if name != "PYOPENCL_CTX"}
+    run = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
+    assert (run.returncode, run.stdout.strip()) == (0, "Oclgrind Simulator"), run.stderr
+    assert log.read_text()[:3000] == ""
+
+
+@pytest.mark.parametrize("name", ["stencil", "planes", "column_sums", "whole_rows"])
+def test_the_loop_and_vector_stages_run_on_a_small_device(module, name):
+    lowered = lower(program_of(getattr(module, name)), OPENCL._replace(max_work_group=4, local_bytes=1024))
+    arguments = KINDS[name].arguments(*((12, 50) if name == "stencil" else (3, 50)))
+    for stage in ("loop", "vector"):
+        assert_same(run_kernel(lowered.at(stage), arguments)[0], KINDS[name].meaning(*arguments))
+
+
+def test_the_interior_has_no_clamp_and_writes_whole_aligned_vectors(module):
+    source = module.border.source()
+    interior = source[source.index("__kernel") :].split("} else {")[0].split("    if (")[-1]
+    assert "WRITE(uint4" in interior
+    assert "SHIFTED(" in interior
+    assert not any(word in interior for word in ("min(", "max(", "QUOTIENT", "REMAINDER"))
+
+
+def test_a_row_and_its_reductions_take_one_launch(module):
+    assert len(module.whole_rows(tdsl.to_device(values("f4", 5, 300))).events) == 1
+
+
+def test_indices_have_32_bits_only_where_they_fit(module):
+    (entrance,) = generate(module.border._lowered()).entrances
+
+    def fits(height, width):
+        return entrance.indices.fit_32_bits(entrance.formulas({"H": height, "W": width}))
+
+    assert fits(1, 1)
+    assert fits(30_000, 30_001)
+    assert not fits(46_341, 46_341)
+
+
+def test_index_arithmetic_past_32_bits_is_exact():
+    source = "def f(x: u8[N]):\n    return x[arange(N) * 1_000_003 * N % (N - 1)]"
+    x = values("u1", 301)
+    assert_same(tdsl.compile(source, target="opencl").f(x), x[np.arange(301) * 1_000_003 * 301 % 300])
+
+
+def test_reciprocals_divide_exactly():
+    for divisor in (1, 2, 3, 7, 641, 1920, 65_537, 2**30, 2**30 + 1, 2**31 - 1):
+        factor, shift = reciprocal(divisor)
+        top = (2**31 - 1) // divisor * divisor
+        assert factor < 2**32
+        for a in (0, divisor - 1, divisor, top - 1, top, 2**31 - 1):
+            assert (2 * a * factor) >> (32 + shift) == a // divisor
+
+
+def test_quantizing_through_a_reciprocal_rounds_as_division_does():
+    scale = np.float32(0.0234567)
+    ties = (np.arange(-33000, 33000, dtype="f4") + 0.5) * scale
+    x = np.concatenate([np.nextafter(ties, -1e9), ties, np.nextafter(ties, 1e9), np.float32([np.inf, -3e38, 1e-44])])
+    with np.errstate(over="ignore"):
+        expected = np.rint(x / scale).clip(-32768, 32767).astype("i2")
+    source = f"def f(x: f32[N]):\n    return quantize(x, qsymm16({float(scale)}))"
+    assert_same(tdsl.compile(source, target="opencl").f(x), expected)
+
+
+def test_a_schedule_changes_the_code_and_not_the_result():
+    scheduled = SOURCE.replace("def stencil", "@schedule(work_group=16, vector=4, unroll=2, rows=3)\ndef stencil")
+    module = tdsl.compile(scheduled, target="opencl")
+    assert "reqd_work_group_size(16, 1, 1)" in module.stencil.source()
+    check(module, "stencil")
+
+
+@pytest.mark.parametrize(
+    ("choice", "reason"),
+    [
+        ({"work_group": 48}, "power of two up to 256"),
+        ({"work_group": 512}, "power of two up to 256"),
+        ({"vector": 32}, "power of two up to 16"),
+        ({"rows": 17}, "at most 16 rows"),
+        ({"work_group": 256, "rows": 8}, "16384 bytes of local memory"),
+    ],
+)
+def test_an_impossible_schedule_says_why(module, choice, reason):
+    program = program_of(module.stencil)
+    with pytest.raises(tdsl.Error, match=reason):
+        lower(replace(program, schedule=replace(program.schedule, **choice)), OPENCL)
+
+
+def test_exported_kernels_run_as_their_description_says(module):
+    files = export_files([program_of(module.border), program_of(module.column_sums)], "kernels")
+    guide = json.loads(files["kernels.json"])
+    function, x = guide["functions"]["column_sums"], values("i1", 300, 27)
+    known = dict(zip(function["parameters"][0]["shape"], x.shape))
+    for name, formula in function["definitions"].items():
+        known[name] = eval(formula, known)
+
+    queue = tdsl.to_device(x).queue
+    program = cl.Program(queue.context, files["kernels.cl"]).build([guide["build_options"], "-w"])
+    result = tdsl.to_device(np.zeros([eval(extent, known) for extent in function["results"][0]["shape"]], "f4"))
+    buffers = {"x": tdsl.to_device(x).data, function["results"][0]["name"]: result.data}
+    for each in function["scratch"]:
+        buffers[each["name"]] = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, eval(each["bytes"], known))
+    for launch in function["launches"]:
+        arguments = [part for name in launch["buffers"] for part in (buffers[name], np.int64(0))]
+        arguments += [np.int64(eval(number, known)) for number in launch["numbers"]]
+        size = launch["group_size"]
+        cl.Kernel(program, launch["kernel"])(queue, (eval(launch["groups"], known) * size,), (size,), *arguments)
+    assert_same(result, KINDS["column_sums"].meaning(x))

@@ -1,0 +1,142 @@
+"""A program for each kind of kernel that the OpenCL target generates, with its meaning in NumPy.
+
+Run as a script, it checks them all on the default device. The tests do that under oclgrind.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+import tdsl
+
+SOURCE = """
+def flat(a: u8[N], b: s16[N]):
+    return add(cast(a, s16), b), a ^ 5
+
+def border(x: u8[H, W]):
+    return pad(x, 3, mode="replicate")
+
+def stencil(x: u8[H, W]):
+    p = cast(pad(x, 1, mode="reflect"), s16)
+    return cast(abs(p[:-2, 2:] - 2 * p[1:-1, 1:-1] + p[2:, :-2]) + (max(p[1:-1, 2:], p[2:, 1:-1]) >> 2), u8)
+
+def planes(x: u8[H, W, 3]):
+    return pad(transpose(x, (2, 0, 1)), ((0, 0), (2, 1), (0, 0)), value=7)
+
+def repeats(x: s16[H, W, 3]):
+    return tile(x, (2, 2, 1))
+
+def joined(a: u8[H, W], b: u8[H, V], table: f32[256]):
+    return table[concatenate((a, b[:, ::-1]), axis=1)]
+
+def transposed(x: f32[H, W]):
+    return transpose(x, (1, 0)) * 2
+
+def row_sums(x: f32[H, W, 2]):
+    return reduce_sum(x, axis=1)
+
+def column_sums(x: s8[H, W]):
+    return reduce_sum(cast(x, f32) * 0.1, axis=0)
+
+def whole_rows(x: f32[H, W]):
+    lifted = x - reduce_min(x, axis=1, keepdims=True) + 1
+    return lifted / reduce_sum(lifted, axis=1, keepdims=True)
+
+def refill(x: u8[H, W]):
+    return fill_border(x, 2, mode="replicate")
+"""
+_random = np.random.default_rng(6)
+
+
+def values(dtype, *shape):
+    if np.dtype(dtype).kind == "f":
+        return _random.uniform(-4, 4, shape).astype(dtype)
+    return _random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+
+
+def sum_in_pairs(x, axis):
+    x = np.moveaxis(x, axis, 0)
+    while len(x) > 1:
+        x = np.concatenate([x[: len(x) - 1 : 2] + x[1::2], x[len(x) // 2 * 2 :]])
+    return x[0]
+
+
+def _stencil(x):
+    p = np.pad(x, 1, mode="reflect").astype(int)
+    total = abs(p[:-2, 2:] - 2 * p[1:-1, 1:-1] + p[2:, :-2]) + (np.maximum(p[1:-1, 2:], p[2:, 1:-1]) >> 2)
+    return total.clip(0, 255).astype("u1")
+
+
+def _whole_rows(x):
+    lifted = x - x.min(axis=1, keepdims=True) + 1
+    return lifted / sum_in_pairs(lifted, 1)[:, None]
+
+
+class Kind(NamedTuple):
+    arguments: object  # from a height and a width
+    meaning: object
+    shapes: tuple = ((1, 1), (2, 15), (15, 64), (20, 99))
+
+
+KINDS = {
+    "flat": Kind(
+        lambda h, w: (values("u1", h * w), values("i2", h * w)),
+        lambda a, b: ((a + b.astype(int)).clip(-32768, 32767).astype("i2"), a ^ 5),
+    ),
+    "border": Kind(lambda h, w: (values("u1", h, w),), lambda x: np.pad(x, 3, mode="edge")),
+    "stencil": Kind(lambda h, w: (values("u1", h + 1, w + 1),), _stencil),
+    "planes": Kind(
+        lambda h, w: (values("u1", h, w, 3),),
+        lambda x: np.pad(x.transpose(2, 0, 1), ((0, 0), (2, 1), (0, 0)), constant_values=7),
+    ),
+    "repeats": Kind(lambda h, w: (values("i2", h, w, 3),), lambda x: np.tile(x, (2, 2, 1))),
+    "joined": Kind(
+        lambda h, w: (values("u1", h, w), values("u1", h, w + 2), values("f4", 256)),
+        lambda a, b, table: table[np.concatenate((a, b[:, ::-1]), axis=1)],
+    ),
+    "transposed": Kind(lambda h, w: (values("f4", h, w),), lambda x: x.T * 2, ((1, 1), (33, 70))),
+    "row_sums": Kind(lambda h, w: (values("f4", h, w, 2),), lambda x: sum_in_pairs(x, 1), ((3, 1), (9, 77), (1, 8200))),
+    "column_sums": Kind(
+        lambda h, w: (values("i1", h, w),),
+        lambda x: sum_in_pairs(x * np.float32(0.1), 0),
+        ((1, 1), (7, 45), (300, 27)),
+    ),
+    "whole_rows": Kind(lambda h, w: (values("f4", h, w),), _whole_rows, ((3, 1), (9, 77), (2, 2049), (1, 8200))),
+}
+
+
+def assert_same(got, expected):
+    for a, b in zip(*((each if isinstance(each, tuple) else (each,)) for each in (got, expected)), strict=True):
+        np.testing.assert_array_equal(a if isinstance(a, np.ndarray) else a.get(), b, strict=True)
+
+
+def check(module, name, place=lambda array: array):
+    kind = KINDS[name]
+    for shape in kind.shapes:
+        arguments = kind.arguments(*shape)
+        assert_same(getattr(module, name)(*map(place, arguments)), kind.meaning(*arguments))
+
+
+def exactly_sized(array, skip=0):
+    """On the device, with nothing after it and `skip` elements before it, so that oclgrind sees any overrun."""
+    from pyopencl.array import to_device
+
+    padded = np.concatenate([np.zeros(skip, array.dtype), array.ravel()])
+    return to_device(tdsl.to_device(np.zeros(1)).queue, padded)[skip:].reshape(array.shape)
+
+
+def check_in_place(module, place):
+    x = values("u1", 9, 40)
+    buffer = place(x.copy())
+    assert module.refill(buffer, out=buffer) is buffer
+    assert_same(buffer, np.pad(x[2:-2, 2:-2], 2, mode="edge"))
+
+
+if __name__ == "__main__":
+    compiled = tdsl.compile(SOURCE, target="opencl")
+    for each_name in KINDS:
+        check(compiled, each_name, exactly_sized)
+    for each_name in ("flat", "stencil"):
+        check(compiled, each_name, lambda array: exactly_sized(array, skip=1))
+    check_in_place(compiled, exactly_sized)
+    print(tdsl.targets()["opencl"].detail)
