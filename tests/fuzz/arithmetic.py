@@ -3,7 +3,6 @@
 from functools import partial
 
 from conformance.reference import ACTIVATIONS
-
 from fuzz.drafts import COMMON_TYPES, FLOATS, INTEGERS, QUANTIZED, TYPES, Unfit
 from fuzz.meaning import within, within_ulps
 
@@ -110,8 +109,8 @@ def widened_idiom(draft, x):
     c, d, e = (draft.literal(draft.pick(wide, wide[0] + "8", wide[0] + "16")) for _ in range(3))
     body = draft.pick(
         f"{a} + {b}", f"{a} - {b}", f"{a} * {b}", f"{a} * {c}", f"abs({a} - {b})", f"{a} * {c} + {b} * {d}",
-        f"({a} - {e}) * {c} - {b} * {d}", f"{a} // {c}", f"{a} % {b}", f"-{a} ^ {b}", f"{a} << 3", f"max({a}, {b} + {c})",
-        f"select({a} < {b}, {a} + {c}, {b})",
+        f"({a} - {e}) * {c} - {b} * {d}", f"{a} // {c}", f"{a} % {b}", f"-{a} ^ {b}", f"{a} << 3",
+        f"max({a}, {b} + {c})", f"select({a} < {b}, {a} + {c}, {b})",
     )  # fmt: skip
     shift = draft.pick(1, 1, 2, 4, 7, 8, bits(x.type) - 1, bits(x.type), draft.random.randrange(1, bits(wide) - 1))
     shift = min(shift, bits(wide) - 2)
@@ -119,6 +118,16 @@ def widened_idiom(draft, x):
     if draft.chance(25):
         body = f"clamp({body}, {draft.pick(0, c)}, {draft.pick(255, 127, 32767, d)})"
     return draft.let(f"cast({body}, {draft.pick(x.type, x.type, *INTEGERS, 'f32')}, {draft.pick(*POLICIES)})")
+
+
+def through_floats(draft, x):
+    """From a byte to a byte this may become a table, or a line in fixed point."""
+    require(x.type in INTEGERS[:4])
+    channels = x.axes[-1:] if x.rank and max(x.axes[-1]) <= 5 else ()
+    a, b = (draft.parameter("f32", channels) if draft.chance(50) else draft.literal("f32") for _ in range(2))
+    real = f"cast({x}, f32)"
+    body = draft.pick(f"({real} - {a}) * {b}", f"{real} / {a} + {b}", f"sqrt({real} * {a}) * 9 - {b}")
+    return draft.let(draft.pick(f"quantize({body}, {QUANTIZED[0]})", f"cast({body}, u8)", f"cast(round({body}), s8)"))
 
 
 def transcendental(draft, x):
@@ -156,5 +165,5 @@ def on_quantized(draft, x):
 WEIGHTS = {
     symbol: 22, conversion: 12, unary: 6, named: 8, choice: 7, comparison: 3, widened_idiom: 16, fixed_point: 5,
     exact_then_converted: 5, reinterpretation: 2, fused: 2, transcendental: 4, activation: 2, quantization: 4,
-    on_quantized: 14, float_remainder: 1,
+    on_quantized: 14, through_floats: 6, float_remainder: 1,
 }  # fmt: skip

@@ -5,10 +5,10 @@ from unittest import mock
 
 import numpy as np
 from conformance.reference import stored
-
-import tdsl
 from fuzz.drafts import CALLS
 from fuzz.memory import Guarded
+
+import tdsl
 from tdsl.backends.native import host, launch
 
 
@@ -78,7 +78,7 @@ def _call(kernel, program, call, at_end):
 def simpler(program):
     """Programs with one thing less, the boldest first."""
     lines = [value for value in program.live if value.expression]
-    for plain in (dict(schedule=""), dict(layouts=()), dict(threads=1, streams=False, in_place=False)):
+    for plain in ({"schedule": ""}, {"layouts": ()}, {"threads": 1, "streams": False, "in_place": False}):
         yield replace(program, **plain)
     if not program.schedule:
         yield from (replace(program, results=(value.name,)) for value in lines)

@@ -6,9 +6,9 @@ from math import prod
 
 import numpy as np
 from conformance.reference import DTYPES, Quantized, as_declared, stored
+from fuzz import meaning
 
 import tdsl
-from fuzz import meaning
 
 CALLS = 3  # of each program, with other sizes and values
 MAX_ELEMENTS = 150_000

@@ -72,18 +72,18 @@ def full(shape, value, dtype):
     return tensor(np.full(shape, value, dtype))
 
 
-_FIXED_POINT = dict(
-    halving_add=lambda a, b, bits: (a + b) >> 1,
-    rounding_halving_add=lambda a, b, bits: (a + b + 1) >> 1,
-    halving_sub=lambda a, b, bits: (a - b) >> 1,
-    abs_diff=lambda a, b, bits: abs(a - b),
-    mul_high=lambda a, b, bits: a * b >> bits,
-    rounding_shift_right=lambda a, n, bits: (2 * a + (1 << n)) >> (n + 1),
-)
-_SATURATING = dict(
-    rounding_doubling_mul_high=lambda a, b, bits: (2 * a * b + (1 << (bits - 1))) >> bits,
-    saturating_shift_left=lambda a, n, bits: a << n,
-)
+_FIXED_POINT = {
+    "halving_add": lambda a, b, bits: (a + b) >> 1,
+    "rounding_halving_add": lambda a, b, bits: (a + b + 1) >> 1,
+    "halving_sub": lambda a, b, bits: (a - b) >> 1,
+    "abs_diff": lambda a, b, bits: abs(a - b),
+    "mul_high": lambda a, b, bits: a * b >> bits,
+    "rounding_shift_right": lambda a, n, bits: (2 * a + (1 << n)) >> (n + 1),
+}
+_SATURATING = {
+    "rounding_doubling_mul_high": lambda a, b, bits: (2 * a * b + (1 << (bits - 1))) >> bits,
+    "saturating_shift_left": lambda a, n, bits: a << n,
+}
 LIBRARY = dict(
     reference.LIBRARY,
     **{name: partial(on_exact_integers, function, "wrap") for name, function in _FIXED_POINT.items()},

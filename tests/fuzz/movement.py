@@ -176,7 +176,9 @@ def positions(draft, x):
         line = f"arange({sizes[k]})"
         index = f"{_position(draft, line, [line], sizes, 2)}[:{', None' * (x.rank - 1 - k)}]"
     if draft.chance(35):
-        return draft.let(f"select({index} {draft.pick('% 2 == 0', '% 3 != 1', '< 9', '>= 40')}, {x}, {draft.beside(x)})")
+        return draft.let(
+            f"select({index} {draft.pick('% 2 == 0', '% 3 != 1', '< 9', '>= 40')}, {x}, {draft.beside(x)})"
+        )
     ramp = draft.let(f"cast({index}, {x.type}, {draft.pick(repr('wrap'), repr('saturate'))})")
     return draft.let(f"{x} {'^' if x.type == 'bool' else draft.pick('+', '*', '-')} {ramp}")
 

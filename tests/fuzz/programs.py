@@ -3,13 +3,13 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from math import prod
+from random import Random
 
 from conformance.reference import stored
-from hypothesis import strategies
-
 from fuzz import arithmetic, movement
 from fuzz.drafts import CALLS, COMMON_TYPES, QUANTIZED, Draft, Unfit, spell
 from fuzz.memory import LAYOUTS
+from hypothesis import strategies
 
 SMALL = (2, 3, 4, 5, 6, 7, 8, 9, 13, 17, 18)
 ROWS = (33, 31, 32, 15, 16, 17, 7, 8, 9, 35, 47, 63, 64, 65, 67, 97, 127, 129, 131, 200, 257, 300)
@@ -23,6 +23,7 @@ class Program:
     results: tuple  # their names
     schedule: str = ""
     layouts: tuple = ()  # (name, layout) for the parameters and results that are not dense
+    names_sizes: bool = True  # or else takes any shape
     threads: int = 1
     streams: bool = False
     in_place: bool = False  # where a result has a parameter's type and shape
@@ -50,9 +51,9 @@ class Program:
             return str(axis[0]) if len(set(axis)) == 1 else names.setdefault(axis, f"N{len(names)}")
 
         def annotation(value):
-            if not value.rank:
-                return "bool[...]" if value.type == "bool" else value.type  # a bare bool is a compile-time value
-            return f"{value.type}[{', '.join(map(extent, value.axes))}]"
+            if not value.rank and value.type != "bool":  # a bare bool is a compile-time value
+                return value.type
+            return f"{value.type}[{', '.join(map(extent, value.axes)) if value.rank and self.names_sizes else '...'}]"
 
         head = ", ".join(f"{value}: {annotation(value)}" for value in self.parameters)
         return f"@schedule({self.schedule})\n" * bool(self.schedule) + self._function(head, [])
@@ -99,7 +100,7 @@ def _first_axes(draft):
 def _schedule(draft, program):
     rank = program.outputs[0].rank
     lines = [value.name for value in program.live if value.expression and value.name not in program.results]
-    options = dict(vector=draft.pick(32, 16, 64, 8), unroll=draft.pick(1, 2, 3, 4), rows=draft.pick(2, 1, 3, 4))
+    options = {"vector": draft.pick(32, 16, 64, 8), "unroll": draft.pick(1, 2, 3, 4), "rows": draft.pick(2, 1, 3, 4)}
     options["work_group"] = draft.pick(64, 32, 256)
     if rank:
         options["tile"] = tuple(draft.pick(8, 1, 3, 32, 50) for _ in range(draft.random.randint(1, rank)))
@@ -112,18 +113,26 @@ def _schedule(draft, program):
     return ", ".join(f"{key}={value}" for key, value in chosen.items())
 
 
-def generate(random):
+def _repertoire(draft, weights):
+    """Often only a few kinds of line, so that they meet each other and themselves."""
+    kinds = [kind for kind, weight in weights.items() for _ in range(weight)]
+    return [draft.pick(*kinds) for _ in range(3)] if draft.chance(40) else kinds
+
+
+def generate(random, scalars=False):
     """The program that these random choices lead to."""
     draft = Draft(random)
-    newest = draft.parameter(draft.pick(*QUANTIZED) if draft.chance(8) else draft.pick(*COMMON_TYPES), _first_axes(draft))
+    first_type = draft.pick(*QUANTIZED) if draft.chance(8) else draft.pick(*COMMON_TYPES)
+    newest = draft.parameter(first_type, [] if scalars else _first_axes(draft))
     moving, lines = draft.pick(50, 20, 50, 80), []
+    movements, operations = (_repertoire(draft, each.WEIGHTS) for each in (movement, arithmetic))
     for _ in range(draft.pick(1, 2, 2, 3, 3, 4, 5, 7)):
         x = newest if not draft.chance(15) else draft.pick(*draft.values)
         for _ in range(30):
-            weights = movement.WEIGHTS if x.rank and draft.chance(moving) else arithmetic.WEIGHTS
+            kinds = movements if x.rank and draft.chance(moving) else operations
             before = len(draft.values)
             with suppress(Unfit):
-                newest = draft.pick(*(line for line, weight in weights.items() for _ in range(weight)))(draft, x)
+                newest = draft.pick(*kinds)(draft, x)
                 lines.append(newest)
                 break
             del draft.values[before:]
@@ -136,10 +145,21 @@ def generate(random):
         program.results,
         schedule=_schedule(draft, program) if draft.chance(20) else "",
         layouts=tuple((name, draft.pick(*LAYOUTS)) for name in buffers if draft.chance(60)),
+        names_sizes=not draft.chance(10),
         threads=draft.pick(1, 1, 2, 3, 7),
         streams=draft.chance(20),
         in_place=draft.chance(50),
     )
 
 
-programs = strategies.randoms(use_true_random=False).map(generate)
+def written(parameters, *lines, results=1, **options):
+    """A program by hand. Its values are v0, v1 and so on. An extent is a number, or a tuple of one for each call."""
+    draft = Draft(Random(0))
+    for type_name, *axes in parameters:
+        draft.parameter(type_name, [axis if isinstance(axis, tuple) else (axis,) * CALLS for axis in axes])
+    names = [draft.let(line).name for line in lines]
+    return Program(tuple(draft.values), tuple(names[-results:]), **options)
+
+
+programs = strategies.builds(generate, strategies.randoms(use_true_random=False))
+scalar_programs = strategies.builds(generate, strategies.randoms(use_true_random=False), strategies.just(True))
