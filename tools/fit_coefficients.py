@@ -70,6 +70,10 @@ def log1p_problem(e: Reals) -> tuple[Reals, Reals, Reals]:
     return e, np.log1p(e) / e, 1e-6 * np.log1p(e) / e
 
 
+def rsqrt_problem(e: Reals) -> tuple[Reals, Reals, Reals]:
+    return e, ((1 + e) ** -0.5 - 1) / e, 2.0**-24 / np.abs(e)
+
+
 FITS = [
     Fit("_EXP", "exp(r) = 1 + r P(r), for |r| <= ln(2) / 2", 5, (-HALF_LN2, HALF_LN2), exp_problem),
     Fit("_EXP_FINE", "The same, one degree higher", 6, (-HALF_LN2, HALF_LN2), exp_problem),
@@ -79,6 +83,7 @@ FITS = [
     Fit("_TANH", "tanh(x) = x + x^3 P(x^2), for |x| <= 0.75", 5, (0.01, 0.75), odd_problem(np.tanh)),
     Fit("_ERF_NEAR", "erf(x) = x + x P(x^2), for |x| <= 1", 6, (0.001, 1), erf_near_problem),
     Fit("_ERF_FAR", "erf(x) = 1 - P(x - 1)^4, for 1 <= x <= 4", 8, (1, 4), erf_far_problem),
+    Fit("_RSQRT", "1 / sqrt(1 + e) = 1 + e P(e), for |e| < 0.07", 4, (-0.0675, 0.0698), rsqrt_problem),
     Fit("_GELU", "erfc(x / sqrt(2)) / 2 = P(x)^16, for 0 <= x <= 5.5", 6, (0, 5.5), gelu_problem),
     Fit("_LOG1P", "log(1 + e) = e P(e), for 0 <= e <= 1", 8, (1e-6, 1), log1p_problem),
 ]  # fmt: skip
