@@ -18,6 +18,7 @@ from tdsl.lowering.machine import Machine
 
 if TYPE_CHECKING:
     from tdsl.backends.cache import Entry
+    from tdsl.lowering.ir.expr import Expr
     from tdsl.lowering.pipeline import Lowered
 
 # A NumPy array, or a device's own: anything with `dtype`, `shape`, and `strides` in bytes.
@@ -75,7 +76,10 @@ class Dispatcher(Protocol):
     call: Callable[..., Any]
 
     def learn(self, launch: Launch, inputs: Sequence[Array], outputs: Sequence[Array], returns_tuple: bool) -> None:
-        """From now on, arrays like these, given in this order and with or without `out=`, go straight to `launch`."""
+        """From now on, arrays like these, given in this order and with or without `out=`, go straight to `launch`.
+
+        An input that is an `int` or a `float` stands for any number of that class which fits its operand.
+        """
 
 
 class Backend(ABC):
@@ -90,6 +94,10 @@ class Backend(ABC):
     @abstractmethod
     def source(self, lowered: Lowered) -> str:
         """The generated code."""
+
+    def by_lanes(self, lowered: Lowered) -> list[Expr]:
+        """The vector operations that the target has no instruction for."""
+        return []
 
     @abstractmethod
     def build(self, lowered: Lowered) -> bytes:

@@ -1,11 +1,11 @@
 """What the compiler made of a program, in a few lines."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from tdsl.lowering.ir.build import TRUE
 from tdsl.lowering.ir.expr import Expr, walk
-from tdsl.lowering.ir.labels import Label
-from tdsl.lowering.ir.loops import For, Launch, Nest, Node, Store, Sweep, descendants, expressions
+from tdsl.lowering.ir.loops import For, Launch, Node, RowCache, Store, Sweep, descendants, expressions
 from tdsl.lowering.ir.program import Stage
 from tdsl.lowering.passes.lanes import NotVectorizable
 from tdsl.lowering.passes.runs import row_store
@@ -18,70 +18,81 @@ MAX_NAMES = 8
 
 def explain(lowered: Lowered, by_lanes: Sequence[Expr] = ()) -> str:
     """`by_lanes` are the vector operations that the back end has no instruction for."""
-    kernel, count = lowered.kernel, len(lowered.kernel.passes)
-    lines = [f"{kernel.name} on {lowered.machine.name}: {count} pass{'es' * (count != 1)} over memory"]
-    slots = {c.name: c.slots for each in kernel.passes if isinstance(each, Nest) for c in each.caches}
+    kernel, machine, count = lowered.kernel, lowered.machine, len(lowered.kernel.passes)
+    width = f"{8 * machine.vector_bytes}-bit vectors" if machine.vector_bytes else "vectorizing left to the C compiler"
+    lines = [f"{kernel.name} on {machine.name}: {count} pass{'es' * (count != 1)}, {width}"]
     stages = {stage.name: stage for stage in lowered.plan.stages}
-    lines += [_placement(stage, lowered, slots) for stage in stages.values()]
-    for each in kernel.passes:
-        parts: list[tuple[str, Sequence[Node]]] = (
-            [(c.name, c.body) for c in each.caches] if isinstance(each, Nest) else []
-        )
-        for name, body in (*parts, (each.name, each.body)):
-            line = stages[name].line if name in stages else 0
-            lines += [f"{name}: {fact}" for fact in dict.fromkeys(_vectors(each, body, lowered, line))]
+    steps: dict[str, int] = defaultdict(int)
+    scalar: dict[str, dict[str, None]] = defaultdict(dict)
+    for memory, lanes, remark in _loops(lowered):
+        # A reduction's scratch memory is named after it.
+        name = max((name for name in stages if f"{memory}.".startswith(f"{name}.")), key=len, default=memory)
+        steps[name] = max(steps[name], lanes)
+        scalar[name] |= {remark: None} if remark else {}
+    for name, stage in stages.items():
+        fused = ", ".join(stage.fused[:MAX_NAMES]) + ", ..." * (len(stage.fused) > MAX_NAMES)
+        facts = [
+            _placement(stage, lowered),
+            f"{steps[name]} elements a step" * (steps[name] > 1),
+            fused and f"fused: {fused}",
+        ]
+        lines.append(f"{name}{_at(stage.line)}: {'; '.join(filter(None, facts))}")
+        lines += [f"  scalar{_at(stage.line)}: {remark}" for remark in scalar[name]]
     for node in by_lanes:
-        where = _line(lowered.labels.get(node))
-        lines.append(f"scalar{where}: {lowered.machine.name} has no vector {node.op} from {node.args[-1].dtype}")
+        label, kind = lowered.labels.get(node), f"{node.op} from {node.args[-1].dtype} to {node.dtype}"
+        lines.append(f"scalar{_at(label.line if label else lowered.plan.stages[-1].line)}: no vector {kind}")
+    lines += [
+        f"{p.name}: work-groups of {' x '.join(map(str, p.group_shape))}"
+        for p in kernel.passes
+        if isinstance(p, Launch)
+    ]
     return "\n  ".join(dict.fromkeys(lines))
 
 
-def _line(label: Label | None) -> str:
-    return f" (line {label.line})" if label and label.line else ""
+def _at(line: int) -> str:
+    return f" (line {line})" if line else ""
 
 
-def _placement(stage: Stage, lowered: Lowered, slots: dict[str, int]) -> str:
-    def extent(axes: Sequence[Expr]) -> str:
-        return f"{stage.dtype}[{', '.join(map(dump_expression, axes))}]"
+def _placement(stage: Stage, lowered: Lowered) -> str:
+    def described(shape: Sequence[Expr]) -> str:
+        return f"{stage.dtype}[{', '.join(map(dump_expression, shape))}]"
 
-    shapes = {result.name: result.shape for result in lowered.kernel.results}
-    in_memory = {memory.name for memory in lowered.kernel.memories if memory.scope == "call"}
-    if stage.name in shapes:
-        where = f"result {extent(shapes[stage.name])}" + ", only where it changes" * bool(stage.origin)
-    elif stage.name in in_memory:
-        where = f"stored, {extent(stage.shape)}"
-    else:
-        rows = slots.get(stage.name, 1)
-        row = [size for k, size in enumerate(stage.shape) if k not in stage.keys]
-        where = f"kept, {rows} row{'s' * (rows != 1)} of {extent(row)}"
-    fused = ", ".join(stage.fused[:MAX_NAMES]) + f" and {len(stage.fused) - MAX_NAMES} more" * (
-        len(stage.fused) > MAX_NAMES
-    )
-    return f"{stage.name}{_line(Label(stage.name, stage.line))}: {where}" + f"; fused: {fused}" * bool(fused)
+    for result in lowered.kernel.results:
+        if result.name == stage.name:
+            return f"result {described(result.shape)}" + ", only where it changes" * bool(stage.origin)
+    if any(memory.name == stage.name and memory.scope == "call" for memory in lowered.kernel.memories):
+        return f"stored, {described(stage.shape)}"
+    caches = (node for node in descendants(lowered.kernel) if isinstance(node, RowCache) and node.name == stage.name)
+    rows = max((cache.slots for cache in caches), default=1)
+    row = [extent for axis, extent in enumerate(stage.shape) if axis not in stage.keys]
+    return f"kept, {rows} row{'s' * (rows != 1)} of {described(row)}"
 
 
-def _vectors(holder: Nest | Launch, body: Sequence[Node], lowered: Lowered, line: int) -> Iterator[str]:
-    machine, nodes = lowered.machine, list(descendants(*body))
-    if not machine.vector_bytes:
-        yield "plain loops, which the C compiler may vectorize"
-        return
-    values = list(walk(*expressions(*body)))
-    steps = [node.steps[0].store for node in nodes if isinstance(node, Sweep)]
-    stores = steps or [node for node in nodes if isinstance(node, Store)]
-    widths = [max(node.lanes for node in walk(*expressions(store))) for store in stores]
-    if isinstance(holder, Launch):
-        yield f"vectors of {max(widths, default=1)}, work-groups of {' x '.join(map(str, holder.group_shape))}"
-        return
-    if max(widths, default=1) > 1:
-        yield f"vectors of {max(widths)}"
-    for node in values:
-        if node.op == "gather" and node.args[0].reads_memory:
-            yield f"gathers from {node.attr}{_line(lowered.labels.get(node) or Label('', line))}"
-    for loop in nodes:
-        if isinstance(loop, For) and row_store(loop):
-            try:
-                sweep(loop, loop.start, TRUE, lowered.kernel, machine)
-            except CarriesAValue:
-                continue
-            except NotVectorizable as reason:
-                yield f"scalar{_line(Label('', line))}: {reason}"
+def _loops(lowered: Lowered) -> Iterator[tuple[str, int, str]]:
+    """For each innermost loop: a memory it writes, its elements a step, and why some of it is scalar, if it is."""
+    for node in descendants(lowered.kernel) if lowered.machine.vector_bytes else ():
+        stores = [node] if isinstance(node, Store) and lowered.machine.is_gpu else []
+        for store in [node.steps[0].store] if isinstance(node, Sweep) else stores:
+            values = list(walk(*expressions(store)))
+            for write in store.writes:
+                yield write.memory, max(value.lanes for value in values), ""
+            for value in values:
+                if value.op == "gather" and value.args[0].reads_memory and not _is_table(value, lowered):
+                    yield store.writes[0].memory, 1, f"{value.attr} is gathered an element at a time"
+        if not lowered.machine.is_gpu and (store_of_row := row_store(node)) and (reason := _why_scalar(node, lowered)):
+            yield store_of_row.writes[0].memory, 1, reason
+
+
+def _is_table(gather: Expr, lowered: Lowered) -> bool:
+    """256 bytes are looked up with shuffles."""
+    shapes = [each.shape for each in (*lowered.plan.stages, *lowered.plan.parameters) if each.name == gather.attr]
+    return gather.dtype.bits == 8 and any(shape[-1].equals(256) for shape in shapes)
+
+
+def _why_scalar(loop: Node, lowered: Lowered) -> str:
+    assert isinstance(loop, For)
+    try:
+        sweep(loop, loop.start, TRUE, lowered.kernel, lowered.machine)
+    except NotVectorizable as reason:
+        return "" if isinstance(reason, CarriesAValue) else str(reason)
+    return ""

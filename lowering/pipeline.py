@@ -14,6 +14,7 @@ from tdsl.lowering.ir.loops import Kernel
 from tdsl.lowering.ir.program import Program
 from tdsl.lowering.machine import Machine
 from tdsl.lowering.passes.build_loops import build_loops
+from tdsl.lowering.passes.check_schedule import check_schedule
 from tdsl.lowering.passes.compare_codes import compare_codes
 from tdsl.lowering.passes.in_place import skip_unchanged
 from tdsl.lowering.passes.inline import inline
@@ -42,6 +43,7 @@ def _grid_pass(module: str, name: str) -> Pass:
 
 
 PASSES = [
+    Pass("check_schedule", check_schedule),
     Pass("unroll_reductions", unroll_reductions),
     Pass("inline", inline),
     Pass("simplify", simplify),

@@ -153,7 +153,7 @@ class Writer:
 
         order = list(walk(*self._pending(roots), operands=operands))
         below = walk(*self._pending(roots), operands=lambda node: self._pending(node.args))
-        uses = Counter([*(arg for node in below for arg in node.args), *roots * (1 + named)])
+        uses = Counter([*(arg for node in below for arg in node.args), *roots, *(roots if named else ())])
         inline: dict[Expr, str] = {}
         self.scope.maps.insert(1, inline)
         for node in order:

@@ -10,7 +10,7 @@ from tdsl.backends.cpu.isa import Isa, Locate
 from tdsl.backends.cpu.scalar import literal
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.ranges import fits, range_of
-from tdsl.lowering.ir.types import F16, F32, F64, S16, U8, DType, integer
+from tdsl.lowering.ir.types import F16, F32, F64, S16, U8, U32, DType, integer
 from tdsl.lowering.machine import BLOCK_BYTES
 
 SMALL, FLOATS = "u8 s8 u16 s16", "f32 f64"
@@ -281,7 +281,7 @@ class Avx2(Isa):
     ZIP = "_mm256_unpacklo_$i(@0, @1)", "_mm256_unpackhi_$i(@0, @1)"
     SHUFFLE = "_mm256_shuffle_epi8(@0, @1)"
     MERGE_SHUFFLE = "_mm256_or_si256(@2, _mm256_shuffle_epi8(@0, @1))"
-    GATHER = "_mm256_i32gather_epi32((const int *)&@0, @1, @2)"
+    GATHER = "_mm256_i32gather_epi32((const int *)&@0, @1, 4)"
 
     def register_type(self, dtype: DType) -> str:
         return {F32: "__m256", F64: "__m256d"}.get(dtype, "__m256i")
@@ -310,17 +310,24 @@ class Avx2(Isa):
             for (a, low), (b, high) in zip(blocks[::2], blocks[1::2])
         ]
 
+    def join_words(self, words: Sequence[Expr]) -> Expr:
+        joined = [self.op("_mm256_set1_epi32((int)@0)", U32, word) for word in words]
+        for picks in ("0xaa", "0xcc", "0xf0"):
+            joined = [
+                self.op(f"_mm256_blend_epi32(@0, @1, {picks})", U32, *pair) for pair in zip(joined[::2], joined[1::2])
+            ]
+        return joined[0]
+
     def shift_down(self, register: Expr, distance: int) -> Expr:
         within = f"_mm256_srli_si256(@0, {distance})"
         return self.op(within if distance < BLOCK_BYTES else "_mm256_permute2x128_si256(@0, @0, 1)", U8, register)
 
-    def unzip(self, a: Expr, b: Expr) -> tuple[Expr, Expr]:
-        in_order = "_mm256_permute4x64_pd({}, 0xd8)"
-        if a.dtype is F32:
-            in_order = f"_mm256_castpd_ps({in_order.format('_mm256_castps_pd({})')})"
+    def in_pairs(self, op: str, a: Expr, b: Expr) -> Expr:
+        """Pairs within each half, and then puts the quarters in order."""
         picks = ("0x88", "0xdd") if a.dtype is F32 else ("0", "15")
-        even, odd = (self.op(in_order.format(f"_mm256_shuffle_$i(@0, @1, {pick})"), a.dtype, a, b) for pick in picks)
-        return even, odd
+        even, odd = (self.op(f"_mm256_shuffle_$i(@0, @1, {pick})", a.dtype, a, b) for pick in picks)
+        paired = self.reinterpret(self.op(f"_mm256_{op}_$i(@0, @1)", a.dtype, even, odd), F64)
+        return self.reinterpret(self.op("_mm256_permute4x64_pd(@0, 0xd8)", F64, paired), a.dtype)
 
     def look_up(self, table: Locate, positions: Expr) -> Expr:
         return self.op("tdsl_look_up((const __m128i *)&@0, @1)", U8, table(0), positions)

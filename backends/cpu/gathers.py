@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import or_
 
+from tdsl.backends.cgen.code import code, element
 from tdsl.backends.cpu.select import Plan, Registers, Selector, same_as
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import apply, bitcast, cast, le, minimum, splat
@@ -46,7 +47,7 @@ class Gathers:
             inside = set(walk(node, operands=lambda below: () if below.op == "gather" else below.args))
             return self.selector.each_lane(node.args[0], lambda below: below not in inside and below.dtype is not INDEX)
         if node.op == "words":
-            return self.by_instruction(self.selector.element(node.attr, U8, const(0)), node.args[0], U32)
+            return Plan(node.args, lambda offsets: self.words(node.attr, offsets))
         return self.plan_gather(node) if node.op == "gather" else None
 
     def plan_gather(self, node: Expr) -> Plan:
@@ -60,17 +61,20 @@ class Gathers:
         if positions.dtype is U8 and dtype.bits == 8 and holds_whole_tables:
             return Plan([positions], lambda registers: [isa.reinterpret(isa.look_up(at, r), dtype) for r in registers])
         if isa.GATHER and dtype.itemsize == WORD_BYTES and fits(vector, S32):
-            return self.by_instruction(at(0), _low_words(vector), dtype)
+            return Plan(
+                [_low_words(vector)],
+                lambda registers: [isa.reinterpret(isa.op(isa.GATHER, S32, at(0), r), dtype) for r in registers],
+            )
         if (transposed := self.transposed(node)) is not None:
             return Plan((), lambda: transposed)
         return self.selector.each_lane(node, lambda operand: operand is not node and operand.dtype is not INDEX)
 
-    def by_instruction(self, start: Expr, distances: Expr, dtype: DType) -> Plan:
-        isa = self.selector.isa
-        text = isa.GATHER.replace("@2", str(start.dtype.itemsize))
-        return Plan(
-            [distances], lambda registers: [isa.reinterpret(isa.op(text, S32, start, r), dtype) for r in registers]
-        )
+    def words(self, memory: str, offsets: Registers) -> Registers:
+        """Plain loads, which on many cores are faster than the gather instruction."""
+        isa, array = self.selector.isa, self.selector.spilled(offsets, S32)
+        starts = (element(memory, U8, code(f"@0[{k}]", INDEX, "int64_t", array)) for k in range(array.lanes))
+        words = [code("tdsl_word(&@0)", U32, "uint32_t", start) for start in starts]
+        return [isa.join_words(words[k : k + isa.lanes(U32)]) for k in range(0, len(words), isa.lanes(U32))]
 
     def byte_of_a_word(self, node: Expr, dtype: DType) -> Plan | None:
         """Neighbouring bytes, such as a pixel's channels, are gathered as one word and taken apart as vectors."""
@@ -83,12 +87,11 @@ class Gathers:
             for k in places
         ]
         word = Expr("joined_bytes", U32, (reduce(or_, parts),), None, lanes)
-        if self.selector.isa.GATHER:
-            # A word that would pass the end of the memory is read from further back.
-            wanted = _low_words(splat(start, lanes) + vector)
-            read = minimum(wanted, splat(cast(size - WORD_BYTES, S32), lanes))
-            whole = Expr("words", U32, (read,), node.attr, lanes) >> bitcast((wanted - read) << 3, U32)
-            word = apply("when", splat(le(WORD_BYTES, size) & le(size, S32.max), lanes), whole, word)
+        # A word that would pass the end of the memory is read from further back.
+        wanted = _low_words(splat(start, lanes) + vector)
+        read = minimum(wanted, splat(cast(size - WORD_BYTES, S32), lanes))
+        whole = Expr("words", U32, (read,), node.attr, lanes) >> bitcast((wanted - read) << 3, U32)
+        word = apply("when", splat(le(WORD_BYTES, size) & le(size, S32.max), lanes), whole, word)
         return same_as(bitcast((word >> 8 * place if place else word) & 0xFF, dtype))
 
     def transposed(self, node: Expr) -> Registers | None:

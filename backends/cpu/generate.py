@@ -63,6 +63,13 @@ def generate(kernel: Kernel, labels: dict[Expr, Label], target: str, features: f
     return preamble(target, functions) + functions
 
 
+def by_lanes(kernel: Kernel, target: str, features: frozenset[str]) -> list[Expr]:
+    """The vector operations that are done a lane at a time."""
+    selector = Selector(isa_of(target), features)
+    list(Generator(kernel, selector).functions())
+    return selector.by_lanes
+
+
 def preamble(target: str, functions: str) -> str:
     """The headers, types and helpers that the text of one or more kernels needs."""
     isa = isa_of(target)

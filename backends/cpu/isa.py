@@ -60,16 +60,12 @@ class Isa(ABC):
         """Bytes, with the lane at each multiple of twice this distance replaced by the one that far above it."""
 
     @abstractmethod
-    def unzip(self, a: Expr, b: Expr) -> tuple[Expr, Expr]:
-        """The even and the odd lanes of two registers of floats."""
+    def in_pairs(self, op: str, a: Expr, b: Expr) -> Expr:
+        """The sum or product of each pair of neighbouring lanes of two registers of floats."""
 
     @abstractmethod
     def look_up(self, table: Locate, positions: Expr) -> Expr:
         """Bytes from a table of 256."""
-
-    def in_pairs(self, op: str, a: Expr, b: Expr) -> Expr | None:
-        """Each pair of neighbouring lanes of two registers combined, where an instruction does that."""
-        return None
 
     def across(self, op: str, register: Expr) -> Expr | None:
         """All its lanes combined into a scalar, where an instruction does that."""

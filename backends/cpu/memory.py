@@ -73,7 +73,7 @@ class Memory:
             lanes, offsets = self.selector.isa.lanes(node.dtype), source.attr[1]
             loaded = [self.load(source, offsets[k : k + lanes], node.dtype) for k in range(0, node.lanes, lanes)]
             if all(loaded):
-                return Plan((), lambda: loaded)
+                return Plan((), lambda: list(filter(None, loaded)))
             return self.selector.each_lane(node, lambda operand: False) if source is node else None
         return self.gathers.plan(node)
 

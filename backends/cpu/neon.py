@@ -276,11 +276,9 @@ class Neon(Isa):
     def shift_down(self, register: Expr, distance: int) -> Expr:
         return self.op(f"vextq_u8(@0, @0, {distance})", U8, register)
 
-    def unzip(self, a: Expr, b: Expr) -> tuple[Expr, Expr]:
-        return self.op("vuzp1q_$t(@0, @1)", a.dtype, a, b), self.op("vuzp2q_$t(@0, @1)", a.dtype, a, b)
-
-    def in_pairs(self, op: str, a: Expr, b: Expr) -> Expr | None:
-        return self.op("vpaddq_$t(@0, @1)", a.dtype, a, b) if op == "add" and a.dtype is not F16 else None
+    def in_pairs(self, op: str, a: Expr, b: Expr) -> Expr:
+        product = "vmulq_$t(vuzp1q_$t(@0, @1), vuzp2q_$t(@0, @1))"
+        return self.op("vpaddq_$t(@0, @1)" if op == "add" else product, a.dtype, a, b)
 
     def across(self, op: str, register: Expr) -> Expr | None:
         """Floats are added as neighbours and then as pairs, which is the fixed order."""

@@ -26,6 +26,11 @@ HELPERS = {
     if (b == 0 || b == -1) return 0;
     return a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0);
 }""",
+    "tdsl_word": """static inline uint32_t tdsl_word(const uint8_t *bytes) {
+    uint32_t word;
+    memcpy(&word, bytes, sizeof word);
+    return word;
+}""",
     "tdsl_popcount": """static inline int64_t tdsl_popcount(int64_t a) {
     int64_t count = 0;
     for (uint64_t bits = (uint64_t)a; bits; bits &= bits - 1) count++;

@@ -192,7 +192,7 @@ class Selector:
         def build(registers: Registers) -> Registers:
             while dtype.is_float and op in ("add", "mul") and len(registers) > 1:
                 pairs = zip(registers[::2], registers[1::2])
-                registers = [isa.in_pairs(op, a, b) or self.combine(op, [*isa.unzip(a, b)], dtype) for a, b in pairs]
+                registers = [isa.in_pairs(op, a, b) for a, b in pairs]
             total, distance = self.combine(op, registers, dtype), dtype.itemsize
             if scalar := isa.across(op, total):
                 return [scalar]

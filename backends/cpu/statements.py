@@ -136,7 +136,8 @@ class Statements:
     def may_align(self, sweep: Sweep, statements: Sequence[Statement]) -> bool:
         pitch = _pitch(sweep)
         fills_lines = pitch > 0 and pitch * sweep.steps[0].length % CACHE_LINE == 0
-        return fills_lines and bool(statements[0].streaming) and not sweep.exact.equals(True)
+        is_result = statements[0].operands[-1].attr in self.streamed
+        return fills_lines and is_result and bool(statements[0].streaming) and not sweep.exact.equals(True)
 
     def align(self, sweep: Sweep, statements: Sequence[Statement], until: str, stop: str) -> None:
         """Moves `until` on, so that after short steps up to there the long ones store whole cache lines."""

@@ -18,6 +18,7 @@ from tdsl.lowering.errors import Error
 from tdsl.lowering.machine import AVX2, NEON, PORTABLE
 
 if TYPE_CHECKING:
+    from tdsl.lowering.ir.expr import Expr
     from tdsl.lowering.pipeline import Lowered
 
 _MACHINES = {machine.name: machine for machine in (NEON, AVX2, PORTABLE)}
@@ -33,9 +34,13 @@ class Native(Backend):
         self.machine, self._features = _MACHINES[name], features
         self._plain_compiler = compiler
         flags = [*_FLAGS[name], f"-DTDSL_TARGET_{name}"]
+        if name == "avx2" and "gcc" in compiler.name:
+            flags += ["-fschedule-insns", "-fsched-pressure"]  # runs long chains side by side, as it does on Arm
         if "fp16" in features:
             flags.append("-mcpu=generic+v8_2a+fullfp16" if compiler.name == "zig" else "-march=armv8.2-a+fp16")
         self._compiler = compiler.with_flags(*flags, *words("TDSL_CFLAGS"))
+        # Vector code needs at most memset, which the process has, and linking the C library is slow.
+        self._libraries = ["-lm"] if name == "c" or words("TDSL_CFLAGS") else ["-nostdlib", "-lgcc"]
         self.fingerprint = key(self._compiler.fingerprint, host.ARCHITECTURE, sorted(features))
         self.detail = f"{name}{' with fp16' if 'fp16' in features else ''}, built by {compiler.name}"
         self._warming: list[threading.Thread] = []
@@ -49,8 +54,13 @@ class Native(Backend):
 
         return generate(lowered.kernel, lowered.labels, self.machine.name, self._features)
 
+    def by_lanes(self, lowered: Lowered) -> list[Expr]:
+        from tdsl.backends.cpu.generate import by_lanes
+
+        return by_lanes(lowered.kernel, self.machine.name, self._features)
+
     def build(self, lowered: Lowered) -> bytes:
-        library = self._compiler.shared_library(self.source(lowered))
+        library = self._compiler.shared_library(self.source(lowered), self._libraries)
         for thread in self._warming[:1]:
             thread.join()
         return library

@@ -12,7 +12,7 @@ import numpy as np
 from tdsl.api.arguments import Arguments, Quantized
 from tdsl.api.forms import Form
 from tdsl.api.plans import Plan, outputs_of
-from tdsl.api.repeats import Repeat, describe
+from tdsl.api.repeats import Repeat, describe, is_direct
 from tdsl.api.unit import COMPILING
 from tdsl.api.variants import Variant, Variants
 from tdsl.backends.interface import Array, Dispatcher
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _STAGES = ("tensor", "loop", "vector")
 _CALLS_KEPT = 256
+_ALIKE_KEPT = 8  # of calls that differ only in their numbers or their device
 
 
 class Kernel:
@@ -47,7 +48,7 @@ class Kernel:
         self._variants = variants
         self._by_device = {variants.backend: variants}
         self._plans: dict[Any, Plan] = {}
-        self._repeats: dict[Any, Repeat] = {}
+        self._repeats: dict[Any, list[Repeat]] = {}
         self._dispatcher: Dispatcher | None = None
         self.__call__ = self._call
 
@@ -55,37 +56,39 @@ class Kernel:
         """Tries a repeat before the full checks. A dispatcher, where there is one, has been tried before this."""
         backend, values = self._variants.backend, [*args, *kwargs.values(), out]
         try:
-            key = (*kwargs, *[describe(value, backend.owns) for value in values])
+            key = (len(args), *kwargs, *[describe(value, backend.owns) for value in values])
         except TypeError:
             key = None
-        repeat = self._repeats.get(key)
         try:
-            if repeat is None or not repeat.suits(values, backend):
-                return self._check_and_call(args, kwargs, out, key)
-            return repeat.call(values)
+            for repeat in self._repeats.get(key, ()):
+                if (inputs := repeat.inputs(values, backend)) is not None:
+                    return self._returned(repeat.plan.form, repeat.call(inputs, out), out)
+            return self._check_and_call(args, kwargs, out, key)
         except MemoryError as error:
             raise Error(f"there is not enough memory to run {self.__name__}(): {error}") from None
 
     def _check_and_call(self, args: Sequence[Any], kwargs: dict[str, Any], out: Any, key: Any) -> Any:
-        arguments = Arguments(self._signature, self._variants.backend, args, kwargs)
+        backend, parameters = self._variants.backend, self._signature.parameters
+        arguments = Arguments(self._signature, backend, args, kwargs)
         if arguments.is_lazy:
             from tdsl.api.chunked import apply_lazily
 
             return apply_lazily(self, arguments, out)
         plan, inputs, outputs = self._plan(arguments, out)
         results, route = plan.run(inputs, outputs)
-        given = list(out) if isinstance(out, tuple) else [out] * len(outputs)
-        returned, returns_tuple = self._returned(plan.form, given or results), plan.form.calling.returns_tuple
-        if key and all(map(is_, returned, results)):
-            is_direct = not (kwargs or route.copied) and len(args) == len(inputs) and all(map(is_, args, inputs))
-            if is_direct and self._dispatcher is None:
-                self._dispatcher = self._variants.backend.dispatcher(self._call)
-            if is_direct and self._dispatcher:
-                self._dispatcher.learn(route.launch, inputs, outputs, returns_tuple)
-                self.__call__ = self._dispatcher.call
-            elif repeat := Repeat.of(plan, self._signature, args, kwargs, inputs):
-                _keep(self._repeats, key, repeat)
-        return tuple(returned) if returns_tuple else returned[0]
+        calling = plan.form.calling
+        wraps = self._wraps_quantized and any(isinstance(dtype, QuantizedType) for dtype in calling.results)
+        is_plain = not (kwargs or wraps or route.copied) and all(map(is_, outputs, _each(out)))
+        if is_plain := is_plain and is_direct(plan, parameters, args, inputs):
+            self._dispatcher = self._dispatcher or backend.dispatcher(self._call)
+        if key and is_plain and self._dispatcher:
+            self._dispatcher.learn(route.launch, args, outputs, calling.returns_tuple)
+            self.__call__ = self._dispatcher.call
+        elif key:
+            given = [*parameters[: len(args)], *(p for name in kwargs for p in parameters if p.name == name)]
+            repeat = Repeat(plan, given, [*args, *kwargs.values()], inputs)
+            _keep(self._repeats, key, [repeat, *self._repeats.get(key, ())][:_ALIKE_KEPT])
+        return self._returned(plan.form, results, out)
 
     def _plan(self, arguments: Arguments, out: Any) -> tuple[Plan, list[Array], list[Array]]:
         variants = self._variants
@@ -106,18 +109,21 @@ class Kernel:
             form, shapes = variants.form(arguments)
             inputs = form.inputs(arguments) or []
             _keep(self._plans, key, plan := Plan(variants, form, shapes, inputs, outputs))
-        for value, dtype in zip(out if isinstance(out, tuple) else (out,), plan.form.calling.results):
+        for value, dtype in zip(_each(out), plan.form.calling.results):
             if isinstance(value, Quantized) and value.dtype != dtype:
                 raise Error(f"out must be {dtype}, not {value.dtype}")
         return plan, inputs, outputs
 
-    def _returned(self, form: Form, results: Sequence[Any]) -> Sequence[Any]:
-        if not self._wraps_quantized:
-            return results
-        return [
-            Quantized(result, dtype) if isinstance(dtype, QuantizedType) and type(result) is not Quantized else result
-            for result, dtype in zip(results, form.calling.results)
-        ]
+    def _returned(self, form: Form, results: Sequence[Any], out: Any) -> Any:
+        """What was given as `out` comes back itself."""
+        if out is not None:
+            results = _each(out)
+        if self._wraps_quantized:
+            results = [
+                Quantized(result, dtype) if type(dtype) is QuantizedType and type(result) is not Quantized else result
+                for result, dtype in zip(results, form.calling.results)
+            ]
+        return tuple(results) if form.calling.returns_tuple else results[0]
 
     def _select(self, /, *args: Any, out: Any = None, **kwargs: Any) -> tuple[Variants, Form, Variant]:
         """What a call with these arguments would run. With none, the code for dense arrays."""
@@ -156,7 +162,9 @@ class Kernel:
         with COMPILING:
             from tdsl.lowering.explain import explain
 
-            return Listing(explain(self._lowered(*args, **kwargs)), "text")
+            variants, form, variant = self._select(*args, **kwargs)
+            lowered = variants.lower(form, variant)
+            return Listing(explain(lowered, variants.backend.by_lanes(lowered)), "text")
 
     def tune(self, /, *args: Any, **kwargs: Any) -> Tuning:
         """Times schedules on these arguments, and saves the best for this kernel and later compiles."""
@@ -179,6 +187,10 @@ class Kernel:
 
         unit = self._variants.unit
         return restore, (unit.source, unit.files, self._target, self._variants.threads, self.__name__)
+
+
+def _each(out: Any) -> tuple[Any, ...]:
+    return out if isinstance(out, tuple) else (out,)
 
 
 def _keep(table: dict[Any, Any], key: Any, value: Any) -> None:

@@ -49,7 +49,9 @@ def emit(options: Namespace) -> None:
 
 
 def explain(options: Namespace) -> None:
-    print(explanation(open_function(options).lowered(options.target or "cpu")))
+    target = options.target or "cpu"
+    lowered = open_function(options).lowered(target)
+    print(explanation(lowered, backend_for(target).by_lanes(lowered)))
 
 
 def opt(options: Namespace) -> None:

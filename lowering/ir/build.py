@@ -75,7 +75,7 @@ def _normal_division(op: str, a: Expr, b: Expr) -> Expr | None:
     if op == "mod":
         return Expr(op, INDEX, (rest, b))
     if (shared := gcd(index.content(rest - index.constant_term(rest)), b.attr)) > 1:
-        return quotient + index.divide(rest, const(shared))[0] // (b.attr // shared)
+        return quotient + index.divide(rest, const(shared))[0] // const(b.attr // shared)
     return quotient + Expr(op, INDEX, (rest, b))
 
 

@@ -94,7 +94,7 @@ def average(node: Expr, a: Expr, b: Expr) -> Expr:
 @EXPAND.rule("rounding_shr(x, n)")
 def rounding_shift(node: Expr, x: Expr, n: Expr) -> Expr:
     biased = x + (1 << (n.attr - 1))
-    return biased >> n if cannot_wrap(biased) else (x >> n) + ((x >> (n.attr - 1)) & 1)
+    return biased >> n if cannot_wrap(biased) else (x >> n) + ((x >> (n - 1)) & 1)
 
 
 @EXPAND.rule("mul_high(a, b)", "rounding_mul_high(a, b)")

@@ -17,6 +17,9 @@ class Geometry(NamedTuple):
 def geometry(stage: Stage, program: Program) -> Geometry:
     """For a stage kept in rows, this is within one row: its keys are left out."""
     axes = [axis for k, axis in enumerate(stage.axes) if k not in stage.keys]
+    if stage.name == program.results[0].name and program.schedule.order:
+        *outer, last = (axes[k] for k in program.schedule.order)
+        return Geometry(tuple(outer), last, ())
     extents = stage.extents
     long = [axis for axis in axes if not is_short(extents[axis])]
     by_columns = any(result.name == stage.name and result.layout == "columns" for result in program.results)

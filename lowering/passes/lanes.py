@@ -100,7 +100,9 @@ class Lanes:
         takes_an_index = first.op == "load" or (first.op == "cast" and first.args[0].dtype is INDEX)
         if takes_an_index and _alike(bundle) and (line := self.affine(tuple(each.args[0] for each in bundle))):
             base, offsets = line
-            if first.op == "load" and max(offsets) - min(offsets) < SHORT_AXIS * lanes:
+            # Steps are sized for the values that move, and a flag for each channel may not fill a register.
+            is_flag = steady and first.dtype is BOOL
+            if first.op == "load" and not is_flag and max(offsets) - min(offsets) < SHORT_AXIS * lanes:
                 return inherit(load(first.attr[0], first.dtype, base, offsets), first)
             if first.op == "cast" and first.dtype.bits < 64 and max(map(abs, offsets)) < 1 << 30:
                 self.assumed_small += [] if first.dtype.is_integer else [base]

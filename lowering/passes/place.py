@@ -21,7 +21,8 @@ def place(program: Program, machine: Machine) -> Program:
     downstream: dict[str, set[str]] = defaultdict(set)
     placed = []
     for stage in reversed(program.stages):
-        name, keys = stage.name, ()
+        name = stage.name
+        keys: tuple[int, ...] = ()
         if name in results or name in program.schedule.store:
             reason = "it is a result" if name in results else "the schedule stores it"
         elif not _share_a_pass(list(roots[name].values()), downstream, program):

@@ -17,7 +17,7 @@ from tdsl.lowering.ir.program import Reduction
 from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.passes.sheets import Sheet
 
-ROW_BLOCK = 64  # elements of a row summed as one tree
+ROW_BLOCK = 128  # elements of a row summed as one tree
 ROWS_AT_ONCE = 4  # at most 4, up to which the pairwise order of a partial block is also the plain one
 TILE_BYTES = 8192  # of the accumulators of a reduction across rows, to stay in the first cache
 THREAD_BLOCK = 1 << 15

@@ -71,7 +71,7 @@ def divide_by_a_power_of_two(node: Expr, x: Expr, c: Expr) -> Expr | None:
 def floor_by_a_power_of_two(node: Expr, x: Expr, c: Expr) -> Expr | None:
     if not is_data(x) or c.attr <= 0 or c.attr.bit_count() != 1:
         return None
-    return x & (c.attr - 1) if node.op == "mod" else x >> (c.attr.bit_length() - 1)
+    return x & (c - 1) if node.op == "mod" else x >> int(c.attr.bit_length() - 1)
 
 
 @ALGEBRA.rule("shl(x, c)", "shr(x, c)")

@@ -29,7 +29,7 @@ from tdsl.lowering.ir.loops import (
 )
 from tdsl.lowering.ir.ops import REDUCING_OPS
 from tdsl.lowering.ir.rewrite import Rewriter, substitute, substitution
-from tdsl.lowering.ir.types import BOOL, INDEX
+from tdsl.lowering.ir.types import BOOL, F32, F64, INDEX
 from tdsl.lowering.machine import BLOCK_BYTES, CACHE_LINE, Machine
 from tdsl.lowering.passes.lanes import Lanes, NotVectorizable, period_of
 from tdsl.lowering.passes.runs import row_store
@@ -193,7 +193,8 @@ def _must_be_exact(store: Store, kernel: Kernel) -> Expr:
             raise CarriesAValue
     if accumulates and not all(write.value.op in ("min", "max") for write in store.writes):
         return TRUE
-    results = {result.name for result in kernel.results}
+    kinds = {(parameter.dtype, parameter.shape) for parameter in kernel.parameters}
+    results = {result.name for result in kernel.results if (result.dtype, result.shape) in kinds}
     return ne(var(IN_PLACE), 0) if any(write.memory in results for write in store.writes) else FALSE
 
 
@@ -240,7 +241,7 @@ def _vector_write(bundle: tuple[Write, ...], lanes: Lanes) -> Write:
 
 def _join_neighbours(node: Expr) -> Expr | None:
     """Two trees over equally many consecutive elements, one right after the other, are one tree."""
-    if node.op not in REDUCING_OPS or node.lanes > 1 or not node.dtype.is_float:
+    if node.op not in REDUCING_OPS or node.lanes > 1 or node.dtype not in (F32, F64):
         return None
     a, b = (arg.args[0] if arg.op == "horizontal" and arg.attr == node.op else arg for arg in node.args)
     is_run = a.op == b.op == "load" and a.attr == b.attr and a.attr[1] == tuple(range(a.lanes))

@@ -1,0 +1,42 @@
+"""The conformance cases. check.py runs all of them on a target; here the compiled targets get a spread."""
+
+import functools
+import itertools
+import sys
+from pathlib import Path
+
+import pytest
+
+sys.path.insert(0, str(Path(__file__).parent))
+
+import cases
+import check
+
+COMPILED = ["cpu", "c", "neon", "opencl"]
+RECORDINGS_APART = 24
+
+
+@functools.cache
+def workloads():
+    return list(cases.workloads(sizes=((1, 1), (9, 67), (37, 259))))
+
+
+def test_the_interpreter_passes_every_case():
+    assert check.run(itertools.chain(cases.edges(), workloads(), cases.recordings()), "interp")
+
+
+@pytest.mark.parametrize("target", COMPILED)
+@pytest.mark.parametrize("file", ["operators", "fused", "pipelines"])
+def test_workloads_match_the_reference_and_the_interpreter(target, file):
+    assert check.run((case for case in workloads() if case.name.startswith(file)), target, against="interp")
+
+
+@pytest.mark.parametrize("target", COMPILED)
+def test_edge_values(target):
+    assert check.run(cases.edges(), target, against="interp")
+
+
+@pytest.mark.parametrize("target", COMPILED)
+def test_recordings_of_compute_library(target):
+    first = COMPILED.index(target) * RECORDINGS_APART // len(COMPILED)
+    assert check.run(itertools.islice(cases.recordings(), first, None, RECORDINGS_APART), target, against="interp")
