@@ -8,9 +8,11 @@ A seed stands for one program. The generator is in tests/fuzz.
 
 import argparse
 import faulthandler
+import gc
 import multiprocessing
 import os
 import random
+import signal
 import subprocess
 import sys
 import tempfile
@@ -36,13 +38,12 @@ PASSED = ("passed", "passed without its schedule")
 def sanitizer_environment() -> dict[str, str]:
     """What a process needs for its kernels to be built and run under AddressSanitizer and UBSan."""
     runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
-    return {"CC": "gcc", "LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0", "TDSL_CFLAGS": f"-O1 {SANITIZERS}"}
+    return {"CC": "gcc", "LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0", "TDSL_CFLAGS": f"-Og {SANITIZERS}"}
 
 
 def serve(connection: Connection) -> None:
-    import signal
-
     faulthandler.register(signal.SIGVTALRM, chain=True)
+    gc.set_threshold(100_000)  # the compiler makes many small objects and few cycles
     seed, program = None, None
     for subject, target in iter(connection.recv, None):
         signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS)

@@ -78,7 +78,7 @@ class Program:
 def _first_axes(draft):
     rank = draft.pick(2, 1, 2, 3, 2, 1, 2, 3, 3, 2, 2, 3, 4, 0)
     is_constant = [draft.chance(45 if 0 < k == rank - 1 else 12) for k in range(rank)]
-    constants = [draft.pick(*CONSTANT[: 8 if rank > 2 else None]) for _ in range(rank)]
+    constants = [draft.pick(*CONSTANT[: 6 if rank > 3 else 9 if rank > 2 else None]) for _ in range(rank)]
     varying = [k for k in range(rank) if not is_constant[k]]
     tiny = draft.pick((), (), (), (1,), (1,), (0, 1))
     shapes = []
@@ -88,7 +88,7 @@ def _first_axes(draft):
             k = varying[-1] if call == 0 else draft.pick(*varying)
             room = 70_000 * shape[k] // prod(shape)
             shape[k] = min(draft.pick(*(LONG if call == 1 and draft.chance(20) else ROWS)), room)
-        if call == 1 and len(varying) > 1 and prod(shape) < 1500 and draft.chance(40):
+        if call == 1 and len(varying) > 1 and prod(shape) < 1500 and rank < 4 and draft.chance(40):
             shape[varying[0]], shape[varying[-1]] = draft.pick(*ROWS[:15]), draft.pick(*ROWS[:15])
         if call == CALLS - 1 and tiny:
             for k in varying:

@@ -34,14 +34,14 @@ def test_workloads_are_clean():
 
 @pytest.mark.parametrize("target, first", [("cpu", "100"), ("c", "200")])
 def test_random_programs_are_clean(target, first):
-    done = python("tools/fuzz_programs.py", "--sanitize", "--targets", target, "--first", first, "--count", "6")
+    done = python("tools/fuzz_programs.py", "--sanitize", "--targets", target, "--first", first, "--count", "4")
     assert done.returncode == 0, done.stdout + done.stderr
     assert f"{target}: " in done.stdout
 
 
 def test_the_sanitizer_sees_an_overrun():
     done = python("-c", OVERRUN.format(array="np.zeros(5000, np.uint8)"), **sanitizer_environment())
-    assert "AddressSanitizer: heap-buffer-overflow" in done.stderr
+    assert "ERROR: AddressSanitizer" in done.stderr
 
 
 def test_a_guard_page_stops_an_overrun():

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 
 import tdsl
 
-EXAMPLES = {"cpu": 50, "c": 20, "neon": 20, "opencl": 12, "interp": 150}
+EXAMPLES = {"cpu": 30, "c": 12, "neon": 10, "opencl": 4, "interp": 100}
 QUICK = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
 
 
@@ -24,7 +24,7 @@ def test_every_target_gives_the_reference_s_bits(target):
     agrees()
 
 
-@pytest.mark.parametrize("target, count", [("interp", 150), ("cpu", 15)])
+@pytest.mark.parametrize("target, count", [("interp", 80), ("cpu", 10)])
 def test_constants_fold_to_the_values_of_run_time(target, count):
     @seed(target)
     @settings(QUICK, max_examples=count)

@@ -15,6 +15,7 @@ CASES = {
         "cast(sqrt(cast(v0, f32) * pad(v1, (0, 1))[0]) * 9, u8)",
     ),
     "an empty tensor takes any empty shape": ([("u8", 0, N)], "reshape(v0, (0, 3, v0.shape[1]))"),
+    "a flag for each channel chooses wide values": ([("s64", N, 3), ("bool", 3)], "select(v1, v0, -65537)"),
     "a row loaded in one branch is loaded again after it": (
         [("u16", (6, 7, 13), (67, 133, 47)), ("u16", (28, 28, 36))],
         "pad(v0, ((0, 0), (2, 70)), 'symmetric')",
