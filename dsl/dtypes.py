@@ -1,6 +1,7 @@
 """The language's types: the IR's element types, and the quantized types that are stored as them."""
 
 from dataclasses import dataclass
+from math import inf
 from numbers import Integral
 from typing import Any
 
@@ -64,6 +65,7 @@ def qsymm16(scale: float) -> QuantizedType:
 
 
 QUANTIZED_TYPES: dict[str, Any] = {make.__name__: make for make in (qasymm8, qasymm8_signed, qasymm16, qsymm8, qsymm16)}
+_OVERFLOWS = {16: 65520.0, 32: 2.0**128 - 2.0**103, 64: 2**1024 - 2**970}  # the least that round to infinity
 _FROM_NUMPY = {dtype.numpy: dtype for dtype in ELEMENT_TYPES}
 
 
@@ -89,6 +91,5 @@ def as_type(spelling: Any) -> Type:
 def fits(number: float, dtype: DType) -> bool:
     """Whether a literal may take this type. A float type rounds it, but may not turn it into an infinity."""
     if dtype.is_float:
-        overflow = {16: 65520, 32: 2**128 - 2**103, 64: 2**1024 - 2**970}[dtype.bits]
-        return not overflow <= abs(number) < float("inf")
+        return not _OVERFLOWS[dtype.bits] <= abs(number) < inf
     return isinstance(number, int) and dtype.min <= number <= dtype.max

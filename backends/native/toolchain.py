@@ -64,11 +64,11 @@ class Compiler(NamedTuple):
                 if not self._run(scratch, "-x", "c-header", _PRELUDE, "-o", draft):
                     cache.publish(draft)
 
-    def shared_library(self, source: str) -> bytes:
+    def shared_library(self, source: str, libraries: Sequence[str]) -> bytes:
         with cache.workspace() as scratch:
             with open(os.path.join(scratch, "kernel.c"), "w", encoding="utf-8") as file:
                 file.write(source)
-            build = ("kernel.c", "-shared", "-o", "kernel.so", *self._libraries("-lm"))
+            build = ("kernel.c", "-shared", "-o", "kernel.so", *self._libraries(*libraries))
             precompiled = self._precompiled
             if not cache.touch(precompiled) or self._run(scratch, "-include", precompiled.removesuffix(".gch"), *build):
                 if problem := self._run(scratch, "-include", _PRELUDE, *build):

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable
 from functools import cache, lru_cache, partial
 from inspect import Signature
-from typing import Any, overload
+from typing import Any, TypeVar, overload
 
 from tdsl.api.kernel import Kernel, python_signature
 from tdsl.api.targets import backend_for
@@ -17,6 +17,7 @@ from tdsl.frontend.interface import Source
 from tdsl.lowering.errors import Error
 
 MAX_THREADS = 1024
+_Function = TypeVar("_Function")
 
 
 class Module:
@@ -71,6 +72,11 @@ def kernel(function: Any = None, /, *, target: str = "cpu", threads: int | None 
         return partial(kernel, target=target, threads=threads)
     module = Module(sources.from_function(function), target, threads)
     return getattr(module, function.__name__)
+
+
+def schedule(**options: Any) -> Callable[[_Function], _Function]:
+    """Lets Python accept `@tdsl.schedule(...)` on a `kernel` function. It is read from the source, with the rest."""
+    return lambda function: function
 
 
 class Operator:

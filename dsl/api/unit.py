@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import threading
 from collections.abc import Mapping
@@ -15,9 +16,31 @@ from tdsl.lowering.errors import Error
 if TYPE_CHECKING:
     from tdsl.lowering.ir.program import Program
 
-# All compilation runs under this lock. A fork waits for it, so that a child never inherits work half done.
-COMPILING = threading.RLock()
-os.register_at_fork(before=COMPILING.acquire, after_in_parent=COMPILING.release, after_in_child=COMPILING.release)
+
+class _Compiling:
+    """A lock that all compilation runs under, and that pauses the collector.
+
+    A compile makes many objects and almost no cycles, so collecting would only walk the whole program's heap again
+    and again. A fork waits for the lock, so that a child never inherits work half done.
+    """
+
+    def __init__(self) -> None:
+        lock = self._lock = threading.RLock()
+        self._was_collecting: list[bool] = []
+        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+        self._was_collecting.append(gc.isenabled())
+        gc.disable()
+
+    def __exit__(self, *raised: object) -> None:
+        if self._was_collecting.pop():
+            gc.enable()
+        self._lock.release()
+
+
+COMPILING = _Compiling()
 
 
 class Unit:

@@ -104,7 +104,7 @@ class SourceFunction(Function):
                 example = "'f32[480,640]'" if parameter.kind in ("any", "tensor") else "VALUE"
                 hint = f"add {parameter.name}={example}"
                 raise Error(f"the code of {signature.name} depends on {parameter.name}, which is not given", hint=hint)
-        known = replace(signature, parameters=tuple(p for p in signature.parameters if p.name in self.given))
+        known = signature._replace(parameters=tuple(p for p in signature.parameters if p.name in self.given))
         examples = Arguments(known, backend_for("interp"), (), self.given).examples
         return self._unit.elaborate(signature.name, examples, target)
 

@@ -49,8 +49,8 @@ def _parameter(evaluator: Evaluator, function: Function, formal: Formal) -> Para
     )
     if not declared:
         return parameter
-    return replace(
-        parameter, kind="tensor", dtype=declared.dtype, rank=None if declared.any_rank else len(declared.sizes)
+    return parameter._replace(
+        kind="tensor", dtype=declared.dtype, rank=None if declared.any_rank else len(declared.sizes)
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import lru_cache
 from string import Formatter
 
 from lark import Token
@@ -21,6 +21,7 @@ from tdsl.frontend.parser import parse_expression
 from tdsl.frontend.subscripts import elements, subscript
 from tdsl.frontend.suggestions import suggest
 from tdsl.frontend.syntax import Node, first_token, line_of, name_of, span, subtrees
+from tdsl.frontend.templates import Templates
 from tdsl.frontend.values import LITERALS, TYPES, Builtin, Tensor, Value, describe
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.types import BOOL
@@ -36,6 +37,7 @@ class Evaluator:
     def __init__(self, entry: Source) -> None:
         self.entry = entry
         self.graph = Graph(lambda function, *arguments: self.call(function, arguments, {}), self._from_library)
+        self.templates = Templates(self.graph, lambda function, arguments: self.invoke(function, arguments)[0])
         self.globals: dict[Definition, Value] = {}
         self.met: set[Node] = set()
         self.depth = 0
@@ -274,7 +276,10 @@ class Evaluator:
 
     def call(self, function: Value, positional: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
         if isinstance(function, Function):
-            return self.invoke(function, function.bind(positional, keywords))[0]
+            arguments = function.bind(positional, keywords)
+            if function.scope.in_library and not self.graph.site.in_library:
+                return self.templates.call(function, arguments)
+            return self.invoke(function, arguments)[0]
         if function is BOOL and len(positional) == 1 and not keywords:
             return conversion("bool", self.graph, positional[0])
         if not isinstance(function, Builtin):
@@ -409,13 +414,9 @@ def _is_python_prefix(node: Node, scope: Scope) -> bool:
     return name_of(node) == "tdsl" and "tdsl" not in scope.names
 
 
-@cache
-def _parameters_of(run: Callable[..., Value]) -> inspect.Signature:
-    return inspect.signature(run)
-
-
+@lru_cache(maxsize=256)
 def _check_builtin_call(name: str, run: Callable[..., Value], count: int, keywords: tuple[str, ...]) -> None:
     try:
-        _parameters_of(run).bind(None, *range(count), **dict.fromkeys(keywords))
+        inspect.signature(run).bind(None, *range(count), **dict.fromkeys(keywords))
     except TypeError as error:
         raise Error(f"in the call of {name}: {error}") from None

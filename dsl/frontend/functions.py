@@ -52,7 +52,7 @@ def formals_of(parameters: Node) -> list[Formal]:
     return formals
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Function:
     name: str
     formals: list[Formal]

@@ -16,23 +16,21 @@ import math
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tdsl.dtypes import Type, fits
 from tdsl.frontend.limits import INTEGER_BITS
 from tdsl.lowering.ir.types import DType
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     text: str
     file: str  # as errors show it
     folder: str  # where its imports are
     first_line: int = 1  # of the text within that file
 
 
-@dataclass(frozen=True)
-class Parameter:
+class Parameter(NamedTuple):
     """`kind` is "tensor" (a run-time scalar has rank 0), "any", or one of `STATIC_KINDS`."""
 
     name: str
@@ -48,8 +46,7 @@ class Parameter:
 STATIC_KINDS = ("int", "float", "str", "bool", "tuple", "dtype")
 
 
-@dataclass(frozen=True)
-class Signature:
+class Signature(NamedTuple):
     name: str
     doc: str
     parameters: tuple[Parameter, ...]
@@ -140,24 +137,21 @@ class Formula:
         return HOST_OPS[self.op](*(x(arguments) if isinstance(x, Formula) else x for x in self.operands))
 
 
-@dataclass(frozen=True)
-class TensorFeed:
+class TensorFeed(NamedTuple):
     """The program's parameter is this argument or, within nested tuples, the element at `path`."""
 
     argument: str
     path: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True)
-class NumberFeed:
+class NumberFeed(NamedTuple):
     """The program's parameter, of rank 0, is the formula's value as this type."""
 
     formula: Formula
     dtype: DType
 
 
-@dataclass(frozen=True)
-class Calling:
+class Calling(NamedTuple):
     """How a Python call maps onto one program."""
 
     feeds: tuple[TensorFeed | NumberFeed, ...]  # one for each of the program's parameters
@@ -170,10 +164,16 @@ class Calling:
 
         None if this program does not suit them: elaborating again then gives another program, or the error.
         """
+        values = []
         try:
-            if any(repr(formula(arguments)) != value for formula, value in self.guards):
-                return None
-            values = [(feed.formula(arguments), feed.dtype) for feed in self.feeds if isinstance(feed, NumberFeed)]
+            for formula, text in self.guards:
+                if repr(formula(arguments)) != text:
+                    return None
+            for feed in self.feeds:
+                if isinstance(feed, NumberFeed):
+                    values.append(feed.formula(arguments))
+                    if not fits(values[-1], feed.dtype):
+                        return None
         except (ArithmeticError, TypeError, ValueError):
             return None
-        return [value for value, _ in values] if all(fits(*pair) for pair in values) else None
+        return values

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-import re
+import pickle
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -12,30 +12,31 @@ from pathlib import Path
 from lark import Token
 
 from tdsl import stdlib
+from tdsl.backends import cache as disk
 from tdsl.frontend import limits, sources
 from tdsl.frontend.interface import Signature, Source
 from tdsl.frontend.parser import parse
 from tdsl.frontend.suggestions import suggest
-from tdsl.frontend.syntax import Node, span, subtrees
+from tdsl.frontend.syntax import Node, pack, span, subtrees
 from tdsl.lowering.errors import Error
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Definition:
-    """A top-level `def` or assignment. The library's are parsed on first use."""
+    """A top-level `def` or assignment."""
 
     module: Module
     source: Source
     name: str
     is_function: bool
-    parsed: Node | None = None
+    tree: Node | bytes
 
     @cached_property
     def node(self) -> Node:
-        return self.parsed or parse(self.source)[0]
+        return pickle.loads(self.tree) if isinstance(self.tree, bytes) else self.tree
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Module:
     is_library: bool = False
     definitions: dict[str, Definition] = field(default_factory=dict)
@@ -58,23 +59,21 @@ class Module:
         return signature(self.function(name))
 
 
-# A docstring, to be skipped, or the start of a top-level statement.
-_STATEMENT = re.compile(r'""".*?"""|^def (?P<function>\w+)|^(?P<constants>\w[\w, ]*)=', re.MULTILINE | re.DOTALL)
-
-
 @cache
 def library() -> Module:
+    """Parsed once for each installation. Its trees stay packed until they are needed."""
+    entry = disk.get(key := disk.key("library", disk.installation())) or disk.put(key, b"", _packed_library())
     module = Module(is_library=True)
-    for path in sorted(Path(stdlib.__file__).parent.glob("*.tdsl")):
-        text = path.read_text(encoding="utf-8")
-        starts = [match for match in _STATEMENT.finditer(text) if match.lastgroup]
-        for match, end in zip(starts, [*(following.start() for following in starts[1:]), len(text)]):
-            source = Source(
-                text[match.start() : end], f"stdlib/{path.name}", "", text.count("\n", 0, match.start()) + 1
-            )
-            for name in re.findall(r"\w+", match["function"] or match["constants"]):
-                module.definitions[name] = Definition(module, source, name, bool(match["function"]))
+    module.definitions = {name: Definition(module, source, name, *rest) for name, source, *rest in entry.notes}
     return module
+
+
+def _packed_library() -> list[tuple[str, Source, bool, bytes]]:
+    packed = []
+    for path in sorted(Path(stdlib.__file__).parent.glob("*.tdsl")):
+        for each in load(sources.from_text(path.read_text("utf-8"), f"stdlib/{path.name}", "/")).definitions.values():
+            packed.append((each.name, each.source, each.is_function, pack(each.node)))
+    return packed
 
 
 def load(source: Source) -> Module:

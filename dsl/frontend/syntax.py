@@ -1,5 +1,7 @@
 """The syntax tree, and the places and spellings of its nodes."""
 
+import io
+import pickle
 from typing import Any
 
 from lark import Token
@@ -16,6 +18,20 @@ class Node:
 
     def __init__(self, data: str, children: list[Any]) -> None:
         self.data, self.children = str(data), children
+
+
+def pack(node: Node) -> bytes:
+    """A pickle of the tree. Lark's own would lose either the text of a literal or its value."""
+    pickler = pickle.Pickler(stream := io.BytesIO())
+    pickler.dispatch_table = {Token: lambda t: (_token, (t.type, str(t), t.value, t.line, t.column))}
+    pickler.dump(node)
+    return stream.getvalue()
+
+
+def _token(kind: str, text: str, value: Any, line: int, column: int) -> Token:
+    token = Token(kind, text, None, line, column)
+    token.value = value
+    return token
 
 
 def first_token(node: Node) -> Token:

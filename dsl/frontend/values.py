@@ -15,7 +15,7 @@ Value = Any
 Shape = tuple[Expr, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Tensor:
     """A typed value. Its body is a function of `graph.axes(rank)`, and of the positions of enclosing lambdas.
 
@@ -33,7 +33,7 @@ def index_value(body: Expr, shape: Shape = ()) -> Tensor:
     return Tensor(shape, body, S64, is_index=True)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Number:
     """A Python number that may differ at each call, and its value in the example."""
 
@@ -42,7 +42,7 @@ class Number:
     terms: int = 1
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Untyped:
     """A tensor made of literals alone: `make` applied to the operands, once they have adopted some type."""
 
@@ -53,7 +53,7 @@ class Untyped:
     made: dict[DType, Tensor] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Builtin:
     name: str
     run: Callable[..., Value]  # takes the graph, then the call's arguments
