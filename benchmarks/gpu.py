@@ -11,9 +11,11 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from functools import cache, partial
 from statistics import geometric_mean, median
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import pyopencl as cl
@@ -115,26 +117,29 @@ def copy_bandwidth() -> float:
     return 2 * data.size / min(ours, cuda_seconds(partial(on_cuda(data).copy_, on_cuda(data))))
 
 
-def check(name: str, who: str, ours: Sequence[Any], theirs: Any) -> None:
+def agrees(name: str, ours: Sequence[Any], theirs: Any) -> bool:
     """PyTorch divides and rounds in its own way, so a quantized value may be one step off."""
     absolute, relative = WORKLOADS[name].tolerance
     absolute += name in ("sub_q8", "preprocess", "letterbox")
     for got, expected in zip(ours, as_tuple(theirs), strict=True):
         wide = torch.float64 if got.dtype == torch.int64 else torch.float32
         if got.shape != expected.shape or not torch.allclose(got.to(wide), expected.to(wide), relative, absolute):
-            sys.exit(f"{name}: tdsl and {who} disagree")
+            return False
+    return True
 
 
 def measure(name: str, shape: tuple[int, int]) -> Row:
     arguments, kernel = WORKLOADS[name].arguments(*shape), kernel_of(name)
     resident, tensors = placed(arguments, partial(tdsl.to_device, queue=profiling_queue())), placed(arguments, on_cuda)
     results = [on_cuda(result.get()) for result in as_tuple(kernel(*resident))]
-    seconds = [opencl_seconds(lambda: as_tuple(kernel(*resident))[0].events)]
-    for who, forms in (("PyTorch", PEERS[name]), ("torch.compile", compiled_forms(name))):
-        for form in forms:
-            check(name, who, results, form(*tensors))
-        seconds.append(min(cuda_seconds(partial(form, *tensors)) for form in forms))
-    return Row(name, shape, sum(getattr(each, "nbytes", 0) for each in (*arguments, *results)), *seconds)
+    if not all(agrees(name, results, form(*tensors)) for form in PEERS[name]):
+        sys.exit(f"{name}: tdsl and PyTorch disagree")
+    compiled = [form for form in compiled_forms(name) if agrees(name, results, form(*tensors))]
+    if len(compiled) < len(PEERS[name]):
+        print(f"{name}: a compiled form disagrees with both tdsl and eager PyTorch, and is left out")
+    ours = opencl_seconds(lambda: as_tuple(kernel(*resident))[0].events)
+    theirs = (min(cuda_seconds(partial(form, *tensors)) for form in forms) for forms in (PEERS[name], compiled))
+    return Row(name, shape, sum(getattr(each, "nbytes", 0) for each in (*arguments, *results)), ours, *theirs)
 
 
 def start_compilers() -> None:
@@ -146,10 +151,11 @@ def start_compilers() -> None:
 def first_calls(name: str, shape: tuple[int, int]) -> tuple[float, float]:
     """With empty caches, tdsl's and then torch.compile's. It leaves the caches full."""
     arguments = WORKLOADS[name].arguments(*shape)
-    resident, tensors, forms = placed(arguments, tdsl.to_device), placed(arguments, on_cuda), compiled_forms(name)
+    resident, tensors = placed(arguments, tdsl.to_device), placed(arguments, on_cuda)
     start = time.perf_counter()
     as_tuple(kernel_of(name)(*resident))[0].finish()
     middle = time.perf_counter()
+    forms = compiled_forms(name)
     forms[0](*tensors)
     torch.cuda.synchronize()
     end = time.perf_counter()
@@ -157,6 +163,22 @@ def first_calls(name: str, shape: tuple[int, int]) -> tuple[float, float]:
         form(*tensors)
     torch.cuda.empty_cache()
     return middle - start, end - middle
+
+
+def first_calls_of_a_process() -> tuple[float, float]:
+    """The same in a new process with empty caches, where each compiler has yet to start."""
+    with empty_caches(), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(first_calls, "preprocess", (1080, 1920)).result()
+
+
+@contextmanager
+def empty_caches() -> Iterator[None]:
+    variables = ("TDSL_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        patch.dict(os.environ, {name: f"{folder}/{name}" for name in variables}),
+    ):
+        yield
 
 
 def host_seconds(with_out: bool) -> float:
@@ -184,9 +206,13 @@ def goals(rows: Sequence[Row], copy: float, firsts: dict[str, tuple[float, float
         yield "pipelines: 2x PyTorch in the geometric mean", f"{geometric_mean(leads):.2f}x", geometric_mean(leads) >= 2
     for with_out, form in ((False, "allocating"), (True, "with `out=`")):
         yield f"host time of a call, {form}: 25 µs", duration(took := host_seconds(with_out)), took <= 25e-6
-    ours, theirs = (geometric_mean(times) for times in zip(*firsts.values()))
-    figure = f"{ours / theirs:.2f} ({duration(ours)} against {duration(theirs)})"
-    yield "first call: a quarter of torch.compile's, in the geometric mean", figure, ours <= theirs / 4
+    later = tuple(geometric_mean(times) for times in zip(*firsts.values()))
+    for (ours, theirs), when in (
+        (first_calls_of_a_process(), "in a new process"),
+        (later, "once both compilers are warm"),
+    ):
+        figure = f"{ours / theirs:.2f} ({duration(ours)} against {duration(theirs)})"
+        yield f"first call {when}: a quarter of torch.compile's", figure, ours <= theirs / 4
 
 
 def cells(row: Row, copy: float) -> list[str]:
@@ -203,9 +229,7 @@ def main() -> None:
     if not torch.cuda.is_available() or card != torch.cuda.get_device_name():
         sys.exit(f"OpenCL and PyTorch must use the same GPU, but OpenCL has: {card}")
     cases = [(name, shape) for name in names for shape in SHAPES[name]]
-    with tempfile.TemporaryDirectory() as caches:
-        for variable in ("TDSL_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"):
-            os.environ[variable] = os.path.join(caches, variable)
+    with empty_caches():
         os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
         # The odd sizes come after all the round ones, whose times are the ones kept: tdsl compiles once for both.
         with ProcessPoolExecutor(max(CPUS - 3, 1), multiprocessing.get_context("spawn"), start_compilers) as pool:

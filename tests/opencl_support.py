@@ -101,7 +101,9 @@ KINDS = {
         lambda x: sum_in_pairs(x * np.float32(0.1), 0),
         ((1, 1), (7, 45), (300, 27)),
     ),
-    "whole_rows": Kind(lambda h, w: (values("f4", h, w),), _whole_rows, ((3, 1), (9, 77), (2, 2049), (1, 8200))),
+    "whole_rows": Kind(
+        lambda h, w: (values("f4", h, w),), _whole_rows, ((3, 1), (9, 77), (2, 2049), (1, 8200), (1, 16400))
+    ),
 }
 
 

@@ -20,9 +20,11 @@ class _Family(NamedTuple):
     work_group: int = 1024  # kernels that use many registers may not run in the largest group reported
     wave: int = OPENCL.wave
     options: tuple[str, ...] = ()
+    has_own_cache: bool = False  # and would compile every kernel at once if asked for a binary
 
 
 _FAMILIES = {
+    "Portable Computing Language": _Family(has_own_cache=True),
     "Mali": _Family(work_group=128),
     "Adreno": _Family(work_group=256, wave=128),
     "NVIDIA": _Family(wave=32, options=("-DSINGLE_NAN_CONVERTS_TO_ZERO",)),
@@ -48,7 +50,9 @@ class Device:
         self.has_f64 = "cl_khr_fp64" in device.extensions
         self.largest_allocation = device.max_mem_alloc_size
         self.caveats = tuple(text for flag, text in _FLOAT_CAVEATS.items() if not device.single_fp_config & flag)
-        family = next((family for name, family in _FAMILIES.items() if name in self.name + device.vendor), _Family())
+        names = f"{self.name} {device.platform.name}"
+        family = next((family for name, family in _FAMILIES.items() if name in names), _Family())
+        self.caches_binaries = not family.has_own_cache
         self.machine = OPENCL._replace(
             max_work_group=min(device.max_work_group_size, device.max_work_item_sizes[0], family.work_group),
             local_bytes=device.local_mem_size,
@@ -71,7 +75,8 @@ class Device:
                 program = cl.Program(self.context, source).build(options, [self.handle], cache_dir=False)
         except cl.Error as error:
             raise Error(f"the OpenCL driver of {self.name} could not build a kernel. Its log:\n{error}") from None
-        disk.put(key, program.binaries[program.devices.index(self.handle)])
+        if self.caches_binaries:
+            disk.put(key, program.binaries[program.devices.index(self.handle)])
         return program
 
     def failure(self, error: Any) -> Error:

@@ -101,6 +101,7 @@ class _Call:
             other.flush()
         done = self.enqueue(memory, buffers, (offsets, misaligned % _VECTOR_BYTES != 0), waits)
         for other in others:
+            queue.flush()
             cl.enqueue_barrier(other, wait_for=done)
 
         for k in range(self.input_count, len(arrays)):
@@ -144,7 +145,6 @@ class _Call:
                 waits = events[-1:]
             if not memory.is_in_order:
                 cl.enqueue_barrier(queue)
-        queue.flush()
         return events or waits
 
     def make_ready(self, offsets: list[int], misaligned: bool) -> list[_Ready]:

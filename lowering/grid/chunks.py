@@ -95,10 +95,10 @@ def _useful_rows(domain: Domain, row_axis: Expr, axis: Expr) -> int:
     """Several, if the next row reads some of what this one does."""
     loads = [node for node in domain.loads if node.uses(axis) and not _is_gather(node)]
     this, following = (
-        {(node.attr, typical(node.args[0], {row_axis: row})) for node in loads if node.uses(row_axis)}
+        {(node.attr, typical(node.args[0], {row_axis: row})): node for node in loads if node.uses(row_axis)}
         for row in (TYPICAL_SIZE // 2, TYPICAL_SIZE // 2 + 1)
     )
-    if this & following and this != following:
+    if any(following.get(place, node) is not node for place, node in this.items()):
         return STENCIL_ROWS
     return 2 if _has_period(domain, row_axis) else 1
 

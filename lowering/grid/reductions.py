@@ -88,7 +88,7 @@ class _Reducer:
         outer, channels = split_channels(self.domain.extents, MAX_CHANNELS, keep=0)
         each = list(positions(channels))
         values = [substitute(self.write.value, channel) for channel in each]
-        block = RowBlock(self.fold.name, values, [self.fold] * len(each), self.length, self.grid)
+        block = RowBlock(self.fold.name, values, [self.fold] * len(each), self.length, self.grid, self.grid.group_size)
         self.cut(const(block.capacity))
         team, teams = block.team, self.parts * product(outer.values())
         position = unravel(minimum(team.number, teams - 1), {PART: self.parts, **outer})

@@ -16,7 +16,7 @@ from tdsl.lowering.grid.domain import (
     unravel,
 )
 from tdsl.lowering.grid.teams import Fold, Team, power_of_two_above
-from tdsl.lowering.ir.build import apply, ceil_div, eq, in_pairs, le, lt, maximum, minimum, product, select
+from tdsl.lowering.ir.build import FALSE, apply, ceil_div, eq, in_pairs, le, lt, maximum, minimum, product, select
 from tdsl.lowering.ir.cost import cost
 from tdsl.lowering.ir.expr import Expr, const, load, read, var, walk
 from tdsl.lowering.ir.loops import Barrier, Block, If, Node, Store, Write
@@ -37,9 +37,11 @@ class RowBlock:
     Past the row's end they take its last element again, which needs no branch.
     """
 
-    def __init__(self, name: str, values: Sequence[Expr], folds: Sequence[Fold], length: Expr, grid: Grid) -> None:
+    def __init__(
+        self, name: str, values: Sequence[Expr], folds: Sequence[Fold], length: Expr, grid: Grid, size: int
+    ) -> None:
         self.name, self.values, self.length, self.grid = name, list(values), length, grid
-        size, self.steps, self.batches = grid.group_size, MAX_STEPS, MAX_BATCHES
+        self.steps, self.batches = MAX_STEPS, MAX_BATCHES
         while self.steps > 1 and self.steps * self.batches * cost(*values) > MAX_ITEM_COST:
             self.steps //= 2
 
@@ -148,34 +150,47 @@ def _certain(roots: Iterable[Expr], is_wanted: Callable[[Expr], bool]) -> list[E
 
 def launch_rows(stages: Sequence[Stage], ending: Stage | None, grid: Grid) -> Expr:
     """One launch for reductions of the same rows and a last stage that uses them. Returns when it is the one to run."""
-    first, last = stages[0], stages[-1]
-    assert first.reduction
-    length, rows = first.reduction.extent, product(first.shape)
+    last = stages[-1]
+    *axes, column = last.extents
+    length, rows = last.extents[column], product(last.extents[axis] for axis in axes)
     folds = [Fold(stage.name, stage.reduction.op, stage.dtype) for stage in stages if stage.reduction]
     # Until the statements for a row's total are there, a load that no position changes stands for it.
     totals = {fold: load(fold.name, fold.dtype, const(0)) for fold in folds}
-    reads = substitution({read(fold.name, fold.dtype, first.axes): total for fold, total in totals.items()})
-    bodies = [substitute(stage.body, dict(zip(stage.extents, (*first.axes, COLUMN)))) for stage in stages]
-    block = RowBlock(last.name, [*map(flattener(grid.buffers), map(reads, bodies))], folds, length, grid)
-    team, fits = block.team, le(length, block.capacity)
-    position = unravel(minimum(team.number, rows - 1), dict(zip(first.axes, first.shape)))
+    reads = substitution({read(fold.name, fold.dtype, axes): total for fold, total in totals.items()})
+    bodies = [substitute(stage.body, dict(zip(stage.extents, (*axes, COLUMN)))) for stage in stages]
+    values = [*map(flattener(grid.buffers), map(reads, bodies))]
+    blocks = [RowBlock(last.name, values, folds, length, grid, grid.group_size)]
+    if not grid.program.schedule.work_group and 2 * grid.group_size <= grid.machine.max_work_group:
+        # Larger groups hold longer rows, but are slower on short ones.
+        blocks.append(RowBlock(last.name, values, folds, length, grid, 2 * grid.group_size))
+    is_served = FALSE
+    for block in blocks:
+        if block is blocks[0] or block.capacity > blocks[0].capacity:
+            _work_through(block, totals, last, ending, grid)
+            fits, team = le(length, block.capacity), block.team
+            when = fits & ~is_served & lt(0, rows)
+            grid.launch(last.name, team.groups(rows), team.group_size, tuple(block.body), when)
+            is_served = fits
+    return is_served
+
+
+def _work_through(block: RowBlock, totals: dict[Fold, Expr], last: Stage, ending: Stage | None, grid: Grid) -> None:
+    row = dict(list(last.extents.items())[:-1])
+    team, rows, name = block.team, product(row.values()), (ending or last).name
+    position = unravel(minimum(team.number, rows - 1), row)
     block.place(position, COLUMN, const(0))
     block.load_early()
-    for fold in folds:
+    for fold, stand_in in totals.items():
         (total,) = block.reduce(fold)
-        block.replace({totals[fold]: total})
+        block.replace({stand_in: total})
 
-    def store(value: Expr, *column: Expr) -> Store:
-        offset = flat_offset(
-            grid.buffers[name := (ending or last).name], [*(position[axis] for axis in first.axes), *column]
-        )
-        return Store((Write(name, offset, value),))
+    def store(value: Expr, *column: Expr) -> Block:
+        offset = flat_offset(grid.buffers[name], [*(position[axis] for axis in row), *column])
+        return (Store((Write(name, offset, value),)),)
 
     if last.reduction:
         total = substitute(ending.body, {ending.reads[0]: total}) if ending else total
-        block.body.append(If(eq(team.member, 0) & lt(team.number, rows), (store(total),)))
+        block.body.append(If(eq(team.member, 0) & lt(team.number, rows), store(total)))
     else:
-        is_inside = lt(block.column, select(lt(team.number, rows), length, 0))
-        block.each_element(If(is_inside, (store(block.take(1)[0], block.column),)))
-    grid.launch(last.name, team.groups(rows), team.group_size, tuple(block.body), fits & lt(0, rows))
-    return fits
+        is_inside = lt(block.column, select(lt(team.number, rows), block.length, 0))
+        block.each_element(If(is_inside, store(block.take(1)[0], block.column)))

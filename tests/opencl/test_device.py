@@ -141,6 +141,7 @@ def test_a_failed_build_shows_the_drivers_log(device):
 
 
 def test_a_built_program_is_loaded_from_the_cache(device, monkeypatch):
+    monkeypatch.setattr(device, "caches_binaries", True)
     source = f"__kernel void f(__global int *a) {{ a[0] = {os.getpid()}; }}"
     device.program(source, ())
     made, program = [], cl.Program
