@@ -28,7 +28,7 @@ INTRODUCTION = """\
 # Operators
 
 Every function here is in scope in every `.tdsl` file, and can be called from Python as `tdsl.ops.<name>`.
-`compute`, `select` and slicing belong to [the language](language.md). If you know Arm Compute Library, start with
+`compute` and slicing belong to [the language](language.md). If you know Arm Compute Library, start with
 [the table of its names](#coming-from-compute-library)."""
 
 

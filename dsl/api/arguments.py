@@ -8,10 +8,11 @@ import numpy as np
 from tdsl.backends.interface import Array, Backend
 from tdsl.dtypes import QuantizedType, Type, as_type, fits, storage
 from tdsl.frontend.interface import NumberArgument, Parameter, Signature, TensorArgument
+from tdsl.frontend.suggestions import suggest
 from tdsl.lowering.errors import Error
+from tdsl.lowering.ir.layout import SHORT_AXIS
 from tdsl.lowering.ir.types import DType
 
-_SHORT_LAST_AXIS = 4  # up to here the front end makes an unnamed last axis a constant
 _MAX_NESTING = 8
 
 
@@ -169,7 +170,8 @@ def _match(signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any])
         if any(name == parameter.name for parameter, _ in matched):
             raise Error(f"{signature.name}() got two values for {name}")
         if all(name != parameter.name for parameter in rest):
-            hint = f"it takes {', '.join([*(parameter.name for parameter in parameters), 'out'])}"
+            names = [*(parameter.name for parameter in parameters), "out"]
+            hint = suggest(name, names) or f"it takes {', '.join(names)}"
             raise Error(f"{signature.name}() has no parameter {name}", hint=hint)
     for parameter in rest:
         if parameter.name in kwargs:
@@ -194,7 +196,7 @@ def _type_of(array: Array, name: str) -> Type:
 def _kind_of(value: Any) -> Any:
     if isinstance(value, _Tensor):
         shape = value.shape
-        return value.dtype, len(shape), shape[-1] if len(shape) > 1 and shape[-1] <= _SHORT_LAST_AXIS else None
+        return value.dtype, len(shape), shape[-1] if len(shape) > 1 and shape[-1] <= SHORT_AXIS else None
     if isinstance(value, tuple):
         return tuple(map(_kind_of, value))
     # By its text, because 1 == 1.0 == True and 0.0 == -0.0.

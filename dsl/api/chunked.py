@@ -79,8 +79,7 @@ def apply_lazily(kernel: Kernel, arguments: Arguments, out: Any) -> Any:
         results.append(
             da.blockwise(itemgetter(k), axes, calls, tuple(pieces), new_axes=whole, adjust_chunks=chunks, meta=meta)
         )
-    returned = kernel._returned(form, results)
-    return tuple(returned) if form.calling.returns_tuple else returned[0]
+    return kernel._returned(form, results, out=None)
 
 
 def _divide(program: Program, arrays: dict[str, Any], sizes: dict[str, int]) -> dict[str, Pieces]:

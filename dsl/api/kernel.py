@@ -141,6 +141,8 @@ class Kernel:
 
     def ir(self, stage: str = "tensor", /, *args: Any, **kwargs: Any) -> str:
         """The "tensor", "loop" or "vector" stage of the IR. A generic function needs example arguments."""
+        if all(parameter.name != "stage" for parameter in self._signature.parameters):
+            stage = kwargs.pop("stage", stage)
         if not isinstance(stage, str) or stage not in _STAGES:
             raise Error(f"ir() starts with the name of a stage: {', '.join(map(repr, _STAGES))}")
         with COMPILING:

@@ -14,6 +14,7 @@ from tdsl.api.unit import COMPILING, Unit
 from tdsl.api.variants import Variants
 from tdsl.frontend import sources
 from tdsl.frontend.interface import Source
+from tdsl.frontend.suggestions import suggest
 from tdsl.lowering.errors import Error
 
 MAX_THREADS = 1024
@@ -154,10 +155,7 @@ class _NoFunction(Error, AttributeError):
 
 
 def _no_function(name: str, names: Iterable[str]) -> Error:
-    from difflib import get_close_matches
-
-    close = get_close_matches(name, list(names), n=1)
-    return _NoFunction(f"there is no function {name}", hint=f"did you mean {close[0]}?" if close else None)
+    return _NoFunction(f"there is no function {name}", hint=suggest(name, names))
 
 
 def _check_threads(threads: object) -> None:

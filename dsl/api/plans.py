@@ -31,6 +31,8 @@ def outputs_of(out: Any, backend: Backend) -> list[Array]:
     """The arrays of an `out=`."""
     if isinstance(out, tuple) and not out:
         raise Error("out is an empty tuple")
+    if isinstance(out, list):
+        raise Error("out must be an array, or a tuple of them for several results, not a list")
     arrays = []
     for value in out if isinstance(out, tuple) else (out,):
         array = value.array if isinstance(value, Quantized) else value

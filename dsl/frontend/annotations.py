@@ -73,7 +73,9 @@ def check_arguments(evaluator: Evaluator, function: Function, scope: Scope) -> N
             continue
         if kind := static_kind(formal.annotation):
             if type(known := static(graph, value)) not in STATIC_CLASSES[kind]:
-                raise Error(f"{formal.name} of {function.name} must be a compile-time {kind}, not {describe(value)}")
+                message = f"{formal.name} of {function.name} must be a compile-time {kind}, not {describe(value)}"
+                hint = "name a type, without quotes, such as s32, f32 or qasymm8(0.5, 10)"
+                raise Error(message, hint=hint if kind == "dtype" else None)
             names[formal.name] = known
             continue
         expected = tensor_type(evaluator, formal.annotation, function.scope)

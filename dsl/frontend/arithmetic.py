@@ -223,7 +223,10 @@ def magnitude(graph: Graph, root: Expr) -> int:
 def convert(graph: Graph, op: str, value: Value, dtype: Type) -> Tensor:
     """A cast, sat_cast or bitcast of stored values."""
     target = storage(dtype)
-    tensor = _exactly(graph, op, value, target) if isinstance(value, HOST_NUMBERS) else adopt(graph, value)
+    if isinstance(value, HOST_NUMBERS):
+        tensor = _exactly(graph, op, value, target)
+    else:
+        tensor = adopt(graph, value, target if op != "bitcast" and _needs(value, target) else None)
     body = graph.body(tensor)
     if op != "cast":
         body = stored(body)
@@ -234,6 +237,15 @@ def convert(graph: Graph, op: str, value: Value, dtype: Type) -> Tensor:
             raise Error(f"bitcast needs types of one width, not {tensor.dtype} and {dtype}")
     graph.budget.spend(NODE_STEPS)
     return replace(tensor, body=build.apply(op, body, dtype=target), dtype=dtype, is_index=False)
+
+
+def _needs(value: Value, target: DType) -> bool:
+    """Whether this is a tensor of literals that the target can hold, and their default type cannot."""
+    if not isinstance(value, Untyped):
+        return False
+    parts = walk(value, operands=lambda x: [each for each in x.operands if isinstance(each, Untyped)])
+    numbers = [example(x) for part in parts for x in part.operands if not isinstance(x, Untyped)]
+    return all(fits(x, target) for x in numbers) and not all(fits(x, value.default) for x in numbers)
 
 
 def _exactly(graph: Graph, op: str, number: Value, target: DType) -> Tensor:

@@ -10,6 +10,7 @@ from tdsl.dtypes import PLAIN_TYPES, QUANTIZED_TYPES, QuantizedType, Type, stora
 from tdsl.frontend import limits, statics
 from tdsl.frontend.arithmetic import adopt, apply, as_index, convert, magnitude, on_host, rearranged
 from tdsl.frontend.graph import NODE_STEPS, Graph, axes
+from tdsl.frontend.modules import library
 from tdsl.frontend.statics import integer, size_expression, static
 from tdsl.frontend.subscripts import elements
 from tdsl.frontend.suggestions import FOREIGN_NAMES, suggest
@@ -72,6 +73,7 @@ def _compute(graph: Graph, shape: Value, function: Value) -> Value:
 
 @builtin("select")
 def _select(graph: Graph, test: Value, a: Value, b: Value) -> Value:
+    """As the library's, but with the user's own rules for index arithmetic. See `Site.in_library`."""
     return apply(graph, "select", test, a, b)
 
 
@@ -251,7 +253,7 @@ def attribute(graph: Graph, value: Value, name: str) -> Value:
         known = {"index": Builtin("index", partial(_position_in, value))}
     if name not in known:
         hint = suggest(name, known)
-        if "shape" in known and (not hint or name in FOREIGN_NAMES):
+        if "shape" in known and (not hint or name in FOREIGN_NAMES or name in library().definitions):
             hint = "a tensor has shape, ndim and dtype; everything else is a function, such as cast(x, f32)"
         raise Error(f"{describe(value)} has no attribute {name}", hint=hint)
     return known[name]

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from lark import Token
+
 from tdsl.dtypes import Type, storage
 from tdsl.frontend.annotations import TensorType, new_size_name, static_kind, tensor_type
 from tdsl.frontend.arithmetic import adopt
@@ -18,7 +20,7 @@ from tdsl.frontend.schedules import read_schedule
 from tdsl.frontend.syntax import Node, name_of, spell, subtrees
 from tdsl.frontend.values import LITERALS, TYPES, Number, Tensor, Value, describe
 from tdsl.lowering.errors import Error
-from tdsl.lowering.ir.expr import const, read
+from tdsl.lowering.ir.expr import const, read, walk
 from tdsl.lowering.ir.layout import SHORT_AXIS
 from tdsl.lowering.ir.program import Buffer, Program
 
@@ -31,9 +33,27 @@ def signature(definition: Definition) -> Signature:
     doc = inspect.cleandoc("".join(token.value for token in opening.children[0].children)) if has_doc else ""
     try:
         parameters = tuple(_parameter(evaluator, function, formal) for formal in function.formals)
-        return Signature(definition.name, doc, parameters, spell(function.returns))
+        found = Signature(definition.name, doc, parameters, spell(function.returns))
     except RecursionError:
         raise evaluator.locate(Error("this signature is nested too deeply"), definition.node, function.scope) from None
+    if found.is_typed and found.needs_examples and not definition.module.is_library:
+        _check_names(evaluator, function, definition.node)
+    return found
+
+
+def _check_names(evaluator: Evaluator, function: Function, root: Node) -> None:
+    """All that can be checked before a call gives ranks and values: that each name is defined somewhere."""
+    nodes = list(walk(root.children[2], function.body, operands=subtrees))
+    binders = [node.children[1] for node in nodes if node.data in ("loop", "each")]
+    binders += [target for node in nodes if node.data == "assign" for target in node.children[:-1]]
+    binders += [node for node in nodes if node.data in ("parameters", "lambda_parameters")]
+    tokens = (x for node in walk(*binders, operands=subtrees) for x in node.children if isinstance(x, Token))
+    bound = {token.value for token in tokens if token.type == "NAME"}
+    bound |= {node.children[1].value for node in nodes if node.data == "function"} | {"tdsl", "dtype"}
+    scope = function.scope.child(dict.fromkeys(bound))
+    for node in walk(function.body, operands=subtrees):
+        if node.data == "name":
+            evaluator.evaluate(node, scope)
 
 
 def _parameter(evaluator: Evaluator, function: Function, formal: Formal) -> Parameter:

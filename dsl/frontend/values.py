@@ -108,11 +108,8 @@ def describe(value: Value) -> str:
         return f"a tuple of {len(value)}"
     if isinstance(value, Untyped):
         return "a tensor of literals"
-    kind = kind_of(value)
-    return (
-        f"a {kind}"
-        if kind in ("function", "slice")
-        else f"the type {value}"
-        if kind == "dtype"
-        else f"{example(value)!r:.60}"
-    )
+    if isinstance(value, Builtin):
+        return f"the function {value.name}"
+    if (kind := kind_of(value)) in ("function", "slice"):
+        return "`...`" if value is ... else f"a {kind}"
+    return f"the type {value}" if kind == "dtype" else f"{example(value)!r:.60}"

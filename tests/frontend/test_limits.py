@@ -21,6 +21,12 @@ def test_a_sum_of_a_thousand_terms(term, expected):
     assert run(text, X, 3).tolist() == expected
 
 
+@pytest.mark.parametrize(("call", "count"), [("sin(x)", 200), ("pow(x, x)", 200), ("exp(x)", 900), ("add(x, x)", 5000)])
+def test_long_loops_of_library_calls(call, count):
+    program = elaborate(f"def f(x: f32[N]):\n    for k in range({count}): x = {call}\n    return x")[0]
+    assert len(program.stages) == count
+
+
 def test_nesting_up_to_the_limits():
     assert run(HEADER + "return " + "(1 + 1 * " * 64 + "x" + ")" * 64, X).tolist() == [65, 62]
     recursive = "def g(x, n):\n    if n:\n        return g(x, n - 1) + 1\n    return x\n"

@@ -1,4 +1,5 @@
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ from frontend_support import elaborate, execute, run
 from numpy.testing import assert_array_equal
 
 import tdsl
+from tdsl import stdlib
 from tdsl.frontend import modules, sources
 from tdsl.lowering.verify import verify
 
@@ -164,9 +166,37 @@ def test_signatures():
     ]
 
 
-def test_every_definition_in_the_library_parses():
-    for name, definition in modules.library().definitions.items():
-        assert definition.node.data == ("function" if definition.is_function else "assign"), name
+def test_no_name_is_defined_in_two_files_of_the_library():
+    files = sorted(Path(stdlib.__file__).parent.glob("*.tdsl"))
+    names = [name for file in files for name in modules.load(sources.from_path(file)).definitions]
+    assert names == list(modules.library().definitions)
+
+
+def test_tensors_of_literals_take_a_type_as_literals_do():
+    x, u = np.float32([0.5, 1.5, 2.5]), np.uint8([1, 2, 3])
+    results = "stack((1, 2, 1)) * x, full(3, 2) * u, stack((1, 2.5)), full(1, 2), cast(stack((1, 2**31)), u32)"
+    expected = [x * np.float32([1, 2, 1]), u * 2, np.float32([1, 2.5]), np.int32([2]), np.uint32([1, 2**31])]
+    for got, wanted in zip(run(f"def f(x, u): return {results}", x, u), expected, strict=True):
+        np.testing.assert_array_equal(got, wanted, strict=True)
+
+
+@pytest.mark.parametrize("base", [2, 3, 10, 4, -2, -1, 0, 1])
+def test_a_whole_number_to_the_power_of_an_index(base):
+    powers, of_size = run(f"def f(x: u8[N]): return ({base}) ** arange(70), ({base}) ** N", np.zeros(5, np.uint8))
+    np.testing.assert_array_equal(powers, np.int64(base) ** np.arange(70), strict=True)
+    np.testing.assert_array_equal(of_size, np.int64(base**5), strict=True)
+
+
+@pytest.mark.parametrize(
+    "call",
+    ["sin(x)", "add(x, y)", "max(y, x)", "mul(x, 1.25)", "reverse(x)", "softmax(x)", "sub(x, y[0])", "tile(x, 1)"],
+)
+def test_a_call_means_the_same_however_often_it_is_repeated(call):
+    x, y = np.float32([0.5, -1.5, 2.5]), np.float32([1, 0, 3])
+    looped = run(f"def f(x: f32[N], y: f32[N]):\n    for k in range(12): x = {call}\n    return x", x, y)
+    for _ in range(12):
+        x = run(f"def f(x: f32[N], y: f32[N]): return {call}", x, y)
+    np.testing.assert_array_equal(looped, x)
 
 
 SCHEDULED = """

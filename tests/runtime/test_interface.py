@@ -141,3 +141,30 @@ def test_flags_that_the_compiler_refuses_are_the_users_error(monkeypatch):
     monkeypatch.setenv("TDSL_CFLAGS", "-fno-such-flag")
     with pytest.raises(tdsl.Error, match="TDSL_CFLAGS"):
         tdsl.compile(SOURCE).twice(X)
+
+
+def test_a_schedule_on_a_python_function():
+    @tdsl.kernel(target="interp")
+    @tdsl.schedule(store="doubled")
+    def stored(x):
+        doubled = x * 2
+        return doubled + 1
+
+    x = np.int32([1, 2])
+    assert stored(x).tolist() == [3, 5]
+    assert "doubled" in stored.ir("loop", x)
+
+
+def test_names_are_checked_at_once_in_a_typed_function_of_any_rank():
+    body = "    for k, *rest in ((1, 2),):\n        y = tuple(v for v in (x, x))[k]\n    return (lambda z: {}(z, n))(y)"
+    source = "def f(x: u8[...], n: int):\n" + body
+    assert tdsl.compile(source.format("tile"), target="interp").f(np.uint8([7]), 2).tolist() == [7, 7]
+    with pytest.raises(tdsl.Error, match=r"(?s)<source>:4:23.*did you mean tile\?"):
+        tdsl.compile(source.format("tyle"))
+
+
+def test_select_is_an_operator_and_keywords_get_suggestions():
+    x = np.uint8([1, 9])
+    assert tdsl.ops.select(x > 3, x, 0, target="interp").tolist() == [0, 9]
+    with pytest.raises(tdsl.Error, match="did you mean policy"):
+        tdsl.ops.add(x, x, polcy="wrap")
