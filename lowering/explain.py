@@ -62,6 +62,8 @@ def _placement(stage: Stage, lowered: Lowered) -> str:
             return f"result {described(result.shape)}" + ", only where it changes" * bool(stage.origin)
     if any(memory.name == stage.name and memory.scope == "call" for memory in lowered.kernel.memories):
         return f"stored, {described(stage.shape)}"
+    if not stage.keys:
+        return "reduced straight into its reader"
     caches = (node for node in descendants(lowered.kernel) if isinstance(node, RowCache) and node.name == stage.name)
     rows = max((cache.slots for cache in caches), default=1)
     row = [extent for axis, extent in enumerate(stage.shape) if axis not in stage.keys]

@@ -16,6 +16,7 @@ from tdsl.lowering.machine import Machine
 from tdsl.lowering.passes.build_loops import build_loops
 from tdsl.lowering.passes.check_schedule import check_schedule
 from tdsl.lowering.passes.compare_codes import compare_codes
+from tdsl.lowering.passes.endings import read_endings
 from tdsl.lowering.passes.in_place import skip_unchanged
 from tdsl.lowering.passes.inline import inline
 from tdsl.lowering.passes.lift import lift
@@ -48,6 +49,7 @@ PASSES = [
     Pass("inline", inline),
     Pass("simplify", simplify),
     Pass("compare_codes", compare_codes),
+    Pass("read_endings", read_endings),
     Pass("skip_unchanged", skip_unchanged),
     Pass("tabulate", tabulate, "cpu"),
     Pass("make_planar", make_planar, "cpu"),

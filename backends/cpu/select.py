@@ -18,8 +18,8 @@ from tdsl.lowering.ir.labels import inherit
 from tdsl.lowering.ir.ops import OPS
 from tdsl.lowering.ir.pattern import Bindings
 from tdsl.lowering.ir.ranges import contains, range_of
-from tdsl.lowering.ir.types import BOOL, INDEX, S64, U8, DType, integer
-from tdsl.lowering.passes.expand import EXPAND
+from tdsl.lowering.ir.types import BOOL, F32, INDEX, S64, U8, DType, integer
+from tdsl.lowering.passes.expand import EXPAND, extreme_by_bits
 
 Registers = list[Expr]
 
@@ -188,6 +188,13 @@ class Selector:
         for narrow in _accumulator_types(node):
             source = vector.args[0] if vector.op == "cast" and dtype is not BOOL else vector
             return same_as(cast(Expr("horizontal", narrow, (cast(source, narrow),), op), dtype))
+
+        if (
+            op in ("min", "max")
+            and dtype is F32
+            and not any(isa.table.matching(apply(op, vector, -vector), self.features))
+        ):
+            return same_as(extreme_by_bits(op, vector))
 
         def build(registers: Registers) -> Registers:
             while dtype.is_float and op in ("add", "mul") and len(registers) > 1:

@@ -10,11 +10,11 @@ from tdsl.lowering.grid.elementwise import launch_elementwise
 from tdsl.lowering.grid.reductions import launch_reduction, runs_along
 from tdsl.lowering.grid.rows import launch_rows
 from tdsl.lowering.ir.build import TRUE, product, select
-from tdsl.lowering.ir.expr import read, walk
+from tdsl.lowering.ir.expr import walk
 from tdsl.lowering.ir.loops import Kernel, Launch, Write, descendants, expressions
 from tdsl.lowering.ir.program import Buffer, Program, Stage
-from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.machine import Machine
+from tdsl.lowering.passes.endings import is_ending
 
 MAX_LANES, MAX_ROWS = 64, 16
 
@@ -22,15 +22,13 @@ MAX_LANES, MAX_ROWS = 64, 16
 def place_on_grid(program: Program, machine: Machine) -> Program:
     """Stores every stage but the reductions of rows that one later stage goes on to use, row for row."""
     results = {result.name for result in program.results}
-    for stage in program.stages:
-        program = _through_its_ending(stage, program)
     roots: dict[str, set[str]] = defaultdict(set)
     readers: dict[str, list[Stage]] = defaultdict(list)
     placed = []
     for stage in reversed(program.stages):
         stays = stage.name not in (*results, *program.schedule.store) and len(roots[stage.name]) == 1
         users = readers[stage.name]
-        is_ended = len(users) == 1 and _is_ending(users[0], stage)
+        is_ended = len(users) == 1 and is_ending(users[0], stage)
         stays = stays and (is_ended or all(_shares_rows(stage, reader, program) for reader in users))
         for name in {node.attr for node in stage.reads}:
             readers[name].append(stage)
@@ -38,37 +36,6 @@ def place_on_grid(program: Program, machine: Machine) -> Program:
         keys = tuple(range(len(stage.shape))) if stays else ()
         placed.append(replace(stage, place="rows" if stays else "store", keys=keys))
     return replace(program, stages=tuple(reversed(placed)))
-
-
-def _through_its_ending(stage: Stage, program: Program) -> Program:
-    """If all that read a reduction begin as one result does, they read that result, and the totals need no memory."""
-    results = {result.name for result in program.results}
-    ending = next((each for each in program.stages if each.name in results and _is_ending(each, stage)), None)
-    if ending is None or stage.name in results:
-        return program
-    stages = []
-    for each in program.stages:
-        if each is not ending:
-            places = [node.args for node in each.reads if node.attr == stage.name]
-            same = {
-                substitute(ending.body, dict(zip(ending.axes, at))): read(ending.name, ending.dtype, at)
-                for at in places
-            }
-            stages.append(each.with_body(substitute(each.body, same)) if same else each)
-            if any(node.attr == stage.name for node in stages[-1].reads):
-                return program
-        stages += [ending] * (each.name == stage.name)
-    return replace(program, stages=tuple(stages))
-
-
-def _is_ending(reader: Stage, stage: Stage) -> bool:
-    """Whether the reader is a function of each of a reduction's totals, and of nothing else that varies."""
-    if not stage.reduction or reader.reduction or reader.origin or reader.shape != stage.shape:
-        return False
-    total = read(stage.name, stage.dtype, reader.axes)
-    return reader.reads == [total] and not substitute(reader.body, {total: read("", total.dtype, ())}).uses_any(
-        reader.axes
-    )
 
 
 def _shares_rows(stage: Stage, reader: Stage, program: Program) -> bool:
@@ -95,7 +62,7 @@ def distribute(program: Program, machine: Machine) -> Kernel:
 
 
 def _launch(stages: list[Stage], grid: Grid, public: Collection[str]) -> None:
-    ending = stages[-1] if len(stages) > 1 and _is_ending(stages[-1], stages[-2]) else None
+    ending = stages[-1] if len(stages) > 1 and is_ending(stages[-1], stages[-2]) else None
     fused = stages[:-1] if ending else stages
     # A row that is too long for one team goes through memory after all, a stage at a time.
     when = ~launch_rows(fused, ending, grid) if len(fused) > 1 and fused[0].place == "rows" else TRUE

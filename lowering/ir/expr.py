@@ -141,6 +141,11 @@ def read(name: str, dtype: DType, indices: Iterable[Expr]) -> Expr:
     return Expr("read", dtype, tuple(indices), name)
 
 
+def hole(dtype: DType) -> Expr:
+    """Stands for the argument, in an expression that a pass treats as a function."""
+    return read("", dtype, ())
+
+
 def load(name: str, dtype: DType, offset: Expr, lane_offsets: tuple[int, ...] = (0,)) -> Expr:
     return Expr("load", dtype, (offset,), (name, lane_offsets), len(lane_offsets))
 

@@ -1,22 +1,23 @@
 """From placed stages to loop nests for a CPU."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 from math import ceil
 
 from tdsl.lowering.errors import Error
-from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import all_of, ceil_div, le, lt, minimum, product
-from tdsl.lowering.ir.cost import byte_cost, cost
-from tdsl.lowering.ir.expr import Expr, const, var, walk
+from tdsl.lowering.ir.cost import byte_cost
+from tdsl.lowering.ir.expr import Expr, const, var
 from tdsl.lowering.ir.facts import Facts
 from tdsl.lowering.ir.layout import SHORT_AXIS
 from tdsl.lowering.ir.loops import Block, For, If, Kernel, Memory, Nest, RowCache, Share, Store
 from tdsl.lowering.ir.program import Program, Schedule, Stage
 from tdsl.lowering.machine import Machine
+from tdsl.lowering.passes.endings import absorb_endings
 from tdsl.lowering.passes.group import group_stages
 from tdsl.lowering.passes.reductions import is_ordered, reduce_across, reduce_along, split_for_threads
+from tdsl.lowering.passes.row_blocks import best_rows, in_blocks, transposed_axis
 from tdsl.lowering.passes.row_caches import fetch_rows, row_size, with_slots
 from tdsl.lowering.passes.sheets import Sheet, fold_periods, merge_axes, sheet_of, unroll_channels
 from tdsl.lowering.passes.simplify import ALGEBRA, program_facts
@@ -29,14 +30,15 @@ Bounds = Mapping[Expr, tuple[Expr, Expr]]
 
 def build_loops(program: Program, machine: Machine) -> Kernel:
     """One nest for each group of stored stages, whose innermost loops are plain `For`s around one `Store`."""
-    builder = _Builder(program, machine)
+    dtypes = {stage.name: stage.dtype for stage in program.stages}
+    program, endings = absorb_endings(program)
+    builder = _Builder(program, machine, endings)
     nests = [nest for group in group_stages(program) for nest in builder.nests(group)]
     results = {result.name for result in program.results}
     stored = [s for s in program.stages if s.place == "store" and s.name not in results]
-    memories = [*(Memory(s.name, s.dtype, product(s.shape), "call") for s in stored), *builder.memories]
+    memories = [*(Memory(s.name, dtypes[s.name], product(s.shape), "call") for s in stored), *builder.memories]
     memories.sort(key=lambda memory: memory.size.attr if memory.size.is_const else 0)
     caches = sorted((cache for nest in nests for cache in nest.caches), key=lambda cache: cache.slots)
-    dtypes = {stage.name: stage.dtype for stage in program.stages}
     memories += [Memory(cache.name, dtypes[cache.name], cache.row_size * cache.slots, "thread") for cache in caches]
     largest = tuple({memory.name: memory for memory in memories}.values())
     signature = program.parameters, program.results, program.requirements
@@ -44,8 +46,8 @@ def build_loops(program: Program, machine: Machine) -> Kernel:
 
 
 class _Builder:
-    def __init__(self, program: Program, machine: Machine) -> None:
-        self.program, self.machine = program, machine
+    def __init__(self, program: Program, machine: Machine, endings: Mapping[str, Expr]) -> None:
+        self.program, self.machine, self.endings = program, machine, endings
         self.facts = program_facts(program)
         self.memories: list[Memory] = []
         self.serials = count()
@@ -56,7 +58,7 @@ class _Builder:
         schedule = self.program.schedule if group[0].name == first else Schedule()
         sheets: list[Sheet] = []
         for stage in group:
-            sheet = sheet_of(stage, self.program, self.facts)
+            sheet = replace(sheet_of(stage, self.program, self.facts), ending=self.endings.get(stage.name))
             twin = next((k for k, other in enumerate(sheets) if replace(sheet, writes=other.writes) == other), None)
             if twin is None or sheet.reduction:
                 sheets.append(sheet)
@@ -78,12 +80,12 @@ class _Builder:
             raise Error(
                 f"cannot compute rows of {group[0].name} together: it has no loop of its own over rows", schedule.at
             )
-        if alone and not sheet.reduction and not schedule.order and (across := _transposed_axis(sheet)):
+        if alone and not sheet.reduction and not schedule.order and (across := transposed_axis(sheet)):
             sheet = replace(sheet, outer=(*(axis for axis in sheet.outer if axis is not across[0]), across[0]))
             rows = schedule.rows or (across[1] if self.machine.vector_bytes else 1)
             tiles = tiles or {axis: TRANSPOSE_TILE for axis in (across[0], sheet.vector) if axis}
         elif alone and schedule.rows is None:
-            rows = self.best_rows(sheet)
+            rows = best_rows(sheet, self.facts) if self.machine.vector_bytes else 1
 
         row = [sheet.vector] if alone and sheet.vector and not sheet.reduces_along_the_row else []
         divided = [*sheet.outer, *row]
@@ -146,44 +148,12 @@ class _Builder:
             stage.name, tuple(keys), row, row_size(stage), 1, (If(exists, self.rows(sheet, sheet.outer, {})),)
         )
 
-    def jammed(self, sheet: Sheet, rows: int) -> tuple[Sheet, Facts]:
-        """The sheet with its last outer axis counting blocks of rows, and what is known in a whole block."""
-        y = sheet.outer[-1]
-        blocks = replace(sheet, extents={**sheet.extents, y: sheet.extents[y] // rows})
-        facts = self.facts.given(le(y * rows + rows, sheet.extents[y]))
-        return blocks.copies([{y: y * rows + k} for k in range(rows)]), facts
-
-    def best_rows(self, sheet: Sheet) -> int:
-        """Neighbouring rows go together if they have enough work in common, as in a stencil."""
-        if sheet.reduction or not sheet.outer or not self.machine.vector_bytes or sheet.vector is None:
-            return 1
-        x, sheet = sheet.vector, unroll_channels(sheet)
-        if any(node.op == "read" for node in walk(*sheet.values)):
-            return 1
-
-        def per_row(block: Sheet, facts: Facts, rows: int) -> float:
-            values = list(map(facts.within(block.extents).simplify, block.values))
-            steady = [arg for node in walk(*values) if node.uses(x) for arg in node.args if not arg.uses(x)]
-            return (cost(*values) - cost(*steady)) / rows
-
-        best, single = 1, per_row(sheet, self.facts, 1)
-        least = single
-        for rows in (2, 4):
-            if (
-                rows * single > 160
-                or rows * len(sheet.writes) > 8
-                or (shared := per_row(*self.jammed(sheet, rows), rows)) > 0.88 * least
-            ):
-                break
-            best, least = rows, shared
-        return best
-
     def row_blocks(self, sheet: Sheet, rows: int, bounds: Bounds) -> Block:
         y = sheet.outer[-1]
         (start, stop), extent = bounds[y], sheet.extents[y]
         if is_ordered(sheet) and sheet.reduces_along_the_row:
             raise Error("cannot sum several rows of floats together", self.program.schedule.at)
-        blocks, facts = self.jammed(sheet, rows)
+        blocks, facts = in_blocks(sheet, rows, self.facts)
         whole = self.rows(blocks, (y,), {**bounds, y: (start, minimum(stop, extent // rows))}, facts)
         rest = self.rows(sheet, (y,), {**bounds, y: (extent // rows * rows, extent)})
         return _loops(sheet.outer[:-1], bounds, (*whole, If(lt(extent, stop * rows), rest)))
@@ -196,7 +166,7 @@ class _Builder:
             loops, sheet = (*loops, *sheet.channels), replace(sheet, channels=())
         sheet = unroll_channels(sheet)
         facts = (facts or self.facts).within(sheet.extents)
-        simplify: Callable[[Expr], Expr] = ALGEBRA.rewriter(facts.decide)
+        simplify = ALGEBRA.rewriter(facts.decide)
         sheet, fetches = fetch_rows(sheet.map(simplify), self.program, facts, self.serials)
         if sheet.reduces_along_the_row:
             body = reduce_along(sheet, self.memories)
@@ -226,15 +196,5 @@ def _with_outer(sheet: Sheet, outer: tuple[Expr, ...]) -> Sheet:
         tuple(names[axis] for axis in sheet.channels),
         sheet.copies([names]).writes,
         sheet.reduction and replace(sheet.reduction, axis=names[sheet.reduction.axis]),
+        sheet.ending,
     )
-
-
-def _transposed_axis(sheet: Sheet) -> tuple[Expr, int] | None:
-    """An outer axis along which a load runs that jumps along the row, and how many of its elements fill 16 bytes."""
-    for node in walk(*sheet.values) if sheet.vector and not sheet.channels else ():
-        line = index.linear(node.args[0], sheet.vector) if node.op == "load" and sheet.vector else None
-        if line and not (line[0].is_const and abs(line[0].attr) <= SHORT_AXIS):
-            for axis in sheet.outer:
-                if (along := index.linear(node.args[0], axis)) and abs(along[0].attr if along[0].is_const else 0) == 1:
-                    return axis, 16 // node.dtype.itemsize
-    return None

@@ -10,7 +10,7 @@ import numpy as np
 
 from tdsl.lowering.interp.tensors import value_of
 from tdsl.lowering.ir.build import apply
-from tdsl.lowering.ir.expr import Expr, const, read
+from tdsl.lowering.ir.expr import Expr, const, hole, read
 from tdsl.lowering.ir.ops import OPS
 from tdsl.lowering.ir.program import Program
 from tdsl.lowering.ir.rewrite import Rewriter, substitute
@@ -28,8 +28,8 @@ def compare_codes(program: Program, machine: Machine) -> Program:
 
     def step(node: Expr) -> Expr | None:
         if node.op == "read" and node.attr in deferred:
-            function, hole = deferred[node.attr]
-            return substitute(function, {hole: read(node.attr, hole.dtype, node.args)})
+            function, code = deferred[node.attr]
+            return substitute(function, {code: read(node.attr, code.dtype, node.args)})
         if node.op not in ("min", "max", "eq", "ne", "lt", "le"):
             return None
         first, second = map(_rising_function, node.args)
@@ -38,7 +38,7 @@ def compare_codes(program: Program, machine: Machine) -> Program:
         (function, a), (_, b) = first, second
         if node.dtype is BOOL:
             return const(node.op in ("eq", "le"), BOOL) if a is b else apply(node.op, a, b)
-        return substitute(function, {_hole(a): apply(node.op, a, b)})
+        return substitute(function, {hole(a.dtype): apply(node.op, a, b)})
 
     stages = []
     for stage in program.stages:
@@ -46,18 +46,14 @@ def compare_codes(program: Program, machine: Machine) -> Program:
         reduction = stage.reduction
         is_extreme = reduction and reduction.op in ("min", "max") and facts.at_most(1, reduction.extent)
         if is_extreme and stage.name not in results and (found := _rising_function(stage.body)):
-            deferred[stage.name] = found[0], _hole(found[1])
+            deferred[stage.name] = found[0], hole(found[1].dtype)
             stage = stage.with_body(found[1])
         stages.append(stage)
     return replace(program, stages=tuple(stages))
 
 
-def _hole(code: Expr) -> Expr:
-    return read("", code.dtype, ())
-
-
 def _rising_function(value: Expr) -> tuple[Expr, Expr] | None:
-    """A float as a strictly rising function of a small integer: the function of `_hole`, and the integer."""
+    """A float as a strictly rising function of a small integer: the function of `hole`, and the integer."""
     code = value
     for _ in range(MAX_STEPS if value.dtype.is_float else 0):
         operands = [arg for arg in code.args if not arg.is_const]
@@ -66,12 +62,12 @@ def _rising_function(value: Expr) -> tuple[Expr, Expr] | None:
         code = operands[0]
     if not code.dtype.is_integer or code.dtype.bits > 16:
         return None
-    function = substitute(value, {code: _hole(code)})
-    return (function, code) if _rises(function, _hole(code)) else None
+    function = substitute(value, {code: hole(code.dtype)})
+    return (function, code) if _rises(function, hole(code.dtype)) else None
 
 
 @lru_cache(maxsize=256)
-def _rises(function: Expr, hole: Expr) -> bool:
-    codes = np.arange(hole.dtype.min, hole.dtype.max + 1).astype(hole.dtype.numpy)
-    values = value_of(function, {}, {hole.attr: codes})
+def _rises(function: Expr, code: Expr) -> bool:
+    codes = np.arange(code.dtype.min, code.dtype.max + 1).astype(code.dtype.numpy)
+    values = value_of(function, {}, {code.attr: codes})
     return bool((values[:-1] < values[1:]).all())

@@ -11,7 +11,7 @@ from tdsl.lowering.ir.cost import cost
 from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.labels import Label, attach, inherit
 from tdsl.lowering.ir.program import Program, Stage, is_short, reads_in
-from tdsl.lowering.ir.ranges import cannot_wrap
+from tdsl.lowering.ir.ranges import fits
 from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.machine import Machine
 
@@ -110,7 +110,12 @@ def _should_inline(stage: Stage, sites: list[Site], work: float, program: Progra
         return False
     if cost(stage.body) <= 1 and not any(arg.reads_memory for node in stage.reads for arg in node.args):
         return True  # it only moves data, so whatever it reads is decided in its turn
-    if body.op == "cast" and body.args[0].op == "read" and body.dtype.is_integer and cannot_wrap(body):
+    if (
+        body.op in ("cast", "sat_cast")
+        and body.args[0].op == "read"
+        and fits(body.args[0], body.dtype)
+        and body.dtype.is_integer
+    ):
         return True  # stored, it would take more room and lose its range
     if (len(sites) - 1) * work > MAX_COPIED_COST * (8 if machine.is_gpu else 1):
         return False

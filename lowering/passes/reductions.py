@@ -10,14 +10,14 @@ from dataclasses import replace
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import apply, ceil_div, in_pairs, le, lt, minimum
 from tdsl.lowering.ir.cost import cost
-from tdsl.lowering.ir.expr import Expr, const, load, var
+from tdsl.lowering.ir.expr import Expr, const, hole, load, var
 from tdsl.lowering.ir.loops import Block, For, If, Memory, Node, Store, Write
 from tdsl.lowering.ir.ops import identity
 from tdsl.lowering.ir.program import Reduction
 from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.passes.sheets import Sheet
 
-ROW_BLOCK = 128  # elements of a row summed as one tree
+ROW_BLOCK, SHORT_BLOCK = 128, 16  # elements of a row summed as one tree, and of a short row or end
 ROWS_AT_ONCE = 4  # at most 4, up to which the pairwise order of a partial block is also the plain one
 TILE_BYTES = 8192  # of the accumulators of a reduction across rows, to stay in the first cache
 THREAD_BLOCK = 1 << 15
@@ -47,7 +47,9 @@ def split_for_threads(sheet: Sheet, memories: list[Memory]) -> list[Sheet]:
     extents = {**sheet.extents, block: count, axis: length}
     return [
         Sheet(extents, (block,), axis, sheet.channels, (partial,), replace(reduction, extent=length)),
-        Sheet({**sheet.extents, axis: count}, (), axis, sheet.channels, (total,), replace(reduction, extent=count)),
+        replace(
+            sheet, extents={**sheet.extents, axis: count}, writes=(total,), reduction=replace(reduction, extent=count)
+        ),
     ]
 
 
@@ -60,7 +62,7 @@ class _Accumulators:
         self.writes, self.dtype, self.ordered = sheet.writes, sheet.values[0].dtype, is_ordered(sheet)
         self.name, self.level_size = f"{self.writes[0].memory}.partial", tile * len(self.writes)
         self.identity = const(identity(self.reduction.op, self.dtype), self.dtype)
-        self.position = const(0)
+        self.ending, self.position = sheet.ending or hole(self.dtype), const(0)
         self.over_tile: Callable[[Store], Node] = lambda store: store
         size = self.level_size * (STACK_DEPTH if self.ordered else 1)
         memories.append(Memory(self.name, self.dtype, const(size), "thread"))
@@ -82,9 +84,8 @@ class _Accumulators:
         return [substitute(write.value, {self.reduction.axis: position}) for write in self.writes]
 
     def finish(self) -> Node:
-        return self.over_tile(
-            Store(tuple(replace(write, value=total) for write, total in zip(self.writes, self.at(0))))
-        )
+        endings = (substitute(self.ending, {hole(self.dtype): total}) for total in self.at(0))
+        return self.over_tile(Store(tuple(replace(write, value=value) for write, value in zip(self.writes, endings))))
 
     def counter(self, block_size: int, push: Callable[[Expr, Expr], Block]) -> Block:
         """Runs `push(level, start)` for each block, and combines the blocks in pairs into level 0."""
@@ -109,18 +110,27 @@ def reduce_along(sheet: Sheet, memories: list[Memory]) -> Block:
     memories.append(Memory(staging, value.dtype, const(ROW_BLOCK), "thread"))
     line = index.linear(value.args[0], axis) if value.op == "load" else None
 
-    def push(level: Expr, start: Expr) -> Block:
-        def tree(memory: str, first: Expr) -> Node:
-            return totals.set(level, [in_pairs(op, [load(memory, value.dtype, first + k) for k in range(ROW_BLOCK)])])
+    def tree(level: Expr | int, memory: str, first: Expr, size: int) -> Node:
+        return totals.set(level, [in_pairs(op, [load(memory, value.dtype, first + k) for k in range(size)])])
 
-        length = minimum(extent - start, ROW_BLOCK)
-        whole = le(start + ROW_BLOCK, extent)
-        staged = (
-            If(~whole, (For(axis, const(0), const(ROW_BLOCK), (Store((Write(staging, axis, totals.identity),)),)),)),
-            For(axis, const(0), length, (Store((Write(staging, axis, totals.values(start + axis)[0]),)),)),
-            tree(staging, const(0)),
+    def fill(count: Expr, term: Expr) -> Node:
+        return For(axis, const(0), count, (Store((Write(staging, axis, term),)),))
+
+    def push(level: Expr, start: Expr) -> Block:
+        length, whole = minimum(extent - start, ROW_BLOCK), le(start + ROW_BLOCK, extent)
+        is_short = le(length, SHORT_BLOCK)
+        padded = (
+            If(
+                is_short,
+                (fill(const(SHORT_BLOCK), totals.identity),),
+                (If(~whole, (fill(const(ROW_BLOCK), totals.identity),)),),
+            ),
+            fill(length, totals.values(start + axis)[0]),
+            If(is_short, *((tree(level, staging, const(0), size),) for size in (SHORT_BLOCK, ROW_BLOCK))),
         )
-        return (If(whole, (tree(value.attr[0], line[1] + start),), staged),) if line and line[0].equals(1) else staged
+        if line and line[0].equals(1):
+            return (If(whole, (tree(level, value.attr[0], line[1] + start, ROW_BLOCK),), padded),)
+        return padded
 
     return *totals.counter(ROW_BLOCK, push), totals.finish()
 
@@ -144,11 +154,8 @@ def reduce_across(sheet: Sheet, memories: list[Memory], start: Expr, stop: Expr)
 
     def push(level: Expr, first: Expr) -> Block:
         whole = (totals.set(level, trees(first)),)
-        return (
-            (If(le(first + rows, extent), whole, (totals.clear(level), *one_by_one(level, first))),)
-            if rows > 1
-            else whole
-        )
+        partial = totals.clear(level), *one_by_one(level, first)
+        return (If(le(first + rows, extent), whole, partial),) if rows > 1 else whole
 
     if totals.ordered:
         body = totals.counter(rows, push)

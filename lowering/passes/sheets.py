@@ -31,6 +31,7 @@ class Sheet:
     channels: tuple[Expr, ...]
     writes: tuple[Write, ...]
     reduction: Reduction | None = None
+    ending: Expr | None = None  # what is written for each total, as a function of `hole`
 
     @property
     def values(self) -> list[Expr]:

@@ -11,7 +11,7 @@ from math import prod
 
 from tdsl.lowering.ir.build import all_of, apply, cast, clamp, eq, le, lt, rebuild, sat_cast, select
 from tdsl.lowering.ir.cost import byte_cost
-from tdsl.lowering.ir.expr import Expr, const, read, var, walk
+from tdsl.lowering.ir.expr import Expr, const, hole, read, var, walk
 from tdsl.lowering.ir.ops import OPS
 from tdsl.lowering.ir.program import Program, Reduction, Stage, is_short, reads_in
 from tdsl.lowering.ir.rewrite import Rewriter, substitute
@@ -86,7 +86,7 @@ class _Tables:
     def lookup(self, function: Expr, leaf: Expr) -> Expr | None:
         if any(node.op == "when" and leaf in reads_in(node) for node in walk(function)):
             return None  # the lookup would read the leaf outside of its guard
-        probe = read("", leaf.dtype, ())
+        probe = hole(leaf.dtype)
         alone = substitute(function, {leaf: probe})
         axes = tuple(axis for axis in self.stage.extents if alone.uses(axis))
         shape = tuple(self.stage.extents[axis] for axis in axes)
