@@ -53,7 +53,7 @@ class Place(NamedTuple):
     space: str
     origin: str = ""
 
-    def index(self, offset: str) -> str:
+    def subscript(self, offset: str) -> str:
         return f"{self.origin} + {offset}" if self.origin else offset
 
 
@@ -157,9 +157,8 @@ class Body:
         for window in access.windows((w.memory, w.value.dtype, w.offset, w.lane_offsets) for w in store.writes):
             texts, place = elements[window.memory, window.base], self.memories[window.memory]
             if len(window.steps) == 1 and window.dtype is not BOOL:
-                statements.append(
-                    f"{place.name}[{place.index(self.values(window.start)[0].text)}] = {texts[window.steps[0]].text};"
-                )
+                offset = place.subscript(self.values(window.start)[0].text)
+                statements.append(f"{place.name}[{offset}] = {texts[window.steps[0]].text};")
             else:
                 statements += access.deposit(window, self.pointer(window), place.space, texts)
         for statement in statements:
@@ -174,7 +173,9 @@ class Body:
     def pointer(self, window: access.Window, qualifier: str = "") -> str:
         place, start = self.memories[window.memory], self.values(window.start)[0].text
         return self.declare(
-            f"{qualifier}__{place.space} {memory_type(window.dtype)} *", "at", f"&{place.name}[{place.index(start)}]"
+            f"{qualifier}__{place.space} {memory_type(window.dtype)} *",
+            "at",
+            f"&{place.name}[{place.subscript(start)}]",
         )
 
     def values(self, *roots: Expr, unspelled: Sequence[Expr] = ()) -> list[Value]:
@@ -231,7 +232,7 @@ class Body:
             place = self.memories[node.attr if node.op == "gather" else node.attr[0]]
             steps = node.attr[1] if node.op == "load" else [0] * node.lanes
             offsets = [args[0].lane(k) + f" + {step}" * bool(step) for k, step in enumerate(steps)]
-            return self.loaded(node, [f"{place.name}[{place.index(offset)}]" for offset in offsets])
+            return self.loaded(node, [f"{place.name}[{place.subscript(offset)}]" for offset in offsets])
         if node.op == "rarely" or _is_lazy(node):
             return self.branch(node, args[0])
         scalar = self.scalar_type(node, args)
@@ -245,8 +246,8 @@ class Body:
             )
         if scalar == "INDEX" and node.op in ("floordiv", "mod") and node.args[1].op != "vector":
             divisor = node.args[1].args[0] if node.args[1].op == "splat" else node.args[1]
-            if text := self.division(node, args[0], divisor):
-                return self.named(node, text, scalar)
+            if cheap := self.division(node, args[0], divisor):
+                return self.named(node, cheap, scalar)
         text = operation(node, args, scalar)
         if node.op == "cast" and text == args[0].text:
             return args[0]

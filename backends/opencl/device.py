@@ -69,14 +69,19 @@ class Device:
         key = disk.key("opencl binary", self.fingerprint, macros, source)
         if entry := disk.get(key):
             with suppress(cl.Error):  # a driver may turn down its own older binaries
-                return cl.Program(self.context, [self.handle], [entry.artifact]).build(options, [self.handle])
+                return self._built(cl.Program(self.context, [self.handle], [entry.artifact]), options)
         try:
-            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-                program = cl.Program(self.context, source).build(options, [self.handle], cache_dir=False)
+            program = self._built(cl.Program(self.context, source), options)
         except cl.Error as error:
             raise Error(f"the OpenCL driver of {self.name} could not build a kernel. Its log:\n{error}") from None
         if self.caches_binaries:
             disk.put(key, program.binaries[program.devices.index(self.handle)])
+        return program
+
+    def _built(self, program: cl.Program, options: list[str]) -> cl.Program:
+        # Some drivers write to the log on every build. pyopencl's own cache would only repeat this one.
+        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            program.build(options, [self.handle], cache_dir=False)  # type: ignore[arg-type]
         return program
 
     def failure(self, error: Any) -> Error:

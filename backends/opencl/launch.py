@@ -87,6 +87,7 @@ class _Call:
             if isinstance(array, DeviceArray):
                 buffers.append(array.base_data)
                 offsets.append(array.offset)
+                misaligned |= memory.device.shares_memory and _wraps_host_memory(array.base_data)
             else:
                 buffers.append(self.host_buffer(k, arrays, buffers, memory, borrows))
                 offsets.append(-self.spans[k][0])
@@ -179,6 +180,11 @@ def queue_for(arrays: Sequence[DeviceArray]) -> cl.CommandQueue:
         if array.queue is not None:
             return array.queue
     return default_queue()
+
+
+def _wraps_host_memory(buffer: Any) -> bool:
+    """Then it may start at any address."""
+    return type(buffer) is cl.Buffer and bool(buffer.flags & cl.mem_flags.USE_HOST_PTR)
 
 
 def _is_same_memory(array: Array, other: Array | None) -> bool:

@@ -58,8 +58,7 @@ class Memory:
 
     def give_back(self, buffer: cl.Buffer) -> None:
         """Waits for a borrowed buffer's new contents."""
-        mapped, _ = cl.enqueue_map_buffer(self.queue, buffer, cl.map_flags.READ, 0, (buffer.size,), np.uint8)
-        mapped.base.release(self.queue).wait()  # type: ignore[union-attr]
+        self._mapped(buffer, cl.map_flags.READ).base.release(self.queue).wait()
 
     def read_only_copy(self, data: Bytes) -> Any:
         """Scalars and small parameters seldom change between calls, so their copies are kept."""
@@ -108,9 +107,11 @@ class Memory:
         with self._pinned_lock, ThreadPoolExecutor(_PIECES) as threads:
             while len(self._pinned) < _PIECES:
                 buffer = cl.Buffer(self.context, cl.mem_flags.ALLOC_HOST_PTR, _PIECE_BYTES)
-                access = cl.map_flags.READ | cl.map_flags.WRITE
-                self._pinned.append(cl.enqueue_map_buffer(self.queue, buffer, access, 0, (_PIECE_BYTES,), np.uint8)[0])
+                self._pinned.append(self._mapped(buffer, cl.map_flags.READ | cl.map_flags.WRITE))
             list(threads.map(take_turns, range(_PIECES)))
+
+    def _mapped(self, buffer: cl.Buffer, access: Any) -> Any:
+        return cl.enqueue_map_buffer(self.queue, buffer, access, 0, (buffer.size,), np.dtype(np.uint8))[0]
 
     def _new_constant(self, data: bytes) -> cl.Buffer:
         return cl.Buffer(self.context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=data)

@@ -55,6 +55,7 @@ def _has_a_paired_form(node: Expr) -> bool:
 
 def _paired(node: Expr, args: list[Expr], first: int) -> Expr:
     lanes = node.lanes // 4
+    amount: int = node.args[1].attr if node.op in ("mul", "shl", "shr") else 0
     match node.op:
         case "const":
             return const(node.attr * BOTH, U32, lanes)
@@ -63,9 +64,9 @@ def _paired(node: Expr, args: list[Expr], first: int) -> Expr:
         case "cast":
             return args[0]
         case "mul" | "shl":
-            return args[0] * (node.args[1].attr if node.op == "mul" else 1 << node.args[1].attr)
+            return args[0] * (amount if node.op == "mul" else 1 << amount)
         case "shr":
-            return args[0] >> node.args[1].attr & (0xFFFF >> node.args[1].attr) * BOTH
+            return args[0] >> amount & (0xFFFF >> amount) * BOTH
         case "abs":
             # Each half of the biased word is its lane in two's complement, but for the top bit.
             biased = args[0] + 0x8000 * BOTH

@@ -65,7 +65,7 @@ class Grid:
 class Domain(NamedTuple):
     extents: Extents  # of each axis, slowest first
     writes: tuple[Write, ...]
-    count: Expr  # of positions. The extents take it not to be 0.
+    volume: Expr  # the number of positions. The extents take it not to be 0.
 
     @property
     def roots(self) -> list[Expr]:
@@ -76,7 +76,7 @@ class Domain(NamedTuple):
         return loads_in(*(write.value for write in self.writes))
 
     def changed(self, extents: Extents, change: Rewriter) -> "Domain":
-        return Domain(extents, rewritten(self.writes, change), self.count)
+        return Domain(extents, rewritten(self.writes, change), self.volume)
 
 
 def domain_of(stages: Sequence[Stage], buffers: Mapping[str, Buffer]) -> Domain:

@@ -31,7 +31,7 @@ BLOCK = 32
 def launch_elementwise(stages: Sequence[Stage], grid: Grid, when: Expr = TRUE) -> None:
     """One launch for stages of one shape. The slabs of a border are too thin for chunks."""
     name, domain = stages[0].name, domain_of(stages, grid.buffers)
-    when &= lt(0, domain.count)
+    when &= lt(0, domain.volume)
     if stages[0].origin is None:
         if crossing := _crossed_axes(domain, grid):
             _launch_blocks(name, domain, crossing, grid, when)

@@ -72,9 +72,12 @@ class Interior:
         return typical(gap, self.middle) >= 0
 
     def least(self, gap: Expr) -> Expr | None:
-        """The least value over the lanes, if they differ by constants."""
+        """The least value over the lanes, if it drifts along the row. One that keeps coming round has no interior."""
         pattern = None if gap.reads_memory else lane_pattern(gap, self.lanes)
-        return pattern[0] + min(pattern[1]) if pattern else None
+        if pattern is None or (pattern[0].is_const and gap.uses(LANE)):
+            return None
+        base, steps = pattern
+        return base + min(steps) if sorted(steps) in (list(steps), list(steps)[::-1]) else None
 
     def room_for_words(self, node: Expr, original: Expr) -> Assumption | None:
         if node.op != "load" or not node.uses(LANE) or node.dtype.itemsize >= WORD_BYTES:
@@ -124,9 +127,11 @@ def _assuming(roots: Sequence[Expr], step: Callable[[Expr, Expr], Assumption | N
     done: dict[Expr, Expr] = {}
     needs: dict[Expr, frozenset[Expr]] = {}
     for node in walk(*roots):
-        fresh = rebuild(node, [done[arg] for arg in node.args]) if node.args else node
+        args = tuple(done[arg] for arg in node.args)
+        fresh = rebuild(node, args)
         below = [needs[arg] for arg in node.args]
-        result, own = (fresh.op == node.op and step(fresh, node)) or (fresh, ())
+        is_folded = fresh.op != node.op or set(fresh.args) != set(args)
+        result, own = (not is_folded and step(fresh, node)) or (fresh, ())
         if node.op == "when" and result is fresh and not (test := done[node.args[0]]).uses(LANE):
             below[1] = frozenset(select(test, gap, 0) for gap in below[1])
             below[2] = frozenset(select(test, 0, gap) for gap in below[2])

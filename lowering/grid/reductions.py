@@ -59,14 +59,14 @@ class _Reducer:
         self.total = read(stage.name, stage.dtype, (ending or stage).axes)
         self.ending = ending.body if ending else self.total
         self.domain = domain_of([replace(stage, name=(ending or stage).name)], grid.buffers)
-        self.write, self.when = self.domain.writes[0], when & lt(0, self.domain.count)
+        self.write, self.when = self.domain.writes[0], when & lt(0, self.domain.volume)
         self.parts = const(1)
         self.partials: Memory | None = None
 
     def cut(self, part: Expr) -> None:
         if not (self.length.is_const and self.length.attr <= (part.attr if part.is_const else SHORTEST_PART)):
             self.parts = maximum(ceil_div(self.length, part), 1)
-            size = select(self.when & lt(1, self.parts), self.parts * self.domain.count, 0)
+            size = select(self.when & lt(1, self.parts), self.parts * self.domain.volume, 0)
             self.partials = self.grid.memory(f"{self.fold.name}.parts", self.fold.dtype, size, "call")
 
     def result(self, position: dict[Expr, Expr], total: Expr) -> Store:
@@ -140,7 +140,7 @@ class _Reducer:
 
     def finish(self, partials: Memory) -> None:
         """A team for each result, whose members each take a range of its parts."""
-        size, count = self.grid.group_size, self.domain.count
+        size, count = self.grid.group_size, self.domain.volume
         while size * Team.CELLS * self.fold.dtype.itemsize > self.grid.machine.local_bytes:
             size = self.grid.smaller_group(size, self.fold.name)
         team = Team(minimum(power_of_two_above(self.parts), size), size)

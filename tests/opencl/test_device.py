@@ -100,6 +100,12 @@ def test_arrays_of_the_users_own_context_run_there(scale, device):
         scale(theirs, 2.0, out=tdsl.to_device(x))
 
 
+def test_a_buffer_over_unaligned_host_memory_is_read_safely(scale, queue):
+    x = values("f4", 1 + 8 * 64)[1:].reshape(8, 64)
+    buffer = cl.Buffer(queue.context, cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR, hostbuf=x)
+    assert_same(scale(Array(queue, x.shape, x.dtype, data=buffer), 2.0), x * 2)
+
+
 def test_results_come_from_a_pool(scale, queue):
     x = tdsl.to_device(values("f4", 50, 50), queue)
     assert len({scale(x, 2.0).data.int_ptr for _ in range(20)}) == 1

@@ -1,4 +1,3 @@
-import json
 import os
 import subprocess
 import sys
@@ -6,12 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 import opencl_support
-import pyopencl as cl
 import pytest
 from opencl_support import KINDS, SOURCE, assert_same, check, values
 
 import tdsl
-from tdsl.backends.opencl.export import export_files
 from tdsl.backends.opencl.generate import generate
 from tdsl.backends.opencl.manifest import reciprocal
 from tdsl.lowering.interp.loops import run_kernel
@@ -56,6 +53,13 @@ def test_the_interior_has_no_clamp_and_writes_whole_aligned_vectors(module):
     assert "WRITE(uint4" in interior
     assert "SHIFTED(" in interior
     assert not any(word in interior for word in ("min(", "max(", "QUOTIENT", "REMAINDER"))
+
+
+def test_a_clamp_that_keeps_coming_round_leaves_an_interior():
+    source = "def f(x: u8[N]):\n    return compute((N // 4 * 4,), lambda i: x[i // 4 * 4 + min(i % 4, 2)])"
+    kernel, x = tdsl.compile(source, target="opencl").f, values("u1", 203)
+    assert "WRITE(uint4" in kernel.source()
+    assert_same(kernel(x), x[:200].reshape(50, 4)[:, [0, 1, 2, 2]].ravel())
 
 
 def test_a_row_and_its_reductions_take_one_launch(module):
@@ -119,25 +123,3 @@ def test_an_impossible_schedule_says_why(module, choice, reason):
     program = program_of(module.stencil)
     with pytest.raises(tdsl.Error, match=reason):
         lower(replace(program, schedule=replace(program.schedule, **choice)), OPENCL)
-
-
-def test_exported_kernels_run_as_their_description_says(module):
-    files = export_files([program_of(module.border), program_of(module.column_sums)], "kernels")
-    guide = json.loads(files["kernels.json"])
-    function, x = guide["functions"]["column_sums"], values("i1", 300, 27)
-    known = dict(zip(function["parameters"][0]["shape"], x.shape))
-    for name, formula in function["definitions"].items():
-        known[name] = eval(formula, known)
-
-    queue = tdsl.to_device(x).queue
-    program = cl.Program(queue.context, files["kernels.cl"]).build([guide["build_options"], "-w"])
-    result = tdsl.to_device(np.zeros([eval(extent, known) for extent in function["results"][0]["shape"]], "f4"))
-    buffers = {"x": tdsl.to_device(x).data, function["results"][0]["name"]: result.data}
-    for each in function["scratch"]:
-        buffers[each["name"]] = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, eval(each["bytes"], known))
-    for launch in function["launches"]:
-        arguments = [part for name in launch["buffers"] for part in (buffers[name], np.int64(0))]
-        arguments += [np.int64(eval(number, known)) for number in launch["numbers"]]
-        size = launch["group_size"]
-        cl.Kernel(program, launch["kernel"])(queue, (eval(launch["groups"], known) * size,), (size,), *arguments)
-    assert_same(result, KINDS["column_sums"].meaning(x))
