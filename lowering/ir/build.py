@@ -9,7 +9,7 @@ import numpy as np
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.expr import Expr, Operand, const
 from tdsl.lowering.ir.ops import OPS, evaluate
-from tdsl.lowering.ir.types import BOOL, INDEX, DType
+from tdsl.lowering.ir.types import BOOL, INDEX, S32, DType
 
 TRUE, FALSE = const(True, BOOL), const(False, BOOL)
 
@@ -66,7 +66,9 @@ def _normal_division(op: str, a: Expr, b: Expr) -> Expr | None:
     if a.equals(0) or b.equals(0):
         return const(0)
     if op == "floordiv" and a.op == "floordiv" and all(map(index.evidently_nonnegative, (a.args[1], b))):
-        return a.args[0] // (a.args[1] * b)
+        divisor = a.args[1] * b
+        if max(index.terms(divisor).values()) <= S32.max:
+            return a.args[0] // divisor
     if not b.is_const or b.attr < 0:
         return None
     quotient, rest = index.divide(a, b)

@@ -120,8 +120,10 @@ def _apply(op: str, *args: Operand) -> Expr:
 
 
 def const(value: float, dtype: DType = INDEX, lanes: int = 1) -> Expr:
-    """A constant, rounded or wrapped to its type."""
-    if dtype.is_float:
+    """A constant, rounded or wrapped to its type. An index stays exact, since proofs may pass beyond 64 bits."""
+    if dtype is INDEX:
+        value = int(value)
+    elif dtype.is_float:
         overflow = {16: 65520.0, 32: 2.0**128 - 2.0**103, 64: float("inf")}[dtype.bits]
         value = value * float("inf") if abs(value) >= overflow else float(dtype.numpy.type(value))
     else:

@@ -1,8 +1,11 @@
 """Programs that once went wrong, between guard pages and against the reference."""
 
+import numpy as np
 import pytest
 from fuzz.checking import check
 from fuzz.programs import written
+
+import tdsl
 
 N, EMPTY = (67, 300, 1), (0, 70, 3)
 COSTLY = "cast(sqrt(cast(v1, f32)) * 9, u8)"
@@ -16,6 +19,7 @@ CASES = {
     ),
     "an empty tensor takes any empty shape": ([("u8", 0, N)], "reshape(v0, (0, 3, v0.shape[1]))"),
     "a flag for each channel chooses wide values": ([("s64", N, 3), ("bool", 3)], "select(v1, v0, -65537)"),
+    "divisors are not multiplied past 64 bits": ([("s64", N)], "v0 + ((arange(v0.shape[0]) - 5) >> 30 >> 30 >> 30)"),
     "a row loaded in one branch is loaded again after it": (
         [("u16", (6, 7, 13), (67, 133, 47)), ("u16", (28, 28, 36))],
         "pad(v0, ((0, 0), (2, 70)), 'symmetric')",
@@ -27,3 +31,14 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_regression(name, target):
     assert check(written(*CASES[name]), target)
+
+
+def test_a_proof_with_huge_bounds_does_not_wrap(target):
+    """The limit that resize puts on sizes, squared, once showed that a tile has no seams."""
+    source = """def f(x: u8[H, W]):
+        small = resize(x, (2 * H, W // 2 + 1), "nearest", axes=(0, 1))
+        row = cast((cast(small, s16) << 3) >> 1, u32, "wrap")
+        return tile(row, (3,)), row"""
+    x = np.repeat(np.arange(9, dtype=np.uint8)[:, None], 64, axis=1)
+    tiles, _ = tdsl.compile(source, target=target).f(x)
+    np.testing.assert_array_equal(tiles, np.broadcast_to(np.arange(18)[:, None] // 2 * 4, (18, 99)))
