@@ -7,10 +7,9 @@ import numpy as np
 
 from tdsl.backends.interface import Array, Backend
 from tdsl.dtypes import QuantizedType, Type, as_type, fits, storage
-from tdsl.frontend.interface import NumberArgument, Parameter, Signature, TensorArgument
+from tdsl.frontend.interface import MOST_CHANNELS, NumberArgument, Parameter, Signature, TensorArgument
 from tdsl.frontend.suggestions import suggest
 from tdsl.lowering.errors import Error
-from tdsl.lowering.ir.layout import SHORT_AXIS
 from tdsl.lowering.ir.types import DType
 
 _MAX_NESTING = 8
@@ -196,7 +195,7 @@ def _type_of(array: Array, name: str) -> Type:
 def _kind_of(value: Any) -> Any:
     if isinstance(value, _Tensor):
         shape = value.shape
-        return value.dtype, len(shape), shape[-1] if len(shape) > 1 and shape[-1] <= SHORT_AXIS else None
+        return value.dtype, len(shape), shape[-1] if len(shape) > 1 and shape[-1] <= MOST_CHANNELS else None
     if isinstance(value, tuple):
         return tuple(map(_kind_of, value))
     # By its text, because 1 == 1.0 == True and 0.0 == -0.0.

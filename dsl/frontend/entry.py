@@ -14,14 +14,22 @@ from tdsl.frontend.assemble import Names, assemble
 from tdsl.frontend.evaluator import Evaluator
 from tdsl.frontend.functions import Formal, Function
 from tdsl.frontend.graph import Graph, axes
-from tdsl.frontend.interface import Calling, Formula, NumberArgument, Parameter, Signature, TensorArgument, TensorFeed
+from tdsl.frontend.interface import (
+    MOST_CHANNELS,
+    Calling,
+    Formula,
+    NumberArgument,
+    Parameter,
+    Signature,
+    TensorArgument,
+    TensorFeed,
+)
 from tdsl.frontend.modules import Definition, Module
 from tdsl.frontend.schedules import read_schedule
 from tdsl.frontend.syntax import Node, name_of, spell, subtrees
 from tdsl.frontend.values import LITERALS, TYPES, Number, Tensor, Value, describe
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.expr import const, read, walk
-from tdsl.lowering.ir.layout import SHORT_AXIS
 from tdsl.lowering.ir.program import Buffer, Program
 
 
@@ -172,7 +180,7 @@ class _Arguments:
             size = name_of(written.get(axis))
             if size and size in self.size_names and size not in self.graph.sizes.spellings:
                 shape.append(self.graph.sizes.declare(size, size, extent))
-            elif axis not in written and 0 < axis == len(example) - 1 and extent and extent <= SHORT_AXIS:
+            elif axis not in written and 0 < axis == len(example) - 1 and extent and extent <= MOST_CHANNELS:
                 shape.append(const(extent))
             else:
                 shape.append(

@@ -63,6 +63,10 @@ class Signature(NamedTuple):
         return any(p.rank is None and (p.kind == "tensor" or not p.has_default) for p in self.parameters)
 
 
+# An unnamed last axis up to this size is taken for channels, and becomes a constant.
+MOST_CHANNELS = 4
+
+
 @dataclass(frozen=True)
 class TensorArgument:
     dtype: Type

@@ -215,3 +215,9 @@ def test_the_closest_schedule_is_chosen():
     assert (neon.tile, neon.vector, neon.store, neon.at.line) == ((8, 256), 16, ("rows", "rows_1"), 2)
     assert (avx2.unroll, avx2.inline) == (2, ())
     assert (opencl.inline, opencl.parallel) == (("rows", "rows_1"), 0)
+
+
+@pytest.mark.parametrize("width", [4, 5, 16])
+def test_an_unnamed_last_axis_is_a_constant_only_up_to_four(width):
+    program = elaborate("def f(x): return x", np.zeros((2, width), np.uint8))[0]
+    assert program.parameters[0].shape[1].is_const == (width == 4)
