@@ -7,6 +7,7 @@ from tdsl.lowering.ir.build import TRUE
 from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.loops import For, Launch, Node, RowCache, Store, Sweep, descendants, expressions
 from tdsl.lowering.ir.program import Stage
+from tdsl.lowering.passes.flatten import buffers_of
 from tdsl.lowering.passes.lanes import NotVectorizable
 from tdsl.lowering.passes.runs import row_store
 from tdsl.lowering.passes.vectorize import CarriesAValue, sweep
@@ -20,7 +21,10 @@ def explain(lowered: Lowered, by_lanes: Sequence[Expr] = ()) -> str:
     """`by_lanes` are the vector operations that the back end has no instruction for."""
     kernel, machine, count = lowered.kernel, lowered.machine, len(lowered.kernel.passes)
     width = f"{8 * machine.vector_bytes}-bit vectors" if machine.vector_bytes else "vectorizing left to the C compiler"
-    lines = [f"{kernel.name} on {machine.name}: {count} pass{'es' * (count != 1)}, {width}"]
+    passes = f"{count} pass{'es' * (count != 1)}"
+    if machine.is_gpu and any(stage.reduction for stage in lowered.plan.stages) and count > 1:
+        passes += ", some of them only for long reductions"
+    lines = [f"{kernel.name} on {machine.name}: {passes}, {width}"]
     stages = {stage.name: stage for stage in lowered.plan.stages}
     steps: dict[str, int] = defaultdict(int)
     scalar: dict[str, dict[str, None]] = defaultdict(dict)
@@ -61,8 +65,11 @@ def _placement(stage: Stage, lowered: Lowered) -> str:
         if result.name == stage.name:
             return f"result {described(result.shape)}" + ", only where it changes" * bool(stage.origin)
     if any(memory.name == stage.name and memory.scope == "call" for memory in lowered.kernel.memories):
-        return f"stored, {described(stage.shape)}"
-    if not stage.keys:
+        is_held = lowered.machine.is_gpu and stage.place == "rows"
+        return (
+            "kept in a work-group; if its rows are too long for one, " * is_held + f"stored, {described(stage.shape)}"
+        )
+    if not stage.keys or lowered.machine.is_gpu:
         return "reduced straight into its reader"
     caches = (node for node in descendants(lowered.kernel) if isinstance(node, RowCache) and node.name == stage.name)
     rows = max((cache.slots for cache in caches), default=1)
@@ -87,8 +94,7 @@ def _loops(lowered: Lowered) -> Iterator[tuple[str, int, str]]:
 
 def _is_table(gather: Expr, lowered: Lowered) -> bool:
     """256 bytes are looked up with shuffles."""
-    shapes = [each.shape for each in (*lowered.plan.stages, *lowered.plan.parameters) if each.name == gather.attr]
-    return gather.dtype.bits == 8 and any(shape[-1].equals(256) for shape in shapes)
+    return gather.dtype.bits == 8 and buffers_of(lowered.plan)[gather.attr].shape[-1].equals(256)
 
 
 def _why_scalar(loop: Node, lowered: Lowered) -> str:

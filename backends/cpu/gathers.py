@@ -18,14 +18,10 @@ WORD_BYTES = 4
 
 
 class Gathers:
-    def __init__(self, selector: Selector, sizes: Mapping[str, Expr]) -> None:
-        """`sizes` has each memory's count of elements, or 0 if it has gaps."""
-        self.selector, self.sizes = selector, sizes
-        self.columns: dict[tuple[str, Expr, Expr], set[int]] = {}
-
-    def begin(self, nodes: Sequence[Expr]) -> None:
+    def __init__(self, selector: Selector, sizes: Mapping[str, Expr], nodes: Sequence[Expr]) -> None:
         """Notes which of a store's gathers differ only by a constant distance."""
-        self.columns = defaultdict(set)
+        self.selector, self.sizes = selector, sizes
+        self.columns: dict[tuple[str, Expr, Expr], set[int]] = defaultdict(set)
         for node in nodes:
             if node.op == "gather":
                 scalar, vector = _row_of(node)

@@ -11,7 +11,6 @@ from itertools import accumulate
 from tdsl.backends.cgen.code import Writer
 from tdsl.backends.cgen.names import Names
 from tdsl.backends.cpu.isa import Isa
-from tdsl.backends.cpu.memory import Memory
 from tdsl.backends.cpu.scalar import HELPERS, ctype
 from tdsl.backends.cpu.select import Selector
 from tdsl.backends.cpu.statements import Statements
@@ -140,10 +139,10 @@ class Generator:
         names = names or Names()
         for name in (*(b.name for b in self.buffers), *(s.attr for s in size_sources(self.kernel.parameters))):
             names.of(name)
+        streamed = {result.name for result in self.kernel.results}
         statements, pointers = (
-            Statements(Writer(names), Memory(self.selector, self.sizes), self.caches, self.kernel) for _ in range(2)
+            Statements(Writer(names), self.selector, self.sizes, self.caches, streamed) for _ in range(2)
         )
-        self.selector.plan_memory = statements.memory.plan
         write(statements)
         used = _words(statements.writer.lines)
         for memory in self.scratch:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tdsl.backends.cgen.code import code, element
 from tdsl.backends.cgen.rows import Instruction, Table
+from tdsl.backends.cpu.horizontal import horizontal
 from tdsl.backends.cpu.isa import Isa
 from tdsl.backends.cpu.masks import MASKS, blend, natural_mask
 from tdsl.backends.cpu.scalar import SCALAR, constant, ctype
@@ -17,9 +18,8 @@ from tdsl.lowering.ir.index import split_constant
 from tdsl.lowering.ir.labels import inherit
 from tdsl.lowering.ir.ops import OPS
 from tdsl.lowering.ir.pattern import Bindings
-from tdsl.lowering.ir.ranges import contains, range_of
-from tdsl.lowering.ir.types import BOOL, F32, INDEX, S64, U8, DType, integer
-from tdsl.lowering.passes.expand import EXPAND, extreme_by_bits
+from tdsl.lowering.ir.types import BOOL, INDEX, S64, U8, DType
+from tdsl.lowering.passes.expand import EXPAND
 
 Registers = list[Expr]
 
@@ -54,6 +54,10 @@ class Selector:
     def isa(self) -> Isa:
         assert self._isa, "only a vector target has vectors"
         return self._isa
+
+    def start_over(self, plan_memory: Callable[[Expr], Plan | None]) -> None:
+        """For a new store, as how a load is done depends on its neighbours there."""
+        self.selected, self.plan_memory = {}, plan_memory
 
     def scalar(self, node: Expr) -> Expr:
         return self.registers(node)[0]
@@ -113,15 +117,14 @@ class Selector:
                     fields[f"{name}{part}" if parts > 1 else name] = f"@{len(args)}"
                     args.append(registers[min(k * own // result + part, len(registers) - 1)])
             text = texts[k % len(texts)].format(**fields)
-            return (
-                code(text, node.dtype, ctype(node.dtype), *args)
-                if node.lanes == 1
-                else self.isa.op(text, node.dtype, *args)
-            )
+            if node.lanes == 1:
+                return code(text, node.dtype, ctype(node.dtype), *args)
+            return self.isa.op(text, node.dtype, *args)
 
-        return Plan(
-            [bindings[name] for name in names], lambda *all: [register(k, dict(zip(names, all))) for k in range(count)]
-        )
+        def build(*operands: Registers) -> Registers:
+            return [register(k, dict(zip(names, operands))) for k in range(count)]
+
+        return Plan([bindings[name] for name in names], build)
 
     def _plan_scalar(self, node: Expr) -> Plan | None:
         dtype = node.dtype
@@ -135,7 +138,7 @@ class Selector:
             return Plan(
                 node.args, lambda *args: [Expr("branch", dtype, tuple(a[0] for a in args), (node.digest, ctype(dtype)))]
             )
-        return self._plan_horizontal(node) if node.op == "horizontal" else None
+        return Plan((), lambda: [horizontal(node, self)]) if node.op == "horizontal" else None
 
     def _plan_vector(self, node: Expr) -> Plan | None:
         isa, dtype = self.isa, node.dtype
@@ -182,46 +185,6 @@ class Selector:
         while len(values) > 1:
             values = [reduce(lambda a, b: apply(op, a, b), values[k : k + 2]) for k in range(0, len(values), 2)]
         return self.registers(values[0])[0]
-
-    def _plan_horizontal(self, node: Expr) -> Plan:
-        isa, (vector,), op, dtype = self.isa, node.args, node.attr, node.dtype
-        for narrow in _accumulator_types(node):
-            source = vector.args[0] if vector.op == "cast" and dtype is not BOOL else vector
-            return same_as(cast(Expr("horizontal", narrow, (cast(source, narrow),), op), dtype))
-
-        if (
-            op in ("min", "max")
-            and dtype is F32
-            and not any(isa.table.matching(apply(op, vector, -vector), self.features))
-        ):
-            return same_as(extreme_by_bits(op, vector))
-
-        def build(registers: Registers) -> Registers:
-            while dtype.is_float and op in ("add", "mul") and len(registers) > 1:
-                pairs = zip(registers[::2], registers[1::2])
-                registers = [isa.in_pairs(op, a, b) for a, b in pairs]
-            total, distance = self.combine(op, registers, dtype), dtype.itemsize
-            if scalar := isa.across(op, total):
-                return [scalar]
-            while distance < isa.vector_bytes:
-                above = isa.reinterpret(isa.shift_down(isa.reinterpret(total, U8), distance), dtype)
-                total, distance = self.combine(op, [total, above], dtype), 2 * distance
-            return [code(f"({ctype(dtype)}){isa.table.spell(isa.FIRST_LANE, dtype)}", dtype, ctype(dtype), total)]
-
-        short = vector.args[0] if vector.op == "cast" and op == "add" and dtype.is_integer else vector
-        doubles = short.dtype.is_integer and 2 * short.dtype.bits == dtype.bits
-        if doubles and isa.WIDENING_SUMS and short.lanes >= isa.lanes(short.dtype):
-            return Plan([short], lambda registers: build(self._widening_sums(registers, short.dtype, dtype)))
-        return Plan([vector], build)
-
-    def _widening_sums(self, registers: Registers, narrow: DType, wide: DType) -> Registers:
-        """Two running sums, as each step of one waits for the last."""
-        start, add = (self.isa.table.spell(text, narrow) for text in self.isa.WIDENING_SUMS)
-        own = integer(wide.bits, narrow.is_signed)
-        sums = [self.isa.op(start, own, register) for register in registers[:2]]
-        for k, register in enumerate(registers[2:]):
-            sums[k % 2] = self.isa.op(add, own, register, sums[k % 2])
-        return [self.isa.reinterpret(each, wide) for each in sums]
 
     def spilled(self, registers: Registers, dtype: DType) -> Expr:
         store = self.isa.table.spell(self.isa.STORE, dtype)
@@ -279,15 +242,3 @@ def _without_indices(node: Expr) -> Expr:
     args = tuple(Expr("bitcast", S64, (a,), None, a.lanes) if a.dtype is INDEX else a for a in node.args)
     dtype = S64 if node.dtype is INDEX else node.dtype
     return apply(node.op, *args, dtype=dtype if OPS[node.op].form == "convert" else None)
-
-
-def _accumulator_types(node: Expr) -> list[DType]:
-    """Types narrower than its own in which a horizontal reduction of widened integers gives the same answer."""
-    (vector,), op = node.args, node.attr
-    if node.dtype is BOOL:
-        return [U8]
-    if vector.op != "cast" or not (node.dtype.is_integer and vector.args[0].dtype.is_integer) or op == "mul":
-        return [S64] if node.dtype is INDEX else []
-    low, high = (end * (vector.lanes if op == "add" else 1) for end in range_of(vector))
-    types = [integer(bits, low < 0) for bits in (8, 16, 32) if vector.args[0].dtype.bits <= bits < node.dtype.bits]
-    return [dtype for dtype in types if contains(dtype, (low, high))] or [S64] * (node.dtype is INDEX)

@@ -5,27 +5,31 @@ from collections.abc import Mapping, Sequence
 from math import gcd
 
 from tdsl.backends.cgen.code import Writer
-from tdsl.backends.cpu.memory import Memory, Statement
+from tdsl.backends.cpu.select import Selector
+from tdsl.backends.cpu.stores import Statement, select_store
 from tdsl.lowering.errors import CompilerBug
 from tdsl.lowering.ir import index
-from tdsl.lowering.ir.cost import usual_operands
+from tdsl.lowering.ir.cost import certain_operands
 from tdsl.lowering.ir.expr import Expr, walk
-from tdsl.lowering.ir.loops import Block, Fetch, For, If, Kernel, RowCache, Runs, Store, Sweep, expressions, transform
+from tdsl.lowering.ir.loops import Block, Fetch, For, If, RowCache, Runs, Store, Sweep, expressions, transform
 from tdsl.lowering.ir.rewrite import Rewriter
 from tdsl.lowering.machine import CACHE_LINE
 
 # A shorter row is not worth the extra step that brings its stores into line.
 ALIGNED_FROM_BYTES = 512
 
+Fills = Mapping[str, tuple[RowCache, str]]  # each cache, with the function that computes a row of it
+
 
 class Statements:
     def __init__(
-        self, writer: Writer, memory: Memory, caches: Mapping[str, tuple[RowCache, str]], kernel: Kernel
+        self, writer: Writer, selector: Selector, sizes: Mapping[str, Expr], fills: Fills, streamed: set[str]
     ) -> None:
-        """`caches` has the function that fills a row of each."""
-        self.writer, self.memory, self.caches = writer, memory, caches
-        self.streamed = {result.name for result in kernel.results}
-        self.selector = memory.selector
+        """`sizes` is as for `select_store`. Stores to the `streamed` memories may bypass the CPU's cache."""
+        self.writer, self.selector, self.sizes, self.fills, self.streamed = writer, selector, sizes, fills, streamed
+
+    def select(self, store: Store) -> list[Statement]:
+        return select_store(store, self.selector, self.sizes)
 
     def text(self, *scalars: Expr) -> list[str]:
         return self.writer.values(*map(self.selector.scalar, scalars))
@@ -34,7 +38,7 @@ class Statements:
         writer = self.writer
         for node in block:
             if isinstance(node, Store):
-                self.store(self.memory.statements(node))
+                self.store(self.select(node))
             elif isinstance(node, For):
                 name, (start, stop) = writer.names.of(node.variable.attr), self.bounds(node.start, node.stop)
                 advance = f"{name}++" if node.step == 1 else f"{name} += {node.step}"
@@ -87,9 +91,9 @@ class Statements:
     def sweep(self, sweep: Sweep) -> None:
         writer, x = self.writer, self.writer.names.of(sweep.variable.attr)
         main, shortest = sweep.steps[0], sweep.steps[-1].length
-        last = self.memory.statements(sweep.steps[-1].store)
+        last = self.select(sweep.steps[-1].store)
         usual, rare = _without_rare_cases(main.store) if len(sweep.steps) > 1 else (None, [])
-        statements = self.memory.statements(usual) if usual else []
+        statements = self.select(usual) if usual else []
         leave = [self.selector.any_lane(rare)] if rare else []
         roots = [*leave, *(operand for statement in (*statements, *last) for operand in statement.operands)]
         writer.hoist(roots, sweep.variable, {write.memory for write in main.store.writes})
@@ -178,7 +182,7 @@ class Statements:
             write(streaming=False)
 
     def fetch(self, fetch: Fetch) -> None:
-        writer, (cache, fill) = self.writer, self.caches[fetch.cache]
+        writer, (cache, fill) = self.writer, self.fills[fetch.cache]
         row, tags = writer.names.of(fetch.variable.attr), writer.names.of(f"{cache.name}.tags")
         size, *keys = self.bounds(cache.row_size, *fetch.keys)
         listed = ", ".join(keys)
@@ -198,9 +202,7 @@ def _pitch(sweep: Sweep) -> int:
 
 def _without_rare_cases(store: Store) -> tuple[Store, list[Expr]]:
     """The store for when none of the tests holds in any lane. Slow code would take the registers of the usual case."""
-    nodes = walk(
-        *expressions(store), operands=lambda node: node.args[:1] if node.op == "when" else usual_operands(node)
-    )
+    nodes = walk(*expressions(store), operands=certain_operands)
     rare = [node for node in nodes if node.op == "rarely" and node.lanes > 1 and node.args[0].op != "splat"]
     usual = Rewriter(lambda node: None)
     for node in rare:

@@ -16,6 +16,11 @@ def usual_operands(node: Expr) -> Iterable[Expr]:
     return node.args[::2] if node.op == "rarely" else node.args
 
 
+def certain_operands(node: Expr) -> Iterable[Expr]:
+    """What is evaluated whatever the tests say."""
+    return node.args[:1] if node.op == "when" else usual_operands(node)
+
+
 def node_cost(node: Expr) -> float:
     if node.op in MEMORY_OPS:
         return GATHER_COST if any(arg.reads_memory for arg in node.args) else 1

@@ -231,17 +231,3 @@ def convert_in_steps(node: Expr, x: Expr) -> Expr | None:
 def _float_to_unsigned(x: Expr) -> Expr:
     low, excess = clamp(cast(x, S32), 0, S32.max), cast(x - 2.0**31, S32)
     return select(le(2.0**31, x), as_unsigned(excess) + (1 << 31), as_unsigned(low))
-
-
-def extreme_by_bits(op: str, vector: Expr) -> Expr:
-    """The least or greatest lane of f32, from the extremes of its bits, which take fewer instructions to find.
-
-    As unsigned integers, floats run from +0 up to NaN, and then from -0 down to NaN.
-    """
-    lowest, highest = (Expr("horizontal", U32, (as_unsigned(vector),), each) for each in ("min", "max"))
-    top = Expr("horizontal", S32, (as_signed(vector),), "max")
-    if op == "max":
-        bits = select(lt(0xFF800000, highest), highest, select(le(0, top), as_unsigned(top), lowest))
-    else:
-        bits = select(lt(0x7F800000, top), as_unsigned(top), select(lt(S32.max, highest), highest, lowest))
-    return bitcast(bits, F32)
