@@ -77,9 +77,8 @@ class Case:
         self.kernel = getattr(_module(self.workload.file, "neon"), name)
         like = getattr(_module(self.workload.file, "interp"), name)(*self.inputs)
         self.expected = self.inputs[0].copy() if name == IN_PLACE else aligned(like.shape, like.dtype)
-        runs = getattr(peers.load("NumPy"), name)(
-            1, *[self.expected] * (name == IN_PLACE) or self.inputs, self.expected
-        )
+        inputs = [self.expected] if name == IN_PLACE else self.inputs
+        runs = getattr(peers.load("NumPy"), name)(1, *inputs, self.expected)
         (runs[0] if isinstance(runs, list) else runs)()
         self.elements = like.size - (like[BORDER:-BORDER, BORDER:-BORDER].size if name == IN_PLACE else 0)
 
@@ -184,11 +183,11 @@ def main() -> None:
     ours, halide, times = {}, {}, []
     for name in options.names:
         case, rival = Case(name), peer if hasattr(peer, name) else None
-        if platform.machine() == "aarch64":
-            times.append([f"`{name}`", *map(_shown, [*case.nanoseconds(rival), None][:2])])
         ours[name] = case.figures(trace := case.ours())
         if rival:
             halide[name] = case.figures(*case.halide(rival))
+        if platform.machine() == "aarch64":
+            times.append([f"`{name}`", *map(_shown, [*case.nanoseconds(rival), None][:2])])
         if options.loops:
             loop, trips = max(trace.loops().items(), key=lambda found: len(found[0]) * found[1])
             print(f"{name}: {trips} trips of {len(loop)} instructions", *loop, sep="\n    ")

@@ -16,7 +16,7 @@ CEILINGS = {
     "exp_f32": 6.5,
     "log_f32": 7.6,
     "sin_f32": 7.0,
-    "rsqrt_f32": 1.05,
+    "rsqrt_f32": 5.1,  # a root and a division would be fewer instructions, but more cycles
     "tile_narrow": 0.12,
     "tile_wide": 0.34,
     "pad_replicate": 0.53,
