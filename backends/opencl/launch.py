@@ -30,7 +30,7 @@ class Loaded(Executable):
         return self._programs[macros]
 
     def prepare(self, inputs: Sequence[Operand], outputs: Sequence[Operand], in_place: bool) -> Launch:
-        return _Call(self, [*inputs, *outputs], len(inputs), in_place)
+        return Call(self, [*inputs, *outputs], len(inputs), in_place)
 
 
 class _Ready(NamedTuple):
@@ -42,7 +42,7 @@ class _Ready(NamedTuple):
     local_size: tuple[int]
 
 
-class _Call:
+class Call:
     """Calls with one set of shapes and strides."""
 
     def __init__(self, loaded: Loaded, operands: list[Operand], input_count: int, in_place: bool) -> None:

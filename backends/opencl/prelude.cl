@@ -56,8 +56,8 @@ static inline int times_reciprocal(int a, uint2 reciprocal) {
 #define S16(word, k) (as_int((word) << (16 - 16 * (k))) >> 16)
 #define PACK8(a, b, c, d) ((uint)(a) & 0xff | ((uint)(b) & 0xff) << 8 | ((uint)(c) & 0xff) << 16 | (uint)(d) << 24)
 #define PACK16(a, b) ((uint)(a) & 0xffff | (uint)(b) << 16)
-/* Bytes k and k + 2, in the halves of a word. */
-#define PAIR(word, k) ((word) >> 8 * (k) & 0x00ff00ffu)
+/* Bytes k and k + 2, in the halves of a word. A compiler would copy a plain shift into each multiple of the pair. */
+#define PAIR(word, k) ((k ? rotate(word, 24u) : word) & 0x00ff00ffu)
 
 /* NaN must convert to the integer 0. Not every driver sees to that. */
 #define NUMBER_OR_ZERO(type, x) (x == x ? x : (type)(0))

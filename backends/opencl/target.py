@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -12,10 +12,11 @@ import pyopencl as cl
 from pyopencl.array import Array as DeviceArray
 
 from tdsl.backends.cache import Entry
-from tdsl.backends.interface import Array, Backend, Executable, Operand, Status
+from tdsl.backends.interface import Array, Backend, Dispatcher, Executable, Operand, Status
 from tdsl.backends.opencl.device import Device, check_process, default_queue
 from tdsl.backends.opencl.launch import Loaded, queue_for
 from tdsl.backends.opencl.memory import byte_strides, bytes_of, memory_of
+from tdsl.backends.opencl.shortcuts import Shortcuts
 from tdsl.lowering.errors import Error
 
 if TYPE_CHECKING:
@@ -42,6 +43,9 @@ class OpenCL(Backend):
 
     def load(self, entry: Entry, threads: int | None) -> Executable:
         return Loaded(pickle.loads(entry.artifact), self.device)
+
+    def dispatcher(self, general: Callable[..., Any]) -> Dispatcher:
+        return Shortcuts(general)
 
     def owns(self, value: object) -> bool:
         return isinstance(value, DeviceArray)

@@ -107,7 +107,7 @@ class Repeat:
                 return None
             for (k, stored), number in zip(self._computed, numbers):
                 inputs[k] = np.array(number, stored)
-        if self._dispatcher is None:
+        if backend.machine.is_gpu:
             on_device = list(filter(backend.owns, [*inputs, *_outputs(values[-1])]))
             if on_device and backend.for_arrays(on_device) is not self.plan.variants.backend:
                 return None

@@ -41,7 +41,7 @@ from tdsl.lowering.ir.program import is_short
 from tdsl.lowering.ir.rewrite import substitute, substitution
 from tdsl.lowering.ir.types import BOOL, INDEX, U8
 
-MAX_CHANNELS, MAX_COPIES, STENCIL_ROWS = 16, 4, 6
+MAX_CHANNELS, MAX_COPIES, STENCIL_ROWS = 16, 4, 7
 MAX_GATHERS = 2  # with more, a long vector only means fewer items to hide their delays
 # So many neighbours share out the elements of an item that is not in the interior.
 TEAM = 16
@@ -85,8 +85,10 @@ def choose_chunk(domain: Domain, grid: Grid) -> Chunk | None:
     if sum(map(_is_gather, loads_in(*unrolled))) > MAX_GATHERS:
         lanes = 4
     work = cost(*unrolled)
-    while work * rows * lanes > MAX_ITEM_COST and lanes > 1:
-        lanes, rows = (lanes, rows - 2) if rows > 2 and not schedule.rows else (lanes // 2, rows)
+    fewer = 2 if rows > 2 and not schedule.rows else 0
+    # Rows share about half their work.
+    while work * (rows + 1) / 2 * lanes > MAX_ITEM_COST and lanes > 1:
+        lanes, rows = (lanes, rows - fewer) if fewer and rows > 3 else (lanes // 2, rows)
     lanes = (schedule.vector or lanes) * (schedule.unroll or 1)
     return Chunk(axis, lanes, channels, copies, row_axis, rows) if lanes > 1 else None
 
@@ -99,7 +101,9 @@ def _useful_rows(domain: Domain, row_axis: Expr, axis: Expr) -> int:
         for row in (TYPICAL_SIZE // 2, TYPICAL_SIZE // 2 + 1)
     )
     if any(following.get(place, node) is not node for place, node in this.items()):
-        return STENCIL_ROWS
+        # Anything more than a weighted sum takes more registers for each row.
+        chooses = any(n.op in ("abs", "min", "max", "select") and n.reads_memory for n in walk(*domain.roots))
+        return STENCIL_ROWS - 2 * chooses - _has_period(domain, row_axis)
     return 2 if _has_period(domain, row_axis) else 1
 
 

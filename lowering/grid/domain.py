@@ -25,7 +25,7 @@ GROUP, ITEM, LANE = var("grid.group"), var("grid.item"), var("grid.lane")
 STEP, MEMBER = var("grid.step"), var("grid.member")
 USUAL_GROUP = 256
 # Instructions in one item. Past this it waits on arithmetic, not memory, and more code only slows the build.
-MAX_ITEM_COST = 4500
+MAX_ITEM_COST = 3000
 
 Extents = dict[Expr, Expr]
 

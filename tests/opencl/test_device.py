@@ -63,6 +63,19 @@ def test_an_out_that_overlaps_its_input_sees_the_old_values(scale):
     assert_same(scale(same, 2.0, out=same), x * 2)
 
 
+def test_a_repeated_call_still_notices_what_has_changed(scale):
+    x = values("f4", 9, 32)
+    a, b, c = (tdsl.to_device(x) for _ in range(3))
+    for gain in (2.0, 0.5, 1e30, 3):
+        assert_same(scale(a[:-1], gain, out=b[1:]), x[:-1] * np.float32(gain))
+    scale(c[:-1], 2.0, out=c[1:])
+    assert_same(c[1:], x[:-1] * 2)
+    with pytest.raises(tdsl.Error, match="shape"):
+        scale(a[:-1], 2.0, out=b)
+    with pytest.raises(tdsl.Error, match="f32"):
+        scale(a.view("i4")[:-1], 2.0, out=b[1:])
+
+
 def test_host_and_device_arrays_mix(scale):
     x = values("f4", 40, 33)
     assert_same(scale(tdsl.to_device(x), 2.0, out=np.empty_like(x)), x * 2)
@@ -173,5 +186,5 @@ os.wait()
 
 def test_a_missing_driver_or_device_says_what_to_do(tmp_path):
     status = "print(tdsl.targets()['opencl'])"
-    assert "pocl-opencl-icd" in python(status, OCL_ICD_VENDORS=str(tmp_path))
+    assert "pocl-opencl-icd" in python(status, OCL_ICD_VENDORS=str(tmp_path), OCL_ICD_FILENAMES="")
     assert "PYOPENCL_CTX" in python(status, PYOPENCL_CTX="no such platform")
