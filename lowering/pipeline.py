@@ -19,6 +19,7 @@ from tdsl.lowering.passes.compare_codes import compare_codes
 from tdsl.lowering.passes.endings import read_endings
 from tdsl.lowering.passes.in_place import skip_unchanged
 from tdsl.lowering.passes.inline import inline
+from tdsl.lowering.passes.join_trees import join_trees
 from tdsl.lowering.passes.lift import lift
 from tdsl.lowering.passes.make_planar import make_planar
 from tdsl.lowering.passes.place import place
@@ -58,6 +59,7 @@ PASSES = [
     Pass("split_runs", split_runs, "cpu"),
     Pass("lift", lift, "cpu"),
     Pass("vectorize", vectorize, "cpu"),
+    Pass("join_trees", join_trees, "cpu"),
     _grid_pass("distribute", "place_on_grid"),
     _grid_pass("distribute", "distribute"),
     _grid_pass("widen", "widen_lanes"),

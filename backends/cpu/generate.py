@@ -14,15 +14,14 @@ from tdsl.backends.cpu.isa import Isa
 from tdsl.backends.cpu.scalar import HELPERS, ctype
 from tdsl.backends.cpu.select import Selector
 from tdsl.backends.cpu.statements import Statements
-from tdsl.lowering.ir import loops
 from tdsl.lowering.ir.build import ceil_div, maximum, product
 from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.labels import Label, recording
-from tdsl.lowering.ir.loops import IN_PLACE, Kernel, Nest, RowCache
+from tdsl.lowering.ir.loops import IN_PLACE, Kernel, Memory, Nest, RowCache
 from tdsl.lowering.ir.program import size_sources
 from tdsl.lowering.ir.types import S64
+from tdsl.lowering.machine import CACHE_LINE
 
-ALIGNMENT = 64
 CONTEXT = "const int64_t *frame, char *shared, char *local"
 TYPES = f"""typedef void tdsl_task({CONTEXT}, const int64_t *start, const int64_t *stop);
 typedef void tdsl_parallel(void *pool, tdsl_task *task, const int64_t *frame, char *shared, int rank,
@@ -73,11 +72,8 @@ def preamble(target: str, functions: str) -> str:
     """The headers, types and helpers that the text of one or more kernels needs."""
     isa = isa_of(target)
     headers = [f"#include <{name}>" for name in ("stdint.h", "string.h", "math.h", *([isa.header] if isa else []))]
-    helpers = [
-        text
-        for name, text in {**HELPERS, **(isa.helpers if isa else {}), "tdsl_find": FIND}.items()
-        if f"{name}(" in functions
-    ]
+    offered = {**HELPERS, **(isa.helpers if isa else {}), "tdsl_find": FIND}
+    helpers = [text for name, text in offered.items() if f"{name}(" in functions]
     return "\n\n".join(["\n".join(headers), TYPES, *helpers, ""])
 
 
@@ -100,21 +96,15 @@ class Generator:
         self.buffers = (*kernel.parameters, *kernel.results)
         self.slots = list(accumulate((1 + 2 * len(buffer.shape) for buffer in self.buffers), initial=1))
         self.nests = [each for each in kernel.passes if isinstance(each, Nest)]
-        tags = {
-            c.name: 1 + c.slots * (len(c.keys) + 1)
-            for c in sorted((c for n in self.nests for c in n.caches), key=lambda c: c.slots)
-        }
-        self.scratch = [
-            *kernel.memories,
-            *(loops.Memory(f"{name}.tags", S64, const(n), "thread") for name, n in tags.items()),
-        ]
+        caches = sorted((cache for nest in self.nests for cache in nest.caches), key=lambda cache: cache.slots)
+        tags = {f"{cache.name}.tags": const(1 + cache.slots * (len(cache.keys) + 1)) for cache in caches}
+        self.scratch = [*kernel.memories, *(Memory(name, S64, size, "thread") for name, size in tags.items())]
         self.offsets: dict[str, Expr] = {}
         self.totals = {"call": const(0), "thread": const(0)}
         for memory in self.scratch:
             self.offsets[memory.name] = self.totals[memory.scope]
-            self.totals[memory.scope] += (
-                ceil_div(maximum(memory.size, 0) * memory.dtype.itemsize, ALIGNMENT) * ALIGNMENT
-            )
+            lines = ceil_div(maximum(memory.size, 0) * memory.dtype.itemsize, CACHE_LINE)
+            self.totals[memory.scope] += lines * CACHE_LINE
         self.sizes = {b.name: product(b.shape) if b.layout == "dense" else const(0) for b in self.buffers}
         self.sizes |= {memory.name: memory.size for memory in self.scratch}
         self.caches: dict[str, tuple[RowCache, str]] = {}
@@ -165,10 +155,8 @@ class Generator:
         for size, (position, axis) in size_sources(self.kernel.parameters).items():
             yield index(size.attr, f"frame[{self.slots[position] + 1 + axis}]")
         for buffer, slot in zip(self.buffers, self.slots):
-            kind, name = (
-                f"{'const ' * (buffer not in self.kernel.results)}{ctype(buffer.dtype)} *",
-                names.of(buffer.name),
-            )
+            kind = f"{'const ' * (buffer not in self.kernel.results)}{ctype(buffer.dtype)} *"
+            name = names.of(buffer.name)
             yield name, f"{kind}const {name} = ({kind})(intptr_t)frame[{slot}];"
             for axis, stride in enumerate(buffer.strides):
                 if stride.op == "var":

@@ -34,22 +34,15 @@ def merged(roots: Sequence[Expr], outer: Expr, inner: Expr, inner_extent: Expr) 
     """If `outer` only ever appears in `outer * inner_extent + inner`, the roots with `inner` standing for all that."""
 
     def operands(node: Expr) -> Sequence[Expr]:
-        if not node.uses_any((outer, inner)):
-            return ()
-        return (
-            [factor for m in index.terms(node) for factor in m if factor not in (outer, inner)]
-            if _is_sum(node)
-            else node.args
-        )
+        if node.uses_any((outer, inner)) and _is_sum(node):
+            return [factor for monomial in index.terms(node) for factor in monomial if factor not in (outer, inner)]
+        return node.args if node.uses_any((outer, inner)) else ()
 
-    for node in walk(*roots, operands=operands):
-        if _is_sum(node):
-            step, slope = index.divide(node, outer)[0], index.divide(node, inner)[0]
-            if slope.uses_any((outer, inner)) or step not in (
-                slope * inner_extent,
-                slope * positive_part(inner_extent),
-            ):
-                return None
+    for node in filter(_is_sum, walk(*roots, operands=operands)):
+        step, slope = index.divide(node, outer)[0], index.divide(node, inner)[0]
+        whole_rows = slope * inner_extent, slope * positive_part(inner_extent)
+        if slope.uses_any((outer, inner)) or step not in whole_rows:
+            return None
     without = substitution({outer: const(0)})
     return {root: without(root) for root in roots}
 
