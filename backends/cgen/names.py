@@ -57,6 +57,7 @@ RESERVED = frozenset(
         "main",
         "assert",
         "memcpy",
+        "memset",
         "fma",
         "fmaf",
         "sqrt",

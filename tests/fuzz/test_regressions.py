@@ -42,3 +42,13 @@ def test_a_proof_with_huge_bounds_does_not_wrap(target):
     x = np.repeat(np.arange(9, dtype=np.uint8)[:, None], 64, axis=1)
     tiles, _ = tdsl.compile(source, target=target).f(x)
     np.testing.assert_array_equal(tiles, np.broadcast_to(np.arange(18)[:, None] // 2 * 4, (18, 99)))
+
+
+def test_a_name_does_not_hide_the_function_that_clears_kept_rows():
+    source = """
+    @schedule(keep="half")
+    def f(memset: u8[H, W]):
+        half = memset // 2
+        return half[1:] + half[:-1]"""
+    x = np.arange(200, dtype=np.uint8).reshape(5, 40)
+    np.testing.assert_array_equal(tdsl.compile(source).f(x), x[1:] // 2 + x[:-1] // 2)
