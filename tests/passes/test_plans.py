@@ -96,7 +96,7 @@ def test_a_schedule_changes_the_plan_and_not_the_result(schedule, said):
     ],
 )
 def test_an_impossible_schedule_says_why(schedule, reason):
-    source = f"@schedule({schedule})\ndef f(x: f32[H, W]):\n    total = reduce_sum(x, axis=0)\n    return x / total\n"
+    source = f"@schedule({schedule})\ndef f(x: f32[H, W]):\n    total = reduce_max(x, axis=0)\n    return x / total\n"
     with pytest.raises(tdsl.Error, match=reason):
         tdsl.compile(source).f(np.ones((3, 40), np.float32))
 
