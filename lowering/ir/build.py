@@ -1,7 +1,7 @@
 """Constructors that fold constants and keep index arithmetic in its normal form."""
 
 from collections.abc import Iterable, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from math import gcd
 
 import numpy as np
@@ -41,6 +41,7 @@ def apply(op: str, *operands: Operand, dtype: DType | None = None) -> Expr:
     return Expr(op, result, args, None, lanes)
 
 
+@lru_cache(maxsize=1 << 14)
 def _normal_index(op: str, args: tuple[Expr, ...]) -> Expr | None:
     if op in ("add", "sub", "mul", "neg"):
         return index.from_terms(index.terms(Expr(op, INDEX, args)))

@@ -6,13 +6,13 @@ from itertools import count
 from math import ceil
 
 from tdsl.lowering.errors import Error
+from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import all_of, ceil_div, le, lt, minimum, product
 from tdsl.lowering.ir.cost import byte_cost
-from tdsl.lowering.ir.expr import Expr, const, var
+from tdsl.lowering.ir.expr import Expr, const, var, walk
 from tdsl.lowering.ir.facts import Facts
-from tdsl.lowering.ir.layout import SHORT_AXIS
 from tdsl.lowering.ir.loops import Block, For, If, Kernel, Memory, Nest, RowCache, Share, Store
-from tdsl.lowering.ir.program import Program, Schedule, Stage
+from tdsl.lowering.ir.program import Program, Schedule, Stage, is_short
 from tdsl.lowering.machine import Machine
 from tdsl.lowering.passes.endings import absorb_endings
 from tdsl.lowering.passes.group import group_stages
@@ -161,8 +161,7 @@ class _Builder:
     def rows(self, sheet: Sheet, loops: Sequence[Expr], bounds: Bounds, facts: Facts | None = None) -> Block:
         """The given outer loops, the rows they need fetched, and the sheet's own row."""
         bounds = {**{axis: (const(0), extent) for axis, extent in sheet.extents.items()}, **bounds}
-        many = product(sheet.extents[axis] for axis in sheet.channels).attr > SHORT_AXIS
-        if sheet.reduces_along_the_row and (many or is_ordered(sheet)):
+        if sheet.reduces_along_the_row and (is_ordered(sheet) or not _channels_share_loads(sheet)):
             loops, sheet = (*loops, *sheet.channels), replace(sheet, channels=())
         sheet = unroll_channels(sheet)
         facts = (facts or self.facts).within(sheet.extents)
@@ -177,6 +176,15 @@ class _Builder:
         keys = [key for fetch in fetches for key in fetch.keys]
         level = max((k + 1 for k, axis in enumerate(loops) if any(key.uses(axis) for key in keys)), default=0)
         return _loops(loops[:level], bounds, (*fetches, *_loops(loops[level:], bounds, body)))
+
+
+def _channels_share_loads(sheet: Sheet) -> bool:
+    """Whether they lie side by side in what is read, and are few enough to unroll."""
+    along = sheet.vector
+    assert along
+    reads = [node for node in walk(*sheet.values) if node.op in ("load", "read") and node.uses(along)]
+    steps = [index.divide(node.args[-1], axis)[0] for node in reads for axis in sheet.channels]
+    return is_short(product(sheet.extents[axis] for axis in sheet.channels)) and any(map(is_short, steps))
 
 
 def _loops(axes: Sequence[Expr], bounds: Bounds, body: Block) -> Block:

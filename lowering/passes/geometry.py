@@ -29,11 +29,12 @@ def geometry(stage: Stage, program: Program) -> Geometry:
     vector = vector or (axes[-1] if axes else None)
     channels: list[Expr] = []
     parameters = {parameter.name for parameter in program.parameters}
+    moving = [node for node in stage.reads if vector and node.uses(vector)]
     for axis in reversed(axes):
         if axis in long or axis is vector or prod(extents[a].attr for a in (axis, *channels)) > SHORT_AXIS:
             continue
         # The channels of a pixel, or of a row that is kept, come from the same place.
-        shared = any(i.uses(axis) for n in stage.reads for i in (n.args[-1:] if n.attr in parameters else n.args[-2:]))
+        shared = any(i.uses(axis) for n in moving for i in (n.args[-1:] if n.attr in parameters else n.args[-2:]))
         if shared or chooses_by(stage, axis) or axes.index(axis) > axes.index(vector or axis):
             channels.insert(0, axis)
     return Geometry(tuple(a for a in axes if a is not vector and a not in channels), vector, tuple(channels))

@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import count, product
 from math import prod
 
-from tdsl.lowering.ir.build import all_of, apply, cast, clamp, eq, le, lt, rebuild, sat_cast, select
+from tdsl.lowering.ir.build import all_of, apply, cast, clamp, eq, in_pairs, le, lt, rebuild, sat_cast, select
 from tdsl.lowering.ir.cost import byte_cost
 from tdsl.lowering.ir.expr import Expr, const, hole, read, var, walk
 from tdsl.lowering.ir.ops import OPS
@@ -98,10 +98,10 @@ class _Tables:
         code = var(f"{name}.code")
         entry = cast(code, leaf.dtype)
 
-        def reduced(suffix: str, op: str, over: tuple[Expr, ...], body: Expr) -> Expr:
+        def reduced(suffix: str, op: str, body: Expr) -> Expr:
             reduction = Reduction(op, code, const(256))
-            self.stages.append(Stage(name + suffix, over, shape[: len(over)], body, reduction, self.stage.line))
-            return read(name + suffix, body.dtype, over)
+            self.stages.append(Stage(name + suffix, axes, shape, body, reduction, self.stage.line))
+            return read(name + suffix, body.dtype, axes)
 
         self.stages.append(
             Stage(name, (*axes, code), (*shape, const(256)), substitute(alone, {probe: entry}), None, self.stage.line)
@@ -113,14 +113,14 @@ class _Tables:
         factor = cast(apply("round", clamp(slope, -4.0, 4.0) * one), S32)
         # The least offset that brings the line up to every entry that is not saturated below.
         needed = cast(value, S32) * one - cast(entry, S32) * factor
-        offset = reduced(".offset", "max", axes, select(eq(value, value.dtype.min), S32.min, needed))
+        offset = reduced(".offset", "max", select(eq(value, value.dtype.min), S32.min, needed))
 
         def line(x: Expr) -> Expr:
             return sat_cast((cast(x, S32) * factor + offset) >> FRACTION_BITS, function.dtype)
 
+        matches = reduced(".agrees", "min", cast(eq(line(entry), value), U8))
         places = (dict(zip(axes, map(const, at))) for at in product(*(range(n.attr) for n in shape)))
-        matches = all_of(substitute(eq(line(entry), value), place) for place in places)
-        agrees = reduced(".agrees", "min", (), cast(matches, U8))
+        agrees = in_pairs("min", [substitute(matches, place) for place in places])
         return apply("when", cast(agrees, BOOL), line(leaf), found)
 
 
