@@ -37,11 +37,13 @@ class Pass(NamedTuple):
     name: str
     run: Callable[[Any, Machine], IR]
     on: str = "both"  # or "cpu", or "gpu"
+    takes: type[IR] = Program
 
 
-def _grid_pass(module: str, name: str) -> Pass:
+def _grid_pass(module: str, name: str, takes: type[IR] = Program) -> Pass:
     """Imported when it first runs, so that compiling for a CPU does not wait for it."""
-    return Pass(name, lambda *given: getattr(import_module(f"tdsl.lowering.grid.{module}"), name)(*given), "gpu")
+    path = f"tdsl.lowering.grid.{module}"
+    return Pass(name, lambda ir, machine: getattr(import_module(path), name)(ir, machine), "gpu", takes)
 
 
 PASSES = [
@@ -56,13 +58,13 @@ PASSES = [
     Pass("make_planar", make_planar, "cpu"),
     Pass("place", place, "cpu"),
     Pass("build_loops", build_loops, "cpu"),
-    Pass("split_runs", split_runs, "cpu"),
-    Pass("lift", lift, "cpu"),
-    Pass("vectorize", vectorize, "cpu"),
-    Pass("join_trees", join_trees, "cpu"),
+    Pass("split_runs", split_runs, "cpu", Kernel),
+    Pass("lift", lift, "cpu", Kernel),
+    Pass("vectorize", vectorize, "cpu", Kernel),
+    Pass("join_trees", join_trees, "cpu", Kernel),
     _grid_pass("distribute", "place_on_grid"),
     _grid_pass("distribute", "distribute"),
-    _grid_pass("widen", "widen_lanes"),
+    _grid_pass("widen", "widen_lanes", Kernel),
 ]
 
 

@@ -4,7 +4,6 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 from traceback import extract_tb
-from typing import get_type_hints
 
 from tdsl.api.targets import backend_for
 from tdsl.command.files import write_files
@@ -66,15 +65,15 @@ def opt(options: Namespace) -> None:
 
 
 def _apply(name: str, before: pipeline.IR, machine: Machine) -> pipeline.IR:
-    passes = {each.name: each.run for each in pipeline.passes_for(machine)}
+    passes = {each.name: each for each in pipeline.passes_for(machine)}
     order = f"the passes for {machine.name}, in order: {', '.join(passes)}"
     if name not in passes:
         raise Error(f"there is no pass {name}", hint=order)
     stage = pipeline.stage_of(before)
-    if not isinstance(before, next(iter(get_type_hints(passes[name]).values()))):
+    if not isinstance(before, passes[name].takes):
         raise Error(f"{name} does not apply to the {stage} stage", hint=order)
     try:
-        after = passes[name](before, machine)
+        after = passes[name].run(before, machine)
     except Error:
         raise
     except Exception as error:  # a pass counts on what the earlier ones leave true, and a dump may have skipped them

@@ -173,14 +173,15 @@ def test_looking_at_the_code(tdsl):
     ]
 
 
-def test_dumps_run_and_take_one_pass_at_a_time(tdsl):
+@pytest.mark.parametrize("target", ["neon", "opencl"])
+def test_dumps_run_and_take_one_pass_at_a_time(tdsl, target):
     tdsl("ir k.tdsl -f invert -o step.ir")
-    assert "does not apply to the tensor stage" in tdsl("opt step.ir --pass vectorize -t neon", status=1)
-    order = tdsl("opt step.ir --pass none -t neon", status=1).strip().rpartition(": ")[2].split(", ")
+    order = tdsl(f"opt step.ir --pass none -t {target}", status=1).strip().rpartition(": ")[2].split(", ")
+    assert "does not apply to the tensor stage" in tdsl(f"opt step.ir --pass {order[-1]} -t {target}", status=1)
     tdsl("run step.ir rgb.png -t c -o out.npy")
     assert np.array_equal(np.load("out.npy"), 255 - RGB)
     for name in order:
-        tdsl(f"opt step.ir --pass {name} -t neon -o step.ir")
+        tdsl(f"opt step.ir --pass {name} -t {target} -o step.ir")
         tdsl("run step.ir rgb.png -o out.npy")
         assert np.array_equal(np.load("out.npy"), 255 - RGB), name
     assert ":u8x" in Path("step.ir").read_text()
