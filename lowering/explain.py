@@ -21,7 +21,7 @@ def explain(lowered: Lowered, by_lanes: Sequence[Expr] = ()) -> str:
     """`by_lanes` are the vector operations that the back end has no instruction for."""
     kernel, machine, count = lowered.kernel, lowered.machine, len(lowered.kernel.passes)
     width = f"{8 * machine.vector_bytes}-bit vectors" if machine.vector_bytes else "vectorizing left to the C compiler"
-    passes = f"{count} pass{'es' * (count != 1)}"
+    passes = "1 pass" if count == 1 else f"{count} passes"
     if machine.is_gpu and any(stage.reduction for stage in lowered.plan.stages) and count > 1:
         passes += ", some of them only for long reductions"
     lines = [f"{kernel.name} on {machine.name}: {passes}, {width}"]
@@ -34,13 +34,13 @@ def explain(lowered: Lowered, by_lanes: Sequence[Expr] = ()) -> str:
         steps[name] = max(steps[name], lanes)
         scalar[name] |= {remark: None} if remark else {}
     for name, stage in stages.items():
-        fused = ", ".join(stage.fused[:MAX_NAMES]) + ", ..." * (len(stage.fused) > MAX_NAMES)
-        facts = [
-            _placement(stage, lowered),
-            f"{steps[name]} elements a step" * (steps[name] > 1),
-            fused and f"fused: {fused}",
-        ]
-        lines.append(f"{name}{_at(stage.line)}: {'; '.join(filter(None, facts))}")
+        facts = [_placement(stage, lowered)]
+        if steps[name] > 1:
+            facts.append(f"{steps[name]} elements a step")
+        if stage.fused:
+            shown = stage.fused if len(stage.fused) <= MAX_NAMES else (*stage.fused[:MAX_NAMES], "...")
+            facts.append(f"fused: {', '.join(shown)}")
+        lines.append(f"{name}{_at(stage.line)}: {'; '.join(facts)}")
         lines += [f"  scalar{_at(stage.line)}: {remark}" for remark in scalar[name]]
     for node in by_lanes:
         label, kind = lowered.labels.get(node), f"{node.op} from {node.args[-1].dtype} to {node.dtype}"
@@ -63,18 +63,17 @@ def _placement(stage: Stage, lowered: Lowered) -> str:
 
     for result in lowered.kernel.results:
         if result.name == stage.name:
-            return f"result {described(result.shape)}" + ", only where it changes" * bool(stage.origin)
+            return f"result {described(result.shape)}{', only where it changes' if stage.origin else ''}"
     if any(memory.name == stage.name and memory.scope == "call" for memory in lowered.kernel.memories):
+        stored = f"stored, {described(stage.shape)}"
         is_held = lowered.machine.is_gpu and stage.place == "rows"
-        return (
-            "kept in a work-group; if its rows are too long for one, " * is_held + f"stored, {described(stage.shape)}"
-        )
+        return f"kept in a work-group; if its rows are too long for one, {stored}" if is_held else stored
     if not stage.keys or lowered.machine.is_gpu:
         return "reduced straight into its reader"
     caches = (node for node in descendants(lowered.kernel) if isinstance(node, RowCache) and node.name == stage.name)
     rows = max((cache.slots for cache in caches), default=1)
     row = [extent for axis, extent in enumerate(stage.shape) if axis not in stage.keys]
-    return f"kept, {rows} row{'s' * (rows != 1)} of {described(row)}"
+    return f"kept, {rows} {'row' if rows == 1 else 'rows'} of {described(row)}"
 
 
 def _loops(lowered: Lowered) -> Iterator[tuple[str, int, str]]:

@@ -22,3 +22,4 @@ AVX2 = Machine("avx2", 32)
 NEON = Machine("neon", 16, registers=32, table_cost=16)
 # The least that the devices of interest offer. The OpenCL back end fills in a real device's limits.
 OPENCL = Machine("opencl", 16, is_gpu=True, max_work_group=256, local_bytes=16384)
+MACHINES = {machine.name: machine for machine in (PORTABLE, AVX2, NEON, OPENCL)}

@@ -112,8 +112,8 @@ def lower(program: Program, machine: Machine) -> Lowered:
         finally:
             if folder:
                 _write_dumps(lowered, Path(folder))
-    checked = dict(enumerate(lowered.steps)) if folder else {stage_of(ir): (name, ir) for name, ir in lowered.steps}
-    for name, ir in checked.values():
+    last_of_each_stage = {stage_of(ir): (name, ir) for name, ir in lowered.steps}
+    for name, ir in lowered.steps if folder else last_of_each_stage.values():
         try:
             verify(ir)
         except Error as error:

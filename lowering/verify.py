@@ -134,9 +134,8 @@ def _accepts(op: str, dtype: DType) -> bool:
 
 
 def _value_fault(value: float, dtype: DType) -> str | None:
-    fits = (
-        isinstance(value, int | float) if dtype.is_float else isinstance(value, int) and dtype.min <= value <= dtype.max
-    )
+    kinds = int | float if dtype.is_float else int
+    fits = isinstance(value, kinds) and (dtype.is_float or dtype.min <= value <= dtype.max)
     return None if fits else f"{value} is not a value of type {dtype}"
 
 

@@ -58,10 +58,9 @@ def _reads_well_inline(node: Expr, uses: int) -> bool:
     """Names, numbers, and index arithmetic that is used once or only adds a number."""
     if not node.args:
         return node.lanes == 1
-    adds_a_number = (
-        node.op == "code" and node.attr[0] == "@0 + @1" and node.args[1].op == "code" and not node.args[1].args
-    )
-    return node.dtype in (INDEX, BOOL) and node.op == "code" and (uses == 1 or adds_a_number)
+    if node.dtype not in (INDEX, BOOL):
+        return False
+    return uses == 1 or (node.attr[0] == "@0 + @1" and node.args[1].op == "code" and not node.args[1].args)
 
 
 class Writer:
@@ -147,9 +146,8 @@ class Writer:
                 return self._certain(node)
             # What the sides share with the rest is computed before the test.
             args = self._pending(arg for each in group_of(node) for arg in each.args)
-            return [
-                n for n in walk(*args, operands=lambda n: () if n in needed else self._pending(n.args)) if n in needed
-            ]
+            sides = walk(*args, operands=lambda below: () if below in needed else self._pending(below.args))
+            return [below for below in sides if below in needed]
 
         order = list(walk(*self._pending(roots), operands=operands))
         below = walk(*self._pending(roots), operands=lambda node: self._pending(node.args))
@@ -163,9 +161,9 @@ class Writer:
                 self._branch(self._pending(group_of(node)))
             elif node.op in ("array", "each"):
                 self._array(node)
-            elif (
-                len(text := self._text(node)) < MAX_INLINE and _reads_well_inline(node, uses[node])
-            ) or node.op != "code":
+            elif node.op != "code":
+                inline[node] = self._text(node)
+            elif len(text := self._text(node)) < MAX_INLINE and _reads_well_inline(node, uses[node]):
                 inline[node] = text
             else:
                 self._declare(node, text)
@@ -188,11 +186,8 @@ class Writer:
         own = _precedence(template)
 
         def operand(found: re.Match[str]) -> str:
-            text, before, after = (
-                self.scope[node.args[int(found[1])]],
-                template[: found.start()],
-                template[found.end() :],
-            )
+            text = self.scope[node.args[int(found[1])]]
+            before, after = template[: found.start()], template[found.end() :]
             is_delimited = before.endswith(("(", "[", ", ")) and after[:1] in ",)]"
             least = own + (bool(before) or own == _PRECEDENCE["<"]) if own in _PRECEDENCE.values() else _ATOM
             return text if is_delimited or self.precedence.get(text, _ATOM) >= least else f"({text})"

@@ -1,21 +1,20 @@
 """AVX2, with FMA and F16C."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import MappingProxyType
 
 import numpy as np
 
 from tdsl.backends.cgen.rows import Row, Table
 from tdsl.backends.cpu.isa import Isa, Locate
-from tdsl.backends.cpu.scalar import literal
+from tdsl.backends.cpu.scalar import FLOATS, INTEGERS, SIGNED, UNSIGNED, literal, shift_in_range
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.ranges import fits, range_of
-from tdsl.lowering.ir.types import F16, F32, F64, S16, U8, U32, DType, integer
+from tdsl.lowering.ir.types import F16, F32, F64, S16, S32, U8, U32, DType, integer
 from tdsl.lowering.machine import BLOCK_BYTES
 
-SMALL, FLOATS = "u8 s8 u16 s16", "f32 f64"
+SMALL = "u8 s8 u16 s16"
 NARROW = f"{SMALL} u32 s32"
-INTEGERS, SIGNED, UNSIGNED = f"{NARROW} u64 s64", "s8 s16 s32 s64", "u8 u16 u32 u64"
 HALVES = "_mm256_castsi256_si128({a})", "_mm256_extracti128_si256({a}, 1)"
 FLOAT_HALVES = "_mm256_castps256_ps128({a})", "_mm256_extractf128_ps({a}, 1)"
 ROUNDINGS = {"round": "TO_NEAREST_INT", "floor": "TO_NEG_INF", "ceil": "TO_POS_INF", "trunc": "TO_ZERO"}
@@ -29,7 +28,7 @@ def _spellings(dtype: DType) -> dict[str, str]:
         "e": floats or f"ep{'i' if dtype.is_signed else 'u'}{dtype.bits}",
         "r": floats or "si256",
         "p": {F32: "float", F64: "double"}.get(dtype, "__m256i"),
-        "x": floats or f"epi{dtype.bits}{'x' * (dtype.bits == 64)}",
+        "x": floats or ("epi64x" if dtype.bits == 64 else f"epi{dtype.bits}"),
         "d": str(2 * dtype.bits),
         "k": f"INT{dtype.bits}_MIN",
         "f": {F32: "_mm256_cvtss_f32", F64: "_mm256_cvtsd_f64"}.get(dtype, "_mm256_extract_epi64"),
@@ -55,12 +54,8 @@ def _top_bits_clear(node: Expr, **operands: Expr) -> bool:
     return all(fits(x, integer(x.dtype.bits, True)) for x in operands.values())
 
 
-def _short_factors(node: Expr, a: Expr, b: Expr) -> bool:
-    return fits(a, S16) and fits(b, S16)
-
-
-def _shift(node: Expr, a: Expr, n: Expr) -> bool:
-    return bool(0 <= n.attr < a.dtype.bits)
+def _both_fit(dtype: DType) -> Callable[..., bool]:
+    return lambda node, a, b: fits(a, dtype) and fits(b, dtype)
 
 
 def _ordinary(node: Expr, a: Expr, c: Expr) -> bool:
@@ -86,6 +81,11 @@ def _to_bytes(convert: str) -> str:
     return _packed_twice("_mm256_packus_epi16").format(**operands)
 
 
+def _from_doubles(a: str) -> str:
+    held = f"_mm256_min_pd({a}, _mm256_set1_pd(2147483647.0))"
+    return f"_mm256_cvttpd_epi32(_mm256_and_pd({held}, _mm256_cmp_pd({a}, {a}, _CMP_ORD_Q)))"
+
+
 ROWS = [
     *(Row(f"{op}(a, b)", f"{INTEGERS} {FLOATS}", f"_mm256_{op}_$i({{a}}, {{b}})") for op in ("add", "sub")),
     *(Row(f"sat_{op}(a, b)", SMALL, f"_mm256_{op}s_$e({{a}}, {{b}})") for op in ("add", "sub")),
@@ -95,21 +95,11 @@ ROWS = [
         "mul(a, b)",
         "u32 s32",
         "_mm256_madd_epi16({a}, _mm256_and_si256({b}, _mm256_set1_epi32(0xffff)))",
-        _short_factors,
+        _both_fit(S16),
     ),
     Row("mul(a, b)", "u16 s16 u32 s32", "_mm256_mullo_$i({a}, {b})"),
-    Row(
-        "mul(a, b)",
-        "s64",
-        "_mm256_mul_epi32({a}, {b})",
-        lambda node, a, b: all(fits(x, integer(32, True)) for x in (a, b)),
-    ),
-    Row(
-        "mul(a, b)",
-        "u64 s64",
-        "_mm256_mul_epu32({a}, {b})",
-        lambda node, a, b: all(fits(x, integer(32, False)) for x in (a, b)),
-    ),
+    Row("mul(a, b)", "s64", "_mm256_mul_epi32({a}, {b})", _both_fit(S32)),
+    Row("mul(a, b)", "u64 s64", "_mm256_mul_epu32({a}, {b})", _both_fit(U32)),
     Row(
         "mul(a, b)",
         "u64 s64",
@@ -146,20 +136,20 @@ ROWS = [
     Row("select(lt(b, a), a, b)", FLOATS, "_mm256_max_$i({a}, {b})"),
     Row("and(not(a), b)", INTEGERS, "_mm256_andnot_si256({a}, {b})"),
     *(Row(f"{op}(a, b)", INTEGERS, f"_mm256_{op}_si256({{a}}, {{b}})") for op in ("and", "or", "xor")),
-    Row("shl(a, n)", "u16 s16 u32 s32 u64 s64", "_mm256_slli_$i({a}, {n})", _shift),
-    Row("shr(a, n)", "u16 u32 u64", "_mm256_srli_$i({a}, {n})", _shift),
-    Row("shr(a, n)", "s16 s32", "_mm256_srai_$i({a}, {n})", _shift),
+    Row("shl(a, n)", "u16 s16 u32 s32 u64 s64", "_mm256_slli_$i({a}, {n})", shift_in_range),
+    Row("shr(a, n)", "u16 u32 u64", "_mm256_srli_$i({a}, {n})", shift_in_range),
+    Row("shr(a, n)", "s16 s32", "_mm256_srai_$i({a}, {n})", shift_in_range),
     Row(
         "shl(a, n)",
         "u8 s8",
         "_mm256_and_si256(_mm256_slli_epi16({a}, {n}), _mm256_set1_epi8((char)(0xff << {n})))",
-        _shift,
+        shift_in_range,
     ),
     Row(
         "shr(a, n)",
         "u8",
         "_mm256_and_si256(_mm256_srli_epi16({a}, {n}), _mm256_set1_epi8((char)(0xff >> {n})))",
-        _shift,
+        shift_in_range,
     ),
     Row("shl(a, b)", "u32 s32 u64 s64", "_mm256_sllv_$i({a}, {b})"),
     Row("shr(a, b)", "u32 u64", "_mm256_srlv_$i({a}, {b})"),
@@ -226,17 +216,7 @@ ROWS = [
             Row(f"cast.u8({operand})", "f32", _to_bytes(convert)),
         )
     ),
-    Row(
-        "cast.s32(a)",
-        "f64",
-        "_mm256_set_m128i({1}, {0})".format(
-            *(
-                f"_mm256_cvttpd_epi32(_mm256_and_pd(_mm256_min_pd({a}, _mm256_set1_pd(2147483647.0)), "
-                f"_mm256_cmp_pd({a}, {a}, _CMP_ORD_Q)))"
-                for a in ("{a0}", "{a1}")
-            )
-        ),
-    ),
+    Row("cast.s32(a)", "f64", f"_mm256_set_m128i({_from_doubles('{a1}')}, {_from_doubles('{a0}')})"),
 ]
 
 
@@ -313,9 +293,8 @@ class Avx2(Isa):
     def join_words(self, words: Sequence[Expr]) -> Expr:
         joined = [self.op("_mm256_set1_epi32((int)@0)", U32, word) for word in words]
         for picks in ("0xaa", "0xcc", "0xf0"):
-            joined = [
-                self.op(f"_mm256_blend_epi32(@0, @1, {picks})", U32, *pair) for pair in zip(joined[::2], joined[1::2])
-            ]
+            blend = f"_mm256_blend_epi32(@0, @1, {picks})"
+            joined = [self.op(blend, U32, a, b) for a, b in zip(joined[::2], joined[1::2])]
         return joined[0]
 
     def shift_down(self, register: Expr, distance: int) -> Expr:

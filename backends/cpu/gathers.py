@@ -109,7 +109,7 @@ def _row_of(gather: Expr) -> tuple[Expr, Expr]:
     scalar, vector = const(0), gather.args[0]
     while vector.op == "add" and (steady := [arg for arg in vector.args if arg.op in ("splat", "const")]):
         scalar += steady[0].args[0] if steady[0].args else steady[0].attr
-        vector = vector.args[vector.args[0] is steady[0]]
+        vector = vector.args[1 if vector.args[0] is steady[0] else 0]
     return scalar, vector
 
 

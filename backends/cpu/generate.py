@@ -130,9 +130,8 @@ class Generator:
         for name in (*(b.name for b in self.buffers), *(s.attr for s in size_sources(self.kernel.parameters))):
             names.of(name)
         streamed = {result.name for result in self.kernel.results}
-        statements, pointers = (
-            Statements(Writer(names), self.selector, self.sizes, self.caches, streamed) for _ in range(2)
-        )
+        statements = Statements(Writer(names), self.selector, self.sizes, self.caches, streamed)
+        pointers = Statements(Writer(names), self.selector, self.sizes, self.caches, streamed)
         write(statements)
         used = _words(statements.writer.lines)
         for memory in self.scratch:
@@ -155,7 +154,7 @@ class Generator:
         for size, (position, axis) in size_sources(self.kernel.parameters).items():
             yield index(size.attr, f"frame[{self.slots[position] + 1 + axis}]")
         for buffer, slot in zip(self.buffers, self.slots):
-            kind = f"{'const ' * (buffer not in self.kernel.results)}{ctype(buffer.dtype)} *"
+            kind = f"{'' if buffer in self.kernel.results else 'const '}{ctype(buffer.dtype)} *"
             name = names.of(buffer.name)
             yield name, f"{kind}const {name} = ({kind})(intptr_t)frame[{slot}];"
             for axis, stride in enumerate(buffer.strides):
@@ -166,9 +165,8 @@ class Generator:
         names = Names()
         own = [names.of(variable.attr) for variable in (cache.row, *cache.keys)]
         parameters = ", ".join([CONTEXT, *(f"int64_t {name}" for name in own)])
-        return self.function(
-            f"static void {self.caches[cache.name][1]}", parameters, lambda c: c.block(cache.body), names
-        )
+        _, name = self.caches[cache.name]
+        return self.function(f"static void {name}", parameters, lambda c: c.block(cache.body), names)
 
     def task(self, nest: Nest, name: str) -> str:
         def write(c: Statements) -> None:

@@ -16,6 +16,8 @@ from tdsl.lowering.passes.expand import as_signed, as_unsigned
 if TYPE_CHECKING:
     from tdsl.backends.cpu.select import Selector
 
+INFINITY, MINUS_INFINITY = 0x7F800000, 0xFF800000  # as the bits of an f32
+
 
 def horizontal(node: Expr, selector: Selector) -> Expr:
     isa, (vector,), op, dtype = selector.isa, node.args, node.attr, node.dtype
@@ -60,9 +62,9 @@ def _extreme_by_bits(op: str, vector: Expr) -> Expr:
     lowest, highest = (Expr("horizontal", U32, (as_unsigned(vector),), each) for each in ("min", "max"))
     top = Expr("horizontal", S32, (as_signed(vector),), "max")
     if op == "max":
-        bits = select(lt(0xFF800000, highest), highest, select(le(0, top), as_unsigned(top), lowest))
+        bits = select(lt(MINUS_INFINITY, highest), highest, select(le(0, top), as_unsigned(top), lowest))
     else:
-        bits = select(lt(0x7F800000, top), as_unsigned(top), select(lt(S32.max, highest), highest, lowest))
+        bits = select(lt(INFINITY, top), as_unsigned(top), select(lt(S32.max, highest), highest, lowest))
     return bitcast(bits, F32)
 
 
@@ -71,8 +73,9 @@ def _accumulator_types(node: Expr) -> list[DType]:
     (vector,), op = node.args, node.attr
     if node.dtype is BOOL:
         return [U8]
+    as_data = [S64] if node.dtype is INDEX else []
     if vector.op != "cast" or not (node.dtype.is_integer and vector.args[0].dtype.is_integer) or op == "mul":
-        return [S64] if node.dtype is INDEX else []
+        return as_data
     low, high = (end * (vector.lanes if op == "add" else 1) for end in range_of(vector))
     types = [integer(bits, low < 0) for bits in (8, 16, 32) if vector.args[0].dtype.bits <= bits < node.dtype.bits]
-    return [dtype for dtype in types if contains(dtype, (low, high))] or [S64] * (node.dtype is INDEX)
+    return [dtype for dtype in types if contains(dtype, (low, high))] or as_data

@@ -107,9 +107,8 @@ class Isa(ABC):
         bits, half = integer(dtype.bits, False), len(registers) // 2
         registers = [self.reinterpret(register, bits) for register in registers]
         for _ in range(half.bit_length()):
-            registers = [
-                self.op(text, bits, a, b) for a, b in zip(registers[:half], registers[half:]) for text in self.ZIP
-            ]
+            pairs = zip(registers[:half], registers[half:])
+            registers = [self.op(text, bits, a, b) for a, b in pairs for text in self.ZIP]
         return registers
 
     def pick_bytes(self, sources: Sequence[tuple[Expr, Sequence[int | None]]]) -> Expr:
@@ -117,8 +116,6 @@ class Isa(ABC):
         result = None
         for register, positions in sources:
             args = self.reinterpret(register, U8), self.constants([255 if p is None else p for p in positions], U8)
-            result = (
-                self.op(self.SHUFFLE, U8, *args) if result is None else self.op(self.MERGE_SHUFFLE, U8, *args, result)
-            )
+            result = self.op(self.MERGE_SHUFFLE, U8, *args, result) if result else self.op(self.SHUFFLE, U8, *args)
         assert result
         return result

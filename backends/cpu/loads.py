@@ -88,9 +88,8 @@ class _Load:
         """Each block of the register from a few windows of memory. Bytes that are left 0 widen unsigned elements."""
         isa, own = self.isa, self.node.dtype
         window, per_block = BLOCK_BYTES // own.itemsize, BLOCK_BYTES // dtype.itemsize
-        if self.high - self.low + 1 < window or (
-            dtype is not own and (own.is_signed or isa.vector_bytes == BLOCK_BYTES)
-        ):
+        cannot_widen = own.is_signed or isa.vector_bytes == BLOCK_BYTES
+        if self.high - self.low + 1 < window or (dtype is not own and cannot_widen):
             return None
         blocks = [wanted[k : k + per_block] for k in range(0, len(wanted), per_block)]
         advance = abs(self.wanted[per_block % len(self.wanted)] - self.wanted[0]) or window

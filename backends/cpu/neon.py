@@ -1,18 +1,18 @@
 """NEON, as in ARMv8.0, and its half-precision arithmetic where the CPU has that."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from types import MappingProxyType
 
 from tdsl.backends.cgen.code import code
 from tdsl.backends.cgen.rows import Row, Table
 from tdsl.backends.cpu.isa import Isa, Locate
-from tdsl.backends.cpu.scalar import SCALAR, ctype
+from tdsl.backends.cpu.scalar import FLOATS, INTEGERS, SCALAR, SIGNED, ctype
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.ranges import fits
 from tdsl.lowering.ir.types import F16, U8, U16, U32, DType
 
-NARROW, WIDE, FLOATS = "u8 s8 u16 s16 u32 s32", "u16 s16 u32 s32 u64 s64", "f32 f64"
-INTEGERS, SIGNED, UNSIGNED = f"{NARROW} u64 s64", "s8 s16 s32 s64", "u8 u16 u32 u64"
+NARROW, WIDE = "u8 s8 u16 s16 u32 s32", "u16 s16 u32 s32 u64 s64"
 NUMBERS = f"{INTEGERS} {FLOATS}"
 ROUNDINGS = {"round": "n", "floor": "m", "ceil": "p", "trunc": ""}
 SINGLES_AS_DOUBLES = "vcvt_f64_f32(vget_low_f32({a}))", "vcvt_high_f64_f32({a})"
@@ -28,18 +28,20 @@ def _register_type(dtype: DType, count: str = "") -> str:
     return f"{kind}{dtype.bits}x{128 // dtype.bits}{count}_t"
 
 
+def _high(name: str) -> str:
+    """The twin of an instruction that works on upper halves: `vmull_high`, `vshll_high_n`."""
+    return re.sub(r"^[^_]+", r"\g<0>_high", name)
+
+
 def _long(name: str, *narrow: str, first: str = "", last: str = "") -> tuple[str, str]:
     """An instruction on the lower halves of its narrow operands, and its twin on the upper ones."""
-    low, high = (
-        ", ".join(filter(None, [first, *(form % x for x in narrow), last])) for form in ("vget_low_$t(%s)", "%s")
-    )
-    stem, _, suffix = name.partition("_")
-    return f"{name}_$t({low})", f"{stem}_high{'_' * bool(suffix)}{suffix}_$t({high})"
+    lower = [f"vget_low_$t({operand})" for operand in narrow]
+    low, high = (", ".join(filter(None, [first, *halves, last])) for halves in (lower, narrow))
+    return f"{name}_$t({low})", f"{_high(name)}_$t({high})"
 
 
 def _narrowing(name: str, last: str = "") -> str:
-    stem, _, suffix = name.partition("_")
-    return f"{stem}_high{'_' * bool(suffix)}{suffix}_$t({name}_$t({{a0}}{last}), {{a1}}{last})"
+    return f"{_high(name)}_$t({name}_$t({{a0}}{last}), {{a1}}{last})"
 
 
 def _shift(node: Expr, a: Expr, n: Expr, **others: Expr) -> bool:
@@ -50,8 +52,9 @@ def _half_shift(node: Expr, a: Expr, n: Expr) -> bool:
     return bool(0 < n.attr <= a.dtype.bits // 2)
 
 
-def _half(name: str, count: int, result: str = "vreinterpretq_u16_f16") -> str:
-    return f"{result}({name}q_f16({', '.join(f'vreinterpretq_f16_u16({{{x}}})' for x in 'ab'[:count])}))"
+def _half(name: str, count: int) -> str:
+    operands = ["vreinterpretq_f16_u16({a})", "vreinterpretq_f16_u16({b})"][:count]
+    return f"vreinterpretq_u16_f16({name}q_f16({', '.join(operands)}))"
 
 
 def _by_lanes(negate: bool, held: str) -> str:
@@ -64,7 +67,7 @@ def _widening(types: str, wide: str, result: str = "%s", addend: str = "{e}") ->
     """Arithmetic that widens as it goes. `result` and `addend` adapt it to a wide type of the other signedness."""
 
     def row(pattern: str, name: str, *narrow: str, guard: Callable[..., bool] | None = None, last: str = "") -> Row:
-        halves = _long(name, *narrow, first=addend * ("(e." in pattern), last=last)
+        halves = _long(name, *narrow, first=addend if "(e." in pattern else "", last=last)
         return Row(pattern.replace("W", wide), types, tuple(result % half for half in halves), guard)
 
     def is_narrow(node: Expr, a: Expr, n: Expr, **others: Expr) -> bool:
@@ -97,6 +100,10 @@ def _upper_halves(signed: str, first: int = 0) -> str:
 
 def _is_not_rounded(node: Expr, a: Expr) -> bool:
     return a.op not in ROUNDINGS
+
+
+def _is_positive(node: Expr, a: Expr, c: Expr) -> bool:
+    return bool(c.attr > 0)
 
 
 def _top_bits(bits: int) -> str:
@@ -157,21 +164,8 @@ ROWS = [
     ),
     # Comparisons give masks, which `blend` chooses by.
     *(
-        Row(
-            f"mask.S({op}(abs(a), c))",
-            FLOATS,
-            f"vreinterpretq_$s_$u(vca{op}q_$t({{a}}, {{c}}))",
-            lambda node, a, c: c.attr > 0,
-        )
-        for op in ("lt", "le")
-    ),
-    *(
-        Row(
-            f"mask.S({op}(c, abs(a)))",
-            FLOATS,
-            f"vreinterpretq_$s_$u(vca{op}q_$t({{c}}, {{a}}))",
-            lambda node, a, c: c.attr > 0,
-        )
+        Row(f"mask.S({op}({sides}))", FLOATS, f"vreinterpretq_$s_$u(vca{op}q_$t({operands}))", _is_positive)
+        for sides, operands in (("abs(a), c", "{a}, {c}"), ("c, abs(a)", "{c}, {a}"))
         for op in ("lt", "le")
     ),
     *(
@@ -293,11 +287,10 @@ class Neon(Isa):
         for at in range(0, 256, 64):
             quarter = code("vld1q_u8_x4((const uint8_t *)&@0)", U8, _register_type(U8, "x4"), table(at), lanes=64)
             here = self.op(f"veorq_u8(@0, vdupq_n_u8({at}))", U8, positions) if at else positions
-            found = (
-                self.op("vqtbx4q_u8(@0, @1, @2)", U8, found, quarter, here)
-                if found
-                else self.op("vqtbl4q_u8(@0, @1)", U8, quarter, here)
-            )
+            if found is None:
+                found = self.op("vqtbl4q_u8(@0, @1)", U8, quarter, here)
+            else:
+                found = self.op("vqtbx4q_u8(@0, @1, @2)", U8, found, quarter, here)
         assert found
         return found
 

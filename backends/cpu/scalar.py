@@ -68,14 +68,14 @@ def _spellings(dtype: DType) -> dict[str, str]:
     return {
         "c": ctype(dtype),
         "a": ctype(integer(max(dtype.bits, 32), False)),
-        "f": "f" * (dtype is F32),
+        "f": "f" if dtype is F32 else "",
         "l": f"{limit}_MIN" if dtype.is_signed else "0",
         "h": f"{limit}_MAX",
         "x": f"0x1p{dtype.bits - dtype.is_signed}f",
     }
 
 
-def _in_range(node: Expr, a: Expr, n: Expr) -> bool:
+def shift_in_range(node: Expr, a: Expr, n: Expr) -> bool:
     return bool(0 <= n.attr < a.dtype.bits)
 
 
@@ -121,8 +121,8 @@ SCALAR = Table(
         *(Row(f"{op}(a, b)", "s8 s16 s32", f"($c)tdsl_{op}({{a}}, {{b}})") for op in ("floordiv", "mod")),
         Row("floordiv(a, b)", UNSIGNED, "{b} != 0 ? {a} / ({b} + !{b}) : 0"),
         Row("mod(a, b)", UNSIGNED, "{a} % ({b} + !{b})"),
-        Row("shl(a, n)", f"{INTEGERS} index", "($c)(($a){a} << {n})", _in_range),
-        Row("shr(a, n)", f"{INTEGERS} index", "($c){a} >> {n}", _in_range),
+        Row("shl(a, n)", f"{INTEGERS} index", "($c)(($a){a} << {n})", shift_in_range),
+        Row("shr(a, n)", f"{INTEGERS} index", "($c){a} >> {n}", shift_in_range),
         Row("shl(a, b)", f"{INTEGERS} index", "($a){b} < $b ? ($c)(($a){a} << {b}) : 0"),
         Row("shr(a, b)", UNSIGNED, "{b} < $b ? ($c){a} >> {b} : 0"),
         Row("shr(a, b)", f"{SIGNED} index", "($c){a} >> (($a){b} < $b ? {b} : $b - 1)"),

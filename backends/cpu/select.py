@@ -1,7 +1,6 @@
 """Instruction selection: from an IR expression to the code for each of its registers."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ from tdsl.backends.cpu.isa import Isa
 from tdsl.backends.cpu.masks import MASKS, blend, natural_mask
 from tdsl.backends.cpu.scalar import SCALAR, constant, ctype
 from tdsl.lowering.errors import CompilerBug
-from tdsl.lowering.ir.build import apply, cast, ne, rebuild
+from tdsl.lowering.ir.build import apply, cast, in_pairs, ne, rebuild
 from tdsl.lowering.ir.expr import Expr, const, load, var, walk
 from tdsl.lowering.ir.index import split_constant
 from tdsl.lowering.ir.labels import inherit
@@ -46,7 +45,7 @@ class Selector:
     def __init__(self, isa: Isa | None, features: frozenset[str] = frozenset()) -> None:
         self._isa, self.features = isa, features
         self.selected: dict[Expr, Registers] = {}
-        self.used: set[Instruction] = set()
+        self.used: set[Instruction] = set()  # so that a row's test can tell that it fired
         self.by_lanes: list[Expr] = []  # the operations that no vector instruction does
         self.plan_memory: Callable[[Expr], Plan | None] = lambda node: None
 
@@ -135,9 +134,8 @@ class Selector:
         if node.op == "load":
             return Plan(node.args, lambda at: [code("@0", dtype, ctype(dtype), element(node.attr[0], dtype, at[0]))])
         if node.op in ("when", "rarely"):
-            return Plan(
-                node.args, lambda *args: [Expr("branch", dtype, tuple(a[0] for a in args), (node.digest, ctype(dtype)))]
-            )
+            attr = node.digest, ctype(dtype)
+            return Plan(node.args, lambda test, a, b: [Expr("branch", dtype, (test[0], a[0], b[0]), attr)])
         return Plan((), lambda: [horizontal(node, self)]) if node.op == "horizontal" else None
 
     def _plan_vector(self, node: Expr) -> Plan | None:
@@ -155,9 +153,8 @@ class Selector:
         if node.op == "splat":
             return Plan(node.args, lambda scalar: [isa.op(isa.SPLAT, dtype, scalar[0])] * count)
         if node.op == "vector":
-            return Plan(
-                (), lambda: [isa.constants((node.attr * native)[k * native :][:native], dtype) for k in range(count)]
-            )
+            values = node.attr * native  # repeated, so that a short vector fills its register
+            return Plan((), lambda: [isa.constants(values[k * native :][:native], dtype) for k in range(count)])
         if node.op not in ("when", "rarely"):
             return None
         test, a, b = node.args
@@ -182,9 +179,7 @@ class Selector:
 
     def combine(self, op: str, registers: Registers, dtype: DType) -> Expr:
         values = [ready(register, dtype, self.isa.lanes(dtype)) for register in registers]
-        while len(values) > 1:
-            values = [reduce(lambda a, b: apply(op, a, b), values[k : k + 2]) for k in range(0, len(values), 2)]
-        return self.registers(values[0])[0]
+        return self.registers(in_pairs(op, values))[0]
 
     def spilled(self, registers: Registers, dtype: DType) -> Expr:
         store = self.isa.table.spell(self.isa.STORE, dtype)
@@ -195,9 +190,8 @@ class Selector:
         isa, lane = self.isa, var(f"lane{root.digest % 9973}")
 
         def is_direct(node: Expr) -> bool:
-            return node.op in ("const", "splat", "vector") or (
-                node.op == "load" and (node is root or _is_even(node.attr[1]))
-            )
+            is_direct_load = node.op == "load" and (node is root or _is_even(node.attr[1]))
+            return is_direct_load or node.op in ("const", "splat", "vector")
 
         nodes = list(walk(root, operands=lambda node: () if is_direct(node) or is_input(node) else node.args))
         inputs = [node for node in nodes if is_input(node) and not is_direct(node)]
@@ -226,9 +220,8 @@ class Selector:
                     scalars[node] = load(node.attr, node.dtype, args[0]) if node.op == "gather" else rebuild(node, args)
             dtype = root.dtype
             array = Expr("each", dtype, (lane, self.scalar(scalars[root])), (None, ctype(dtype)), root.lanes)
-            return [
-                isa.op(isa.LOAD.replace("@0", f"@0[{k}]"), dtype, array) for k in range(0, root.lanes, isa.lanes(dtype))
-            ]
+            starts = range(0, root.lanes, isa.lanes(dtype))
+            return [isa.op(isa.LOAD.replace("@0", f"@0[{k}]"), dtype, array) for k in starts]
 
         return Plan([cast(node, U8) if node.dtype is BOOL else node for node in inputs], build)
 

@@ -12,7 +12,7 @@ from tdsl.lowering.ir import index
 from tdsl.lowering.ir.cost import certain_operands
 from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.loops import Block, Fetch, For, If, RowCache, Runs, Store, Sweep, expressions, transform
-from tdsl.lowering.ir.rewrite import Rewriter
+from tdsl.lowering.ir.rewrite import substitution
 from tdsl.lowering.machine import CACHE_LINE
 
 # A shorter row is not worth the extra step that brings its stores into line.
@@ -133,9 +133,8 @@ class Statements:
                 streams = self.may_stream(statements) if aligns else None
                 writer.forget(sweep.variable)
                 limit = long_steps(streams)
-                writer.line(
-                    f"{until} = {x} <= {limit} ? {x} + {main.length} : {stop};" if leave else f"{until} = {stop};"
-                )
+                following = f"{x} <= {limit} ? {x} + {main.length} : {stop}" if leave else stop
+                writer.line(f"{until} = {following};")
 
     def may_align(self, sweep: Sweep, statements: Sequence[Statement]) -> bool:
         pitch = _pitch(sweep)
@@ -187,9 +186,8 @@ class Statements:
         size, *keys = self.bounds(cache.row_size, *fetch.keys)
         listed = ", ".join(keys)
         writer.line(f"int64_t {row};")
-        with writer.block(
-            f"if (!tdsl_find({tags}, {cache.slots}, {len(keys)}, (const int64_t[]){{{listed}}}, {size}, &{row}))"
-        ):
+        is_held = f"tdsl_find({tags}, {cache.slots}, {len(keys)}, (const int64_t[]){{{listed}}}, {size}, &{row})"
+        with writer.block(f"if (!{is_held})"):
             writer.line(f"{fill}(frame, shared, local, {row}, {listed});")
 
 
@@ -204,7 +202,7 @@ def _without_rare_cases(store: Store) -> tuple[Store, list[Expr]]:
     """The store for when none of the tests holds in any lane. Slow code would take the registers of the usual case."""
     nodes = walk(*expressions(store), operands=certain_operands)
     rare = [node for node in nodes if node.op == "rarely" and node.lanes > 1 and node.args[0].op != "splat"]
-    usual = Rewriter(lambda node: None)
+    usual = substitution({})
     for node in rare:
         usual.done[node] = usual(node.args[2])
     return transform(store, expr=usual), [usual(node.args[0]) for node in rare]

@@ -51,9 +51,8 @@ class _Family:
     def statements(self) -> Iterator[Statement]:
         writes, offsets = self.writes, self.offsets
         if len(offsets) == 1:
-            yield from (
-                Statement("@1 = @0", (self.selector.scalar(write.value), self.at(write, 0))) for write in writes
-            )
+            for write in writes:
+                yield Statement("@1 = @0", (self.selector.scalar(write.value), self.at(write, 0)))
             return
         stride = offsets[1] - offsets[0]
         is_even = stride > 0 and offsets == tuple(range(offsets[0], offsets[-1] + 1, stride))

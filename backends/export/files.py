@@ -10,11 +10,9 @@ from tdsl.backends.export.signature import Exported, Port, comment, exported, he
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.layout import packed_axes
 from tdsl.lowering.ir.program import Program
-from tdsl.lowering.machine import AVX2, NEON, PORTABLE
+from tdsl.lowering.machine import MACHINES
 from tdsl.lowering.passes.in_place import aliasing
 from tdsl.lowering.pipeline import lower
-
-_MACHINES = {machine.name: machine for machine in (NEON, AVX2, PORTABLE)}
 
 _EXACT = """\
 /* The results are exact only if each float operation is rounded once, to its own type. */
@@ -75,7 +73,7 @@ def export_files(programs: Sequence[Program], stem: str, target: str) -> dict[st
     kernels = []
     for function, each in zip(functions, variants):
         for position, (purpose, program) in enumerate(each.kernels):
-            lowered, prefix = lower(program, _MACHINES[target]), _prefix(function, position)
+            lowered, prefix = lower(program, MACHINES[target]), _prefix(function, position)
             kernels.append(comment(f"---- {program.name}, {purpose} ----"))
             kernels.append(generate.body(lowered.kernel, lowered.labels, target, prefix=prefix, linkage="static"))
     parts = [

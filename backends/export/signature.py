@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from importlib.resources import files
 from typing import NamedTuple
 
+from tdsl.backends.cpu.scalar import ctype
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.program import Buffer, Program
-from tdsl.lowering.ir.types import BOOL, F16, F32, F64, DType
 from tdsl.lowering.text.printer import dump_expression
 
-_ELEMENTS = {BOOL: "uint8_t", F16: "uint16_t", F32: "float", F64: "double"}
 # What C, C++ and their standard headers have taken, among names with an underscore inside.
 _TAKEN = re.compile(
     r".*_(t|cast)|static_assert|thread_local|co_\w+|(and|or|xor|not)_eq|va_\w+|aligned_alloc|quick_exit"
@@ -32,10 +31,6 @@ def comment(*lines: str) -> str:
     return "/* " + "\n * ".join(safe).replace(" \n", "\n") + " */"
 
 
-def element_type(dtype: DType) -> str:
-    return _ELEMENTS.get(dtype) or f"{'' if dtype.is_signed else 'u'}int{dtype.bits}_t"
-
-
 class Port(NamedTuple):
     """A tensor, as arguments named `name` plus a suffix. The suffix keeps the name off every keyword."""
 
@@ -53,7 +48,7 @@ class Port(NamedTuple):
 
     @property
     def arguments(self) -> str:
-        name, element = self.name, element_type(self.buffer.dtype)
+        name, element = self.name, ctype(self.buffer.dtype)
         if self.is_by_value:
             return f"{element} {name}_value"
         data = f"{'' if self.is_result else 'const '}{element} *{name}_data"
@@ -111,9 +106,8 @@ def _description(function: Exported, in_place: Sequence[tuple[int, int]]) -> str
         shape = f"[{', '.join(map(dump_expression, port.buffer.shape))}]" if port.rank else ""
         lines.append(f"{'result' if port.is_result else 'takes '} {port.name}: {port.buffer.dtype}{shape}")
     lines += [f"needs  {dump_expression(requirement.test)}" for requirement in function.program.requirements]
-    lines += [
-        f"{ports[result].name} may be the very same memory as {ports[source].name}." for result, source in in_place
-    ]
+    for result, source in in_place:
+        lines.append(f"{ports[result].name} may be the very same memory as {ports[source].name}.")
     return comment(*(part for line in lines for part in textwrap.wrap(line, 112, subsequent_indent=" " * 7) or [""]))
 
 

@@ -15,13 +15,12 @@ from tdsl.backends.native.allocation import address_of
 from tdsl.backends.native.launch import InProcess, NativeExecutable, Runner
 from tdsl.backends.native.toolchain import Compiler, in_background, which, words
 from tdsl.lowering.errors import Error
-from tdsl.lowering.machine import AVX2, NEON, PORTABLE
+from tdsl.lowering.machine import MACHINES
 
 if TYPE_CHECKING:
     from tdsl.lowering.ir.expr import Expr
     from tdsl.lowering.pipeline import Lowered
 
-_MACHINES = {machine.name: machine for machine in (NEON, AVX2, PORTABLE)}
 _FLAGS = {"avx2": [f"-m{feature}" for feature in host.AVX2_FEATURES], "neon": [], "c": ["-O3"]}
 _ARMV8_0_CPUS = ("cortex-a53", "cortex-a35", "cortex-a57", "cortex-a72")  # qemu's later ones all have fp16
 _VARIABLES = ("CC", "PATH", "TDSL_CFLAGS", "TDSL_QEMU_CPU")
@@ -31,7 +30,7 @@ class Native(Backend):
     """Kernels that run in this process."""
 
     def __init__(self, name: str, compiler: Compiler, features: frozenset[str]) -> None:
-        self.machine, self._features = _MACHINES[name], features
+        self.machine, self._features = MACHINES[name], features
         self._plain_compiler = compiler
         flags = [*_FLAGS[name], f"-DTDSL_TARGET_{name}"]
         if name == "avx2" and "gcc" in compiler.name:

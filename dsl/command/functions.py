@@ -92,9 +92,9 @@ class Function(ABC):
 
 
 class SourceFunction(Function):
-    def __init__(self, unit: Unit, path: str, name: str, words: Sequence[str]) -> None:
+    def __init__(self, unit: Unit, name: str, words: Sequence[str]) -> None:
         assert unit.source
-        self._unit, self._path = unit, path
+        self._unit = unit
         super().__init__(unit.signatures[name], unit.source.text, words)
 
     def _elaborate(self, target: str) -> tuple[Program, Any]:
@@ -238,7 +238,7 @@ def open_functions(path: str, name: str | None, words: Sequence[str], several: b
         unit.parse()
     typed = [each for each, signature in unit.signatures.items() if not (signature.needs_examples or each[0] == "_")]
     names = typed if several and typed and not (name or words) else [_choose(list(unit.signatures), name, path)]
-    return [SourceFunction(unit, path, each, words) for each in names]
+    return [SourceFunction(unit, each, words) for each in names]
 
 
 def open_function(options: Namespace) -> Function:

@@ -12,13 +12,11 @@ from tdsl.lowering import pipeline
 from tdsl.lowering.errors import Error
 from tdsl.lowering.explain import explain as explanation
 from tdsl.lowering.ir.labels import recording
-from tdsl.lowering.machine import AVX2, NEON, OPENCL, PORTABLE, Machine
+from tdsl.lowering.machine import MACHINES, Machine
 from tdsl.lowering.text.mlir import to_mlir
 from tdsl.lowering.text.page import render_page
 from tdsl.lowering.text.printer import dump
 from tdsl.lowering.verify import verify
-
-_MACHINES = {machine.name: machine for machine in (AVX2, NEON, OPENCL, PORTABLE)}
 
 
 def _show(text: str, path: str | None) -> None:
@@ -55,7 +53,7 @@ def explain(options: Namespace) -> None:
 
 def opt(options: Namespace) -> None:
     target = options.target or "cpu"
-    machine = _MACHINES.get(target) or backend_for(target).machine
+    machine = MACHINES.get(target) or backend_for(target).machine
     function = DumpFunction(read_text(options.file), options.file, [])
     current = function.ir
     with recording(function.labels):
@@ -78,9 +76,8 @@ def _apply(name: str, before: pipeline.IR, machine: Machine) -> pipeline.IR:
         raise
     except Exception as error:  # a pass counts on what the earlier ones leave true, and a dump may have skipped them
         place = extract_tb(error.__traceback__)[-1]
-        raise Error(
-            f"{name} failed on this dump with {error!r} at {place.filename}:{place.lineno}", hint=order
-        ) from None
+        message = f"{name} failed on this dump with {error!r} at {place.filename}:{place.lineno}"
+        raise Error(message, hint=order) from None
     verify(after)
     return after
 

@@ -26,9 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     top, commands = _parsers()
     # Parsed apart, since only a parser without subcommands lets flags come between the inputs.
-    options = (
-        commands[words[0]].parse_intermixed_args(words[1:]) if words and words[0] in commands else top.parse_args(words)
-    )
+    command = commands.get(words[0]) if words else None
+    options = command.parse_intermixed_args(words[1:]) if command else top.parse_args(words)
     try:
         options.action(options)
         sys.stdout.flush()

@@ -33,7 +33,8 @@ def run(options: Namespace) -> None:
     if not paths:
         print(*results, sep="\n")
     elif len(paths) != len(results):
-        raise Error(f"{name} has {len(results)} result{'s' * (len(results) > 1)}", hint="give -o once for each")
+        count = "1 result" if len(results) == 1 else f"{len(results)} results"
+        raise Error(f"{name} has {count}", hint="give -o once for each")
     write_files({path: encode_array(result, path) for path, result in zip(paths, results)})
 
 

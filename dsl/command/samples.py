@@ -81,6 +81,5 @@ def _fault(ir: Program | Kernel, sizes: Mapping[str, int]) -> str | None:
 
 
 def _no_sizes(fault: str, names: list[str]) -> Error:
-    return Error(
-        f"cannot choose sizes for random inputs: {fault}", hint=f"give the inputs, or values for {', '.join(names)}"
-    )
+    hint = f"give the inputs, or values for {', '.join(names)}"
+    return Error(f"cannot choose sizes for random inputs: {fault}", hint=hint)

@@ -41,9 +41,8 @@ def _cases(function: Function, options: Namespace) -> Iterator[dict[str, Any]]:
         yield function.given
         return
     rng = np.random.default_rng(options.seed)
-    for style, sizes in islice(
-        zip(cycle(STYLES), awkward_sizes(function.ir, function.fixed_sizes, rng)), options.cases
-    ):
+    all_sizes = awkward_sizes(function.ir, function.fixed_sizes, rng)
+    for style, sizes in zip(cycle(STYLES), islice(all_sizes, options.cases)):
         yield function.completed(sizes, style, rng)
 
 

@@ -17,7 +17,8 @@ TRUE, FALSE = const(True, BOOL), const(False, BOOL)
 def apply(op: str, *operands: Operand, dtype: DType | None = None) -> Expr:
     """An operation of `OPS`. Numbers take the type of the other operands; `dtype` is a conversion's result."""
     entry = OPS[op]
-    typed = [x for x in operands[entry.form == "choice" :] if isinstance(x, Expr)]
+    values = operands[1:] if entry.form == "choice" else operands
+    typed = [x for x in values if isinstance(x, Expr)]
     common = typed[0].dtype if typed else INDEX
     lanes = max((x.lanes for x in operands if isinstance(x, Expr)), default=1)
     args = tuple(x if isinstance(x, Expr) else const(x, common, lanes) for x in operands)
@@ -77,7 +78,7 @@ def _normal_division(op: str, a: Expr, b: Expr) -> Expr | None:
         return quotient if op == "floordiv" else rest
     if op == "mod":
         return Expr(op, INDEX, (rest, b))
-    if (shared := gcd(index.content(rest - index.constant_term(rest)), b.attr)) > 1:
+    if (shared := gcd(index.content(index.split_constant(rest)[0]), b.attr)) > 1:
         return quotient + index.divide(rest, const(shared))[0] // const(b.attr // shared)
     return quotient + Expr(op, INDEX, (rest, b))
 
@@ -145,6 +146,10 @@ def ne(a: Operand, b: Operand) -> Expr:
 
 def all_of(tests: Iterable[Expr]) -> Expr:
     return reduce(lambda a, b: a & b, dict.fromkeys(tests), TRUE)
+
+
+def in_bounds(indices: Iterable[Expr], shape: Iterable[Expr]) -> Expr:
+    return all_of(le(0, i) & lt(i, extent) for i, extent in zip(indices, shape))
 
 
 def product(factors: Iterable[Expr]) -> Expr:

@@ -42,11 +42,11 @@ def _product_terms(node: Expr) -> Terms:
     if node.op == "mul":
         left, right = map(terms, node.args)
         if min(len(left), len(right)) <= 1 or len(left) * len(right) <= MAX_TERMS:
-            return multiply(left, right)
+            return _multiply(left, right)
     return {(node,): 1}
 
 
-def multiply(left: Terms, right: Terms) -> Terms:
+def _multiply(left: Terms, right: Terms) -> Terms:
     total: dict[Monomial, int] = {}
     for a, x in left.items():
         for b, y in right.items():

@@ -141,11 +141,15 @@ class Program:
     schedule: Schedule = Schedule()
     in_place: tuple[tuple[str, str], ...] = ()  # (result, parameter) pairs known to be the very same memory
 
+    @property
+    def result_names(self) -> set[str]:
+        return {result.name for result in self.results}
+
     def map_stages(self, change: Callable[[Stage], Stage]) -> "Program":
         return replace(self, stages=tuple(map(change, self.stages)))
 
     def without_unread_stages(self) -> "Program":
-        needed = {result.name for result in self.results}
+        needed = self.result_names
         for stage in reversed(self.stages):
             if stage.name in needed:
                 needed.update(node.attr for node in stage.reads)

@@ -7,7 +7,7 @@ from math import ceil
 
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir import index
-from tdsl.lowering.ir.build import all_of, ceil_div, le, lt, minimum, product
+from tdsl.lowering.ir.build import ceil_div, in_bounds, lt, minimum, product
 from tdsl.lowering.ir.cost import byte_cost
 from tdsl.lowering.ir.expr import Expr, const, var, walk
 from tdsl.lowering.ir.facts import Facts
@@ -34,9 +34,9 @@ def build_loops(program: Program, machine: Machine) -> Kernel:
     program, endings = absorb_endings(program)
     builder = _Builder(program, machine, endings)
     nests = [nest for group in group_stages(program) for nest in builder.nests(group)]
-    results = {result.name for result in program.results}
-    stored = [s for s in program.stages if s.place == "store" and s.name not in results]
+    stored = [s for s in program.stages if s.place == "store" and s.name not in program.result_names]
     memories = [*(Memory(s.name, dtypes[s.name], product(s.shape), "call") for s in stored), *builder.memories]
+    # Several nests may ask for memory of one name. The largest sorts last, and is the one kept.
     memories.sort(key=lambda memory: memory.size.attr if memory.size.is_const else 0)
     caches = sorted((cache for nest in nests for cache in nest.caches), key=lambda cache: cache.slots)
     memories += [Memory(cache.name, dtypes[cache.name], cache.row_size * cache.slots, "thread") for cache in caches]
@@ -70,22 +70,14 @@ class _Builder:
         return [self.nest(group, [part], schedule) for part in parts]
 
     def nest(self, group: list[Stage], sheets: list[Sheet], schedule: Schedule) -> Nest:
-        sheet, axes = sheets[0], group[0].axes
+        sheet, name, axes = sheets[0], group[0].name, group[0].axes
         alone, kept = len(sheets) == 1, self.kept_stages(group)
         work = [(s.extents, s.values) for s in sheets] + [(stage.extents, [stage.body]) for stage in kept]
         total = sum((self.work(extents, values) for extents, values in work), const(0))
-        tiles = dict(zip(reversed(axes), reversed(schedule.tile)))
-        rows = schedule.rows or 1
-        if rows > 1 and not (alone and sheet.outer):
-            raise Error(
-                f"cannot compute rows of {group[0].name} together: it has no loop of its own over rows", schedule.at
-            )
-        if alone and not sheet.reduction and not schedule.order and (across := transposed_axis(sheet)):
-            sheet = replace(sheet, outer=(*(axis for axis in sheet.outer if axis is not across[0]), across[0]))
-            rows = schedule.rows or (across[1] if self.machine.vector_bytes else 1)
-            tiles = tiles or {axis: TRANSPOSE_TILE for axis in (across[0], sheet.vector) if axis}
-        elif alone and schedule.rows is None:
-            rows = best_rows(sheet, self.facts) if self.machine.vector_bytes else 1
+        if (schedule.rows or 1) > 1 and not (alone and sheet.outer):
+            raise Error(f"cannot compute rows of {name} together: it has no loop of its own over rows", schedule.at)
+        sheet, rows, default_tiles = self.blocking(sheet, schedule) if alone else (sheet, 1, {})
+        tiles = dict(zip(reversed(axes), reversed(schedule.tile))) or default_tiles
 
         row = [sheet.vector] if alone and sheet.vector and not sheet.reduces_along_the_row else []
         divided = [*sheet.outer, *row]
@@ -95,14 +87,15 @@ class _Builder:
         for axis in (*chosen, *(axis for axis, size in tiles.items() if axis not in sheet.channels)):
             if axis not in divided:
                 reason = "it is unrolled, or shared with another result's loop"
-                raise Error(f"cannot divide axis {axes.index(axis)} of {group[0].name}: {reason}", schedule.at)
+                raise Error(f"cannot divide axis {axes.index(axis)} of {name}: {reason}", schedule.at)
         steps = {axis: rows if axis in sheet.outer[-1:] else 1 for axis in divided}
+        grains = {axis: ROW_GRAIN if axis in row else 1 for axis in chosen}
         shares = {
             axis: Share(
                 var(f"{axis.attr}.start"),
                 var(f"{axis.attr}.stop"),
                 ceil_div(sheet.extents[axis], steps[axis]),
-                (ROW_GRAIN if axis in row else 1) * (axis in chosen),
+                grains.get(axis, 0),
             )
             for axis in divided
         }
@@ -121,8 +114,17 @@ class _Builder:
         for axis, size in reversed(sizes.items()):
             body = (For(bounds[axis][0], shares[axis].start, shares[axis].stop, body, size),)
 
-        name = group[0].name
         return Nest(name, tuple(shares.values()), total, with_slots([self.cache(s) for s in kept], body), body)
+
+    def blocking(self, sheet: Sheet, schedule: Schedule) -> tuple[Sheet, int, dict[Expr, int]]:
+        """The sheet with its loops in the best order, how many rows to compute together, and the tiles that suit it."""
+        has_vectors = bool(self.machine.vector_bytes)
+        if sheet.reduction or schedule.order or not (transposed := transposed_axis(sheet)):
+            return sheet, schedule.rows or (best_rows(sheet, self.facts) if has_vectors else 1), {}
+        across, side = transposed
+        sheet = replace(sheet, outer=(*(axis for axis in sheet.outer if axis is not across), across))
+        tiles = {axis: TRANSPOSE_TILE for axis in (across, sheet.vector) if axis}
+        return sheet, schedule.rows or (side if has_vectors else 1), tiles
 
     def work(self, extents: Mapping[Expr, Expr], values: list[Expr]) -> Expr:
         instructions = byte_cost(*values) + sum(value.dtype.itemsize for value in values)
@@ -142,11 +144,9 @@ class _Builder:
     def cache(self, stage: Stage) -> RowCache:
         sheet, row = merge_axes(sheet_of(stage, self.program, self.facts)), var(f"{stage.name}.row")
         sheet = replace(sheet, writes=tuple(replace(write, offset=row + write.offset) for write in sheet.writes))
-        keys = {stage.axes[k]: stage.shape[k] for k in stage.keys}
-        exists = all_of(le(0, key) & lt(key, extent) for key, extent in keys.items())
-        return RowCache(
-            stage.name, tuple(keys), row, row_size(stage), 1, (If(exists, self.rows(sheet, sheet.outer, {})),)
-        )
+        keys = tuple(stage.axes[k] for k in stage.keys)
+        exists = in_bounds(keys, (stage.shape[k] for k in stage.keys))
+        return RowCache(stage.name, keys, row, row_size(stage), 1, (If(exists, self.rows(sheet, sheet.outer, {})),))
 
     def row_blocks(self, sheet: Sheet, rows: int, bounds: Bounds) -> Block:
         y = sheet.outer[-1]

@@ -10,7 +10,7 @@ MAX_COPIES = 64  # of a loop's body, from unrolling and rows together
 def check_schedule(program: Program, machine: Machine) -> Program:
     """Changes nothing. What depends on how the program is lowered is checked by the pass that decides it."""
     schedule, rank = program.schedule, len(program.results[0].shape)
-    has = f"the first result has {rank} ax{'i' if rank == 1 else 'e'}s"
+    has = f"the first result has {rank} {'axis' if rank == 1 else 'axes'}"
     problems = {
         f"order must list each axis once, and {has}": schedule.order and sorted(schedule.order) != list(range(rank)),
         f"tile gives {len(schedule.tile)} sizes, but {has}": len(schedule.tile) > rank,

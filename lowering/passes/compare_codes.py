@@ -23,7 +23,7 @@ MAX_STEPS = 8
 
 def compare_codes(program: Program, machine: Machine) -> Program:
     """A reduction to a least or greatest value may change type here; its readers then apply the function."""
-    results, facts = {result.name for result in program.results}, program_facts(program)
+    facts = program_facts(program)
     deferred: dict[str, tuple[Expr, Expr]] = {}
 
     def step(node: Expr) -> Expr | None:
@@ -45,7 +45,7 @@ def compare_codes(program: Program, machine: Machine) -> Program:
         stage = stage.with_body(Rewriter(step)(stage.body))
         reduction = stage.reduction
         is_extreme = reduction and reduction.op in ("min", "max") and facts.at_most(1, reduction.extent)
-        if is_extreme and stage.name not in results and (found := _rising_function(stage.body)):
+        if is_extreme and stage.name not in program.result_names and (found := _rising_function(stage.body)):
             deferred[stage.name] = found[0], hole(found[1].dtype)
             stage = stage.with_body(found[1])
         stages.append(stage)

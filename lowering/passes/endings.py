@@ -17,7 +17,7 @@ def read_endings(program: Program, machine: Machine) -> Program:
 
 
 def _through_its_ending(stage: Stage, program: Program) -> Program:
-    results = {result.name for result in program.results}
+    results = program.result_names
     ending = next((each for each in program.stages if each.name in results and is_ending(each, stage)), None)
     if ending is None or stage.name in results:
         return program
@@ -32,7 +32,8 @@ def _through_its_ending(stage: Stage, program: Program) -> Program:
             stages.append(each.with_body(substitute(each.body, same)) if same else each)
             if any(node.attr == stage.name for node in stages[-1].reads):
                 return program
-        stages += [ending] * (each.name == stage.name)
+        if each.name == stage.name:
+            stages.append(ending)
     return replace(program, stages=tuple(stages))
 
 
@@ -47,7 +48,7 @@ def is_ending(reader: Stage, stage: Stage) -> bool:
 def absorb_endings(program: Program) -> tuple[Program, dict[str, Expr]]:
     """Stored reductions under the names of their endings, and each ending as a function of `hole`."""
     uses = Counter(node.attr for stage in program.stages for node in stage.reads)
-    results = {result.name for result in program.results}
+    results = program.result_names
     by_columns = {result.name for result in program.results if result.layout == "columns"}
     stages: dict[str, Stage] = {}
     endings: dict[str, Expr] = {}

@@ -1,8 +1,10 @@
 """Fusion: replace each read of a stage by its body, unless that repeats more work than memory would cost."""
 
+import operator
 from collections import Counter, defaultdict
 from dataclasses import replace
-from itertools import takewhile
+from itertools import dropwhile, takewhile
+from math import prod
 
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir import index
@@ -32,7 +34,7 @@ Site = tuple[Stage, Expr]
 def inline(program: Program, machine: Machine) -> Program:
     """Leaves only results, reductions and the stages worth their memory. Readers are decided before what they read."""
     program = _share_result_axes(program)
-    results = {result.name for result in program.results}
+    results = program.result_names
     costs = _exclusive_costs(program)
     sites: dict[str, dict[tuple[object, Expr], Site]] = defaultdict(dict)
     bodies: dict[Expr, Expr] = {}
@@ -73,7 +75,7 @@ def inline(program: Program, machine: Machine) -> Program:
 
 
 def _share_result_axes(program: Program) -> Program:
-    results = {result.name for result in program.results}
+    results = program.result_names
     axes_of: dict[tuple[Expr, ...], tuple[Expr, ...]] = {}
 
     def renamed(stage: Stage) -> Stage:
@@ -108,22 +110,19 @@ def _should_inline(stage: Stage, sites: list[Site], work: float, program: Progra
         return True
     if stage.reduction or stage.origin or stage.place != "auto" or stage.name in (*schedule.store, *schedule.keep):
         return False
-    if cost(stage.body) <= 1 and not any(arg.reads_memory for node in stage.reads for arg in node.args):
+    if cost(body) <= 1 and not any(arg.reads_memory for node in stage.reads for arg in node.args):
         return True  # it only moves data, so whatever it reads is decided in its turn
-    if (
-        body.op in ("cast", "sat_cast")
-        and body.args[0].op == "read"
-        and fits(body.args[0], body.dtype)
-        and body.dtype.is_integer
-    ):
+    converts_a_read = body.op in ("cast", "sat_cast") and body.args[0].op == "read"
+    if converts_a_read and body.dtype.is_integer and fits(body.args[0], body.dtype):
         return True  # stored, it would take more room and lose its range
     if (len(sites) - 1) * work > MAX_COPIED_COST * (8 if machine.is_gpu else 1):
         return False
     repeats = sum(_evaluations(stage, *site, machine) for site in sites)
     has_rows = sum(not is_short(extent) for extent in stage.shape) > 1
     # Neighbouring rows of a result are computed together, and share some of what is repeated.
-    in_results = {holder.name for holder, _ in sites} <= {result.name for result in program.results}
-    budget = GPU_STORE_COST if machine.is_gpu else ROWS_COST * (1 + in_results) if has_rows else STORE_COST
+    in_results = {holder.name for holder, _ in sites} <= program.result_names
+    rows_cost = 2 * ROWS_COST if in_results else ROWS_COST
+    budget = GPU_STORE_COST if machine.is_gpu else rows_cost if has_rows else STORE_COST
     is_trivial = work <= 2 and (machine.is_gpu or repeats < BROADCAST_REUSE)
     return is_trivial or (repeats - 1) * work <= budget
 
@@ -134,9 +133,11 @@ def _evaluations(stage: Stage, holder: Stage, node: Expr, machine: Machine) -> f
     used = [node.uses(axis) for axis in loops]
     # A value is hoisted out of the inner loops that it does not depend on, but not out of the outer ones.
     reuse = GPU_BROADCAST_REUSE if machine.is_gpu else BROADCAST_REUSE
-    count = float(reuse if True in used and False in used[: len(used) - used[::-1].index(True)] else 1)
-    for axis, extent in takewhile(lambda item: item[0] not in loops[-1:], holder.extents.items()) if loops else ():
-        count *= extent.attr if is_short(extent) and not node.uses(axis) and True in used else 1
+    from_the_innermost_used = dropwhile(operator.not_, reversed(used))
+    count = 1.0 if all(from_the_innermost_used) else float(reuse)
+    if any(used):
+        outside = takewhile(lambda item: item[0] is not loops[-1], holder.extents.items())
+        count *= prod(extent.attr for axis, extent in outside if is_short(extent) and not node.uses(axis))
     for position, extent in zip(node.args, stage.shape):
         if position.reads_memory and len(stage.shape) < sum(used):
             count *= BROADCAST_REUSE  # a lookup table
@@ -145,10 +146,6 @@ def _evaluations(stage: Stage, holder: Stage, node: Expr, machine: Machine) -> f
         elif steps := [abs(c) for m, c in index.terms(position).items() if len(m) == 1 and m[0].op == "var"]:
             count /= min(steps)
         else:
-            divisors = [
-                n.args[1].attr
-                for n in walk(position)
-                if n.op == "floordiv" and n.args[1].is_const and n.args[0].uses_any(loops)
-            ]
-            count *= max(divisors, default=1)
+            divisions = [n.args for n in walk(position) if n.op == "floordiv"]
+            count *= max((b.attr for a, b in divisions if b.is_const and a.uses_any(loops)), default=1)
     return count

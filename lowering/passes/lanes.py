@@ -13,6 +13,7 @@ from tdsl.lowering.ir.rewrite import substitution
 from tdsl.lowering.ir.types import BOOL, INDEX, S32, DType
 
 MAX_PERIOD = 32  # division by a constant up to this is a pattern across lanes, not a run
+SMALL_INDEX = 1 << 30  # the sum of two below this fits 32 bits
 
 # Expressions that alternate from lane to lane, as the channels of a pixel do. Mostly there is just one.
 Bundle = tuple[Expr, ...]
@@ -76,9 +77,7 @@ class Lanes:
         first = bundle[0]
         if not _alike(bundle) or (first.op == "load" and len(bundle) > 1):
             raise NotVectorizable("its channels are computed in different ways")
-        if first.op == "when" and any(
-            each.args[0].uses(self.x) or each.args[0] is not first.args[0] for each in bundle
-        ):
+        if first.op == "when" and (first.args[0].uses(self.x) or len({each.args[0] for each in bundle}) > 1):
             raise NotVectorizable("it chooses between tensors by a test that does not split the row into runs")
         return list(zip(*(each.args for each in bundle)))
 
@@ -104,7 +103,7 @@ class Lanes:
             is_flag = steady and first.dtype is BOOL
             if first.op == "load" and not is_flag and max(offsets) - min(offsets) < SHORT_AXIS * lanes:
                 return inherit(load(first.attr[0], first.dtype, base, offsets), first)
-            if first.op == "cast" and first.dtype.bits < 64 and max(map(abs, offsets)) < 1 << 30:
+            if first.op == "cast" and first.dtype.bits < 64 and max(map(abs, offsets)) < SMALL_INDEX:
                 self.assumed_small += [] if first.dtype.is_integer else [base]
                 return cast(splat(cast(base, S32), lanes) + constants(offsets, S32), first.dtype)
         if steady:

@@ -14,6 +14,7 @@ from tdsl.lowering.machine import Machine
 from tdsl.lowering.passes.simplify import ALGEBRA, is_data
 
 LIFT = Rules()
+MAX_SUM_NODES = 64  # a sum is taken apart as a tree, which can be far larger than its graph
 
 
 def lift(kernel: Kernel, machine: Machine) -> Kernel:
@@ -105,11 +106,12 @@ def split_the_weights(node: Expr, x: Expr, n: Expr) -> Expr | None:
     if not 0 < n.attr < 15 or not fits(node, S16):
         return None
     weights, offset = _weighted_sum(x)
-    offset += (1 << (n.attr - 1)) * (node.op == "rounding_shr")
+    half = 1 << (n.attr - 1)
+    offset += half if node.op == "rounding_shr" else 0
     terms = [(narrow, weight) for term, weight in weights.items() if (narrow := narrowed(term, S16))]
     if len(terms) != len(weights) or not terms:
         return None
-    wholes = [(weight + (1 << (n.attr - 1))) >> n.attr for _, weight in terms]
+    wholes = [(weight + half) >> n.attr for _, weight in terms]
     rests = [weight - (whole << n.attr) for (_, weight), whole in zip(terms, wholes)]
     reach = [sorted(rest * end for end in range_of(term)) for (term, _), rest in zip(terms, rests)]
     low, high = (sum(ends) + offset for ends in zip(*reach))
@@ -126,14 +128,13 @@ def split_the_weights(node: Expr, x: Expr, n: Expr) -> Expr | None:
 
 def _weighted_sum(root: Expr) -> tuple[dict[Expr, int], int]:
     weights: dict[Expr, int] = {}
-    offset, pending, budget = 0, [(root, 1)], 64
+    offset, pending, budget = 0, [(root, 1)], MAX_SUM_NODES
     while pending:
         node, weight = pending.pop()
         budget -= 1
         opens = budget > 0 and node.dtype.bits > 16 and node.op in ("add", "sub", "mul") and cannot_wrap(node)
-        opens = opens or (
-            node.op == "cast" and node.args[0].op == "mul" and cannot_wrap(node) and cannot_wrap(node.args[0])
-        )
+        is_widened_product = node.op == "cast" and node.args[0].op == "mul"
+        opens = opens or (is_widened_product and cannot_wrap(node) and cannot_wrap(node.args[0]))
         if node.is_const:
             offset += weight * node.attr
         elif opens and node.op in ("add", "sub"):

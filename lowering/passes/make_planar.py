@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import TypeVar
 
-from tdsl.lowering.ir.expr import Expr, walk
+from tdsl.lowering.ir.expr import Expr, read, walk
 from tdsl.lowering.ir.program import Program, Stage, is_short
 from tdsl.lowering.ir.rewrite import Rewriter
 from tdsl.lowering.machine import Machine
@@ -14,17 +14,14 @@ T = TypeVar("T")
 
 def make_planar(program: Program, machine: Machine) -> Program:
     """Swaps the last two axes of such stages, and of the reads of them."""
-    results = {result.name for result in program.results}
+    results = program.result_names
     planar = {stage.name for stage in program.stages if stage.name not in results and _suits_planes(stage, program)}
     if not planar:
         return program
 
     def swap_read(node: Expr) -> Expr | None:
-        return (
-            Expr("read", node.dtype, _swapped(node.args), node.attr)
-            if node.op == "read" and node.attr in planar
-            else None
-        )
+        is_planar = node.op == "read" and node.attr in planar
+        return read(node.attr, node.dtype, _swapped(node.args)) if is_planar else None
 
     def swap(stage: Stage) -> Stage:
         stage = stage.with_body(Rewriter(swap_read)(stage.body))

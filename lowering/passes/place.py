@@ -15,7 +15,7 @@ MAX_ROWS = 32
 
 def place(program: Program, machine: Machine) -> Program:
     """Leaves every stage placed. A stage is kept in rows if its readers all sit in one pass and read it by rows."""
-    results = {result.name for result in program.results}
+    results = program.result_names
     readers: dict[str, list[tuple[Stage, Expr]]] = defaultdict(list)
     roots: dict[str, dict[str, Stage]] = defaultdict(dict)  # the stored stages whose loops compute each stage
     downstream: dict[str, set[str]] = defaultdict(set)
@@ -62,9 +62,8 @@ def _keys(stage: Stage, readers: list[tuple[Stage, Expr]], program: Program) -> 
         candidates = [k for k in candidates if not any(node.args[k].uses_any(moving) for node in nodes)]
         # A row that the reader needs again on every turn of an outer loop is better computed once.
         turns = [any(node.uses(axis) for node in nodes) for axis in steady if not is_short(reader.extents[axis])]
-        if turns != sorted(turns, reverse=True) or any(
-            _reads_rows(n.args[k], program) for n in nodes for k in candidates
-        ):
+        is_needed_again = turns != sorted(turns, reverse=True)
+        if is_needed_again or any(_reads_rows(node.args[k], program) for node in nodes for k in candidates):
             return ()
     # Rows are reused along the first axis that is read at several places, so they span all the axes after it.
     sliding = [k for k in candidates if any(node.args[k].op != "var" for _, node in readers)]

@@ -19,6 +19,7 @@ from tdsl.lowering.passes.sheets import Sheet
 
 ROW_BLOCK, SHORT_BLOCK = 128, 16  # elements of a row summed as one tree, and of a short row or end
 ROWS_AT_ONCE = 4  # at most 4, up to which the pairwise order of a partial block is also the plain one
+MAX_COPIED_COST = 24  # a costlier term is reduced a row at a time
 TILE_BYTES = 8192  # of the accumulators of a reduction across rows, to stay in the first cache
 THREAD_BLOCK = 1 << 15
 STACK_DEPTH = 48
@@ -45,12 +46,9 @@ def split_for_threads(sheet: Sheet, memories: list[Memory]) -> list[Sheet]:
     partial = Write(name, row + block, substitute(write.value, {axis: block * THREAD_BLOCK + axis}))
     total = replace(write, value=load(name, write.value.dtype, row + axis))
     extents = {**sheet.extents, block: count, axis: length}
-    return [
-        Sheet(extents, (block,), axis, sheet.channels, (partial,), replace(reduction, extent=length)),
-        replace(
-            sheet, extents={**sheet.extents, axis: count}, writes=(total,), reduction=replace(reduction, extent=count)
-        ),
-    ]
+    blocks = Sheet(extents, (block,), axis, sheet.channels, (partial,), replace(reduction, extent=length))
+    totals = replace(sheet, extents={**sheet.extents, axis: count}, writes=(total,))
+    return [blocks, replace(totals, reduction=replace(reduction, extent=count))]
 
 
 class _Accumulators:
@@ -119,12 +117,9 @@ def reduce_along(sheet: Sheet, memories: list[Memory]) -> Block:
     def push(level: Expr, start: Expr) -> Block:
         length, whole = minimum(extent - start, ROW_BLOCK), le(start + ROW_BLOCK, extent)
         is_short = le(length, SHORT_BLOCK)
+        pad_short, pad_long = (fill(const(size), totals.identity) for size in (SHORT_BLOCK, ROW_BLOCK))
         padded = (
-            If(
-                is_short,
-                (fill(const(SHORT_BLOCK), totals.identity),),
-                (If(~whole, (fill(const(ROW_BLOCK), totals.identity),)),),
-            ),
+            If(is_short, (pad_short,), (If(~whole, (pad_long,)),)),
             fill(length, totals.values(start + axis)[0]),
             If(is_short, *((tree(level, staging, const(0), size),) for size in (SHORT_BLOCK, ROW_BLOCK))),
         )
@@ -144,7 +139,7 @@ def reduce_across(sheet: Sheet, memories: list[Memory], start: Expr, stop: Expr)
     totals.position = x - tile
     totals.over_tile = lambda store: For(x, tile, minimum(tile + width, stop), (store,))
     axis, extent, op = totals.reduction.axis, totals.reduction.extent, totals.reduction.op
-    rows = ROWS_AT_ONCE if cost(*sheet.values) <= 24 else 1
+    rows = ROWS_AT_ONCE if cost(*sheet.values) <= MAX_COPIED_COST else 1
 
     def trees(first: Expr) -> list[Expr]:
         return [in_pairs(op, terms) for terms in zip(*(totals.values(first + k) for k in range(rows)))]

@@ -52,6 +52,6 @@ def transposed_axis(sheet: Sheet) -> tuple[Expr, int] | None:
         line = index.linear(node.args[0], sheet.vector) if node.op == "load" and sheet.vector else None
         if line and not (line[0].is_const and abs(line[0].attr) <= SHORT_AXIS):
             for axis in sheet.outer:
-                if (along := index.linear(node.args[0], axis)) and abs(along[0].attr if along[0].is_const else 0) == 1:
+                if (along := index.linear(node.args[0], axis)) and along[0].is_const and abs(along[0].attr) == 1:
                     return axis, BLOCK_BYTES // node.dtype.itemsize
     return None

@@ -15,17 +15,20 @@ from tdsl.lowering.ir.rewrite import substitute, substitution
 from tdsl.lowering.ir.types import BOOL, INDEX
 from tdsl.lowering.machine import Machine
 from tdsl.lowering.passes.lanes import MAX_PERIOD
-from tdsl.lowering.passes.simplify import ALGEBRA
+from tdsl.lowering.passes.simplify import ALGEBRA, program_facts
 
 NARROW = 16  # a run that is never longer than this is left to the general body
 MAX_CASES = 12
 MAX_PIECES = 200
 MAX_EDGE_COST = 150
+MAX_ROW_TESTS = 4  # nested around one row, each with a copy of it for either outcome
+LOOP_COST, UNDECIDED_COST = 4, 1000  # added to a copy's cost; the second if a test is still left in it
+SPARE_COST = 40  # the copies together may cost this much more than two would
 
 
 def split_runs(kernel: Kernel, machine: Machine) -> Kernel:
     """Moves tests that hold for a whole row out of it, and turns rows with clamps, tests or divisions into `Runs`."""
-    required = Facts().given(*(requirement.test for requirement in kernel.requirements))
+    required = program_facts(kernel)
 
     def split(nest: Nest) -> Nest:
         facts = required.given(*(le(0, s.start) & le(s.stop, s.extent) for s in nest.shares))
@@ -37,16 +40,17 @@ def split_runs(kernel: Kernel, machine: Machine) -> Kernel:
 
 def row_store(node: Node) -> Store | None:
     """The store, if this is an innermost loop."""
-    is_innermost = isinstance(node, For) and node.step == 1 and len(node.body) == 1
-    return node.body[0] if isinstance(node, For) and is_innermost and isinstance(node.body[0], Store) else None
+    match node:
+        case For(step=1, body=(Store() as store,)):
+            return store
+    return None
 
 
 def _visit(block: Block, facts: Facts) -> Block:
     def visit(node: Node) -> Node:
         if isinstance(node, If):
-            return If(
-                node.test, _visit(node.then, facts.given(node.test)), _visit(node.otherwise, facts.given(~node.test))
-            )
+            then, otherwise = facts.given(node.test), facts.given(~node.test)
+            return If(node.test, _visit(node.then, then), _visit(node.otherwise, otherwise))
         if not isinstance(node, For):
             return node
         inside = facts.given(le(node.start, node.variable), le(node.variable + 1, node.stop))
@@ -78,7 +82,7 @@ def _unswitch(loop: For, store: Store, facts: Facts) -> Node:
         """Every outcome of the tests, and how much code that is. The rows in it are still to be split."""
         tests = _row_tests(store, x)
         if not tests or not depth:
-            return cost(*expressions(store)) + (1000 if tests else 4), replace(loop, body=(store,))
+            return cost(*expressions(store)) + (UNDECIDED_COST if tests else LOOP_COST), replace(loop, body=(store,))
         arms = []
         for outcome, known in ((TRUE, facts.given(tests[0])), (FALSE, facts.given(~tests[0]))):
             arms.append(tree(_assuming(store, {tests[0]: outcome}, known), known, depth - 1))
@@ -87,8 +91,8 @@ def _unswitch(loop: For, store: Store, facts: Facts) -> Node:
     tests = _row_tests(store, x)
     if not tests:
         return _runs(loop, store, facts)
-    size, every_outcome = tree(store, facts, 4)
-    if size <= 2 * cost(*expressions(store)) + 40:
+    size, every_outcome = tree(store, facts, MAX_ROW_TESTS)
+    if size <= 2 * cost(*expressions(store)) + SPARE_COST:
         return _visit((every_outcome,), facts)[0]
     usual = {test: const(typical(test), BOOL) for test in tests}
     test = all_of(test if outcome.attr else ~test for test, outcome in usual.items())
@@ -214,8 +218,8 @@ class _Splitter:
         return any(typical(limit, {self.x: x}) >= 0 for x in (2 * NARROW, TYPICAL_SIZE - 2 * NARROW))
 
     def is_narrow(self, limits: list[Expr], added: list[Expr], facts: Facts) -> bool:
-        pairs = [
-            (a, b) for a in added for b in (*limits, *self.ends) if (self.slope(a) or 0) * (self.slope(b) or 0) < 0
-        ]
-        widths = (a * abs(self.slope(b) or 0) + b * abs(self.slope(a) or 0) for a, b in pairs)
+        """Whether a new limit and one that faces it leave only a few positions between them."""
+        slopes = {limit: self.slope(limit) or 0 for limit in (*limits, *self.ends)}
+        facing = [(a, b) for a in added for b in (*limits, *self.ends) if slopes[a] * slopes[b] < 0]
+        widths = (a * abs(slopes[b]) + b * abs(slopes[a]) for a, b in facing)
         return any(facts.at_most(width, NARROW) for width in widths)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise, product
 
 from tdsl.lowering.ir import index
-from tdsl.lowering.ir.build import all_of, apply, le, lt
+from tdsl.lowering.ir.build import apply, in_bounds
 from tdsl.lowering.ir.expr import Expr, const, load, walk
 from tdsl.lowering.ir.facts import Facts
 from tdsl.lowering.ir.loops import Write
@@ -42,9 +42,8 @@ class Sheet:
         return self.reduction is not None and self.reduction.axis is self.vector
 
     def map(self, change: Callable[[Expr], Expr]) -> "Sheet":
-        return replace(
-            self, writes=tuple(replace(w, offset=change(w.offset), value=change(w.value)) for w in self.writes)
-        )
+        writes = (replace(write, offset=change(write.offset), value=change(write.value)) for write in self.writes)
+        return replace(self, writes=tuple(writes))
 
     def copies(self, places: Sequence[Mapping[Expr, Expr]]) -> "Sheet":
         """The writes once for each substitution."""
@@ -58,7 +57,7 @@ def sheet_of(stage: Stage, program: Program, facts: Facts) -> Sheet:
     def guarded(node: Expr) -> Expr | None:
         if node.op != "read":
             return None
-        inside = all_of(le(0, i) & lt(i, n) for i, n in zip(node.args, buffers[node.attr].shape))
+        inside = in_bounds(node.args, buffers[node.attr].shape)
         return apply("when", facts.within(stage.extents).simplify(inside), node, 0)
 
     def guard_keys(node: Expr) -> Expr | None:

@@ -5,6 +5,7 @@ from math import copysign, frexp
 from tdsl.lowering.ir.build import FALSE, TRUE, apply, cast, sat_cast
 from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.facts import Facts
+from tdsl.lowering.ir.loops import Kernel
 from tdsl.lowering.ir.pattern import Rules
 from tdsl.lowering.ir.program import Program, Stage
 from tdsl.lowering.ir.ranges import cannot_wrap, fits, range_of
@@ -25,7 +26,7 @@ def simplify(program: Program, machine: Machine) -> Program:
     return program.map_stages(simplified).without_unread_stages()
 
 
-def program_facts(program: Program) -> Facts:
+def program_facts(program: Program | Kernel) -> Facts:
     return Facts().given(*(requirement.test for requirement in program.requirements))
 
 

@@ -7,7 +7,7 @@ from tdsl.lowering.ir import index
 from tdsl.lowering.ir.cost import byte_cost
 from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.loops import Step, Store, expressions
-from tdsl.lowering.ir.types import BOOL, INDEX
+from tdsl.lowering.ir.types import BOOL, INDEX, S32
 from tdsl.lowering.machine import BLOCK_BYTES, CACHE_LINE, Machine
 
 STEP_INSTRUCTIONS = 128  # unrolling stops short of this
@@ -18,8 +18,9 @@ LONG_CHAIN, LONG_CHAINS_AT_ONCE = 8, 4  # past so many instructions for a vector
 def element_sizes(store: Store, x: Expr) -> list[int]:
     moving = [node for node in walk(*expressions(store)) if node.uses(x)]
     sizes = [node.dtype.itemsize for node in moving if node.dtype not in (BOOL, INDEX) or node.op == "load"]
-    counts_in_32_bits = any(node.op == "cast" and node.args[0].dtype is INDEX for node in moving)
-    return [*sizes, *(write.value.dtype.itemsize for write in store.writes), *[4] * counts_in_32_bits]
+    if any(node.op == "cast" and node.args[0].dtype is INDEX for node in moving):
+        sizes.append(S32.itemsize)  # which positions are counted in
+    return [*sizes, *(write.value.dtype.itemsize for write in store.writes)]
 
 
 def is_contiguous(store: Store) -> bool:
@@ -34,9 +35,9 @@ def reads_under_a_block(store: Store, x: Expr) -> bool:
     loads = [node for node in walk(*expressions(store)) if node.op == "load" and node.lanes > 1 and node.uses(x)]
     spans: dict[tuple[str, Expr], list[int]] = defaultdict(list)
     for node in loads:
-        first = index.constant_term(node.args[0])
+        base, first = index.split_constant(node.args[0])
         ends = first + min(node.attr[1]), first + max(node.attr[1]) + 1
-        spans[node.attr[0], node.args[0] - first] += [end * node.dtype.itemsize for end in ends]
+        spans[node.attr[0], base] += [end * node.dtype.itemsize for end in ends]
     return any(max(span) - min(span) < BLOCK_BYTES for span in spans.values())
 
 

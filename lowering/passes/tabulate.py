@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import count, product
 from math import prod
 
-from tdsl.lowering.ir.build import all_of, apply, cast, clamp, eq, in_pairs, le, lt, rebuild, sat_cast, select
+from tdsl.lowering.ir.build import apply, cast, clamp, eq, in_bounds, in_pairs, rebuild, sat_cast, select
 from tdsl.lowering.ir.cost import byte_cost
 from tdsl.lowering.ir.expr import Expr, const, hole, read, var, walk
 from tdsl.lowering.ir.ops import OPS
@@ -21,6 +21,7 @@ from tdsl.lowering.passes.flatten import buffers_of
 from tdsl.lowering.passes.simplify import program_facts
 
 FRACTION_BITS = 20
+MAX_SLOPE = 4.0  # times a byte, with those bits, it still fits 32
 LINE_COST = 24  # of the fitted form, as `byte_cost` counts
 MAX_TABLES = 16  # for each lookup, one for each position of the short axes
 
@@ -61,7 +62,7 @@ class _Tables:
 
     def is_parameter(self, node: Expr) -> bool:
         """A read that is the same all along the long axes, and in bounds whatever guards it."""
-        inside = all_of(le(0, i) & lt(i, n) for i, n in zip(node.args, self.buffers[node.attr].shape))
+        inside = in_bounds(node.args, self.buffers[node.attr].shape)
         return not node.uses_any(self.long) and self.facts.simplify(inside).equals(True)
 
     def looked_up(self) -> Stage:
@@ -103,14 +104,13 @@ class _Tables:
             self.stages.append(Stage(name + suffix, axes, shape, body, reduction, self.stage.line))
             return read(name + suffix, body.dtype, axes)
 
-        self.stages.append(
-            Stage(name, (*axes, code), (*shape, const(256)), substitute(alone, {probe: entry}), None, self.stage.line)
-        )
+        entries = substitute(alone, {probe: entry})
+        self.stages.append(Stage(name, (*axes, code), (*shape, const(256)), entries, line=self.stage.line))
         found = read(name, function.dtype, (*axes, cast(cast(leaf, U8), INDEX)))
         if slope is None:
             return found
         value, one = read(name, function.dtype, (*axes, code)), 1 << FRACTION_BITS
-        factor = cast(apply("round", clamp(slope, -4.0, 4.0) * one), S32)
+        factor = cast(apply("round", clamp(slope, -MAX_SLOPE, MAX_SLOPE) * one), S32)
         # The least offset that brings the line up to every entry that is not saturated below.
         needed = cast(value, S32) * one - cast(entry, S32) * factor
         offset = reduced(".offset", "max", select(eq(value, value.dtype.min), S32.min, needed))
@@ -134,7 +134,7 @@ def _slope(function: Expr, x: Expr) -> Expr | None:
         if len(moving) > 1:
             return None
         slope, first = slopes[moving[0]], moving[0] is node.args[0]
-        other = cast(node.args[first], F32) if len(node.args) > 1 else slope
+        other = cast(node.args[1 if first else 0], F32) if len(node.args) > 1 else slope
         if node.op == "mul" or (node.op == "fma" and moving[0] is not node.args[2]):
             slopes[node] = slope * other
         elif node.op == "div" and first:

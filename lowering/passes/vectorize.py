@@ -30,7 +30,7 @@ from tdsl.lowering.ir.loops import (
 from tdsl.lowering.ir.ops import REDUCING_OPS
 from tdsl.lowering.ir.rewrite import substitute, substitution
 from tdsl.lowering.machine import Machine
-from tdsl.lowering.passes.lanes import Lanes, NotVectorizable, period_of
+from tdsl.lowering.passes.lanes import SMALL_INDEX, Lanes, NotVectorizable, period_of
 from tdsl.lowering.passes.runs import row_store
 from tdsl.lowering.passes.step_sizes import element_sizes, is_contiguous, reads_under_a_block, unrolling
 
@@ -109,7 +109,8 @@ def sweep(loop: For, at: Expr, test: Expr, kernel: Kernel, machine: Machine, onc
     def case(*steps: Step) -> Case:
         first, last, least = at // period, loop.stop // period, steps[-1].length
         end = select(exact, first + (last - first) // least * least, last)
-        fit = [substitute(lt(-(1 << 30), i) & lt(i, 1 << 30), {x: edge}) for i in small for edge in (first, last)]
+        are_small = [lt(-SMALL_INDEX, i) & lt(i, SMALL_INDEX) for i in small]
+        fit = [substitute(is_small, {x: edge}) for is_small in are_small for edge in (first, last)]
         tests = all_of([test, eq(at % period, 0), le(first + least, last), *fit])
         return Case(tests, end * period, (Sweep(x, first, end, tuple(dict.fromkeys(steps)), exact),))
 
@@ -157,7 +158,7 @@ def _bundles(store: Store, x: Expr, probe: Lanes) -> list[tuple[Write, ...]]:
     """Neighbouring channels that are computed alike share their vectors, and need no shuffle to be stored."""
     families: dict[tuple[str, Expr], list[Write]] = defaultdict(list)
     for write in store.writes:
-        families[write.memory, write.offset - index.constant_term(write.offset)].append(write)
+        families[write.memory, index.split_constant(write.offset)[0]].append(write)
     bundles: list[tuple[Write, ...]] = []
     for family in families.values():
         family.sort(key=lambda write: index.constant_term(write.offset))
@@ -184,7 +185,8 @@ def _vector_write(bundle: tuple[Write, ...], lanes: Lanes) -> Write:
             return first
         if first.value.op not in REDUCING_OPS or total not in first.value.args:
             raise NotVectorizable("every step writes the same element")
-        term = first.value.args[first.value.args[0] is total]
+        a, b = first.value.args
+        term = b if a is total else a
         part = Expr("horizontal", term.dtype, (lanes.vector((term,)),), first.value.op)
         return replace(first, value=apply(first.value.op, total, part))
     line = lanes.affine(tuple(write.offset for write in bundle))

@@ -70,9 +70,8 @@ class _Writer(Scalars):
     def bind_sizes(self, program: Program, arguments: list[_Tensor]) -> None:
         def extent(position: int, axis: int) -> Value:
             tensor = arguments[position]
-            return self.from_index(
-                f"tensor.dim {tensor.name}, {self.let(f'arith.constant {axis} : index')} : {tensor.type}"
-            )
+            number = self.let(f"arith.constant {axis} : index")
+            return self.from_index(f"tensor.dim {tensor.name}, {number} : {tensor.type}")
 
         sources = size_sources(program.parameters)
         self.values = {size: extent(*source) for size, source in sources.items()}
@@ -80,9 +79,8 @@ class _Writer(Scalars):
             for axis, size in enumerate(parameter.shape):
                 if not size.is_const and sources.get(size) != (position, axis):
                     test = self.apply("eq", extent(position, axis), self.value(size))
-                    self.line(
-                        f"cf.assert {test.name}, {_quoted(f'axis {axis} of {parameter.name} has the wrong size')}"
-                    )
+                    message = _quoted(f"axis {axis} of {parameter.name} has the wrong size")
+                    self.line(f"cf.assert {test.name}, {message}")
         for requirement in program.requirements:
             self.line(f"cf.assert {self.value(requirement.test).name}, {_quoted(requirement.message)}")
 
@@ -95,9 +93,8 @@ class _Writer(Scalars):
 
     def compute(self, extents: dict[Expr, Expr], body: Expr) -> _Tensor:
         result = _Tensor("", body.dtype, tuple(extents.values()))
-        empty = self.let(
-            f"tensor.empty({', '.join(self.index(n) for n in result.shape if not n.is_const)}) : {result.type}"
-        )
+        sizes = ", ".join(self.index(n) for n in result.shape if not n.is_const)
+        empty = self.let(f"tensor.empty({sizes}) : {result.type}")
         axes = ", ".join(f"d{axis}" for axis in range(len(extents)))
         iterators = ", ".join('"parallel"' for _ in extents)
         traits = f"indexing_maps = [affine_map<({axes}) -> ({axes})>], iterator_types = [{iterators}]"
@@ -129,9 +126,8 @@ class _Writer(Scalars):
             self.values[left], self.tensors["reduce.terms"] = of_type(INDEX, count), terms._replace(name=state)
             even, half = reduction.axis * 2, build.ceil_div(left, 2)
             pair = build.apply(reduction.op, term(even), term(even + 1))
-            halved = self.compute(
-                {**kept, reduction.axis: half}, build.apply("when", build.lt(even + 1, left), pair, term(even))
-            )
+            combined = build.apply("when", build.lt(even + 1, left), pair, term(even))
+            halved = self.compute({**kept, reduction.axis: half}, combined)
             self.line(f"scf.yield {halved.name}, {self.value(half).name} : {types}")
         self.tensors["reduce.terms"] = terms._replace(name=f"{loop}#0", shape=(*stage.shape, left))
         nothing = const(identity(reduction.op, stage.dtype), stage.dtype)
@@ -140,11 +136,10 @@ class _Writer(Scalars):
     def insert(self, box: _Tensor, stage: Stage, origin: Sequence[Expr]) -> _Tensor:
         self.tensors["origin.box"] = box
         within = [axis - start for axis, start in zip(stage.axes, origin)]
-        inside = build.all_of(build.le(0, i) & build.lt(i, extent) for i, extent in zip(within, box.shape))
+        inside = build.in_bounds(within, box.shape)
         new, old = read("origin.box", stage.dtype, within), read(stage.name, stage.dtype, stage.axes)
-        return self.compute(
-            dict(zip(stage.axes, self.tensors[stage.name].shape)), build.apply("when", inside, new, old)
-        )
+        extents = dict(zip(stage.axes, self.tensors[stage.name].shape))
+        return self.compute(extents, build.apply("when", inside, new, old))
 
     def value(self, root: Expr, guard_reads: bool = False) -> Value:
         for node in walk(root, operands=lambda node: () if node in self.values else node.args):
@@ -162,11 +157,8 @@ class _Writer(Scalars):
         return self.values[root]
 
     def extract(self, node: Expr) -> Value:
-        tensor = self.tensors[node.attr]
-        return of_type(
-            node.dtype,
-            self.let(f"tensor.extract {tensor.name}[{', '.join(map(self.index, node.args))}] : {tensor.type}"),
-        )
+        tensor, indices = self.tensors[node.attr], ", ".join(map(self.index, node.args))
+        return of_type(node.dtype, self.let(f"tensor.extract {tensor.name}[{indices}] : {tensor.type}"))
 
     def guarded_read(self, node: Expr) -> Value:
         """Both sides of a `when` are evaluated here, and the one not chosen may be out of bounds."""

@@ -159,14 +159,10 @@ class Scalars:
             return to._replace(name=x.name)
         if to.bits == 1:
             return self.apply("ne", x, 0)
+        widens, sign = to.bits > x.bits, "s" if x.kind == "i" else "u"
         if x.kind == "f":
-            return (
-                self.convert("extf" if to.bits > x.bits else "truncf", x, to) if to.kind == "f" else self.whole(x, to)
-            )
-        sign = "s" if x.kind == "i" else "u"
-        return self.convert(
-            f"{sign}itofp" if to.kind == "f" else f"ext{sign}i" if to.bits > x.bits else "trunci", x, to
-        )
+            return self.convert("extf" if widens else "truncf", x, to) if to.kind == "f" else self.whole(x, to)
+        return self.convert(f"{sign}itofp" if to.kind == "f" else f"ext{sign}i" if widens else "trunci", x, to)
 
     def whole(self, x: Value, to: Value) -> Value:
         """Truncates and saturates, and NaN gives 0."""

@@ -54,7 +54,7 @@ def _pass(name: str, before: list[Line], after: list[Line], first: bool) -> str:
     changed = first or added or removed
     note = f"{len(after)} lines" if first else f"+{added} -{removed}" if changed else "no change"
     summary = f"<summary>{escape(name)} <small>{note}</small></summary>"
-    return f"<details{' open' * first}>{summary}{_text(rows if changed else [])}</details>\n"
+    return f"<details{' open' if first else ''}>{summary}{_text(rows if changed else [])}</details>\n"
 
 
 def _row(line: Line, mark: int | str, attributes: str = "") -> str:

@@ -76,11 +76,9 @@ def type_text(dtype: DType, lanes: int) -> str:
 
 def _constant(node: Expr) -> str:
     text = plain(node.attr)
-    if (
-        node.dtype.is_float
-        and const(float(short := str(node.dtype.numpy.type(node.attr))), node.dtype).attr == node.attr
-    ):
-        text = short
+    if node.dtype.is_float:
+        short = str(node.dtype.numpy.type(node.attr))
+        text = short if const(float(short), node.dtype).attr == node.attr else text
     return text if node.dtype in (INDEX, BOOL) and node.lanes == 1 else f"{text}:{type_text(node.dtype, node.lanes)}"
 
 
