@@ -188,6 +188,12 @@ def test_dumps_run_and_take_one_pass_at_a_time(tdsl, target):
     assert "cannot be compiled" in tdsl("run step.ir rgb.png -t c", status=1)
 
 
+@pytest.mark.parametrize("made_for, flags", [("opencl", "vectorize -t neon"), ("neon", "widen_lanes -t opencl")])
+def test_a_pass_refuses_the_loops_of_the_other_kind_of_machine(tdsl, made_for, flags):
+    tdsl(f"ir k.tdsl -f invert --stage loop -t {made_for} -o loops.ir")
+    assert "was lowered for" in tdsl(f"opt loops.ir --pass {flags}", status=1)
+
+
 @pytest.mark.parametrize("flags", ["", "-t c"])
 def test_a_dump_that_works_in_place(tdsl, flags):
     Path("clear.ir").write_text(DUMPS["in_place"])
