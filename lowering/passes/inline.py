@@ -1,9 +1,8 @@
 """Fusion: replace each read of a stage by its body, unless that repeats more work than memory would cost."""
 
-import operator
 from collections import Counter, defaultdict
 from dataclasses import replace
-from itertools import dropwhile, takewhile
+from itertools import takewhile
 from math import prod
 
 from tdsl.lowering.errors import Error
@@ -133,8 +132,8 @@ def _evaluations(stage: Stage, holder: Stage, node: Expr, machine: Machine) -> f
     used = [node.uses(axis) for axis in loops]
     # A value is hoisted out of the inner loops that it does not depend on, but not out of the outer ones.
     reuse = GPU_BROADCAST_REUSE if machine.is_gpu else BROADCAST_REUSE
-    from_the_innermost_used = dropwhile(operator.not_, reversed(used))
-    count = 1.0 if all(from_the_innermost_used) else float(reuse)
+    skips_an_outer_loop = used != sorted(used, reverse=True)
+    count = float(reuse if skips_an_outer_loop else 1)
     if any(used):
         outside = takewhile(lambda item: item[0] is not loops[-1], holder.extents.items())
         count *= prod(extent.attr for axis, extent in outside if is_short(extent) and not node.uses(axis))
