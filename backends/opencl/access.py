@@ -49,16 +49,11 @@ class Element(NamedTuple):
     place: int = 0
 
 
-def split(offset: Expr) -> tuple[Expr, int]:
-    constant = index.constant_term(offset)
-    return offset - constant, constant
-
-
 def windows(places: Iterable[tuple[str, DType, Expr, Sequence[int]]]) -> Iterator[Window]:
     """From the memory, type, offset and lane offsets of each access."""
     rows: dict[tuple[str, DType, Expr], set[int]] = defaultdict(set)
     for memory, dtype, offset, lane_offsets in places:
-        base, constant = split(offset)
+        base, constant = index.split_constant(offset)
         rows[memory, dtype, base].update(constant + step for step in lane_offsets)
     for (memory, dtype, base), wanted in rows.items():
         steps: list[int] = []

@@ -23,6 +23,7 @@ from tdsl.backends.opencl.operations import (
 from tdsl.lowering.errors import CompilerBug
 from tdsl.lowering.ir import loops
 from tdsl.lowering.ir.expr import MEMORY_OPS, Expr, walk
+from tdsl.lowering.ir.index import split_constant
 from tdsl.lowering.ir.labels import label_of
 from tdsl.lowering.ir.ranges import fits
 from tdsl.lowering.ir.types import BOOL, F32, INDEX, S16, S32, U8, U16
@@ -150,7 +151,7 @@ class Body:
         self.values(*(w.value.args[0] if w.value.op == "bytes" else w.value for w in store.writes), unspelled=moved)
         elements: dict[tuple[str, Expr], dict[int, Element]] = {}
         for write in store.writes:
-            base, constant = access.split(write.offset)
+            base, constant = split_constant(write.offset)
             lanes = self.rows[write.value] if write.value in moved else self.lanes(write.value)
             elements.setdefault((write.memory, base), {}).update(zip((constant + k for k in write.lane_offsets), lanes))
         statements = []
@@ -207,7 +208,7 @@ class Body:
             )
             elements.setdefault((window.memory, window.base), {}).update(fetched)
         for node in nodes:
-            base, constant = access.split(node.args[0])
+            base, constant = split_constant(node.args[0])
             self.rows[node] = [elements[node.attr[0], base][constant + k] for k in node.attr[1]]
 
     def loaded(self, node: Expr, lanes: list[str]) -> Value:

@@ -93,7 +93,7 @@ def _moves(program: Program, is_gpu: bool) -> list[Callable[[Choices], Choices]]
     def field(name: str, value: Any, chosen: Choices) -> Choices:
         return {name: value}
 
-    results = {result.name for result in program.results}
+    results = program.result_names
     stages = [stage.name for stage in program.stages if stage.name not in results and stage.name.isidentifier()]
     values: dict[str, Sequence[Any]] = {"vector": (2, 4, 8, 16, 32, 64), "rows": (1, 2, 4, 8)}
     if is_gpu:

@@ -21,7 +21,7 @@ MAX_LANES, MAX_ROWS = 64, 16
 
 def place_on_grid(program: Program, machine: Machine) -> Program:
     """Stores every stage but the reductions of rows that one later stage goes on to use, row for row."""
-    results = {result.name for result in program.results}
+    results = program.result_names
     roots: dict[str, set[str]] = defaultdict(set)
     readers: dict[str, list[Stage]] = defaultdict(list)
     placed = []

@@ -100,7 +100,7 @@ def all_hold(needs: Iterable[Expr]) -> Expr:
     for gap in sorted(set(needs), key=index.rank):
         if not any(index.evidently_nonnegative(gap - other) for other in least):
             least = [*(other for other in least if not index.evidently_nonnegative(other - gap)), gap]
-    return all_of(le(-index.constant_term(gap), gap - index.constant_term(gap)) for gap in least)
+    return all_of(le(-constant, rest) for rest, constant in map(index.split_constant, least))
 
 
 @lru_cache(maxsize=1 << 12)
