@@ -42,7 +42,13 @@ def check(program, target):
 
 
 def _run(program, target):
-    kernel = tdsl.compile(program.source, target=target, threads=program.threads).f
+    try:
+        kernel = tdsl.compile(program.source, target=target, threads=program.threads).f
+    except tdsl.Error as error:
+        # Named sizes that can never be equal are refused, though one of them is 1 in each call here.
+        if not (program.names_sizes and error.message.startswith("cannot broadcast") and error.message.endswith("+ 1")):
+            raise
+        return _run(replace(program, names_sizes=False), target)
     for call in range(CALLS):
         for at_end in (True,) if target in ("interp", "opencl") else (True, False):
             _call(kernel, program, call, at_end)

@@ -11,6 +11,11 @@ from conformance.reference import Quantized, exact, fit, is_float, like, stored,
 _LIBM = ctypes.CDLL(ctypes.util.find_library("m"))
 
 
+def power(a, b):
+    """NumPy takes one exponent of 0.5 for a square root, which differs from IEEE's pow at -0 and -inf."""
+    return np.where(b == 0.5, np.power(np.where(np.isinf(a) | (a == 0), np.abs(a), a), b), np.power(a, b))
+
+
 def fma(a, b, c):
     name, number = ("fma", ctypes.c_double) if a.dtype == np.float64 else ("fmaf", ctypes.c_float)
     function = ctypes.CFUNCTYPE(*[number] * 4)((name, _LIBM))
@@ -98,6 +103,7 @@ LIBRARY = dict(
     reduce_max=partial(extreme, reference.maximum),
     gather=lambda x, indices, axis: like(x, np.take(stored(x), reference.cast(indices, np.int64), axis, mode="clip")),
     fma=fma,
+    pow=partial(reference.elementwise, reference.rounded_once(power)),
     full=full,
 )
 

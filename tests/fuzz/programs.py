@@ -123,7 +123,9 @@ def generate(random, scalars=False):
     """The program that these random choices lead to."""
     draft = Draft(random)
     first_type = draft.pick(*QUANTIZED) if draft.chance(8) else draft.pick(*COMMON_TYPES)
-    newest = draft.parameter(first_type, [] if scalars else _first_axes(draft))
+    while not draft.values:
+        with suppress(Unfit):
+            newest = draft.parameter(first_type, [] if scalars else _first_axes(draft))
     moving, lines = draft.pick(50, 20, 50, 80), []
     movements, operations = (_repertoire(draft, each.WEIGHTS) for each in (movement, arithmetic))
     for _ in range(draft.pick(1, 2, 2, 3, 3, 4, 5, 7)):
