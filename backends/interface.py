@@ -139,10 +139,10 @@ class Backend(ABC):
 # Each target's module has `status(name) -> Status` and `backend(name) -> Backend`. The second returns the same
 # object each time, and raises an `Error` with the status's detail if the target is not available.
 MODULES = {
-    "cpu": "tdsl.backends.native.target",
-    "neon": "tdsl.backends.native.target",
-    "avx2": "tdsl.backends.native.target",
-    "c": "tdsl.backends.native.target",
+    "cpu": "tdsl.backends.runtime.target",
+    "neon": "tdsl.backends.runtime.target",
+    "avx2": "tdsl.backends.runtime.target",
+    "c": "tdsl.backends.runtime.target",
     "opencl": "tdsl.backends.opencl.target",  # which also has `to_device(array, queue=None)`
     "interp": "tdsl.backends.interp",
 }

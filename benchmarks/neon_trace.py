@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from workloads import Array
 
-from tdsl.backends.native.target import backend
+from tdsl.backends.runtime.target import backend
 
 COMPILER, EMULATOR, ANALYZER = "aarch64-linux-gnu-gcc", "qemu-aarch64", "llvm-mca-19"
 TRIPS = 20  # that llvm-mca simulates of each loop

@@ -3,16 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from tdsl.lowering.cpu.runs import row_store
 from tdsl.lowering.ir.build import TRUE
 from tdsl.lowering.ir.expr import Expr, walk
-from tdsl.lowering.ir.loops import For, Launch, Node, RowCache, Store, Sweep, descendants, expressions
+from tdsl.lowering.ir.loops import For, Launch, LineBuffer, Node, Store, Sweep, descendants, expressions
 from tdsl.lowering.ir.program import Stage
-from tdsl.lowering.passes.flatten import buffers_of
-from tdsl.lowering.passes.lanes import NotVectorizable
-from tdsl.lowering.passes.runs import row_store
-from tdsl.lowering.passes.vectorize import CarriesAValue, sweep
+from tdsl.lowering.loops.flatten import buffers_of
 from tdsl.lowering.pipeline import Lowered
 from tdsl.lowering.text.printer import dump_expression
+from tdsl.lowering.vector.lanes import NotVectorizable
+from tdsl.lowering.vector.vectorize import CarriesAValue, sweep
 
 MAX_NAMES = 8
 
@@ -70,7 +70,7 @@ def _placement(stage: Stage, lowered: Lowered) -> str:
         return f"kept in a work-group; if its rows are too long for one, {stored}" if is_held else stored
     if not stage.keys or lowered.machine.is_gpu:
         return "reduced straight into its reader"
-    caches = (node for node in descendants(lowered.kernel) if isinstance(node, RowCache) and node.name == stage.name)
+    caches = (node for node in descendants(lowered.kernel) if isinstance(node, LineBuffer) and node.name == stage.name)
     rows = max((cache.slots for cache in caches), default=1)
     row = [extent for axis, extent in enumerate(stage.shape) if axis not in stage.keys]
     return f"kept, {rows} {'row' if rows == 1 else 'rows'} of {described(row)}"

@@ -7,30 +7,30 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tdsl.lowering.cpu.build_loops import build_loops
+from tdsl.lowering.cpu.make_planar import make_planar
+from tdsl.lowering.cpu.place import place
+from tdsl.lowering.cpu.runs import split_runs
 from tdsl.lowering.errors import CompilerBug, Error
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.labels import Label, recording
-from tdsl.lowering.ir.loops import Kernel
+from tdsl.lowering.ir.loops import LoopProgram
 from tdsl.lowering.ir.program import Program
+from tdsl.lowering.ir.verify import verify
 from tdsl.lowering.machine import Machine
-from tdsl.lowering.passes.build_loops import build_loops
-from tdsl.lowering.passes.check_schedule import check_schedule
-from tdsl.lowering.passes.compare_codes import compare_codes
-from tdsl.lowering.passes.endings import read_endings
-from tdsl.lowering.passes.in_place import skip_unchanged
-from tdsl.lowering.passes.inline import inline
-from tdsl.lowering.passes.join_trees import join_trees
-from tdsl.lowering.passes.lift import lift
-from tdsl.lowering.passes.make_planar import make_planar
-from tdsl.lowering.passes.place import place
-from tdsl.lowering.passes.runs import split_runs
-from tdsl.lowering.passes.simplify import simplify
-from tdsl.lowering.passes.tabulate import tabulate
-from tdsl.lowering.passes.unroll_reductions import unroll_reductions
-from tdsl.lowering.passes.vectorize import vectorize
-from tdsl.lowering.verify import verify
+from tdsl.lowering.tensor.check_schedule import check_schedule
+from tdsl.lowering.tensor.compare_codes import compare_codes
+from tdsl.lowering.tensor.epilogues import read_epilogues
+from tdsl.lowering.tensor.in_place import skip_unchanged
+from tdsl.lowering.tensor.inline import inline
+from tdsl.lowering.tensor.simplify import simplify
+from tdsl.lowering.tensor.tabulate import tabulate
+from tdsl.lowering.tensor.unroll_reductions import unroll_reductions
+from tdsl.lowering.vector.join_trees import join_trees
+from tdsl.lowering.vector.lift import lift
+from tdsl.lowering.vector.vectorize import vectorize
 
-IR = Program | Kernel
+IR = Program | LoopProgram
 
 
 class Pass(NamedTuple):
@@ -42,7 +42,7 @@ class Pass(NamedTuple):
 
 def _grid_pass(module: str, name: str, takes: type[IR] = Program) -> Pass:
     """Imported when it first runs, so that compiling for a CPU does not wait for it."""
-    path = f"tdsl.lowering.grid.{module}"
+    path = f"tdsl.lowering.gpu.{module}"
     return Pass(name, lambda ir, machine: getattr(import_module(path), name)(ir, machine), "gpu", takes)
 
 
@@ -52,19 +52,19 @@ PASSES = [
     Pass("inline", inline),
     Pass("simplify", simplify),
     Pass("compare_codes", compare_codes),
-    Pass("read_endings", read_endings),
+    Pass("read_epilogues", read_epilogues),
     Pass("skip_unchanged", skip_unchanged),
     Pass("tabulate", tabulate, "cpu"),
     Pass("make_planar", make_planar, "cpu"),
     Pass("place", place, "cpu"),
     Pass("build_loops", build_loops, "cpu"),
-    Pass("split_runs", split_runs, "cpu", Kernel),
-    Pass("lift", lift, "cpu", Kernel),
-    Pass("vectorize", vectorize, "cpu", Kernel),
-    Pass("join_trees", join_trees, "cpu", Kernel),
+    Pass("split_runs", split_runs, "cpu", LoopProgram),
+    Pass("lift", lift, "cpu", LoopProgram),
+    Pass("vectorize", vectorize, "cpu", LoopProgram),
+    Pass("join_trees", join_trees, "cpu", LoopProgram),
     _grid_pass("distribute", "place_on_grid"),
     _grid_pass("distribute", "distribute"),
-    _grid_pass("widen", "widen_lanes", Kernel),
+    _grid_pass("widen", "widen_lanes", LoopProgram),
 ]
 
 
@@ -95,9 +95,9 @@ class Lowered:
         return [ir for _, ir in self.steps if isinstance(ir, Program)][-1]
 
     @property
-    def kernel(self) -> Kernel:
+    def kernel(self) -> LoopProgram:
         last = self.steps[-1][1]
-        assert isinstance(last, Kernel)
+        assert isinstance(last, LoopProgram)
         return last
 
 

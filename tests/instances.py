@@ -6,10 +6,10 @@ from functools import cache
 import numpy as np
 from elementwise import assert_same_bits
 
+from tdsl.lowering.analysis.ranges import range_of
 from tdsl.lowering.ir.expr import Expr, const, load, var, walk
 from tdsl.lowering.ir.ops import OPS, evaluate
 from tdsl.lowering.ir.pattern import CONSTANTS
-from tdsl.lowering.ir.ranges import range_of
 from tdsl.lowering.ir.types import BOOL, BY_NAME, ELEMENT_TYPES, INDEX, integer
 
 AT = var("at")

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tdsl.backends.cpu import generate
+from tdsl.backends.emit import generate
 from tdsl.backends.export.signature import Exported, Port, comment, exported, header, resource
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.layout import packed_axes
 from tdsl.lowering.ir.program import Program
 from tdsl.lowering.machine import MACHINES
-from tdsl.lowering.passes.in_place import aliasing
 from tdsl.lowering.pipeline import lower
+from tdsl.lowering.tensor.in_place import aliasing
 
 _EXACT = """\
 /* The results are exact only if each float operation is rounded once, to its own type. */

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib.resources import files
 from typing import NamedTuple
 
-from tdsl.backends.cpu.scalar import ctype
+from tdsl.backends.emit.scalar import ctype
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.program import Buffer, Program
 from tdsl.lowering.text.printer import dump_expression

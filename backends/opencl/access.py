@@ -7,7 +7,7 @@ from math import gcd
 from typing import NamedTuple
 
 from tdsl.backends.opencl.operations import memory_type, register_type
-from tdsl.lowering.grid.interior import WORD_BYTES
+from tdsl.lowering.gpu.interior import WORD_BYTES
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.types import BOOL, DType

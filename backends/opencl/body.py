@@ -20,12 +20,12 @@ from tdsl.backends.opencl.operations import (
     register_type,
     type_name,
 )
+from tdsl.lowering.analysis.ranges import fits
 from tdsl.lowering.errors import CompilerBug
 from tdsl.lowering.ir import loops
 from tdsl.lowering.ir.expr import MEMORY_OPS, Expr, walk
 from tdsl.lowering.ir.index import split_constant
 from tdsl.lowering.ir.labels import label_of
-from tdsl.lowering.ir.ranges import fits
 from tdsl.lowering.ir.types import BOOL, F32, INDEX, S16, S32, U8, U16
 
 _LONGEST_INLINE = 60  # characters of index arithmetic

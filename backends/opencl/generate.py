@@ -10,11 +10,11 @@ from tdsl.backends.opencl.manifest import Entrance, IndexRanges, Manifest
 from tdsl.backends.opencl.operations import Value, memory_type
 from tdsl.backends.opencl.pairs import in_words
 from tdsl.backends.sizes import Formulas
-from tdsl.lowering.grid.distribute import memories_in
+from tdsl.lowering.analysis.ranges import range_of
+from tdsl.lowering.gpu.distribute import memories_in
 from tdsl.lowering.ir import labels, loops
 from tdsl.lowering.ir.expr import Expr, const, read, size, var, walk
 from tdsl.lowering.ir.program import Buffer, Program, Stage, size_sources
-from tdsl.lowering.ir.ranges import range_of
 from tdsl.lowering.ir.types import F64, INDEX, integer
 from tdsl.lowering.machine import Machine
 from tdsl.lowering.pipeline import Lowered, lower
@@ -59,11 +59,11 @@ def generate_copy(itemsize: int, rank: int, machine: Machine) -> Manifest:
     return generate(lower(program, machine))
 
 
-def uses_f64(kernel: loops.Kernel) -> bool:
+def uses_f64(kernel: loops.LoopProgram) -> bool:
     return any(node.dtype is F64 for node in walk(*loops.expressions(*kernel.passes)))
 
 
-def scratch_of(kernel: loops.Kernel) -> list[loops.Memory]:
+def scratch_of(kernel: loops.LoopProgram) -> list[loops.Memory]:
     return [memory for memory in kernel.memories if memory.scope == "call"]
 
 
@@ -75,7 +75,7 @@ def functions_of(lowered: Lowered, prefix: str) -> list[Function]:
         return [_function(lowered.kernel, launch, title) for title, launch in titled]
 
 
-def _function(kernel: loops.Kernel, launch: loops.Launch, title: str) -> Function:
+def _function(kernel: loops.LoopProgram, launch: loops.Launch, title: str) -> Function:
     (group,), (item,), (groups,), (group_size,) = launch.group, launch.item, launch.group_counts, launch.group_shape
     names, used = Names(), memories_in(launch)
     parameters, opening, memories, positions = [], [], {}, []

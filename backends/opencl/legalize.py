@@ -4,13 +4,13 @@ from collections.abc import Callable
 from math import copysign
 
 from tdsl.backends.opencl.operations import INTEGER_OPS
+from tdsl.lowering.analysis.ranges import cannot_wrap, fits, range_of
 from tdsl.lowering.ir.build import apply, cast, clamp, le, maximum, minimum, sat_cast, select
 from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.ops import OPS
 from tdsl.lowering.ir.pattern import Rules
-from tdsl.lowering.ir.ranges import cannot_wrap, fits, range_of
 from tdsl.lowering.ir.types import BOOL, F16, F32, S32
-from tdsl.lowering.passes.expand import EXPAND
+from tdsl.lowering.vector.expand import EXPAND
 
 CHEAPER, LAST = Rules(), Rules()
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tdsl.lowering.analysis.ranges import cannot_wrap, fits, range_of
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.ops import OPS
-from tdsl.lowering.ir.ranges import cannot_wrap, fits, range_of
 from tdsl.lowering.ir.types import BOOL, F16, F32, F64, INDEX, U32, DType
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^", "shl": "<<", "shr": ">>"}

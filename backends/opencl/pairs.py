@@ -7,11 +7,11 @@ Two nodes exist only here and in the code that spells them: `pairs` joins a load
 takes words apart.
 """
 
+from tdsl.lowering.analysis.ranges import cannot_wrap, range_of
 from tdsl.lowering.ir.build import apply
 from tdsl.lowering.ir.expr import Expr, const, load, walk
 from tdsl.lowering.ir.labels import inherit
 from tdsl.lowering.ir.loops import Node, Write
-from tdsl.lowering.ir.ranges import cannot_wrap, range_of
 from tdsl.lowering.ir.types import INDEX, U8, U32
 
 BOTH = 0x10001

@@ -71,7 +71,7 @@ class Kernel:
         backend, parameters = self._variants.backend, self._signature.parameters
         arguments = Arguments(self._signature, backend, args, kwargs)
         if arguments.is_lazy:
-            from tdsl.api.chunked import apply_lazily
+            from tdsl.dask.chunked import apply_lazily
 
             return apply_lazily(self, arguments, out)
         plan, inputs, outputs = self._plan(arguments, out)

@@ -78,7 +78,7 @@ class Variants:
             with COMPILING:
                 entry = cache.get(key := cache.key("aliasing", form.identity, self._chosen(form)))
                 if entry is None:
-                    from tdsl.lowering.passes.in_place import aliasing
+                    from tdsl.lowering.tensor.in_place import aliasing
 
                     entry = cache.put(key, b"", aliasing(self.specialize(form, Variant())))
                 self._aliasing[form.identity] = entry.notes

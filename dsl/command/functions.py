@@ -26,12 +26,12 @@ from tdsl.lowering.interp.loops import run_kernel
 from tdsl.lowering.interp.tensors import bind_sizes, run_program, shape_of
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.labels import Label, recording
-from tdsl.lowering.ir.loops import Kernel
+from tdsl.lowering.ir.loops import LoopProgram
 from tdsl.lowering.ir.ops import Array
 from tdsl.lowering.ir.program import Buffer, Program, size_sources
+from tdsl.lowering.ir.verify import verify
 from tdsl.lowering.pipeline import Lowered, lower
 from tdsl.lowering.text import parser
-from tdsl.lowering.verify import verify
 
 
 class Function(ABC):
@@ -51,7 +51,7 @@ class Function(ABC):
 
     @property
     @abstractmethod
-    def ir(self) -> Program | Kernel: ...
+    def ir(self) -> Program | LoopProgram: ...
 
     @property
     @abstractmethod
@@ -151,7 +151,7 @@ class DumpFunction(Function):
         super().__init__(Signature(self._ir.name, "", parameters), "", words)
 
     @property
-    def ir(self) -> Program | Kernel:
+    def ir(self) -> Program | LoopProgram:
         return self._ir
 
     @property
@@ -204,7 +204,7 @@ class DumpFunction(Function):
         return run
 
 
-def _check_extents(ir: Program | Kernel, sizes: Mapping[str, int]) -> None:
+def _check_extents(ir: Program | LoopProgram, sizes: Mapping[str, int]) -> None:
     """The front end's requirements see to this, but a dump may have been edited."""
     shapes = {result.name: shape_of(result.shape, sizes) for result in ir.results}
     faulty = [name for name, shape in shapes.items() if min(shape, default=0) < 0]

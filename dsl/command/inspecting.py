@@ -12,12 +12,12 @@ from tdsl.lowering import pipeline
 from tdsl.lowering.errors import Error
 from tdsl.lowering.explain import explain as explanation
 from tdsl.lowering.ir.labels import recording
-from tdsl.lowering.ir.loops import Kernel, Launch
+from tdsl.lowering.ir.loops import Launch, LoopProgram
+from tdsl.lowering.ir.verify import verify
 from tdsl.lowering.machine import MACHINES, Machine
 from tdsl.lowering.text.mlir import to_mlir
 from tdsl.lowering.text.page import render_page
 from tdsl.lowering.text.printer import dump
-from tdsl.lowering.verify import verify
 
 
 def _show(text: str, path: str | None) -> None:
@@ -71,7 +71,7 @@ def _apply(name: str, before: pipeline.IR, machine: Machine) -> pipeline.IR:
     stage = pipeline.stage_of(before)
     if not isinstance(before, passes[name].takes):
         raise Error(f"{name} does not apply to the {stage} stage", hint=order)
-    if isinstance(before, Kernel) and any(isinstance(each, Launch) != machine.is_gpu for each in before.passes):
+    if isinstance(before, LoopProgram) and any(isinstance(each, Launch) != machine.is_gpu for each in before.passes):
         kind = "a CPU" if machine.is_gpu else "a GPU"
         raise Error(f"this dump was lowered for {kind}, not for {machine.name}", hint="give its target with -t")
     try:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tdsl.lowering.errors import Error
 from tdsl.lowering.interp.tensors import shape_of, value_of
-from tdsl.lowering.ir.loops import Kernel
+from tdsl.lowering.ir.loops import LoopProgram
 from tdsl.lowering.ir.ops import Array
 from tdsl.lowering.ir.program import Program, size_sources
 from tdsl.lowering.ir.types import DType
@@ -41,7 +41,7 @@ def _edges(dtype: DType) -> Array:
     return np.array([*magnitudes, *(-float(x) for x in magnitudes), np.nan], dtype.numpy)
 
 
-def timing_sizes(ir: Program | Kernel, fixed: Mapping[str, int]) -> dict[str, int]:
+def timing_sizes(ir: Program | LoopProgram, fixed: Mapping[str, int]) -> dict[str, int]:
     """Equal sizes that give the largest parameter about two million elements."""
     names = [size.attr for size in size_sources(ir.parameters)]
     for side in (1 << power for power in range(21, -1, -1)):
@@ -53,7 +53,9 @@ def timing_sizes(ir: Program | Kernel, fixed: Mapping[str, int]) -> dict[str, in
     return sizes
 
 
-def awkward_sizes(ir: Program | Kernel, fixed: Mapping[str, int], rng: np.random.Generator) -> Iterator[dict[str, int]]:
+def awkward_sizes(
+    ir: Program | LoopProgram, fixed: Mapping[str, int], rng: np.random.Generator
+) -> Iterator[dict[str, int]]:
     """Small sizes, without end, for which the program's requirements hold."""
     names = [size.attr for size in size_sources(ir.parameters)]
     limit = max(_AWKWARD_ELEMENTS, 64 * _largest(ir, dict.fromkeys(names, 1) | dict(fixed)))
@@ -70,11 +72,11 @@ def awkward_sizes(ir: Program | Kernel, fixed: Mapping[str, int], rng: np.random
             raise _no_sizes(fault, names)
 
 
-def _largest(ir: Program | Kernel, sizes: Mapping[str, int]) -> int:
+def _largest(ir: Program | LoopProgram, sizes: Mapping[str, int]) -> int:
     return max((prod(shape_of(buffer.shape, sizes)) for buffer in ir.parameters), default=0)
 
 
-def _fault(ir: Program | Kernel, sizes: Mapping[str, int]) -> str | None:
+def _fault(ir: Program | LoopProgram, sizes: Mapping[str, int]) -> str | None:
     if any(extent < 0 for buffer in ir.parameters for extent in shape_of(buffer.shape, sizes)):
         return "a size would be negative"
     return next((each.message for each in ir.requirements if not value_of(each.test, sizes)), None)

@@ -28,9 +28,9 @@ from tdsl.frontend.values import (
     kind_of,
     shape_of,
 )
+from tdsl.lowering.analysis.facts import Facts
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.build import le
-from tdsl.lowering.ir.facts import Facts
 from tdsl.lowering.ir.ops import OPS
 from tdsl.lowering.ir.types import INDEX
 

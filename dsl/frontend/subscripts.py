@@ -8,10 +8,10 @@ from tdsl.frontend.arithmetic import adopt, as_index, rearranged
 from tdsl.frontend.graph import Graph, axes
 from tdsl.frontend.statics import charged, integer, size_expression
 from tdsl.frontend.values import HOST_NUMBERS, Shape, Tensor, Untyped, Value, describe
+from tdsl.lowering.analysis.facts import Facts, positive_part
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.build import ceil_div, eq, lt, maximum, minimum, select
 from tdsl.lowering.ir.expr import Expr, const
-from tdsl.lowering.ir.facts import Facts, positive_part
 from tdsl.lowering.ir.types import BOOL, INDEX, DType
 
 # What a proof costs for each level of its indices, in steps of the budget.

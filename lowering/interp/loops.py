@@ -19,7 +19,7 @@ Barriers = Iterator[loops.Barrier]
 
 
 def run_kernel(
-    kernel: loops.Kernel, arrays: Sequence[Array], *, threads: int = 1, in_place: Sequence[tuple[str, str]] = ()
+    kernel: loops.LoopProgram, arrays: Sequence[Array], *, threads: int = 1, in_place: Sequence[tuple[str, str]] = ()
 ) -> list[Array]:
     """The results for one array per parameter, which are left unchanged.
 
@@ -93,10 +93,10 @@ class _Worker:
     """The whole call, a thread, a group or an item, with the memory that it can see."""
 
     def __init__(
-        self, kernel: loops.Kernel, variables: Variables, memories: dict[str, _Memory], fixed: dict[Expr, Array]
+        self, kernel: loops.LoopProgram, variables: Variables, memories: dict[str, _Memory], fixed: dict[Expr, Array]
     ) -> None:
         self.kernel, self.variables, self.memories, self.fixed = kernel, variables, memories, fixed
-        self.caches: dict[str, loops.RowCache] = {}
+        self.caches: dict[str, loops.LineBuffer] = {}
         # For each cache, the slot of each row that it holds, least recently used first.
         self.rows: dict[str, dict[tuple[int, ...], int]] = {}
 
@@ -117,7 +117,7 @@ class _Worker:
                 if not all(reached):
                     raise Error(f"only some items of a group reach a barrier in {launch.name}")
 
-    def nest(self, nest: loops.Nest, threads: int) -> None:
+    def nest(self, nest: loops.Task, threads: int) -> None:
         extents = [self.index(share.extent, self.variables) for share in nest.shares]
         if min(extents, default=1) <= 0:
             return

@@ -100,7 +100,7 @@ class Sweep(Node):
 
 @dataclass(frozen=True)
 class Fetch(Node):
-    """Has a `RowCache` hold the row with these keys, and binds `variable` to its offset for the rest of the block."""
+    """Has a `LineBuffer` hold the row with these keys, and binds `variable` to its offset for the rest of the block."""
 
     variable: Expr
     cache: str
@@ -108,7 +108,7 @@ class Fetch(Node):
 
 
 @dataclass(frozen=True)
-class RowCache(Node):
+class LineBuffer(Node):
     """The `slots` rows of a stage that were fetched last, in the thread's memory of the same name.
 
     On a miss, `body` computes the row for the `keys` variables at the offset that `row` is bound to.
@@ -133,13 +133,13 @@ class Share(Node):
 
 
 @dataclass(frozen=True)
-class Nest(Node):
+class Task(Node):
     """One pass over memory on the CPU, skipped if a share is empty. It takes about `work / 16` cycles."""
 
     name: str
     shares: tuple[Share, ...]
     work: Expr
-    caches: tuple[RowCache, ...]
+    caches: tuple[LineBuffer, ...]
     body: Block
 
 
@@ -171,7 +171,7 @@ class Memory(Node):
 
 
 @dataclass(frozen=True)
-class Kernel(Node):
+class LoopProgram(Node):
     """A program as loops. Parameters and results are memories too, addressed from their first element."""
 
     name: str
@@ -180,7 +180,7 @@ class Kernel(Node):
     results: tuple[Buffer, ...]
     requirements: tuple[Requirement, ...]
     memories: tuple[Memory, ...]
-    passes: tuple[Nest | Launch, ...]
+    passes: tuple[Task | Launch, ...]
     schedule: Schedule = Schedule()
 
 

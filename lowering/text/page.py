@@ -7,7 +7,7 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
-from tdsl.lowering.ir.loops import Kernel
+from tdsl.lowering.ir.loops import LoopProgram
 from tdsl.lowering.ir.program import Program
 from tdsl.lowering.text.printer import Line, dump_lines
 
@@ -16,7 +16,7 @@ _LINE_COMMENT = re.compile(r"(?://|/\*).*\bline (\d+)")
 _DEFINITION = re.compile(r"\s*const (?!int64_t )\w+ (\w+) =")
 
 
-def render_page(title: str, source: str, steps: Sequence[tuple[str, Program | Kernel]], code: str) -> str:
+def render_page(title: str, source: str, steps: Sequence[tuple[str, Program | LoopProgram]], code: str) -> str:
     """Call it while the lowering's labels are being recorded: they link the lines."""
     dumps = [dump_lines(ir) for _, ir in steps]
     passes = [_pass(name, dumps[max(k - 1, 0)], dumps[k], first=k == 0) for k, (name, _) in enumerate(steps)]

@@ -7,7 +7,7 @@ from typing import Any, get_args, get_origin
 from tdsl.lowering.errors import Error, Span
 from tdsl.lowering.ir.expr import Expr, const, size, var
 from tdsl.lowering.ir.labels import Label, attach
-from tdsl.lowering.ir.loops import Kernel
+from tdsl.lowering.ir.loops import LoopProgram
 from tdsl.lowering.ir.program import Program
 from tdsl.lowering.ir.types import BOOL, BY_NAME, INDEX, DType
 from tdsl.lowering.text import syntax
@@ -24,13 +24,13 @@ def is_dump(text: str) -> bool:
     return bool(re.match(rf"\ufeff?(?:\s|#.*)*+{syntax.MAGIC}", text))
 
 
-def parse(text: str, file: str = "<dump>") -> Program | Kernel:
+def parse(text: str, file: str = "<dump>") -> Program | LoopProgram:
     parser = _Parser(text, file)
     parser.header()
     line = parser.line
-    if _KINDS.get(line.token.text) not in (Program, Kernel):
+    if _KINDS.get(line.token.text) not in (Program, LoopProgram):
         raise line.expected("'program' or 'kernel'")
-    ir: Program | Kernel = parser.record(0)
+    ir: Program | LoopProgram = parser.record(0)
     parser.line.expect("")
     return ir
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tdsl.lowering.ir.expr import Expr, const, walk
 from tdsl.lowering.ir.labels import label_of
-from tdsl.lowering.ir.loops import Kernel, Store, expressions
+from tdsl.lowering.ir.loops import LoopProgram, Store, expressions
 from tdsl.lowering.ir.program import Program, Stage
 from tdsl.lowering.ir.types import BOOL, INDEX, DType
 from tdsl.lowering.text import syntax
@@ -25,11 +25,11 @@ class Line(NamedTuple):
     source: int = 0  # the line of the user's file that it came from, or 0
 
 
-def dump(ir: Program | Kernel) -> str:
+def dump(ir: Program | LoopProgram) -> str:
     return "".join(f"{line.text}\n" for line in dump_lines(ir))
 
 
-def dump_lines(ir: Program | Kernel) -> list[Line]:
+def dump_lines(ir: Program | LoopProgram) -> list[Line]:
     printer = _Printer()
     printer.record(ir, "", 0)
     sizes = Line(f"sizes {plain(tuple(sorted(printer.sizes)))}")

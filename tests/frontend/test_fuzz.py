@@ -9,7 +9,7 @@ from pathlib import Path
 import tdsl
 from tdsl.frontend import entry, modules, sources
 from tdsl.frontend.builtins import BUILTINS
-from tdsl.lowering.verify import verify
+from tdsl.lowering.ir.verify import verify
 
 CASES = int(os.environ.get("TDSL_FUZZ_CASES", 600))
 WORKLOADS = Path(__file__).parents[2] / "examples" / "workloads"

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 import tdsl
 from tdsl import stdlib
 from tdsl.frontend import modules, sources
-from tdsl.lowering.verify import verify
+from tdsl.lowering.ir.verify import verify
 
 U8 = np.uint8([0, 1, 100, 200, 255])
 F32 = np.float32([-1.5, 0, 0.25, 3, 1e8])

@@ -9,7 +9,7 @@ from fuzz.drafts import CALLS
 from fuzz.memory import Guarded
 
 import tdsl
-from tdsl.backends.native import host, launch
+from tdsl.backends.runtime import host, launch
 
 
 def assert_same_bits(got, expected, label=""):

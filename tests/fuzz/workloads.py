@@ -9,7 +9,7 @@ import numpy as np
 from fuzz.memory import Guarded
 
 import tdsl
-from tdsl.backends.native import launch
+from tdsl.backends.runtime import launch
 
 SIZES = ((1, 1), (2, 33), (9, 67), (5, 515))
 

@@ -44,7 +44,7 @@ def stencil(x):
 
 @pytest.mark.parametrize("name", ["cpu", "neon"])
 def test_any_thread_count_covers_every_element_once(name, monkeypatch):
-    monkeypatch.setattr("tdsl.backends.native.launch.MIN_CYCLES", 0)
+    monkeypatch.setattr("tdsl.backends.runtime.launch.MIN_CYCLES", 0)
     for threads in (1, 2, 3, 7):
         for size in (1, 63, 1000, 4097, 100_003):
             x = np.arange(size, dtype=np.int32)

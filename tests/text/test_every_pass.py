@@ -12,11 +12,11 @@ from tdsl.lowering.interp.loops import run_kernel
 from tdsl.lowering.interp.tensors import run_program, shape_of
 from tdsl.lowering.ir.labels import recording
 from tdsl.lowering.ir.program import Program
+from tdsl.lowering.ir.verify import verify
 from tdsl.lowering.machine import AVX2, NEON, OPENCL, PORTABLE
 from tdsl.lowering.pipeline import lower
 from tdsl.lowering.text.parser import parse
 from tdsl.lowering.text.printer import dump
-from tdsl.lowering.verify import verify
 
 WORKLOADS = {}
 for path in sorted((Path(__file__).parents[2] / "examples/workloads").glob("*.tdsl")):

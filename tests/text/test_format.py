@@ -16,9 +16,9 @@ from tdsl.lowering.ir.expr import Expr, const, load, read, size, var
 from tdsl.lowering.ir.ops import OPS
 from tdsl.lowering.ir.program import Buffer, Program, Requirement, Stage
 from tdsl.lowering.ir.types import BOOL, ELEMENT_TYPES, F16, F32, F64, INDEX, U8
+from tdsl.lowering.ir.verify import verify
 from tdsl.lowering.text.parser import parse, parse_expression
 from tdsl.lowering.text.printer import dump, dump_expression, dump_lines
-from tdsl.lowering.verify import verify
 
 
 def comes_back(root):

@@ -4,8 +4,8 @@ import pytest
 from text.samples import edited
 
 from tdsl.lowering.errors import Error
+from tdsl.lowering.ir.verify import verify
 from tdsl.lowering.text.parser import parse
-from tdsl.lowering.verify import verify
 
 FAULTS = [
     ("every_feature", "63:s32", "63:u32", "and mixes s32 and u32"),

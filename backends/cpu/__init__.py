@@ -1,1 +1,0 @@
-"""C for the `neon`, `avx2` and `c` targets."""

@@ -1,0 +1,221 @@
+"""Selected code, and writing it out as C statements.
+
+Selected code is an expression graph too, so equal instructions are shared. Its nodes are:
+
+| op | args | attr | |
+|---|---|---|---|
+| `code` | operands | (C with `@0`, `@1` for the operands, C type) | |
+| `element` | offset | memory name | An lvalue. |
+| `branch` | test, one side, the other | (group, C type) | Evaluates only one side. A group shares its `if`. |
+| `array` | registers | (C that stores `@0` at `@1`, C type) | Registers put in an array on the stack. |
+| `each` | lane variable, scalar | (None, C type) | An array filled one lane at a time. |
+"""
+
+import re
+from collections import ChainMap, Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from tdsl.backends.emit.names import Names
+from tdsl.lowering.ir.expr import Expr, walk
+from tdsl.lowering.ir.labels import label_of
+from tdsl.lowering.ir.types import BOOL, INDEX, DType
+
+_PRECEDENCE = {"*": 3, "+": 2, "-": 2, "<": 1, "<=": 1, "==": 1, "!=": 1, "&&": 0}
+_ATOM = 9
+MAX_INLINE = 80
+
+
+def code(text: str, dtype: DType, ctype: str, *args: Expr, lanes: int = 1) -> Expr:
+    return Expr("code", dtype, args, (text, ctype), lanes)
+
+
+def element(memory: str, dtype: DType, offset: Expr) -> Expr:
+    return Expr("element", dtype, (offset,), memory)
+
+
+def _evaluated_first(node: Expr) -> Sequence[Expr]:
+    return node.args[:1] if node.op == "branch" else node.args
+
+
+def _touching(roots: Sequence[Expr], memories: set[str] | None) -> set[Expr]:
+    """The nodes that depend on these memories, or on any."""
+    found: set[Expr] = set()
+    for node in walk(*roots):
+        is_access = node.op == "element" and (memories is None or node.attr in memories)
+        if is_access or not found.isdisjoint(node.args):
+            found.add(node)
+    return found
+
+
+def _precedence(template: str) -> int:
+    if binary := re.fullmatch(r"@\d+ (\S+) @\d+", template):
+        return _PRECEDENCE.get(binary[1], -1)
+    return _ATOM if re.fullmatch(r"[\w.]+(\([^()]*\)|[+-]\d+f?)?", template) else -1
+
+
+def _reads_well_inline(node: Expr, uses: int) -> bool:
+    """Names, numbers, and index arithmetic that is used once or only adds a number."""
+    if not node.args:
+        return node.lanes == 1
+    if node.dtype not in (INDEX, BOOL):
+        return False
+    return uses == 1 or (node.attr[0] == "@0 + @1" and node.args[1].op == "code" and not node.args[1].args)
+
+
+class Writer:
+    """The lines of one C function, and the variables in scope."""
+
+    def __init__(self, names: Names) -> None:
+        self.names = names
+        self.lines: list[str] = []
+        self.scope: ChainMap[Expr, str] = ChainMap()
+        self.precedence: dict[str, int] = {}
+        self.depth = 1
+        self._common: dict[Expr, list[Expr]] = {}  # to both sides of each branch
+
+    def line(self, text: str) -> None:
+        self.lines.append("    " * self.depth + text)
+
+    @contextmanager
+    def block(self, header: str) -> Iterator[None]:
+        if header == "else":
+            self.lines[-1] += " else {"
+        else:
+            self.line(f"{header} {{".lstrip())
+        self.scope, self.depth = self.scope.new_child(), self.depth + 1
+        yield
+        self.scope, self.depth = self.scope.parents, self.depth - 1
+        self.line("}")
+
+    def values(self, *roots: Expr) -> list[str]:
+        """C for each root, after the lines that it needs. What is read from memory is forgotten afterwards."""
+        known = set(self.scope.maps[0])
+        texts = self._emit(roots)
+        stale = _touching(roots, None)
+        self.scope.maps[0] = {n: text for n, text in self.scope.maps[0].items() if n in known or n not in stale}
+        return texts
+
+    def keep(self, *roots: Expr) -> list[str]:
+        """The same, where nothing is written before the next values are asked for."""
+        return self._emit(roots)
+
+    def hoist(self, roots: Sequence[Expr], variable: Expr, written: set[str]) -> None:
+        """Computes here what a loop would compute alike on every turn."""
+        varying = _touching(roots, written)
+
+        def moves(node: Expr) -> bool:
+            return node.uses(variable) or node in varying
+
+        nodes = walk(*roots, operands=lambda node: self._certain(node) if moves(node) else ())
+        self._emit([node for node in nodes if not moves(node)], named=True)
+
+    def forget(self, variable: Expr) -> None:
+        """Drops what was computed from a variable that has changed."""
+        self.scope.maps[0] = {node: text for node, text in self.scope.maps[0].items() if not node.uses(variable)}
+
+    def _pending(self, nodes: Iterable[Expr]) -> list[Expr]:
+        return [node for node in nodes if node not in self.scope]
+
+    def _certain(self, node: Expr) -> list[Expr]:
+        """What is still to be computed, and will be whenever the node is, outside any block of its own."""
+        if node.op == "each":
+            lane, body = node.args
+            inside = walk(body, operands=lambda below: _evaluated_first(below) if below.uses(lane) else ())
+            return self._pending(below for below in inside if not below.uses(lane))
+        if node.op != "branch":
+            return self._pending(node.args)
+        if node not in self._common:
+            one = set(walk(node.args[1], operands=_evaluated_first))
+            other = walk(node.args[2], operands=lambda below: () if below in one else _evaluated_first(below))
+            self._common[node] = [below for below in other if below in one]
+        return self._pending([node.args[0], *self._common[node]])
+
+    def _emit(self, roots: Sequence[Expr], named: bool = False) -> list[str]:
+        needed = dict.fromkeys(walk(*self._pending(roots), operands=self._certain))
+        groups: dict[object, list[Expr]] = defaultdict(list)
+        for node in needed:
+            if node.op == "branch":
+                groups[node.attr[0], node.args[0]].append(node)
+
+        def group_of(node: Expr) -> list[Expr]:
+            return groups[node.attr[0], node.args[0]] if node.op == "branch" else [node]
+
+        def operands(node: Expr) -> list[Expr]:
+            if node.op != "branch":
+                return self._certain(node)
+            # What the sides share with the rest is computed before the test.
+            args = self._pending(arg for each in group_of(node) for arg in each.args)
+            sides = walk(*args, operands=lambda below: () if below in needed else self._pending(below.args))
+            return [below for below in sides if below in needed]
+
+        order = list(walk(*self._pending(roots), operands=operands))
+        below = walk(*self._pending(roots), operands=lambda node: self._pending(node.args))
+        uses = Counter([*(arg for node in below for arg in node.args), *roots, *(roots if named else ())])
+        inline: dict[Expr, str] = {}
+        self.scope.maps.insert(1, inline)
+        for node in order:
+            if node in self.scope:
+                continue
+            if node.op == "branch":
+                self._branch(self._pending(group_of(node)))
+            elif node.op in ("array", "each"):
+                self._array(node)
+            elif node.op != "code":
+                inline[node] = self._text(node)
+            elif len(text := self._text(node)) < MAX_INLINE and _reads_well_inline(node, uses[node]):
+                inline[node] = text
+            else:
+                self._declare(node, text)
+        texts = [self.scope[root] for root in roots]
+        del self.scope.maps[1]
+        return texts
+
+    def _declare(self, node: Expr, text: str) -> None:
+        label = label_of(node)
+        self.scope[node] = name = self.names.fresh(label.name) if label else self.names.temporary()
+        remark = f" /* line {label.line} */" if label and label.line else ""
+        self.line(f"const {node.attr[1]} {name} = {text};{remark}")
+
+    def _text(self, node: Expr) -> str:
+        if node.op in ("size", "var"):
+            return self.names.of(node.attr)
+        if node.op == "element":
+            return f"{self.names.of(node.attr)}[{self.scope[node.args[0]]}]"
+        template = node.attr[0]
+        own = _precedence(template)
+
+        def operand(found: re.Match[str]) -> str:
+            text = self.scope[node.args[int(found[1])]]
+            before, after = template[: found.start()], template[found.end() :]
+            is_delimited = before.endswith(("(", "[", ", ")) and after[:1] in ",)]"
+            least = own + (bool(before) or own == _PRECEDENCE["<"]) if own in _PRECEDENCE.values() else _ATOM
+            return text if is_delimited or self.precedence.get(text, _ATOM) >= least else f"({text})"
+
+        text = re.sub(r"@(\d+)", operand, template)
+        self.precedence[text] = own
+        return text
+
+    def _branch(self, group: list[Expr]) -> None:
+        names = [self.names.fresh("chosen") for _ in group]
+        for node, name in zip(group, names):
+            self.line(f"{node.attr[1]} {name};")
+        for header, side in ((f"if ({self.scope[group[0].args[0]]})", 1), ("else", 2)):
+            with self.block(header):
+                for name, text in zip(names, self._emit([node.args[side] for node in group])):
+                    self.line(f"{name} = {text};")
+        self.scope.update(zip(group, names))
+
+    def _array(self, node: Expr) -> None:
+        name = self.names.fresh("lanes")
+        self.line(f"{node.attr[1]} {name}[{node.lanes}];")
+        if node.op == "array":
+            for k, register in enumerate(node.args):
+                place = f"{name}[{k * node.lanes // len(node.args)}]"
+                self.line(node.attr[0].replace("@0", self.scope[register]).replace("@1", place) + ";")
+        else:
+            lane = self.names.of(node.args[0].attr)
+            self.line('_Pragma("GCC unroll 16")')
+            with self.block(f"for (int {lane} = 0; {lane} < {node.lanes}; {lane}++)"):
+                self.line(f"{name}[{lane}] = {self._emit([node.args[1]])[0]};")
+        self.scope[node] = name

@@ -1,0 +1,213 @@
+"""A vector-stage kernel as a C file.
+
+The file defines two functions over a frame: flags, then the address, shape and strides of each parameter and result.
+`measure` checks the shapes and says what to allocate; `run` hands each nest to the caller's `parallel`.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+
+from tdsl.backends.emit.code import Writer
+from tdsl.backends.emit.isa import Isa
+from tdsl.backends.emit.names import Names
+from tdsl.backends.emit.scalar import HELPERS, ctype
+from tdsl.backends.emit.select import Selector
+from tdsl.backends.emit.statements import Statements
+from tdsl.lowering.ir.build import ceil_div, maximum, product
+from tdsl.lowering.ir.expr import Expr, const
+from tdsl.lowering.ir.labels import Label, recording
+from tdsl.lowering.ir.loops import IN_PLACE, LineBuffer, LoopProgram, Memory, Task
+from tdsl.lowering.ir.program import size_sources
+from tdsl.lowering.ir.types import S64
+from tdsl.lowering.machine import CACHE_LINE
+
+CONTEXT = "const int64_t *frame, char *shared, char *local"
+TYPES = f"""typedef void tdsl_task({CONTEXT}, const int64_t *start, const int64_t *stop);
+typedef void tdsl_parallel(void *pool, tdsl_task *task, const int64_t *frame, char *shared, int rank,
+                           const int64_t *extents, const int64_t *grains, double cycles);"""
+FIND = """/* Sets *row to the offset of the row with these keys. If it is not held, the one used longest ago gives way.
+   tags holds a clock, then for each slot when it was last used and its keys. */
+static inline int tdsl_find(int64_t *tags, int slots, int count, const int64_t *keys, int64_t size, int64_t *row) {
+    int chosen = 0, held = 0;
+    for (int slot = 0; slot < slots && !held; slot++) {
+        const int64_t *tag = tags + 1 + slot * (count + 1);
+        held = tag[0] != 0;
+        for (int k = 0; k < count; k++) held &= tag[1 + k] == keys[k];
+        if (held || tag[0] < tags[1 + chosen * (count + 1)]) chosen = slot;
+    }
+    tags[1 + chosen * (count + 1)] = ++tags[0];
+    for (int k = 0; k < count; k++) tags[2 + chosen * (count + 1) + k] = keys[k];
+    *row = chosen * size;
+    return held;
+}"""
+
+
+def isa_of(target: str) -> Isa | None:
+    """Only the table that is asked for is loaded."""
+    if target == "avx2":
+        from tdsl.backends.x86.avx2 import Avx2
+
+        return Avx2()
+    if target == "neon":
+        from tdsl.backends.arm.neon import Neon
+
+        return Neon()
+    return None
+
+
+def generate(
+    kernel: LoopProgram, labels: dict[Expr, Label], target: str, features: frozenset[str] = frozenset()
+) -> str:
+    functions = body(kernel, labels, target, features)
+    return preamble(target, functions) + functions
+
+
+def by_lanes(kernel: LoopProgram, target: str, features: frozenset[str]) -> list[Expr]:
+    """The vector operations that are done a lane at a time."""
+    selector = Selector(isa_of(target), features)
+    list(Generator(kernel, selector).functions())
+    return selector.by_lanes
+
+
+def preamble(target: str, functions: str) -> str:
+    """The headers, types and helpers that the text of one or more kernels needs."""
+    isa = isa_of(target)
+    headers = [f"#include <{name}>" for name in ("stdint.h", "string.h", "math.h", *([isa.header] if isa else []))]
+    offered = {**HELPERS, **(isa.helpers if isa else {}), "tdsl_find": FIND}
+    helpers = [text for name, text in offered.items() if f"{name}(" in functions]
+    return "\n\n".join(["\n".join(headers), TYPES, *helpers, ""])
+
+
+def body(
+    kernel: LoopProgram,
+    labels: dict[Expr, Label],
+    target: str,
+    features: frozenset[str] = frozenset(),
+    prefix: str = "tdsl",
+    linkage: str = "",
+) -> str:
+    """`<prefix>_measure` and `<prefix>_run`, after the static functions that they use."""
+    with recording(dict(labels)):
+        return "\n\n".join(Generator(kernel, Selector(isa_of(target), features), prefix).functions(linkage)) + "\n"
+
+
+class Generator:
+    def __init__(self, kernel: LoopProgram, selector: Selector, prefix: str = "tdsl") -> None:
+        self.kernel, self.selector, self.prefix = kernel, selector, prefix
+        self.buffers = (*kernel.parameters, *kernel.results)
+        self.slots = list(accumulate((1 + 2 * len(buffer.shape) for buffer in self.buffers), initial=1))
+        self.nests = [each for each in kernel.passes if isinstance(each, Task)]
+        caches = sorted((cache for nest in self.nests for cache in nest.caches), key=lambda cache: cache.slots)
+        tags = {f"{cache.name}.tags": const(1 + cache.slots * (len(cache.keys) + 1)) for cache in caches}
+        self.scratch = [*kernel.memories, *(Memory(name, S64, size, "thread") for name, size in tags.items())]
+        self.offsets: dict[str, Expr] = {}
+        self.totals = {"call": const(0), "thread": const(0)}
+        for memory in self.scratch:
+            self.offsets[memory.name] = self.totals[memory.scope]
+            lines = ceil_div(maximum(memory.size, 0) * memory.dtype.itemsize, CACHE_LINE)
+            self.totals[memory.scope] += lines * CACHE_LINE
+        self.sizes = {b.name: product(b.shape) if b.layout == "dense" else const(0) for b in self.buffers}
+        self.sizes |= {memory.name: memory.size for memory in self.scratch}
+        self.caches: dict[str, tuple[LineBuffer, str]] = {}
+
+    def functions(self, linkage: str = "") -> Iterator[str]:
+        tasks = []
+        for number, nest in enumerate(self.nests):
+            stem = Names().of(nest.name)
+            tasks.append(f"{self.prefix}_pass{number}_{stem}")
+            self.caches = {c.name: (c, f"{tasks[-1]}_row{k}_{Names().of(c.name)}") for k, c in enumerate(nest.caches)}
+            yield from map(self.row_function, nest.caches)
+            yield self.task(nest, tasks[-1])
+        linkage = f"{linkage} ".lstrip()
+        yield self.function(f"{linkage}int {self.prefix}_measure", "int64_t *frame, int64_t *scratch", self.measure)
+        parameters = "const int64_t *frame, char *shared, tdsl_parallel *parallel, void *pool"
+        yield self.function(f"{linkage}void {self.prefix}_run", parameters, lambda c: self.run(c, tasks))
+
+    def function(
+        self, head: str, parameters: str, write: Callable[[Statements], None], names: Names | None = None
+    ) -> str:
+        """Declares whatever of the frame and the scratch memory the function turns out to use."""
+        names = names or Names()
+        for name in (*(b.name for b in self.buffers), *(s.attr for s in size_sources(self.kernel.parameters))):
+            names.of(name)
+        streamed = {result.name for result in self.kernel.results}
+        statements = Statements(Writer(names), self.selector, self.sizes, self.caches, streamed)
+        pointers = Statements(Writer(names), self.selector, self.sizes, self.caches, streamed)
+        write(statements)
+        used = _words(statements.writer.lines)
+        for memory in self.scratch:
+            if names.given.get(memory.name) in used:
+                kind, base = ctype(memory.dtype), "shared" if memory.scope == "call" else "local"
+                offset = pointers.text(self.offsets[memory.name])[0]
+                pointers.writer.line(f"{kind} *const {names.of(memory.name)} = ({kind} *)({base} + ({offset}));")
+        used |= _words(pointers.writer.lines)
+        lines = [f"    {text}" for name, text in self.declarations(names) if name in used]
+        unused = [name for name in re.findall(r"\*(\w+)", parameters) if name not in used | _words(lines)]
+        lines += [f"    (void){name};" for name in unused]
+        return "\n".join([f"{head}({parameters}) {{", *lines, *pointers.writer.lines, *statements.writer.lines, "}"])
+
+    def declarations(self, names: Names) -> Iterator[tuple[str, str]]:
+        def index(name: str, value: str) -> tuple[str, str]:
+            return names.of(name), f"const int64_t {names.of(name)} = {value};"
+
+        yield index(IN_PLACE, "frame[0] & 1")
+        yield "stream", "const int stream = (frame[0] & 2) != 0;"
+        for size, (position, axis) in size_sources(self.kernel.parameters).items():
+            yield index(size.attr, f"frame[{self.slots[position] + 1 + axis}]")
+        for buffer, slot in zip(self.buffers, self.slots):
+            kind = f"{'' if buffer in self.kernel.results else 'const '}{ctype(buffer.dtype)} *"
+            name = names.of(buffer.name)
+            yield name, f"{kind}const {name} = ({kind})(intptr_t)frame[{slot}];"
+            for axis, stride in enumerate(buffer.strides):
+                if stride.op == "var":
+                    yield index(stride.attr, f"frame[{slot + 1 + len(buffer.shape) + axis}]")
+
+    def row_function(self, cache: LineBuffer) -> str:
+        names = Names()
+        own = [names.of(variable.attr) for variable in (cache.row, *cache.keys)]
+        parameters = ", ".join([CONTEXT, *(f"int64_t {name}" for name in own)])
+        _, name = self.caches[cache.name]
+        return self.function(f"static void {name}", parameters, lambda c: c.block(cache.body), names)
+
+    def task(self, nest: Task, name: str) -> str:
+        def write(c: Statements) -> None:
+            writer = c.writer
+            for k, share in enumerate(nest.shares):
+                start, stop = (writer.names.of(variable.attr) for variable in (share.start, share.stop))
+                writer.line(f"const int64_t {start} = start[{k}], {stop} = stop[{k}];")
+            for cache in nest.caches:
+                count = self.sizes[f"{cache.name}.tags"].attr
+                writer.line(f"memset({writer.names.of(f'{cache.name}.tags')}, 0, {count} * sizeof(int64_t));")
+            c.block(nest.body)
+            if "stream" in _words(writer.lines):
+                writer.line(f"if (stream) {self.selector.isa.FENCE};")
+
+        return self.function(f"static void {name}", f"{CONTEXT}, const int64_t *start, const int64_t *stop", write)
+
+    def measure(self, c: Statements) -> None:
+        sources = size_sources(self.kernel.parameters)
+        for position, (buffer, slot) in enumerate(zip(self.kernel.parameters, self.slots)):
+            for axis, extent in enumerate(buffer.shape):
+                if sources.get(extent) != (position, axis):
+                    c.writer.line(f"if (frame[{slot + 1 + axis}] != ({c.text(extent)[0]})) return 1;")
+        for requirement in self.kernel.requirements:
+            c.writer.line(f"if (!({c.text(requirement.test)[0]})) return 1;")
+        for buffer, slot in zip(self.kernel.results, self.slots[len(self.kernel.parameters) :]):
+            for axis, extent in enumerate(buffer.shape):
+                c.writer.line(f"frame[{slot + 1 + axis}] = {c.text(extent)[0]};")
+        for k, total in enumerate(self.totals.values()):
+            c.writer.line(f"scratch[{k}] = {c.text(total)[0]};")
+        c.writer.line("return 0;")
+
+    def run(self, c: Statements, tasks: list[str]) -> None:
+        for nest, task in zip(self.nests, tasks):
+            work, *extents = c.bounds(nest.work, *(share.extent for share in nest.shares))
+            lists = [", ".join(map(str, values)) or "0" for values in (extents, [share.grain for share in nest.shares])]
+            arrays = ", ".join(f"(const int64_t[]){{{values}}}" for values in lists)
+            with c.writer.block(f"if ({' && '.join(f'{extent} > 0' for extent in extents) or 1})"):
+                c.writer.line(f"parallel(pool, {task}, frame, shared, {len(extents)}, {arrays}, (double){work} / 16);")
+
+
+def _words(lines: list[str]) -> set[str]:
+    return set(re.findall(r"\w+", re.sub(r"/\*.*?\*/", "", "\n".join(lines))))

@@ -1,0 +1,62 @@
+"""Vectors of bools as masks: signed integers with all bits set or clear, as wide as whatever they choose between."""
+
+from tdsl.lowering.ir.build import cast, lt, ne, sat_cast, splat
+from tdsl.lowering.ir.expr import Expr, const, walk
+from tdsl.lowering.ir.pattern import Rules
+from tdsl.lowering.ir.types import BOOL, U8, DType, integer
+from tdsl.lowering.vector.expand import EXPAND
+from tdsl.lowering.vector.lanes import constants
+
+MASKS = Rules()
+
+
+def mask(test: Expr, bits: int) -> Expr:
+    return Expr("mask", integer(bits, True), (test,), None, test.lanes)
+
+
+def natural_mask(test: Expr) -> Expr:
+    """At the width of what was compared, which takes no conversion."""
+    compared = walk(test, operands=lambda node: node.args if node.dtype is BOOL else ())
+    return mask(test, next((node.dtype.bits for node in compared if node.dtype is not BOOL and node.lanes > 1), 8))
+
+
+def blend(test: Expr, a: Expr, b: Expr) -> Expr:
+    return Expr("blend", a.dtype, (mask(test, a.dtype.bits), a, b), None, a.lanes)
+
+
+def _resized(narrow_or_wide: Expr, dtype: DType) -> Expr:
+    narrows = dtype.bits < narrow_or_wide.dtype.bits < 64
+    return sat_cast(narrow_or_wide, dtype) if narrows else cast(narrow_or_wide, dtype)
+
+
+@MASKS.rule("select(t, a, b)")
+def choose_by_mask(node: Expr, t: Expr, a: Expr, b: Expr) -> Expr:
+    return blend(t.args[0], b, a) if t.op == "not" else blend(t, a, b)
+
+
+@MASKS.rule("mask(t)")
+def mask_of(node: Expr, t: Expr) -> Expr | None:
+    dtype, bits = node.dtype, node.dtype.bits
+    if t.op in ("const", "vector"):
+        return constants([-int(value) for value in (t.attr if t.op == "vector" else [t.attr] * t.lanes)], dtype)
+    if t.op == "splat":
+        return splat(-cast(t.args[0], dtype), t.lanes)
+    if t.op in ("load", "gather"):
+        return mask(ne(Expr(t.op, U8, t.args, t.attr, t.lanes), 0), bits)
+    if t.op in ("and", "or", "xor", "not"):
+        return Expr(t.op, dtype, tuple(mask(arg, bits) for arg in t.args), None, t.lanes)
+    if t.op in ("select", "when", "rarely"):
+        return Expr(t.op, dtype, (t.args[0], *(mask(arg, bits) for arg in t.args[1:])), None, t.lanes)
+    if (plainer := EXPAND.first(t)) is not None:
+        return mask(plainer, bits)
+    a, b = t.args
+    if a.dtype.bits != bits:
+        return _resized(mask(t, a.dtype.bits), dtype)
+    if t.op == "ne":
+        return ~mask(Expr("eq", BOOL, t.args, None, t.lanes), bits)
+    return ~mask(lt(b, a), bits) if t.op == "le" and a.dtype.is_integer else None
+
+
+def as_bytes(test: Expr) -> Expr:
+    """As bools are stored."""
+    return mask(test, 8) & const(1, integer(8, True), test.lanes)

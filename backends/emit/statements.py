@@ -1,0 +1,212 @@
+"""The loop tree as C statements."""
+
+import re
+from collections.abc import Mapping, Sequence
+from math import gcd
+
+from tdsl.backends.emit.code import Writer
+from tdsl.backends.emit.select import Selector
+from tdsl.backends.emit.stores import Statement, select_store
+from tdsl.lowering.analysis.cost import certain_operands
+from tdsl.lowering.errors import CompilerBug
+from tdsl.lowering.ir import index
+from tdsl.lowering.ir.expr import Expr, walk
+from tdsl.lowering.ir.loops import Block, Fetch, For, If, LineBuffer, Runs, Store, Sweep, expressions, transform
+from tdsl.lowering.ir.rewrite import substitution
+from tdsl.lowering.machine import CACHE_LINE
+
+# A shorter row is not worth the extra step that brings its stores into line.
+ALIGNED_FROM_BYTES = 512
+
+Fills = Mapping[str, tuple[LineBuffer, str]]  # each cache, with the function that computes a row of it
+
+
+class Statements:
+    def __init__(
+        self, writer: Writer, selector: Selector, sizes: Mapping[str, Expr], fills: Fills, streamed: set[str]
+    ) -> None:
+        """`sizes` is as for `select_store`. Stores to the `streamed` memories may bypass the CPU's cache."""
+        self.writer, self.selector, self.sizes, self.fills, self.streamed = writer, selector, sizes, fills, streamed
+
+    def select(self, store: Store) -> list[Statement]:
+        return select_store(store, self.selector, self.sizes)
+
+    def text(self, *scalars: Expr) -> list[str]:
+        return self.writer.values(*map(self.selector.scalar, scalars))
+
+    def block(self, block: Block) -> None:
+        writer = self.writer
+        for node in block:
+            if isinstance(node, Store):
+                self.store(self.select(node))
+            elif isinstance(node, For):
+                name, (start, stop) = writer.names.of(node.variable.attr), self.bounds(node.start, node.stop)
+                advance = f"{name}++" if node.step == 1 else f"{name} += {node.step}"
+                with writer.block(f"for (int64_t {name} = {start}; {name} < {stop}; {advance})"):
+                    self.block(node.body)
+            elif isinstance(node, If):
+                with writer.block(f"if ({self.text(node.test)[0]})"):
+                    self.block(node.then)
+                if node.otherwise:
+                    with writer.block("else"):
+                        self.block(node.otherwise)
+            elif isinstance(node, Runs):
+                self.runs(node)
+            elif isinstance(node, Sweep):
+                self.sweep(node)
+            elif isinstance(node, Fetch):
+                self.fetch(node)
+            else:
+                raise CompilerBug(f"a CPU has no {type(node).__name__}")
+
+    def bounds(self, *limits: Expr) -> list[str]:
+        """Each as a name or a number, so that it is evaluated once."""
+        texts = self.text(*limits)
+        for k, text in enumerate(texts):
+            if not re.fullmatch(r"\w+", text):
+                texts[k] = self.writer.names.fresh("bound")
+                self.writer.line(f"const int64_t {texts[k]} = {text};")
+        return texts
+
+    def runs(self, runs: Runs) -> None:
+        writer = self.writer
+        at, (start, stop) = writer.names.of(runs.variable.attr), self.bounds(runs.start, runs.stop)
+        with writer.block(f"for (int64_t {at} = {start}; {at} < {stop};)"):
+            before = writer.names.fresh("from")
+            writer.line(f"const int64_t {before} = {at};")
+            for number, case in enumerate(runs.cases):
+                (test,) = self.text(case.test)
+                with writer.block(f"if ({at} < {stop} && ({test}))" if number else f"if ({test})"):
+                    is_edge = isinstance(case.body[0], Store)
+                    writer.line("/* A narrow border. */" if is_edge else "/* A run: every index is a straight line. */")
+                    (end,) = self.bounds(case.stop)
+                    self.block(case.body)
+                    writer.line(f"{at} = {end};")
+                writer.forget(runs.variable)
+            with writer.block(f"if ({at} == {before})"):
+                writer.line("/* One position of a border or a tail. */")
+                self.block(runs.general)
+                writer.line(f"{at}++;")
+
+    def sweep(self, sweep: Sweep) -> None:
+        writer, x = self.writer, self.writer.names.of(sweep.variable.attr)
+        main, shortest = sweep.steps[0], sweep.steps[-1].length
+        last = self.select(sweep.steps[-1].store)
+        usual, rare = _without_rare_cases(main.store) if len(sweep.steps) > 1 else (None, [])
+        statements = self.select(usual) if usual else []
+        leave = [self.selector.any_lane(rare)] if rare else []
+        roots = [*leave, *(operand for statement in (*statements, *last) for operand in statement.operands)]
+        writer.hoist(roots, sweep.variable, {write.memory for write in main.store.writes})
+        start, stop = self.bounds(sweep.start, sweep.stop)
+
+        def short_steps(end: str) -> None:
+            with writer.block(f"for (; {x} < {end}; {x} += {shortest})"):
+                writer.line(f"{x} = tdsl_min({x}, {end} - {shortest}); /* The last step overlaps the one before. */")
+                self.store(last)
+
+        def long_steps(streams: str | None) -> str:
+            # The tail must not overlap a line that was streamed.
+            spare = f" - ({streams} && ({stop} - {x}) % {main.length} ? {shortest} : 0)" if streams else ""
+            limit = writer.names.fresh("limit")
+            writer.line(f"const int64_t {limit} = {stop} - {main.length}{spare};")
+            with writer.block(f"for (; {x} <= {limit}; {x} += {main.length})"):
+                for test in writer.keep(*leave):
+                    writer.line(f"if ({test}) break; /* The short steps have the code for rare values. */")
+                self.store(statements, streams)
+            return limit
+
+        with writer.block(""):
+            writer.line(f"int64_t {x} = {start};")
+            aligns = bool(statements) and self.may_align(sweep, statements)
+            if not (aligns or leave):
+                if statements:
+                    long_steps(None)
+                short_steps(stop)
+                return
+            until = writer.names.fresh("until")
+            writer.line(f"int64_t {until} = {x};")
+            if aligns:
+                self.align(sweep, statements, until, stop)
+            with writer.block("for (;;)"):
+                short_steps(until)
+                writer.line(f"if ({x} >= {stop}) break;")
+                streams = self.may_stream(statements) if aligns else None
+                writer.forget(sweep.variable)
+                limit = long_steps(streams)
+                following = f"{x} <= {limit} ? {x} + {main.length} : {stop}" if leave else stop
+                writer.line(f"{until} = {following};")
+
+    def may_align(self, sweep: Sweep, statements: Sequence[Statement]) -> bool:
+        pitch = _pitch(sweep)
+        fills_lines = pitch > 0 and pitch * sweep.steps[0].length % CACHE_LINE == 0
+        is_result = statements[0].operands[-1].attr in self.streamed
+        return fills_lines and is_result and bool(statements[0].streaming) and not sweep.exact.equals(True)
+
+    def align(self, sweep: Sweep, statements: Sequence[Statement], until: str, stop: str) -> None:
+        """Moves `until` on, so that after short steps up to there the long ones store whole cache lines."""
+        writer, pitch, shortest = self.writer, _pitch(sweep), sweep.steps[-1].length
+        even = gcd(pitch, CACHE_LINE)
+        turn = CACHE_LINE // even
+        least = max(ALIGNED_FROM_BYTES // pitch, 2 * (turn + shortest))
+        with writer.block(f"if ({stop} - {until} >= {least} && !({self.text(sweep.exact)[0]}))"):
+            (first,) = writer.values(statements[0].operands[-1])
+            skew, inverse = writer.names.fresh("skew"), pow(pitch // even, -1, turn)
+            writer.line(f"const int64_t {skew} = (int64_t)((0 - (uintptr_t)&{first}) / {even} * {inverse} % {turn});")
+            writer.line(f"{until} += {skew} && {skew} < {shortest} ? {skew} + {-(-shortest // turn) * turn} : {skew};")
+
+    def may_stream(self, statements: Sequence[Statement]) -> str | None:
+        """Declares whether the stores from here on go past the cache, which pays only for whole lines."""
+        if not all(s.streaming and s.operands[-1].attr in self.streamed for s in statements):
+            return None
+        starts = self.writer.values(*(s.operands[-1] for s in statements if s.starts_a_row))
+        name, addresses = self.writer.names.fresh("streams"), " | ".join(f"(uintptr_t)&{start}" for start in starts)
+        self.writer.line(f"const int {name} = stream && ({addresses}) % {CACHE_LINE} == 0;")
+        return name
+
+    def store(self, statements: Sequence[Statement], streams: str | None = None) -> None:
+        writer = self.writer
+        operands = [operand for statement in statements for operand in statement.operands]
+        texts = dict(zip(operands, writer.values(*operands)))
+
+        def write(streaming: bool) -> None:
+            for each in statements:
+                writer.line(_filled(each.streaming if streaming else each.text, [texts[o] for o in each.operands]))
+
+        if streams is None:
+            write(streaming=False)
+            return
+        with writer.block(f"if ({streams})"):
+            write(streaming=True)
+        with writer.block("else"):
+            write(streaming=False)
+
+    def fetch(self, fetch: Fetch) -> None:
+        writer, (cache, fill) = self.writer, self.fills[fetch.cache]
+        row, tags = writer.names.of(fetch.variable.attr), writer.names.of(f"{cache.name}.tags")
+        size, *keys = self.bounds(cache.row_size, *fetch.keys)
+        listed = ", ".join(keys)
+        writer.line(f"int64_t {row};")
+        is_held = f"tdsl_find({tags}, {cache.slots}, {len(keys)}, (const int64_t[]){{{listed}}}, {size}, &{row})"
+        with writer.block(f"if (!{is_held})"):
+            writer.line(f"{fill}(frame, shared, local, {row}, {listed});")
+
+
+def _pitch(sweep: Sweep) -> int:
+    """How many bytes the first write moves on for each value of the sweep's variable."""
+    write = sweep.steps[0].store.writes[0]
+    slope = index.divide(write.offset, sweep.variable)[0]
+    return int(slope.attr) * write.value.dtype.itemsize if slope.is_const else 0
+
+
+def _without_rare_cases(store: Store) -> tuple[Store, list[Expr]]:
+    """The store for when none of the tests holds in any lane. Slow code would take the registers of the usual case."""
+    nodes = walk(*expressions(store), operands=certain_operands)
+    rare = [node for node in nodes if node.op == "rarely" and node.lanes > 1 and node.args[0].op != "splat"]
+    usual = substitution({})
+    for node in rare:
+        usual.done[node] = usual(node.args[2])
+    return transform(store, expr=usual), [usual(node.args[0]) for node in rare]
+
+
+def _filled(template: str, operands: Sequence[str]) -> str:
+    return re.sub(r"@(\d+)", lambda found: operands[int(found[1])], template) + ";"

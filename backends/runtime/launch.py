@@ -1,0 +1,86 @@
+"""Calling a built kernel, through the pool in `pool.c`."""
+
+import os
+from array import array as words
+from collections.abc import Sequence
+from math import prod
+from typing import Any, Protocol
+
+from tdsl.backends.cache import Entry
+from tdsl.backends.interface import Array, Executable, Launch, Operand
+from tdsl.backends.runtime import host
+from tdsl.backends.runtime.allocation import address_of, allocator
+from tdsl.backends.runtime.foreign import Library
+from tdsl.lowering.errors import CompilerBug, Error
+
+# The least estimated work for each thread. It is several times what waking one costs the caller.
+# At 0, everything that can be divided is.
+MIN_CYCLES = 100_000
+
+_IN_PLACE, _STREAM = 1, 2  # the frame's flags
+_NO_MEMORY, _CANNOT_LOAD = 1, 3  # statuses of runtime.h
+
+
+class Runner(Protocol):
+    """Where kernels run: in this process, or in an emulator."""
+
+    def open(self, entry: Entry) -> tuple[Any, int, int]:
+        """What keeps the kernel loaded, and the addresses of its two functions."""
+
+    def run(self, launch: "NativeLaunch", arrays: Sequence[Array]) -> int:
+        """A status of `runtime.h`."""
+
+
+class InProcess:
+    def __init__(self, runtime: Entry) -> None:
+        # Never unloaded, because the pool's threads run its code.
+        self.library = Library(runtime.path, os.RTLD_NODELETE)
+        self._launch = self.library.function("tdsl_launch", "int(*)(char *, int64_t *)")
+        os.register_at_fork(after_in_child=self.library.function("tdsl_reset_pool", "void(*)(void)"))
+
+    def open(self, entry: Entry) -> tuple[Any, int, int]:
+        library = Library(entry.path)
+        return library, library.address("tdsl_measure"), library.address("tdsl_run")
+
+    def run(self, launch: "NativeLaunch", arrays: Sequence[Array]) -> int:
+        return int(self._launch(launch.plan, [address_of(array) for array in arrays]))
+
+
+class NativeExecutable(Executable):
+    def __init__(self, runner: Runner, entry: Entry, threads: int | None) -> None:
+        self.runner, self.threads = runner, threads
+        self.loaded, *self.functions = runner.open(entry)
+
+    def prepare(self, inputs: Sequence[Operand], outputs: Sequence[Operand], in_place: bool) -> Launch:
+        return NativeLaunch(self, [*inputs, *outputs], len(outputs), in_place)
+
+
+class NativeLaunch:
+    def __init__(self, executable: NativeExecutable, operands: list[Operand], results: int, in_place: bool) -> None:
+        self.executable, self.operands = executable, operands
+        self.allocators = [allocator(operand) for operand in operands[-results:]]
+        traffic = sum(_bytes_touched(operand) for operand in operands)
+        # In place, the lines to be written have just been read, so there is nothing to save by streaming.
+        frame = [_IN_PLACE if in_place else _STREAM if traffic > host.last_level_cache_bytes() else 0]
+        places = []
+        for operand in operands:
+            places.append(len(frame))
+            frame += [0, *operand.shape, *operand.strides]
+        threads = executable.threads or host.cpu_count()
+        head = [*executable.functions, threads, MIN_CYCLES, len(places), len(frame)]
+        self.plan = words("q", head + places + frame).tobytes()  # a `tdsl_plan`
+
+    def __call__(self, inputs: Sequence[Array], outputs: Sequence[Array | None]) -> list[Array]:
+        results = [allocate() if output is None else output for output, allocate in zip(outputs, self.allocators)]
+        status = self.executable.runner.run(self, [*inputs, *results])
+        if status == _NO_MEMORY:
+            raise MemoryError("its intermediate values do not fit")
+        if status == _CANNOT_LOAD:
+            raise Error("the emulator cannot load this kernel", hint="unset TDSL_CFLAGS if it asks for a sanitizer")
+        if status:
+            raise CompilerBug(f"a checked call failed with status {status} of runtime.h")
+        return results
+
+
+def _bytes_touched(operand: Operand) -> int:
+    return operand.dtype.itemsize * prod(extent for extent, stride in zip(operand.shape, operand.strides) if stride)

@@ -1,0 +1,1 @@
+"""The instruction sets of x86-64."""

@@ -1,0 +1,317 @@
+"""AVX2, with FMA and F16C."""
+
+from collections.abc import Callable, Sequence
+from types import MappingProxyType
+
+import numpy as np
+
+from tdsl.backends.emit.isa import Isa, Locate
+from tdsl.backends.emit.rows import Row, Table
+from tdsl.backends.emit.scalar import FLOATS, INTEGERS, SIGNED, UNSIGNED, literal, shift_in_range
+from tdsl.lowering.analysis.ranges import fits, range_of
+from tdsl.lowering.ir.expr import Expr
+from tdsl.lowering.ir.types import F16, F32, F64, S16, S32, U8, U32, DType, integer
+from tdsl.lowering.machine import BLOCK_BYTES
+
+SMALL = "u8 s8 u16 s16"
+NARROW = f"{SMALL} u32 s32"
+HALVES = "_mm256_castsi256_si128({a})", "_mm256_extracti128_si256({a}, 1)"
+FLOAT_HALVES = "_mm256_castps256_ps128({a})", "_mm256_extractf128_ps({a}, 1)"
+ROUNDINGS = {"round": "TO_NEAREST_INT", "floor": "TO_NEG_INF", "ceil": "TO_POS_INF", "trunc": "TO_ZERO"}
+PREDICATES = {"eq": "EQ_OQ", "ne": "NEQ_UQ", "lt": "LT_OQ", "le": "LE_OQ"}
+
+
+def _spellings(dtype: DType) -> dict[str, str]:
+    floats = {F32: "ps", F64: "pd"}.get(dtype)
+    return {
+        "i": floats or f"epi{dtype.bits}",  # where the sign makes no difference
+        "e": floats or f"ep{'i' if dtype.is_signed else 'u'}{dtype.bits}",
+        "r": floats or "si256",
+        "p": {F32: "float", F64: "double"}.get(dtype, "__m256i"),
+        "x": floats or ("epi64x" if dtype.bits == 64 else f"epi{dtype.bits}"),
+        "d": str(2 * dtype.bits),
+        "k": f"INT{dtype.bits}_MIN",
+        "f": {F32: "_mm256_cvtss_f32", F64: "_mm256_cvtsd_f64"}.get(dtype, "_mm256_extract_epi64"),
+        "z": "" if floats else ", 0",
+    }
+
+
+def _packed(pack: str, operand: str = "{a%}") -> str:
+    """Packing works within each half of a register, so the quarters come out in the order 0, 2, 1, 3."""
+    return f"_mm256_permute4x64_epi64({pack}({operand.replace('%', '0')}, {operand.replace('%', '1')}), 0xd8)"
+
+
+def _packed_twice(pack: str) -> str:
+    pairs = "_mm256_packs_epi32({a0}, {a1}), _mm256_packs_epi32({a2}, {a3})"
+    return f"_mm256_permutevar8x32_epi32({pack}({pairs}), _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))"
+
+
+def _unchanged(node: Expr, a: Expr) -> bool:
+    return fits(a, node.dtype)
+
+
+def _top_bits_clear(node: Expr, **operands: Expr) -> bool:
+    return all(fits(x, integer(x.dtype.bits, True)) for x in operands.values())
+
+
+def _both_fit(dtype: DType) -> Callable[..., bool]:
+    return lambda node, a, b: fits(a, dtype) and fits(b, dtype)
+
+
+def _ordinary(node: Expr, a: Expr, c: Expr) -> bool:
+    return bool(c.attr == c.attr and c.attr != 0)
+
+
+def _to_integer(convert: str) -> str:
+    """The instruction gives the least integer for NaN and for overflow either way."""
+    ordered = "_mm256_and_ps({a}, _mm256_cmp_ps({a}, {a}, _CMP_ORD_Q))"
+    above = "_mm256_castps_si256(_mm256_cmp_ps({a}, _mm256_set1_ps(0x1p31f), _CMP_GE_OQ))"
+    return f"_mm256_xor_si256({convert}({ordered}), {above})"
+
+
+def _to_short(convert: str) -> str:
+    """Only values that are too large need holding back, when the next step saturates anyway."""
+    held = "_mm256_min_ps({a%}, _mm256_set1_ps(65536.0f))"
+    return f"{convert}(_mm256_and_ps({held}, _mm256_cmp_ps({{a%}}, {{a%}}, _CMP_ORD_Q)))"
+
+
+def _to_bytes(convert: str) -> str:
+    """NaN passes through the minimum and becomes the least integer, which saturates to 0."""
+    operands = {f"a{k}": f"{convert}(_mm256_min_ps(_mm256_set1_ps(255.0f), {{a{k}}}))" for k in range(4)}
+    return _packed_twice("_mm256_packus_epi16").format(**operands)
+
+
+def _from_doubles(a: str) -> str:
+    held = f"_mm256_min_pd({a}, _mm256_set1_pd(2147483647.0))"
+    return f"_mm256_cvttpd_epi32(_mm256_and_pd({held}, _mm256_cmp_pd({a}, {a}, _CMP_ORD_Q)))"
+
+
+ROWS = [
+    *(Row(f"{op}(a, b)", f"{INTEGERS} {FLOATS}", f"_mm256_{op}_$i({{a}}, {{b}})") for op in ("add", "sub")),
+    *(Row(f"sat_{op}(a, b)", SMALL, f"_mm256_{op}s_$e({{a}}, {{b}})") for op in ("add", "sub")),
+    *(Row(f"{op}(a, b)", FLOATS, f"_mm256_{op}_$i({{a}}, {{b}})") for op in ("mul", "div")),
+    Row("mul(a, 2)", INTEGERS, "_mm256_add_$i({a}, {a})"),
+    Row(
+        "mul(a, b)",
+        "u32 s32",
+        "_mm256_madd_epi16({a}, _mm256_and_si256({b}, _mm256_set1_epi32(0xffff)))",
+        _both_fit(S16),
+    ),
+    Row("mul(a, b)", "u16 s16 u32 s32", "_mm256_mullo_$i({a}, {b})"),
+    Row("mul(a, b)", "s64", "_mm256_mul_epi32({a}, {b})", _both_fit(S32)),
+    Row("mul(a, b)", "u64 s64", "_mm256_mul_epu32({a}, {b})", _both_fit(U32)),
+    Row(
+        "mul(a, b)",
+        "u64 s64",
+        "_mm256_add_epi64(_mm256_mul_epu32({a}, {b}), _mm256_slli_epi64(_mm256_add_epi64("
+        "_mm256_mul_epu32(_mm256_srli_epi64({a}, 32), {b}), _mm256_mul_epu32({a}, _mm256_srli_epi64({b}, 32))), 32))",
+    ),
+    Row("mul_high(a, b)", "u16 s16", "_mm256_mulhi_$e({a}, {b})"),
+    Row(
+        "mul_high(a, b)",
+        "u32 s32",
+        "_mm256_blend_epi32(_mm256_srli_epi64(_mm256_mul_$e({a}, {b}), 32), "
+        "_mm256_mul_$e(_mm256_srli_epi64({a}, 32), _mm256_srli_epi64({b}, 32)), 0xaa)",
+    ),
+    # The instruction wraps where both factors are the least value.
+    Row("rounding_mul_high(a, b)", "s16", "_mm256_mulhrs_epi16({a}, {b})", lambda node, a, b: range_of(b)[0] > S16.min),
+    Row(
+        "rounding_shr(a, n)",
+        "u16 s16",
+        "_mm256_mulhrs_epi16({a}, _mm256_set1_epi16(0x8000 >> {n}))",
+        lambda node, a, n: fits(a, S16),
+    ),
+    Row("rounding_halving_add(a, b)", "u8 u16", "_mm256_avg_$e({a}, {b})"),
+    Row("fma(a, b, e)", FLOATS, "_mm256_fmadd_$i({a}, {b}, {e})"),
+    Row("sqrt(a)", FLOATS, "_mm256_sqrt_$i({a})"),
+    *(
+        Row(f"{op}(a)", FLOATS, f"_mm256_round_$i({{a}}, _MM_FROUND_{way} | _MM_FROUND_NO_EXC)")
+        for op, way in ROUNDINGS.items()
+    ),
+    Row("abs(a)", "s8 s16 s32", "_mm256_abs_$i({a})"),
+    *(Row(f"{op}(a, b)", NARROW, f"_mm256_{op}_$e({{a}}, {{b}})") for op in ("min", "max")),
+    # These give their second operand for NaN and for equal ones, which is exactly a comparison and a choice.
+    *(Row(f"{op}(a, c)", FLOATS, f"_mm256_{op}_$i({{c}}, {{a}})", _ordinary) for op in ("min", "max")),
+    Row("select(lt(a, b), a, b)", FLOATS, "_mm256_min_$i({a}, {b})"),
+    Row("select(lt(b, a), a, b)", FLOATS, "_mm256_max_$i({a}, {b})"),
+    Row("and(not(a), b)", INTEGERS, "_mm256_andnot_si256({a}, {b})"),
+    *(Row(f"{op}(a, b)", INTEGERS, f"_mm256_{op}_si256({{a}}, {{b}})") for op in ("and", "or", "xor")),
+    Row("shl(a, n)", "u16 s16 u32 s32 u64 s64", "_mm256_slli_$i({a}, {n})", shift_in_range),
+    Row("shr(a, n)", "u16 u32 u64", "_mm256_srli_$i({a}, {n})", shift_in_range),
+    Row("shr(a, n)", "s16 s32", "_mm256_srai_$i({a}, {n})", shift_in_range),
+    Row(
+        "shl(a, n)",
+        "u8 s8",
+        "_mm256_and_si256(_mm256_slli_epi16({a}, {n}), _mm256_set1_epi8((char)(0xff << {n})))",
+        shift_in_range,
+    ),
+    Row(
+        "shr(a, n)",
+        "u8",
+        "_mm256_and_si256(_mm256_srli_epi16({a}, {n}), _mm256_set1_epi8((char)(0xff >> {n})))",
+        shift_in_range,
+    ),
+    Row("shl(a, b)", "u32 s32 u64 s64", "_mm256_sllv_$i({a}, {b})"),
+    Row("shr(a, b)", "u32 u64", "_mm256_srlv_$i({a}, {b})"),
+    Row("shr(a, b)", "s32", "_mm256_srav_$i({a}, {b})"),
+    # Comparisons give masks, which `blend` chooses by.
+    *(
+        Row(f"mask.S({op}(a, b))", FLOATS, f"_mm256_cast$i_si256(_mm256_cmp_$i({{a}}, {{b}}, _CMP_{predicate}))")
+        for op, predicate in PREDICATES.items()
+    ),
+    Row("mask.S(eq(a, b))", INTEGERS, "_mm256_cmpeq_$i({a}, {b})"),
+    Row("mask.S(lt(a, b))", SIGNED, "_mm256_cmpgt_$i({b}, {a})"),
+    Row("mask.S(lt(a, b))", UNSIGNED, "_mm256_cmpgt_$i({b}, {a})", _top_bits_clear),
+    Row(
+        "mask.S(lt(a, b))",
+        UNSIGNED,
+        "_mm256_cmpgt_$i(_mm256_xor_si256({b}, _mm256_set1_$x($k)), _mm256_xor_si256({a}, _mm256_set1_$x($k)))",
+    ),
+    Row("mask.S(le(a, b))", "u8 u16 u32", "_mm256_cmpeq_$i(_mm256_min_$e({a}, {b}), {a})"),
+    Row("blend(m.S, a, 0)", INTEGERS, "_mm256_and_si256({m}, {a})"),
+    Row("blend(m.S, 0, a)", INTEGERS, "_mm256_andnot_si256({m}, {a})"),
+    Row("blend(m.S, a, b)", f"{INTEGERS} f16", "_mm256_blendv_epi8({b}, {a}, {m})"),
+    Row("blend(m.S, a, b)", FLOATS, "_mm256_blendv_$i({b}, {a}, _mm256_castsi256_$i({m}))"),
+    # Widening.
+    *(
+        Row(f"cast.{wide}(a)", narrow, tuple(f"_mm256_cvt$e_epi$d({half})" for half in HALVES))
+        for wide, narrow in (("W", NARROW), ("s16", "u8"), ("s32", "u16"), ("s64", "u32"))
+    ),
+    # Narrowing.
+    Row("sat_cast.s8(a)", "s32", _packed_twice("_mm256_packs_epi16")),
+    Row("sat_cast.u8(a)", "s32", _packed_twice("_mm256_packus_epi16")),
+    Row("sat_cast.N(a)", "s16 s32", _packed("_mm256_packs_$i")),
+    Row("sat_cast.M(a)", "s16 s32", _packed("_mm256_packus_$i")),
+    Row("sat_cast.N(a)", "u16 u32", _packed("_mm256_packus_$i"), _top_bits_clear),
+    Row("cast.u8(a)", "s32 u32", _packed_twice("_mm256_packus_epi16"), _unchanged),
+    Row("cast.N(a)", "s16 s32", _packed("_mm256_packs_$i"), _unchanged),
+    Row("cast.M(a)", "s16 s32 u16 u32", _packed("_mm256_packus_$i"), _unchanged),
+    *(
+        Row(
+            f"cast.{narrow}(a)",
+            types,
+            _packed("_mm256_packus_$i", "_mm256_and_si256({a%}, _mm256_set1_$i((1 << $b / 2) - 1))"),
+        )
+        for narrow, types in (("N", "u16 s16 u32 s32"), ("M", "s16 s32"))
+    ),
+    Row(
+        "cast.N(a)",
+        "u64 s64",
+        "_mm256_permute4x64_epi64(_mm256_castps_si256("
+        "_mm256_shuffle_ps(_mm256_castsi256_ps({a0}), _mm256_castsi256_ps({a1}), 0x88)), 0xd8)",
+    ),
+    # To and from floats.
+    Row("cast(a.s32)", "f32", "_mm256_cvtepi32_ps({a})"),
+    Row("cast(a.s32)", "f64", tuple(f"_mm256_cvtepi32_pd({half})" for half in HALVES)),
+    Row("cast(a.f16)", "f32", tuple(f"_mm256_cvtph_ps({half})" for half in HALVES)),
+    Row("cast(a.f32)", "f64", tuple(f"_mm256_cvtps_pd({half})" for half in FLOAT_HALVES)),
+    Row("cast(a.f32)", "f16", "_mm256_set_m128i(_mm256_cvtps_ph({a1}, 0), _mm256_cvtps_ph({a0}, 0))"),
+    Row("cast(a.f64)", "f32", "_mm256_set_m128(_mm256_cvtpd_ps({a1}), _mm256_cvtpd_ps({a0}))"),
+    *(
+        row
+        for operand, convert in (("round(a)", "_mm256_cvtps_epi32"), ("a", "_mm256_cvttps_epi32"))
+        for row in (
+            Row(f"cast.s32({operand})", "f32", _to_integer(convert)),
+            Row(f"cast.s16({operand})", "f32", _packed("_mm256_packs_epi32", _to_short(convert))),
+            Row(f"cast.u8({operand})", "f32", _to_bytes(convert)),
+        )
+    ),
+    Row("cast.s32(a)", "f64", f"_mm256_set_m128i({_from_doubles('{a1}')}, {_from_doubles('{a0}')})"),
+]
+
+
+LOOK_UP = """/* Sixteen lookups by the low four bits, then a choice by each of the high four. */
+static inline __m256i tdsl_look_up(const __m128i *table, __m256i positions) {
+    const __m256i low = _mm256_and_si256(positions, _mm256_set1_epi8(15));
+    __m256i found[16];
+    _Pragma("GCC unroll 16") for (int k = 0; k < 16; k++)
+        found[k] = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(table + k)), low);
+    _Pragma("GCC unroll 4") for (int bit = 3; bit >= 0; bit--)
+        _Pragma("GCC unroll 8") for (int k = 0; k < 1 << bit; k++)
+            found[k] = _mm256_blendv_epi8(found[2 * k], found[2 * k + 1], _mm256_slli_epi16(positions, bit));
+    return found[0];
+}"""
+
+
+class Avx2(Isa):
+    helpers = MappingProxyType({"tdsl_look_up": LOOK_UP})
+    header = "immintrin.h"
+    vector_bytes = 32
+    table = Table(ROWS, _spellings)
+    LOAD = "_mm256_loadu_$r((const $p *)&@0)"
+    STORE = "_mm256_storeu_$r(($p *)&@1, @0)"
+    LOAD_PART = MappingProxyType(
+        {
+            8: "_mm256_zextsi128_si256(_mm_loadl_epi64((const __m128i *)&@0))",
+            16: "_mm256_zextsi128_si256(_mm_loadu_si128((const __m128i *)&@0))",
+        }
+    )
+    STORE_PART = MappingProxyType(
+        {
+            8: "_mm_storel_epi64((__m128i *)&@1, _mm256_castsi256_si128(@0))",
+            16: "_mm_storeu_si128((__m128i *)&@1, _mm256_castsi256_si128(@0))",
+        }
+    )
+    STREAM = "_mm256_stream_$r(($p *)&@1, @0)"
+    FENCE = "_mm_sfence()"
+    SPLAT = "_mm256_set1_$x(@0)"
+    CONSTANTS = "_mm256_setr_$x(@0)"
+    FIRST_LANE = "$f(@0$z)"
+    ANY = "_mm256_movemask_epi8(@0) != 0"
+    ZIP = "_mm256_unpacklo_$i(@0, @1)", "_mm256_unpackhi_$i(@0, @1)"
+    SHUFFLE = "_mm256_shuffle_epi8(@0, @1)"
+    MERGE_SHUFFLE = "_mm256_or_si256(@2, _mm256_shuffle_epi8(@0, @1))"
+    GATHER = "_mm256_i32gather_epi32((const int *)&@0, @1, 4)"
+
+    def register_type(self, dtype: DType) -> str:
+        return {F32: "__m256", F64: "__m256d"}.get(dtype, "__m256i")
+
+    def spell_lane(self, value: float, dtype: DType) -> str:
+        if dtype in (F32, F64):
+            return literal(value, dtype)
+        signed = integer(dtype.bits, True)
+        return literal(signed.wrap(int(np.float16(value).view(np.int16) if dtype is F16 else value)), signed)
+
+    def reinterpret(self, register: Expr, dtype: DType) -> Expr:
+        if register.attr[1] == self.register_type(dtype):
+            return register
+        source = {"__m256": "ps", "__m256d": "pd"}.get(register.attr[1], "si256")
+        return self.op(f"_mm256_cast{source}_$r(@0)", dtype, register)
+
+    def load_blocks(self, starts: Sequence[Expr]) -> Expr:
+        if starts[0] is starts[1]:
+            return self.op("_mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)&@0))", U8, starts[0])
+        return self.op("_mm256_loadu2_m128i((const __m128i *)&@1, (const __m128i *)&@0)", U8, *starts)
+
+    def join_blocks(self, registers: Sequence[Expr]) -> list[Expr]:
+        blocks = [(register, half) for half in (0, 1) for register in registers]
+        return [
+            self.op(f"_mm256_permute2x128_si256(@0, @1, {low | (high + 2) << 4:#04x})", U8, a, b)
+            for (a, low), (b, high) in zip(blocks[::2], blocks[1::2])
+        ]
+
+    def join_words(self, words: Sequence[Expr]) -> Expr:
+        joined = [self.op("_mm256_set1_epi32((int)@0)", U32, word) for word in words]
+        for picks in ("0xaa", "0xcc", "0xf0"):
+            blend = f"_mm256_blend_epi32(@0, @1, {picks})"
+            joined = [self.op(blend, U32, a, b) for a, b in zip(joined[::2], joined[1::2])]
+        return joined[0]
+
+    def shift_down(self, register: Expr, distance: int) -> Expr:
+        within = f"_mm256_srli_si256(@0, {distance})"
+        return self.op(within if distance < BLOCK_BYTES else "_mm256_permute2x128_si256(@0, @0, 1)", U8, register)
+
+    def in_pairs(self, op: str, a: Expr, b: Expr) -> Expr:
+        """Pairs within each half, and then puts the quarters in order."""
+        picks = ("0x88", "0xdd") if a.dtype is F32 else ("0", "15")
+        even, odd = (self.op(f"_mm256_shuffle_$i(@0, @1, {pick})", a.dtype, a, b) for pick in picks)
+        paired = self.reinterpret(self.op(f"_mm256_{op}_$i(@0, @1)", a.dtype, even, odd), F64)
+        return self.reinterpret(self.op("_mm256_permute4x64_pd(@0, 0xd8)", F64, paired), a.dtype)
+
+    def look_up(self, table: Locate, positions: Expr) -> Expr:
+        return self.op("tdsl_look_up((const __m128i *)&@0, @1)", U8, table(0), positions)
+
+    def load_widening(self, start: Expr, dtype: DType) -> Expr | None:
+        load = {2: "_mm_loadu_si128((const __m128i *)&@0)", 4: "_mm_loadl_epi64((const __m128i *)&@0)"}
+        text = load.get(dtype.bits // start.dtype.bits)
+        return self.op(f"_mm256_cvt{_spellings(start.dtype)['e']}_$i({text})", dtype, start) if text else None

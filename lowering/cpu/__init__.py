@@ -1,0 +1,1 @@
+"""From stages to the loops of a CPU."""

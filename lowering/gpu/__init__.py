@@ -1,0 +1,1 @@
+"""From stages to the launches of a GPU."""

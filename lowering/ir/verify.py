@@ -1,0 +1,315 @@
+"""Checks that IR is well formed: types, lanes, names in scope, and only the operations that its stage allows."""
+
+from collections import Counter
+from collections.abc import Iterable
+from graphlib import CycleError, TopologicalSorter
+
+from tdsl.lowering.errors import Error
+from tdsl.lowering.ir import loops
+from tdsl.lowering.ir.expr import Expr, walk
+from tdsl.lowering.ir.layout import LAYOUTS
+from tdsl.lowering.ir.ops import OPS, REDUCING_OPS
+from tdsl.lowering.ir.program import Buffer, Program, Stage, size_sources
+from tdsl.lowering.ir.types import BOOL, INDEX, DType
+
+# Beside `OPS` and the leaves, which every stage has.
+STAGE_OPS = {"tensor": {"read"}, "loop": {"load"}, "vector": {"load", "gather", "splat", "vector", "horizontal"}}
+PLACES = ("auto", "store", "rows")
+SCOPES = {loops.Task: ("call", "thread"), loops.Launch: ("call", "group", "item")}
+MAX_RANK = 32
+
+Scope = frozenset[str]
+
+
+def verify(ir: Program | loops.LoopProgram) -> None:
+    """Raises an `Error` that names the first fault and where it is."""
+    if isinstance(ir, Program):
+        _ProgramChecker(ir).check()
+    else:
+        _KernelChecker(ir).check()
+
+
+class _Checker:
+    """What programs and kernels share: a signature, and expressions."""
+
+    def __init__(self, ir: Program | loops.LoopProgram, stage: str) -> None:
+        self.stage = stage
+        self.where = "the signature"
+        self.sizes: Scope = frozenset(size.attr for size in size_sources(ir.parameters))
+        self.types: dict[str, DType] = {}  # of everything that may be read
+        self.ranks: dict[str, int] = {}
+        self.checked: set[Expr] = set()
+
+        self.need(stage in STAGE_OPS, f"there is no {stage} stage")
+        self.distinct([*self.sizes, *(buffer.name for buffer in (*ir.parameters, *ir.results))])
+        for buffer in (*ir.parameters, *ir.results):
+            self.need(buffer.layout in LAYOUTS, f"{buffer.name} has the unknown layout {buffer.layout}")
+            self.need(len(buffer.shape) <= MAX_RANK, f"{buffer.name} has more than {MAX_RANK} axes")
+            self.of_sizes(*buffer.shape)
+        for requirement in ir.requirements:
+            self.of_sizes(requirement.test, dtype=BOOL)
+        self.declare(ir.parameters)
+
+    def need(self, holds: object, fault: str) -> None:
+        if not holds:
+            raise Error(f"invalid IR in {self.where}: {fault}")
+
+    def distinct(self, names: Iterable[str]) -> None:
+        for name, count in Counter(names).items():
+            self.need(count == 1, f"the name {name} is given twice")
+
+    def declare(self, buffers: Iterable[Buffer | Stage]) -> None:
+        for buffer in buffers:
+            self.types[buffer.name], self.ranks[buffer.name] = buffer.dtype, len(buffer.shape)
+
+    def bind(self, scope: Scope, *variables: Expr) -> Scope:
+        for variable in variables:
+            self.need(variable.op == "var", f"{variable} is bound, but is not a variable")
+        self.distinct(variable.attr for variable in variables)
+        return scope.union(variable.attr for variable in variables)
+
+    def of_sizes(self, *roots: Expr, dtype: DType = INDEX) -> None:
+        self.need(not any(root.reads_memory for root in roots), "a shape or a requirement reads memory")
+        self.scalars(self.sizes, *roots, dtype=dtype)
+
+    def scalars(self, scope: Scope, *roots: Expr, dtype: DType = INDEX) -> None:
+        for root in roots:
+            self.expression(scope, root)
+            if root.dtype is not dtype or root.lanes != 1:
+                self.need(False, f"{root} is {root.dtype} with {root.lanes} lanes, where one {dtype} is needed")
+
+    def expression(self, scope: Scope, root: Expr) -> None:
+        if not root.free <= scope:
+            self.need(False, f"{min(root.free - scope)} is not in scope")
+        checked = self.checked
+        for node in walk(root, operands=lambda node: () if node in checked else node.args):
+            if node not in checked:
+                if fault := _operation_fault(node) if node.op in OPS else self.other_fault(node):
+                    self.need(False, f"{fault}: {repr(node)[:200]}")
+                if node.lanes != 1:
+                    self.need(self.stage == "vector", f"the {self.stage} stage has no vectors")
+                checked.add(node)
+
+    def other_fault(self, node: Expr) -> str | None:
+        op, args, attr = node.op, node.args, node.attr
+        if op in ("size", "var"):
+            return None if (attr in self.sizes) == (op == "size") else "sizes and variables need different names"
+        if op == "const":
+            return _value_fault(attr, node.dtype)
+        if op not in STAGE_OPS[self.stage]:
+            return f"the {self.stage} stage has no operation {op}"
+        if op == "vector":
+            if args or not isinstance(attr, tuple) or len(attr) != node.lanes:
+                return "a vector needs one constant for each lane"
+            return next(filter(None, (_value_fault(value, node.dtype) for value in attr)), None)
+        if op != "read" and len(args) != 1:
+            return f"{op} takes one operand"
+        if op == "splat":
+            return None if (args[0].dtype, args[0].lanes) == (node.dtype, 1) else "a splat needs a scalar of its type"
+        if op == "horizontal":
+            lanes = args[0].lanes
+            if attr not in REDUCING_OPS or (node.dtype, node.lanes) != (args[0].dtype, 1) or lanes == 1:
+                return "horizontal reduces a vector to a scalar of the same type"
+            return None if _accepts(attr, node.dtype) else f"{attr} is not defined on {node.dtype}"
+        return self.access_fault(node)
+
+    def access_fault(self, node: Expr) -> str | None:
+        name = node.attr[0] if node.op == "load" else node.attr
+        if name not in self.types:
+            return f"{name} is not defined before it is read"
+        if self.types[name] is not node.dtype:
+            return f"{name} holds {self.types[name]}, not {node.dtype}"
+        if node.op == "gather":
+            offsets = node.args[0]
+            return None if offsets.dtype.is_integer and offsets.lanes == node.lanes else "each lane needs an offset"
+        if any(arg.dtype is not INDEX or arg.lanes != 1 for arg in node.args):
+            return "a position must be one index"
+        if node.op == "read":
+            return None if len(node.args) == self.ranks[name] else f"{name} has {self.ranks[name]} axes"
+        return None if len(node.attr[1]) == node.lanes else "each lane needs an offset"
+
+
+def _accepts(op: str, dtype: DType) -> bool:
+    return dtype.numpy.kind in OPS[op].kinds
+
+
+def _value_fault(value: float, dtype: DType) -> str | None:
+    kinds = int | float if dtype.is_float else int
+    fits = isinstance(value, kinds) and (dtype.is_float or dtype.min <= value <= dtype.max)
+    return None if fits else f"{value} is not a value of type {dtype}"
+
+
+def _operation_fault(node: Expr) -> str | None:
+    op, entry, args = node.op, OPS[node.op], node.args
+    if len(args) != entry.arity or node.attr is not None:
+        return f"{op} takes {entry.arity} operands and nothing else"
+    if entry.form == "choice":
+        test, args = args[0], args[1:]
+        if test.dtype is not BOOL or test.lanes not in (1, node.lanes):
+            return "the test must be one bool, or one for each lane"
+    dtype = args[0].dtype
+    for arg in args:
+        if arg.dtype is not dtype:
+            return f"{op} mixes {dtype} and {arg.dtype}"
+        if arg.lanes != node.lanes:
+            return f"{op} mixes {node.lanes} and {arg.lanes} lanes"
+    if not _accepts(op, dtype):
+        return f"{op} is not defined on {dtype}"
+    if entry.form == "convert":
+        possible = _accepts(op, node.dtype) and (op != "bitcast" or dtype.bits == node.dtype.bits)
+        return None if possible else f"there is no {op} from {dtype} to {node.dtype}"
+    if op == "rounding_shr" and not (args[1].is_const and 0 < args[1].attr < dtype.bits):
+        return f"the count must be a constant from 1 to {dtype.bits - 1}"
+    result = BOOL if entry.form == "compare" else dtype
+    return None if node.dtype is result else f"{op} gives {result}, not {node.dtype}"
+
+
+class _ProgramChecker(_Checker):
+    def __init__(self, program: Program) -> None:
+        super().__init__(program, "tensor")
+        self.program = program
+
+    def check(self) -> None:
+        program = self.program
+        parameters = {buffer.name: buffer for buffer in program.parameters}
+        results = {buffer.name: buffer for buffer in program.results}
+        for result, parameter in program.in_place:
+            self.need(result in results and parameter in parameters, "in_place pairs a result with a parameter")
+            self.declare([results[result]])
+            same = (self.types[result], self.ranks[result]) == (self.types[parameter], self.ranks[parameter])
+            self.need(same, f"{result} cannot be the same memory as {parameter}")
+        self.distinct([*self.sizes, *parameters, *(stage.name for stage in program.stages if stage.origin is None)])
+        for stage in program.stages:
+            self.where = f"stage {stage.name}"
+            self.check_stage(stage)
+            if result_buffer := results.get(stage.name):
+                same = (stage.dtype, len(stage.shape)) == (result_buffer.dtype, len(result_buffer.shape))
+                self.need(same, "its type or rank is not its result's")
+            self.declare([stage])
+        self.where = "the signature"
+        for name in results:
+            self.need(name in self.types, f"no stage computes the result {name}")
+
+    def check_stage(self, stage: Stage) -> None:
+        rank = len(stage.shape)
+        self.need(len(stage.axes) == rank <= MAX_RANK, f"it needs one size for each axis, and {MAX_RANK} at most")
+        self.need(stage.place in PLACES, f"its place must be one of {', '.join(PLACES)}")
+        self.need(all(0 <= key < rank for key in stage.keys), "a key is not one of its axes")
+        if stage.origin is not None:
+            self.need(len(stage.origin) == rank, "its origin needs one position for each axis")
+            self.need(stage.name in dict(self.program.in_place), "only a result that is in place has an origin")
+            self.of_sizes(*stage.origin)
+        self.of_sizes(*stage.extents.values())
+        reduced = [stage.reduction.axis] if stage.reduction else []
+        self.expression(self.bind(self.sizes, *stage.axes, *reduced), stage.body)
+        if stage.reduction:
+            op = stage.reduction.op
+            self.need(op in REDUCING_OPS and _accepts(op, stage.dtype), f"{op} cannot reduce {stage.dtype}")
+
+
+class _KernelChecker(_Checker):
+    def __init__(self, kernel: loops.LoopProgram) -> None:
+        super().__init__(kernel, kernel.stage)
+        self.kernel = kernel
+        self.caches: dict[str, loops.LineBuffer] = {}
+        self.in_launch = False
+
+    def check(self) -> None:
+        kernel = self.kernel
+        self.need(kernel.stage != "tensor", "a kernel's stage is loop or vector")
+        buffers = (*kernel.parameters, *kernel.results)
+        self.distinct([*(buffer.name for buffer in buffers), *(memory.name for memory in kernel.memories)])
+        scope = self.sizes.union([loops.IN_PLACE], *(stride.free for buffer in buffers for stride in buffer.strides))
+        for memory in kernel.memories:
+            self.where = f"memory {memory.name}"
+            self.need(any(memory.scope in known for known in SCOPES.values()), f"{memory.scope} is not a scope")
+            self.of_sizes(memory.size)
+        for each in kernel.passes:
+            self.where = f"{type(each).__name__.lower()} {each.name}"
+            self.types = {buffer.name: buffer.dtype for buffer in buffers}
+            self.types |= {
+                memory.name: memory.dtype for memory in kernel.memories if memory.scope in SCOPES[type(each)]
+            }
+            self.in_launch = isinstance(each, loops.Launch)
+            if isinstance(each, loops.Launch):
+                self.check_launch(each, scope)
+            else:
+                self.check_nest(each, scope)
+
+    def check_launch(self, launch: loops.Launch, scope: Scope) -> None:
+        ranks = {len(part) for part in (launch.group, launch.group_counts, launch.item, launch.group_shape)}
+        self.need(len(ranks) == 1 and ranks.pop() <= 3, "groups and items need the same axes, and three at most")
+        self.need(all(extent > 0 for extent in launch.group_shape), "a group cannot be empty")
+        self.scalars(scope, *launch.group_counts)
+        self.caches = {}
+        self.check_block(launch.body, self.bind(scope, *launch.group, *launch.item))
+
+    def check_nest(self, nest: loops.Task, scope: Scope) -> None:
+        self.scalars(scope, nest.work, *(share.extent for share in nest.shares))
+        self.need(all(share.grain >= 0 for share in nest.shares), "a grain cannot be negative")
+        scope = self.bind(scope, *(limit for share in nest.shares for limit in (share.start, share.stop)))
+        self.distinct(cache.name for cache in nest.caches)
+        self.caches = {cache.name: cache for cache in nest.caches}
+        own = {memory.name for memory in self.kernel.memories if memory.scope == "thread"}
+        for cache in nest.caches:
+            self.need(cache.name in own and cache.slots > 0, f"cache {cache.name} needs slots, in a thread's memory")
+            self.scalars(scope, cache.row_size)
+            self.check_block(cache.body, self.bind(scope, cache.row, *cache.keys))
+        fetches = {
+            cache.name: [node.cache for node in loops.descendants(cache) if isinstance(node, loops.Fetch)]
+            for cache in nest.caches
+        }
+        try:
+            TopologicalSorter(fetches).prepare()
+        except CycleError as cycle:
+            self.need(False, f"cache {cycle.args[1][0]} needs its own rows")
+        self.check_block(nest.body, scope)
+
+    def check_block(self, block: loops.Block, scope: Scope) -> None:
+        for node in block:
+            match node:
+                case loops.Store():
+                    self.check_store(node, scope)
+                case loops.For():
+                    self.need(node.step > 0, "a loop's step must be positive")
+                    self.check_block(node.body, self.check_range(node, scope))
+                case loops.If():
+                    self.scalars(scope, node.test, dtype=BOOL)
+                    self.check_block(node.then, scope)
+                    self.check_block(node.otherwise, scope)
+                case loops.Runs():
+                    inner = self.check_range(node, scope)
+                    for case in node.cases:
+                        self.scalars(inner, case.test, dtype=BOOL)
+                        self.scalars(inner, case.stop)
+                        self.check_block(case.body, inner)
+                    self.check_block(node.general, inner)
+                case loops.Sweep():
+                    lengths = [step.length for step in node.steps]
+                    ordered = lengths and lengths == sorted(lengths, reverse=True) and lengths[-1] > 0
+                    self.need(ordered, "a sweep needs steps of positive length, longest first")
+                    self.scalars(scope, node.exact, dtype=BOOL)
+                    self.check_block(tuple(step.store for step in node.steps), self.check_range(node, scope))
+                case loops.Fetch():
+                    self.need(node.cache in self.caches, f"there is no cache {node.cache}")
+                    self.need(len(node.keys) == len(self.caches[node.cache].keys), f"wrong keys for {node.cache}")
+                    self.scalars(scope, *node.keys)
+                    scope = self.bind(scope, node.variable)
+                case _:
+                    barrier = isinstance(node, loops.Barrier) and self.in_launch
+                    self.need(barrier, f"a {type(node).__name__.lower()} cannot be a statement here")
+
+    def check_range(self, loop: loops.For | loops.Runs | loops.Sweep, scope: Scope) -> Scope:
+        self.scalars(scope, loop.start, loop.stop)
+        return self.bind(scope, loop.variable)
+
+    def check_store(self, store: loops.Store, scope: Scope) -> None:
+        for write in store.writes:
+            name, value = write.memory, write.value
+            self.scalars(scope, write.offset)
+            self.expression(scope, value)
+            self.need(all(name != buffer.name for buffer in self.kernel.parameters), f"the parameter {name} is written")
+            self.need(name in self.types, f"there is no memory {name}")
+            self.need(self.types[name] is value.dtype, f"{name} holds {self.types[name]}, not {value.dtype}")
+            count = len(write.lane_offsets)
+            self.need(count == len(set(write.lane_offsets)) == value.lanes, f"each lane needs its own place in {name}")

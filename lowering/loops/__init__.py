@@ -1,0 +1,1 @@
+"""The loop nest and its transformations, for every target."""

@@ -1,1 +1,0 @@
-"""The passes. `tdsl.lowering.pipeline` puts them in order."""

@@ -1,0 +1,148 @@
+"""A costly function of one 8-bit value becomes a table, filled at each call since it may depend on small parameters.
+
+Where the function is a straight line but for rounding and saturation, the call also fits fixed-point constants to
+the table and checks them on all 256 inputs. If they agree, a multiply and an add replace the lookup.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import count, product
+from math import prod
+
+from tdsl.lowering.analysis.cost import byte_cost
+from tdsl.lowering.ir.build import apply, cast, clamp, eq, in_bounds, in_pairs, rebuild, sat_cast, select
+from tdsl.lowering.ir.expr import Expr, const, hole, read, var, walk
+from tdsl.lowering.ir.ops import OPS
+from tdsl.lowering.ir.program import Program, Reduction, Stage, is_short, reads_in
+from tdsl.lowering.ir.rewrite import Rewriter, substitute
+from tdsl.lowering.ir.types import BOOL, F32, INDEX, S8, S32, U8
+from tdsl.lowering.loops.flatten import buffers_of
+from tdsl.lowering.machine import Machine
+from tdsl.lowering.tensor.simplify import program_facts
+
+FRACTION_BITS = 20
+MAX_SLOPE = 4.0  # times a byte, with those bits, it still fits 32
+LINE_COST = 24  # of the fitted form, as `byte_cost` counts
+MAX_TABLES = 16  # for each lookup, one for each position of the short axes
+
+
+def tabulate(program: Program, machine: Machine) -> Program:
+    """Adds the stages of each table in front of the stage that looks it up."""
+    taken = {*buffers_of(program), *(name for stage in program.stages for name in stage.body.free)}
+    names = (name for name in (f"table{k or ''}" for k in count()) if not any(t.startswith(name) for t in taken))
+    stages: list[Stage] = []
+    for stage in program.stages:
+        if any(node.dtype in (U8, S8) for node in stage.reads) and stage.origin is None and not program.in_place:
+            tables = _Tables(stage, program, machine, names)
+            stage = tables.looked_up()
+            stages += tables.stages
+        stages.append(stage)
+    return replace(program, stages=tuple(stages))
+
+
+def _into_guard(node: Expr) -> Expr | None:
+    """`f(when(t, x, constant))` is `when(t, f(x), constant)`, which brings f next to x."""
+    guards = [arg for arg in node.args if not arg.is_const]
+    if node.op not in OPS or node.op == "when" or not guards:
+        return None
+    if not all(g.op == "when" and g.args[0] is guards[0].args[0] and g.args[2].is_const for g in guards):
+        return None
+    inside, outside = (rebuild(node, [arg if arg.is_const else arg.args[k] for arg in node.args]) for k in (1, 2))
+    return apply("when", guards[0].args[0], inside, outside)
+
+
+class _Tables:
+    def __init__(self, stage: Stage, program: Program, machine: Machine, names: Iterator[str]) -> None:
+        self.stage, self.machine, self.names = stage, machine, names
+        # A table is filled even if a long axis is empty, so nothing may be assumed of those.
+        short = {axis: extent for axis, extent in stage.extents.items() if is_short(extent)}
+        self.buffers, self.facts = buffers_of(program), program_facts(program).within(short)
+        self.long = [axis for axis, extent in stage.extents.items() if not is_short(extent)]
+        self.stages: list[Stage] = []
+
+    def is_parameter(self, node: Expr) -> bool:
+        """A read that is the same all along the long axes, and in bounds whatever guards it."""
+        inside = in_bounds(node.args, self.buffers[node.attr].shape)
+        return not node.uses_any(self.long) and self.facts.simplify(inside).equals(True)
+
+    def looked_up(self) -> Stage:
+        body = Rewriter(_into_guard)(self.stage.body)
+        inputs: dict[Expr, frozenset[Expr]] = {}  # what varies below each node; two are as good as many
+        for node in walk(body):
+            varies = (node.op == "read" and not self.is_parameter(node)) or node in self.long
+            below = frozenset().union(*(inputs[arg] for arg in node.args))
+            inputs[node] = frozenset([node]) if varies else frozenset(list(below)[:2])
+        lookups: dict[Expr, Expr] = {}
+
+        def operands(node: Expr) -> tuple[Expr, ...]:
+            leaf = next(iter(inputs[node])) if len(inputs[node]) == 1 else node
+            if leaf is not node and {node.dtype, leaf.dtype} <= {U8, S8} and (lookup := self.lookup(node, leaf)):
+                lookups[node] = lookup
+                return ()
+            return node.args
+
+        list(walk(body, operands=operands))
+        return self.stage.with_body(substitute(body, lookups)) if lookups else self.stage
+
+    def lookup(self, function: Expr, leaf: Expr) -> Expr | None:
+        if any(node.op == "when" and leaf in reads_in(node) for node in walk(function)):
+            return None  # the lookup would read the leaf outside of its guard
+        probe = hole(leaf.dtype)
+        alone = substitute(function, {leaf: probe})
+        axes = tuple(axis for axis in self.stage.extents if alone.uses(axis))
+        shape = tuple(self.stage.extents[axis] for axis in axes)
+        slope = _slope(alone, probe) if self.machine.vector_bytes else None
+        work = byte_cost(alone) - byte_cost(*reads_in(alone))
+        if work <= (LINE_COST if slope else self.machine.table_cost) or prod(n.attr for n in shape) > MAX_TABLES:
+            return None
+        name = next(self.names)
+        code = var(f"{name}.code")
+        entry = cast(code, leaf.dtype)
+
+        def reduced(suffix: str, op: str, body: Expr) -> Expr:
+            reduction = Reduction(op, code, const(256))
+            self.stages.append(Stage(name + suffix, axes, shape, body, reduction, self.stage.line))
+            return read(name + suffix, body.dtype, axes)
+
+        entries = substitute(alone, {probe: entry})
+        self.stages.append(Stage(name, (*axes, code), (*shape, const(256)), entries, line=self.stage.line))
+        found = read(name, function.dtype, (*axes, cast(cast(leaf, U8), INDEX)))
+        if slope is None:
+            return found
+        value, one = read(name, function.dtype, (*axes, code)), 1 << FRACTION_BITS
+        factor = cast(apply("round", clamp(slope, -MAX_SLOPE, MAX_SLOPE) * one), S32)
+        # The least offset that brings the line up to every entry that is not saturated below.
+        needed = cast(value, S32) * one - cast(entry, S32) * factor
+        offset = reduced(".offset", "max", select(eq(value, value.dtype.min), S32.min, needed))
+
+        def line(x: Expr) -> Expr:
+            return sat_cast((cast(x, S32) * factor + offset) >> FRACTION_BITS, function.dtype)
+
+        matches = reduced(".agrees", "min", cast(eq(line(entry), value), U8))
+        places = (dict(zip(axes, map(const, at))) for at in product(*(range(n.attr) for n in shape)))
+        agrees = in_pairs("min", [substitute(matches, place) for place in places])
+        return apply("when", cast(agrees, BOOL), line(leaf), found)
+
+
+def _slope(function: Expr, x: Expr) -> Expr | None:
+    """How much the function rises with each step of x, if it does so evenly. A wrong guess only fails the check."""
+    slopes: dict[Expr, Expr] = {x: const(1, F32)}
+    for node in walk(function):
+        moving = [arg for arg in node.args if arg in slopes]
+        if not moving:
+            continue
+        if len(moving) > 1:
+            return None
+        slope, first = slopes[moving[0]], moving[0] is node.args[0]
+        other = cast(node.args[1 if first else 0], F32) if len(node.args) > 1 else slope
+        if node.op == "mul" or (node.op == "fma" and moving[0] is not node.args[2]):
+            slopes[node] = slope * other
+        elif node.op == "div" and first:
+            slopes[node] = slope / other
+        elif node.op == "neg" or (node.op in ("sub", "sat_sub") and not first):
+            slopes[node] = -slope
+        elif node.op in ("add", "sub", "sat_add", "sat_sub", "fma", "cast", "sat_cast", "round", "floor"):
+            slopes[node] = slope
+        else:
+            return None
+    return slopes[function]
