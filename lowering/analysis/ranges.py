@@ -62,6 +62,8 @@ def _unwrapped(node: Expr, args: Sequence[Range]) -> Range | None:
         return None
     if op in ("select", "when", "rarely"):
         return _span(*args[1], *args[2])
+    if op == "shuffle":
+        return _span(*(end for arg in args for end in arg))
     (low, high), (least, most) = args[0], args[-1]
     if op in ("cast", "bitcast", "splat"):
         return low, high

@@ -193,8 +193,9 @@ class _Worker:
     def store(self, store: loops.Store, variables: Variables) -> None:
         known: dict[Expr, Array] = {}
         pairs = [[self.value(x, variables, known) for x in (write.offset, write.value)] for write in store.writes]
-        for write, (offset, value) in zip(store.writes, pairs):
-            self.memories[write.memory].write(offset + write.lane_offsets, value)
+        counts = [max(self.index(write.count, variables), 0) if write.count else None for write in store.writes]
+        for write, (offset, value), count in zip(store.writes, pairs, counts):
+            self.memories[write.memory].write((offset + write.lane_offsets)[:count], value[:count])
 
     def index(self, root: Expr, variables: Variables) -> int:
         return int(self.value(root, variables, {}).item())
@@ -215,7 +216,9 @@ class _Worker:
             if node in known:
                 continue
             if node.op == "load":
-                known[node] = self.memories[node.attr[0]].read(known[node.args[0]] + node.attr[1])
+                count = max(known[node.args[1]].item(), 0) if len(node.args) > 1 else None
+                known[node] = np.zeros(node.lanes, node.dtype.numpy)
+                known[node][:count] = self.memories[node.attr[0]].read((known[node.args[0]] + node.attr[1])[:count])
             elif node.op == "gather":
                 known[node] = self.memories[node.attr].read(known[node.args[0]])
             else:
@@ -230,6 +233,8 @@ def _compute(node: Expr, variables: Variables, known: dict[Expr, Array]) -> Arra
     match node.op:
         case "splat":
             return first.repeat(node.lanes)
+        case "shuffle":
+            return np.concatenate([known[arg] for arg in node.args])[list(node.attr)]
         case "horizontal":
             return reduce_in_pairs(node.attr, node.dtype, first[None])
         case "when" if first.all() or not first.any():

@@ -9,9 +9,11 @@
 | `var` | | name | An axis, a loop counter or a stride. |
 | `read` | indices | tensor name | Tensor stage. The indices are in bounds. |
 | `load` | offset | (memory name, lane offsets) | Lane k is the element at offset + lane offsets[k]. |
+| `load` | offset, count | the same | Vector stage, neighbouring lanes: those from `count` on are 0, and not read. |
 | `gather` | offsets | memory name | Vector stage: one offset for each lane. |
 | `splat` | scalar | | Vector stage: the scalar in every lane. |
 | `vector` | | the values | Vector stage: a constant for each lane. |
+| `shuffle` | vectors or scalars | picks | Vector stage: lane k is lane picks[k] of the args laid end to end. |
 | `horizontal` | vector | a reducing op | Vector stage: the lanes combined in neighbouring pairs, down to a scalar. |
 """
 
@@ -148,8 +150,15 @@ def hole(dtype: DType) -> Expr:
     return read("", dtype, ())
 
 
-def load(name: str, dtype: DType, offset: Expr, lane_offsets: tuple[int, ...] = (0,)) -> Expr:
-    return Expr("load", dtype, (offset,), (name, lane_offsets), len(lane_offsets))
+def load(
+    name: str, dtype: DType, offset: Expr, lane_offsets: tuple[int, ...] = (0,), count: Expr | None = None
+) -> Expr:
+    return Expr("load", dtype, (offset, count) if count else (offset,), (name, lane_offsets), len(lane_offsets))
+
+
+def shuffle(args: Iterable[Expr], picks: Iterable[int]) -> Expr:
+    args, picks = tuple(args), tuple(picks)
+    return Expr("shuffle", args[0].dtype, args, picks, len(picks))
 
 
 def walk(*roots: T, operands: Callable[[T], Iterable[T]] = attrgetter("args")) -> Iterator[T]:

@@ -24,12 +24,13 @@ Block = tuple[Node, ...]
 
 @dataclass(frozen=True)
 class Write(Node):
-    """Lane k of `value` goes to `memory[offset + lane_offsets[k]]`."""
+    """Lane k of `value` goes to `memory[offset + lane_offsets[k]]`. Neighbouring lanes may stop at a `count`."""
 
     memory: str
     offset: Expr
     value: Expr
     lane_offsets: tuple[int, ...] = (0,)
+    count: Expr | None = None
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,11 @@ from tdsl.lowering.ir.program import Buffer, Program, Stage, size_sources
 from tdsl.lowering.ir.types import BOOL, INDEX, DType
 
 # Beside `OPS` and the leaves, which every stage has.
-STAGE_OPS = {"tensor": {"read"}, "loop": {"load"}, "vector": {"load", "gather", "splat", "vector", "horizontal"}}
+STAGE_OPS = {
+    "tensor": {"read"},
+    "loop": {"load"},
+    "vector": {"load", "gather", "splat", "vector", "shuffle", "horizontal"},
+}
 PLACES = ("auto", "store", "rows")
 SCOPES = {loops.Task: ("call", "thread"), loops.Launch: ("call", "group", "item")}
 MAX_RANK = 32
@@ -102,6 +106,10 @@ class _Checker:
             if args or not isinstance(attr, tuple) or len(attr) != node.lanes:
                 return "a vector needs one constant for each lane"
             return next(filter(None, (_value_fault(value, node.dtype) for value in attr)), None)
+        if op == "shuffle":
+            return _shuffle_fault(node)
+        if op == "load" and len(args) == 2:
+            return self.access_fault(node) if _are_neighbours(attr[1]) else "only neighbouring lanes have a count"
         if op != "read" and len(args) != 1:
             return f"{op} takes one operand"
         if op == "splat":
@@ -131,6 +139,19 @@ class _Checker:
 
 def _accepts(op: str, dtype: DType) -> bool:
     return dtype.numpy.kind in OPS[op].kinds
+
+
+def _are_neighbours(offsets: tuple[int, ...]) -> bool:
+    return len(offsets) > 1 and offsets == tuple(range(offsets[0], offsets[0] + len(offsets)))
+
+
+def _shuffle_fault(node: Expr) -> str | None:
+    if any(arg.dtype is not node.dtype for arg in node.args):
+        return "a shuffle's operands must have its type"
+    offered = sum(arg.lanes for arg in node.args)
+    picks = node.attr if isinstance(node.attr, tuple) else ()
+    fits = len(picks) == node.lanes and all(type(pick) is int and 0 <= pick < offered for pick in picks)
+    return None if fits else "each lane must pick a lane of the operands"
 
 
 def _value_fault(value: float, dtype: DType) -> str | None:
@@ -311,5 +332,8 @@ class _KernelChecker(_Checker):
             self.need(all(name != buffer.name for buffer in self.kernel.parameters), f"the parameter {name} is written")
             self.need(name in self.types, f"there is no memory {name}")
             self.need(self.types[name] is value.dtype, f"{name} holds {self.types[name]}, not {value.dtype}")
+            if write.count:
+                self.scalars(scope, write.count)
+                self.need(_are_neighbours(write.lane_offsets), "only neighbouring lanes have a count")
             count = len(write.lane_offsets)
             self.need(count == len(set(write.lane_offsets)) == value.lanes, f"each lane needs its own place in {name}")

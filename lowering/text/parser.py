@@ -219,9 +219,9 @@ class _Parser:
             return self.node("read", line.bracketed(inner), name)
         if line.accept("@"):
             line.expect("(")
-            offset = inner()
+            place = line.separated(inner, ")")
             line.expect(")")
-            return self.node("load", (offset,), (name, self.integers() if line.token.text == "[" else (0,)))
+            return self.node("load", place, (name, self.integers() if line.token.text == "[" else (0,)))
         if not line.accept("("):
             return self.leaves.get(name) or var(name)
         if first.kind != "name" or name in ("const", "size", "var", "read", "load"):
