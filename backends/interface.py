@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
+from tdsl.backends.machines import CPUS
 from tdsl.lowering.machine import Machine
 
 if TYPE_CHECKING:
@@ -139,10 +140,7 @@ class Backend(ABC):
 # Each target's module has `status(name) -> Status` and `backend(name) -> Backend`. The second returns the same
 # object each time, and raises an `Error` with the status's detail if the target is not available.
 MODULES = {
-    "cpu": "tdsl.backends.runtime.target",
-    "neon": "tdsl.backends.runtime.target",
-    "avx2": "tdsl.backends.runtime.target",
-    "c": "tdsl.backends.runtime.target",
+    **dict.fromkeys(("cpu", *CPUS), "tdsl.backends.runtime.target"),
     "opencl": "tdsl.backends.opencl.target",  # which also has `to_device(array, queue=None)`
     "interp": "tdsl.backends.interp",
 }

@@ -1,4 +1,4 @@
-"""What the passes need to know about a target."""
+"""What the passes need to know about a target. `backends/machines.py` lists the targets."""
 
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ class Machine(NamedTuple):
     vector_bytes: int  # 0 where vectorizing is left to the C compiler
     registers: int = 16
     table_cost: float = 40  # of a lookup in 256 bytes, in simple instructions on a vector of bytes
+    features: tuple[str, ...] = ()  # which of its optional instructions this CPU has
     is_gpu: bool = False
     max_work_group: int = 0
     local_bytes: int = 0
@@ -18,8 +19,5 @@ class Machine(NamedTuple):
 
 
 PORTABLE = Machine("c", 0, table_cost=16)
-AVX2 = Machine("avx2", 32)
-NEON = Machine("neon", 16, registers=32, table_cost=16)
 # The least that the devices of interest offer. The OpenCL back end fills in a real device's limits.
 OPENCL = Machine("opencl", 16, is_gpu=True, max_work_group=256, local_bytes=16384)
-MACHINES = {machine.name: machine for machine in (PORTABLE, AVX2, NEON, OPENCL)}

@@ -1,20 +1,21 @@
-"""NEON, as in ARMv8.0, and its half-precision arithmetic where the CPU has that."""
+"""NEON, as in ARMv8.0."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
 from types import MappingProxyType
 
+from tdsl.backends.arm.machines import ROUNDINGS
 from tdsl.backends.emit.code import code
 from tdsl.backends.emit.isa import Isa, Locate
-from tdsl.backends.emit.rows import Row, Table
+from tdsl.backends.emit.rows import Row
 from tdsl.backends.emit.scalar import FLOATS, INTEGERS, SCALAR, SIGNED, ctype
+from tdsl.backends.emit.table import Table
 from tdsl.lowering.analysis.ranges import fits
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.types import F16, U8, U16, U32, DType
 
 NARROW, WIDE = "u8 s8 u16 s16 u32 s32", "u16 s16 u32 s32 u64 s64"
 NUMBERS = f"{INTEGERS} {FLOATS}"
-ROUNDINGS = {"round": "n", "floor": "m", "ceil": "p", "trunc": ""}
 SINGLES_AS_DOUBLES = "vcvt_f64_f32(vget_low_f32({a}))", "vcvt_high_f64_f32({a})"
 
 
@@ -50,11 +51,6 @@ def _shift(node: Expr, a: Expr, n: Expr, **others: Expr) -> bool:
 
 def _half_shift(node: Expr, a: Expr, n: Expr) -> bool:
     return bool(0 < n.attr <= a.dtype.bits // 2)
-
-
-def _half(name: str, count: int) -> str:
-    operands = ["vreinterpretq_f16_u16({a})", "vreinterpretq_f16_u16({b})"][:count]
-    return f"vreinterpretq_u16_f16({name}q_f16({', '.join(operands)}))"
 
 
 def _by_lanes(negate: bool, held: str) -> str:
@@ -138,12 +134,6 @@ ROWS = [
     Row("halving_add(a, b)", NARROW, "vhaddq_$t({a}, {b})"),
     Row("rounding_halving_add(a, b)", NARROW, "vrhaddq_$t({a}, {b})"),
     Row("rounding_mul_high(a, b)", "s16 s32", "vqrdmulhq_$t({a}, {b})"),
-    *(
-        Row(f"{op}(a, b)", "f16", _half(f"v{op}", 2), feature="fp16")
-        for op in ("add", "sub", "mul", "div", "min", "max")
-    ),
-    Row("sqrt(a)", "f16", _half("vsqrt", 1), feature="fp16"),
-    *(Row(f"{op}(a)", "f16", _half(f"vrnd{way}", 1), feature="fp16") for op, way in ROUNDINGS.items()),
     # Bits.
     Row("and(not(b), a)", INTEGERS, "vbicq_$t({a}, {b})"),
     *(

@@ -4,8 +4,10 @@ The file defines two functions over a frame: flags, then the address, shape and 
 `measure` checks the shapes and says what to allocate; `run` hands each nest to the caller's `parallel`.
 """
 
+import functools
 import re
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from itertools import accumulate
 
 from tdsl.backends.emit.code import Writer
@@ -14,13 +16,14 @@ from tdsl.backends.emit.names import Names
 from tdsl.backends.emit.scalar import HELPERS, ctype
 from tdsl.backends.emit.select import Selector
 from tdsl.backends.emit.statements import Statements
+from tdsl.backends.machines import CPUS
 from tdsl.lowering.ir.build import ceil_div, maximum, product
 from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.labels import Label, recording
 from tdsl.lowering.ir.loops import IN_PLACE, LineBuffer, LoopProgram, Memory, Task
 from tdsl.lowering.ir.program import size_sources
 from tdsl.lowering.ir.types import S64
-from tdsl.lowering.machine import CACHE_LINE
+from tdsl.lowering.machine import CACHE_LINE, Machine
 
 CONTEXT = "const int64_t *frame, char *shared, char *local"
 TYPES = f"""typedef void tdsl_task({CONTEXT}, const int64_t *start, const int64_t *stop);
@@ -43,36 +46,29 @@ static inline int tdsl_find(int64_t *tags, int slots, int count, const int64_t *
 }"""
 
 
-def isa_of(target: str) -> Isa | None:
+@functools.cache
+def isa_of(machine: Machine) -> Isa | None:
     """Only the table that is asked for is loaded."""
-    if target == "avx2":
-        from tdsl.backends.x86.avx2 import Avx2
-
-        return Avx2()
-    if target == "neon":
-        from tdsl.backends.arm.neon import Neon
-
-        return Neon()
-    return None
+    cpu = CPUS[machine.name]
+    module, _, name = cpu.isa.rpartition(".")
+    return getattr(import_module(module), name)(cpu.features(machine)) if module else None
 
 
-def generate(
-    kernel: LoopProgram, labels: dict[Expr, Label], target: str, features: frozenset[str] = frozenset()
-) -> str:
-    functions = body(kernel, labels, target, features)
-    return preamble(target, functions) + functions
+def generate(kernel: LoopProgram, labels: dict[Expr, Label], machine: Machine) -> str:
+    functions = body(kernel, labels, machine)
+    return preamble(machine, functions) + functions
 
 
-def by_lanes(kernel: LoopProgram, target: str, features: frozenset[str]) -> list[Expr]:
+def by_lanes(kernel: LoopProgram, machine: Machine) -> list[Expr]:
     """The vector operations that are done a lane at a time."""
-    selector = Selector(isa_of(target), features)
+    selector = Selector(isa_of(machine))
     list(Generator(kernel, selector).functions())
     return selector.by_lanes
 
 
-def preamble(target: str, functions: str) -> str:
+def preamble(machine: Machine, functions: str) -> str:
     """The headers, types and helpers that the text of one or more kernels needs."""
-    isa = isa_of(target)
+    isa = isa_of(machine)
     headers = [f"#include <{name}>" for name in ("stdint.h", "string.h", "math.h", *([isa.header] if isa else []))]
     offered = {**HELPERS, **(isa.helpers if isa else {}), "tdsl_find": FIND}
     helpers = [text for name, text in offered.items() if f"{name}(" in functions]
@@ -82,14 +78,13 @@ def preamble(target: str, functions: str) -> str:
 def body(
     kernel: LoopProgram,
     labels: dict[Expr, Label],
-    target: str,
-    features: frozenset[str] = frozenset(),
+    machine: Machine,
     prefix: str = "tdsl",
     linkage: str = "",
 ) -> str:
     """`<prefix>_measure` and `<prefix>_run`, after the static functions that they use."""
     with recording(dict(labels)):
-        return "\n\n".join(Generator(kernel, Selector(isa_of(target), features), prefix).functions(linkage)) + "\n"
+        return "\n\n".join(Generator(kernel, Selector(isa_of(machine)), prefix).functions(linkage)) + "\n"
 
 
 class Generator:

@@ -24,7 +24,7 @@ def horizontal(node: Expr, selector: Selector) -> Expr:
     source = vector.args[0] if vector.op == "cast" and dtype is not BOOL else vector
     if narrower := _accumulator_types(node):
         return selector.scalar(cast(Expr("horizontal", narrower[0], (cast(source, narrower[0]),), op), dtype))
-    has_instruction = any(isa.table.matching(Expr(op, dtype, (vector, vector), None, vector.lanes), selector.features))
+    has_instruction = any(isa.table.matching(Expr(op, dtype, (vector, vector), None, vector.lanes)))
     if dtype is F32 and not has_instruction:
         return selector.scalar(_extreme_by_bits(op, vector))
 

@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 
+from tdsl.backends.description import Feature
 from tdsl.backends.emit.code import code
-from tdsl.backends.emit.rows import Table
 from tdsl.backends.emit.scalar import SCALAR, literal
+from tdsl.backends.emit.table import Table
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.types import U8, DType, integer
 
@@ -36,6 +37,11 @@ class Isa(ABC):
     SHUFFLE: str  # each block's bytes of @0 by the positions in @1; 255 gives 0
     MERGE_SHUFFLE: str  # @2 with those bytes put in
     GATHER = ""  # 32-bit elements at 32-bit distances @1 from the element @0
+
+    def __init__(self, features: Sequence[Feature] = ()) -> None:
+        self.features = {feature.name for feature in features}
+        added = [row for feature in features for row in feature.rows]
+        self.table = Table([*added, *self.table.rows], self.table.spellings)
 
     @abstractmethod
     def register_type(self, dtype: DType) -> str: ...

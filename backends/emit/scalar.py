@@ -5,7 +5,8 @@ from math import isinf, isnan
 import numpy as np
 
 from tdsl.backends.emit.code import code
-from tdsl.backends.emit.rows import Row, Table
+from tdsl.backends.emit.rows import Row
+from tdsl.backends.emit.table import Table
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.index import evidently_nonnegative
 from tdsl.lowering.ir.types import BOOL, F16, F32, F64, DType, integer

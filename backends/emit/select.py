@@ -8,8 +8,8 @@ from tdsl.backends.emit.code import code, element
 from tdsl.backends.emit.horizontal import horizontal
 from tdsl.backends.emit.isa import Isa
 from tdsl.backends.emit.masks import MASKS, blend, natural_mask
-from tdsl.backends.emit.rows import Instruction, Table
 from tdsl.backends.emit.scalar import SCALAR, constant, ctype
+from tdsl.backends.emit.table import Instruction, Table
 from tdsl.lowering.errors import CompilerBug
 from tdsl.lowering.ir.build import apply, cast, in_pairs, ne, rebuild
 from tdsl.lowering.ir.expr import Expr, const, load, var, walk
@@ -42,8 +42,8 @@ def ready(register: Expr, dtype: DType, lanes: int = 1) -> Expr:
 class Selector:
     """Tries the table's rows, then the plain expansions, and last of all scalar code for each lane."""
 
-    def __init__(self, isa: Isa | None, features: frozenset[str] = frozenset()) -> None:
-        self._isa, self.features = isa, features
+    def __init__(self, isa: Isa | None) -> None:
+        self._isa = isa
         self.selected: dict[Expr, Registers] = {}
         self.used: set[Instruction] = set()  # so that a row's test can tell that it fired
         self.by_lanes: list[Expr] = []  # the operations that no vector instruction does
@@ -85,7 +85,7 @@ class Selector:
         special = self._plan_scalar(node) if node.lanes == 1 else self.plan_memory(node) or self._plan_vector(node)
         if special:
             return special
-        for instruction, bindings in self._table_for(node).matching(node, self.features):
+        for instruction, bindings in self._table_for(node).matching(node):
             self.used.add(instruction)
             return self._plan_row(node, instruction, bindings)
         plainer = (MASKS.first(node) if node.lanes > 1 else None) or EXPAND.first(node)

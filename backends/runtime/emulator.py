@@ -3,6 +3,7 @@
 import atexit
 import mmap
 import os
+import re
 import subprocess
 import threading
 from array import array as words
@@ -23,12 +24,26 @@ _MEMORY_KEPT = 64 << 20
 _SYSROOT = "/usr/aarch64-linux-gnu"
 
 
+def hwcaps(command: Sequence[str]) -> list[int]:
+    """The emulated CPU's AT_HWCAP and AT_HWCAP2, which the C library's loader prints on request."""
+    environment = _environment()
+    loader = [f"{environment['QEMU_LD_PREFIX']}/lib/ld-linux-aarch64.so.1", "--version"]
+    done = subprocess.run([*command, "-E", "LD_SHOW_AUXV=1", *loader], env=environment, capture_output=True, text=True)
+    found = re.findall(r"^AT_HWCAP2?: +(\w+)$", done.stdout, re.MULTILINE)
+    if not found:
+        hint = "check TDSL_QEMU_CPU, and that libc6-dev-arm64-cross is installed"
+        raise Error(f"the AArch64 emulator does not start: {done.stderr.strip()}", hint=hint)
+    return [int(bits, 16) for bits in [*found, "0"][:2]]
+
+
+def _environment() -> dict[str, str]:
+    return {"QEMU_LD_PREFIX": _SYSROOT, **{name: text for name, text in os.environ.items() if name != "LD_PRELOAD"}}
+
+
 class Worker:
     def __init__(self, command: Sequence[str]) -> None:
         self._file = os.memfd_create("tdsl")
         self.memory = self._map(mmap.PAGESIZE)
-        environment = {"QEMU_LD_PREFIX": _SYSROOT, **os.environ}
-        environment.pop("LD_PRELOAD", None)
         # In a session of its own, so that Ctrl-C reaches only Python. It ends when its input closes.
         self.process = subprocess.Popen(
             [*command, str(self._file)],
@@ -37,7 +52,7 @@ class Worker:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             pass_fds=[self._file],
-            env=environment,
+            env=_environment(),
             start_new_session=True,
         )
 

@@ -3,29 +3,32 @@
 import os
 from functools import cache
 
+from tdsl.backends.description import Feature
 from tdsl.backends.runtime.foreign import Library
 
 ARCHITECTURE = os.uname().machine
-AVX2_FEATURES = ("avx2", "fma", "f16c", "bmi2", "popcnt")
 
-_AT_HWCAP = 16
-_HWCAP_FP16 = 1 << 9 | 1 << 10  # scalar and vector arithmetic
+_AT_HWCAP, _AT_HWCAP2 = 16, 26
 _USUAL_CACHE_BYTES = 8 << 20
 
 
-@cache
-def features() -> frozenset[str]:
+def has(feature: Feature) -> bool:
     if ARCHITECTURE == "aarch64":
         # Not /proc/cpuinfo, which under an emulator describes the machine beneath.
-        bits = Library(None).function("getauxval", "unsigned long(*)(unsigned long)")(_AT_HWCAP)
-        return frozenset({"fp16"} if bits & _HWCAP_FP16 == _HWCAP_FP16 else ())
-    # What cpuid told the kernel, less what the kernel has not enabled.
+        getauxval = Library(None).function("getauxval", "unsigned long(*)(unsigned long)")
+        return feature.is_among(getauxval(_AT_HWCAP), getauxval(_AT_HWCAP2))
+    return x86_extensions().issuperset(feature.extensions)
+
+
+@cache
+def x86_extensions() -> frozenset[str]:
+    """What cpuid told the kernel, less what the kernel has not enabled."""
     try:
         with open("/proc/cpuinfo", encoding="ascii", errors="replace") as lines:
             flags = next((line for line in lines if line.startswith("flags")), "")
     except OSError:
         flags = ""
-    return frozenset(flags.split()).intersection(AVX2_FEATURES)
+    return frozenset(flags.replace("_", "").split())
 
 
 @cache

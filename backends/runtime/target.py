@@ -1,4 +1,4 @@
-"""The `cpu`, `neon`, `avx2` and `c` targets."""
+"""The targets that are built by a C compiler: `cpu`, and those of `machines.CPUS`."""
 
 from __future__ import annotations
 
@@ -9,57 +9,53 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from tdsl.backends.cache import Entry, key
+from tdsl.backends.description import Cpu, Feature
 from tdsl.backends.interface import Array, Backend, Dispatcher, Executable, Status
+from tdsl.backends.machines import CPUS
 from tdsl.backends.runtime import dispatcher, host
 from tdsl.backends.runtime.allocation import address_of
 from tdsl.backends.runtime.launch import InProcess, NativeExecutable, Runner
 from tdsl.backends.runtime.toolchain import Compiler, in_background, which, words
 from tdsl.lowering.errors import Error
-from tdsl.lowering.machine import MACHINES
+from tdsl.lowering.machine import PORTABLE
 
 if TYPE_CHECKING:
     from tdsl.lowering.ir.expr import Expr
     from tdsl.lowering.pipeline import Lowered
 
-_FLAGS = {"avx2": [f"-m{feature}" for feature in host.AVX2_FEATURES], "neon": [], "c": ["-O3"]}
-_ARMV8_0_CPUS = ("cortex-a53", "cortex-a35", "cortex-a57", "cortex-a72")  # qemu's later ones all have fp16
-_VARIABLES = ("CC", "PATH", "TDSL_CFLAGS", "TDSL_QEMU_CPU")
+_VARIABLES = ("CC", "PATH", "TDSL_CFLAGS", "TDSL_QEMU_CPU", "TDSL_WITHOUT")
 
 
 class Native(Backend):
     """Kernels that run in this process."""
 
-    def __init__(self, name: str, compiler: Compiler, features: frozenset[str]) -> None:
-        self.machine, self._features = MACHINES[name], features
-        self._plain_compiler = compiler
-        flags = [*_FLAGS[name], f"-DTDSL_TARGET_{name}"]
-        if name == "avx2" and "gcc" in compiler.name:
-            flags += ["-fschedule-insns", "-fsched-pressure"]  # runs long chains side by side, as it does on Arm
-        if "fp16" in features:
-            flags.append("-mcpu=generic+v8_2a+fullfp16" if compiler.name == "zig" else "-march=armv8.2-a+fp16")
-        self._compiler = compiler.with_flags(*flags, *words("TDSL_CFLAGS"))
+    def __init__(self, cpu: Cpu, compiler: Compiler, has: Callable[[Feature], bool]) -> None:
+        usable = [feature.name for feature in cpu.optional if has(feature) and feature.name not in _unwanted()]
+        self.machine, self.compiler, name = cpu.having(*usable), compiler, cpu.machine.name
+        flags = [*cpu.flags(self.machine, compiler.family), f"-DTDSL_TARGET_{name}", *([] if cpu.isa else ["-O3"])]
+        self._kernel_compiler = compiler.with_flags(*flags, *words("TDSL_CFLAGS"))
         # Vector code needs at most memset, which the process has, and linking the C library is slow.
         self._libraries = ["-lm"] if name == "c" or words("TDSL_CFLAGS") else ["-nostdlib", "-lgcc"]
-        self.fingerprint = key(self._compiler.fingerprint, host.ARCHITECTURE, sorted(features))
-        self.detail = f"{name}{' with fp16' if 'fp16' in features else ''}, built by {compiler.name}"
+        self.fingerprint = key(self._kernel_compiler.fingerprint, host.ARCHITECTURE)
+        self.detail = f"{name}{' with ' * bool(usable)}{', '.join(usable)}, built by {compiler.name}"
         self._warming: list[threading.Thread] = []
 
     def warm_up(self) -> None:
         if not self._warming:
-            self._warming = [in_background(self._support), in_background(self._compiler.precompile_prelude)]
+            self._warming = [in_background(self._support), in_background(self._kernel_compiler.precompile_prelude)]
 
     def source(self, lowered: Lowered) -> str:
         from tdsl.backends.emit.generate import generate
 
-        return generate(lowered.kernel, lowered.labels, self.machine.name, self._features)
+        return generate(lowered.kernel, lowered.labels, self.machine)
 
     def by_lanes(self, lowered: Lowered) -> list[Expr]:
         from tdsl.backends.emit.generate import by_lanes
 
-        return by_lanes(lowered.kernel, self.machine.name, self._features)
+        return by_lanes(lowered.kernel, self.machine)
 
     def build(self, lowered: Lowered) -> bytes:
-        library = self._compiler.shared_library(self.source(lowered), self._libraries)
+        library = self._kernel_compiler.shared_library(self.source(lowered), self._libraries)
         for thread in self._warming[:1]:
             thread.join()
         return library
@@ -76,7 +72,9 @@ class Native(Backend):
         return 0, address_of(array)
 
     def _support(self) -> Entry:
-        compiler = self._plain_compiler.with_flags("-O1", *words("TDSL_CFLAGS"))
+        compiler = self.compiler.with_flags(
+            "-O1", *CPUS["c"].flags(PORTABLE, self.compiler.family), *words("TDSL_CFLAGS")
+        )
         return compiler.support(["pool.c", "dispatch.c"], "-shared")
 
     def _runner(self) -> Runner:
@@ -92,15 +90,16 @@ class Emulated(Native):
     """NEON on another kind of CPU."""
 
     def __init__(self, compiler: Compiler, qemu: str) -> None:
-        from tdsl.backends.runtime.emulator import Emulator
+        from tdsl.backends.runtime.emulator import Emulator, hwcaps
 
-        cpu = os.environ.get("TDSL_QEMU_CPU") or _ARMV8_0_CPUS[0]
-        super().__init__("neon", compiler, frozenset(() if cpu in _ARMV8_0_CPUS else {"fp16"}))
-        self.detail += f", emulated as {cpu}"
-        self.emulator = Emulator([qemu, "-cpu", cpu], self._support)
+        command = [qemu, "-cpu", os.environ.get("TDSL_QEMU_CPU") or "cortex-a53"]
+        present = hwcaps(command)
+        super().__init__(CPUS["neon"], compiler, lambda feature: feature.is_among(*present))
+        self.detail += f", emulated as {command[-1]}"
+        self.emulator = Emulator(command, self._support)
 
     def _support(self) -> Entry:
-        return self._plain_compiler.support(["pool.c", "worker.c"])
+        return self.compiler.support(["pool.c", "worker.c"])
 
     def _runner(self) -> Runner:
         return self.emulator
@@ -115,16 +114,16 @@ def status(name: str) -> Status:
 
 def backend(name: str) -> Native:
     if name == "cpu":
-        name = "neon" if host.ARCHITECTURE == "aarch64" else "avx2" if _has_avx2() else "c"
-    if name == "avx2" and not _has_avx2():
-        raise Error(f'the avx2 target needs an x86-64 CPU with {", ".join(host.AVX2_FEATURES)}: use target="cpu"')
+        name = next(name for name, cpu in CPUS.items() if _runs_here(cpu) and name not in _unwanted())
+    elif name != "neon" and not _runs_here(cpu := CPUS[name]):
+        raise Error(f'the {name} target needs an x86-64 CPU with {", ".join(cpu.base.extensions)}: use target="cpu"')
     return _backend(name, *map(os.environ.get, _VARIABLES))
 
 
 @cache
 def _backend(name: str, *environment: str | None) -> Native:
-    if name != "neon" or host.ARCHITECTURE == "aarch64":
-        return Native(name, Compiler.for_host(), host.features() & {"fp16"} if name == "neon" else frozenset())
+    if _runs_here(CPUS[name]):
+        return Native(CPUS[name], Compiler.for_host(), host.has)
     compiler, qemu = which("aarch64-linux-gnu-gcc"), which("qemu-aarch64") or which("qemu-aarch64-static")
     if not (compiler and qemu):
         missing = ["gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross"] * (not compiler) + ["qemu-user"] * (not qemu)
@@ -132,5 +131,14 @@ def _backend(name: str, *environment: str | None) -> Native:
     return Emulated(Compiler((compiler,)), qemu)
 
 
-def _has_avx2() -> bool:
-    return host.features() >= set(host.AVX2_FEATURES)
+def _runs_here(cpu: Cpu) -> bool:
+    return not cpu.architecture or (cpu.architecture == host.ARCHITECTURE and host.has(cpu.base))
+
+
+def _unwanted() -> list[str]:
+    """The features that are not to be used, and the targets that `cpu` is not to pick."""
+    names = os.environ.get("TDSL_WITHOUT", "").lower().replace(",", " ").split()
+    known = [name for cpu in CPUS.values() if cpu.isa for name in (cpu.machine.name, *(f.name for f in cpu.optional))]
+    if unknown := [name for name in names if name not in known]:
+        raise Error(f"TDSL_WITHOUT names {unknown[0]!r}, which is not one of {', '.join(known)}")
+    return names

@@ -40,6 +40,11 @@ class Compiler(NamedTuple):
         return os.path.basename(os.path.realpath(self.command[0]))
 
     @property
+    def family(self) -> str:
+        """Whose flags it takes. Any but gcc and zig is given clang's, which gcc takes too."""
+        return "zig" if self.name == "zig" else "gcc" if "gcc" in self.name else "clang"
+
+    @property
     def fingerprint(self) -> str:
         status = os.stat(self.command[0])
         return cache.key(self, status.st_size, status.st_mtime_ns)

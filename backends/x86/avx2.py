@@ -6,8 +6,9 @@ from types import MappingProxyType
 import numpy as np
 
 from tdsl.backends.emit.isa import Isa, Locate
-from tdsl.backends.emit.rows import Row, Table
+from tdsl.backends.emit.rows import Row
 from tdsl.backends.emit.scalar import FLOATS, INTEGERS, SIGNED, UNSIGNED, literal, shift_in_range
+from tdsl.backends.emit.table import Table
 from tdsl.lowering.analysis.ranges import fits, range_of
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.types import F16, F32, F64, S16, S32, U8, U32, DType, integer

@@ -6,6 +6,7 @@ from pathlib import Path
 from traceback import extract_tb
 
 from tdsl.api.targets import backend_for
+from tdsl.backends.machines import MACHINES
 from tdsl.command.files import write_files
 from tdsl.command.functions import DumpFunction, open_function, open_functions, read_text
 from tdsl.lowering import pipeline
@@ -14,7 +15,7 @@ from tdsl.lowering.explain import explain as explanation
 from tdsl.lowering.ir.labels import recording
 from tdsl.lowering.ir.loops import Launch, LoopProgram
 from tdsl.lowering.ir.verify import verify
-from tdsl.lowering.machine import MACHINES, Machine
+from tdsl.lowering.machine import Machine
 from tdsl.lowering.text.mlir import to_mlir
 from tdsl.lowering.text.page import render_page
 from tdsl.lowering.text.printer import dump

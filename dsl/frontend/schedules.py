@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
+from tdsl.backends.machines import CPUS
 from tdsl.frontend.evaluator import Evaluator
 from tdsl.frontend.functions import Scope
 from tdsl.frontend.modules import Definition
@@ -15,8 +16,7 @@ from tdsl.lowering.ir.program import Schedule
 
 KEYWORDS = ("target", *(field.name for field in fields(Schedule) if field.name != "at"))
 PLACES = ("store", "keep", "inline")
-CPU_TARGETS = ("neon", "avx2", "c")
-TARGETS = (*CPU_TARGETS, "cpu", "opencl", "interp")
+TARGETS = (*CPUS, "cpu", "opencl", "interp")
 LARGEST = 1 << 30
 
 
@@ -46,7 +46,7 @@ def read_schedule(
             _add(schedules, options, stages_of, span(definition.source, decorator))
         except Error as error:
             raise evaluator.locate(error, place, scope) from None
-    choices = (target, "cpu" if target in CPU_TARGETS else None, None)
+    choices = (target, "cpu" if target in CPUS else None, None)
     return next((schedules[choice] for choice in choices if choice in schedules), Schedule())
 
 

@@ -122,7 +122,7 @@ def test_missing_tools_are_named(monkeypatch, tmp_path):
 
 def test_a_cpu_without_avx2_gets_portable_code(monkeypatch):
     monkeypatch.setattr("tdsl.backends.runtime.host.ARCHITECTURE", "x86_64")
-    monkeypatch.setattr("tdsl.backends.runtime.host.features", lambda: frozenset({"popcnt"}))
+    monkeypatch.setattr("tdsl.backends.runtime.host.x86_extensions", lambda: frozenset({"popcnt"}))
     assert not tdsl.targets()["avx2"].available
     assert "intrin" not in tdsl.compile(SOURCE).scale.source()
 

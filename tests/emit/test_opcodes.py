@@ -4,9 +4,10 @@ import pytest
 
 import tdsl
 from tdsl.backends.emit.generate import generate
-from tdsl.lowering.machine import AVX2, NEON
+from tdsl.backends.machines import CPUS, MACHINES
 from tdsl.lowering.pipeline import lower
 
+NEON, AVX2 = MACHINES["neon"], MACHINES["avx2"]
 BYTES, SHORTS, SINGLES, HALVES = (f"a: {dtype}[N], b: {dtype}[N]" for dtype in ("u8", "s16", "f32", "f16"))
 WIDE_SUM = "cast(a, u16) + cast(b, u16)"
 # Parameters and result, then what NEON's code and AVX2's must hold.
@@ -43,11 +44,11 @@ IDIOMS = [
 ]
 
 
-def generated(parameters, result, machine, features=frozenset()):
+def generated(parameters, result, machine):
     """On any host, since nothing is run."""
     kernel = tdsl.compile(f"def f({parameters}):\n    return {result}\n", target="c").f
     lowered = lower(kernel._lowered().at("tensor"), machine)
-    return generate(lowered.kernel, lowered.labels, machine.name, features)
+    return generate(lowered.kernel, lowered.labels, machine)
 
 
 @pytest.mark.parametrize(("parameters", "result", "neon", "avx2"), IDIOMS, ids=[idiom[1] for idiom in IDIOMS])
@@ -58,7 +59,7 @@ def test_an_idiom_becomes_its_instruction(parameters, result, neon, avx2):
 
 
 def test_half_precision_arithmetic_needs_the_feature():
-    assert "vmulq_f16(" in generated(HALVES, "a * b", NEON, frozenset({"fp16"}))
+    assert "vmulq_f16(" in generated(HALVES, "a * b", CPUS["neon"].having("fp16"))
     assert "vmulq_f16(" not in generated(HALVES, "a * b", NEON)
 
 

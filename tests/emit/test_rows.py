@@ -14,6 +14,8 @@ from tdsl.backends.emit.generate import isa_of
 from tdsl.backends.emit.scalar import SCALAR
 from tdsl.backends.emit.select import Selector
 from tdsl.backends.interface import Operand
+from tdsl.backends.machines import CPUS
+from tdsl.backends.runtime.target import status
 from tdsl.lowering.ir.expr import const, read, walk
 from tdsl.lowering.ir.loops import For, LoopProgram, Store, Task, Write
 from tdsl.lowering.ir.ops import OPS
@@ -25,21 +27,28 @@ from tdsl.lowering.pipeline import Lowered, lower
 ATTEMPTS, EACH_ROW, EACH_LOOP = 2000, 4, 16
 SHAPE = (const(SAMPLES),)
 ON_DATA = [op for op in OPS if op not in ("when", "popcount")]  # those two work on positions
-# Scalar code ends the rows of every target. `cpu` is AVX2 on the machines that have it.
-TARGETS = {"scalar": "c", "scalar on neon": "neon", "cpu": "cpu", "neon": "neon", "neon with fp16": "neon"}
+# Scalar code ends the rows of every target. Each optional feature has a turn of its own.
+TABLES = [
+    "c scalar",
+    "neon scalar",
+    *(f"{name} {part}" for name, cpu in CPUS.items() if cpu.isa for part in ("base", *(f.name for f in cpu.optional))),
+]
 
 
 class Target:
-    def __init__(self, name):
-        self.backend = backend_for(TARGETS[name])
-        self.isa = isa_of(self.backend.machine.name)
+    def __init__(self, name, part):
+        self.backend = backend_for(name)
+        self.isa = isa_of(self.backend.machine)
         self.table, self.lanes = self.isa.scalar_table if self.isa else SCALAR, 1
-        if self.isa and not name.startswith("scalar"):
+        if part != "scalar":
             self.table, self.lanes = self.isa.table, self.isa.vector_bytes
-        self.feature = "fp16" if name.endswith("fp16") else ""
+        self.feature = next((feature for feature in CPUS[name].optional if feature.name == part), None)
+        # The plain scalar rows have their own turn.
+        self.rows = [row for row in self.table.rows if self.table is SCALAR or row not in SCALAR.rows]
+        self.rows = self.feature.rows if self.feature else self.rows
 
     def selects(self, instruction, node):
-        selector = Selector(self.isa, frozenset([self.feature]))
+        selector = Selector(self.isa)
         selector.plan(node)
         return instruction in selector.used
 
@@ -70,20 +79,24 @@ def check(nodes, backend, lowered):
     assert not failures, "\n".join(failures)
 
 
-@pytest.fixture(params=TARGETS)
+@pytest.fixture(params=TABLES)
 def cpu(request, monkeypatch):
-    if request.param.endswith("fp16"):
-        monkeypatch.setenv("TDSL_QEMU_CPU", "neoverse-n1")
-    return Target(request.param)
+    name, part = request.param.split()
+    others = [feature.name for feature in CPUS[name].optional if feature.name != part]
+    monkeypatch.setenv("TDSL_WITHOUT", ",".join(others))
+    monkeypatch.setenv("TDSL_QEMU_CPU", "cortex-a53" if part in ("base", "scalar") else "max")
+    if name != "neon" and not (
+        status(name).available and part in ("base", "scalar", *backend_for(name).machine.features)
+    ):
+        pytest.skip(f"this CPU cannot run {request.param}")
+    return Target(name, part)
 
 
 def test_every_row_is_selected_and_does_what_its_pattern_says(cpu):
-    ops = dict.fromkeys(row.pattern.replace(".", "(").partition("(")[0] for row in cpu.table.rows)
+    ops = dict.fromkeys(row.pattern.replace(".", "(").partition("(")[0] for row in cpu.rows)
     listed = [each for op in ops for by_type in cpu.table.instructions(op).values() for each in by_type]
-    # The plain scalar rows have their own turn.
-    listed = [each for each in listed if cpu.table is SCALAR or each.row not in SCALAR.rows]
     nodes, unused = [], []
-    for instruction in (each for each in listed if each.row.feature == cpu.feature):
+    for instruction in (each for each in listed if each.row in cpu.rows):
         pattern = instruction.pattern
         if "cast" in pattern.head and pattern.args[0].dtype == pattern.dtype:
             continue  # a conversion to the same type is never built

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from text.mlir_runner import wrong_result
 
+from tdsl.backends.machines import MACHINES
 from tdsl.command.samples import random_array
 from tdsl.frontend import entry, modules, sources
 from tdsl.lowering.interp.loops import run_kernel
@@ -13,7 +14,7 @@ from tdsl.lowering.interp.tensors import run_program, shape_of
 from tdsl.lowering.ir.labels import recording
 from tdsl.lowering.ir.program import Program
 from tdsl.lowering.ir.verify import verify
-from tdsl.lowering.machine import AVX2, NEON, OPENCL, PORTABLE
+from tdsl.lowering.machine import OPENCL
 from tdsl.lowering.pipeline import lower
 from tdsl.lowering.text.parser import parse
 from tdsl.lowering.text.printer import dump
@@ -46,7 +47,7 @@ def example(name, target):
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_dumps_after_every_pass(name):
     # Each workload takes one CPU machine in turn: they share their passes.
-    for machine in ((NEON, AVX2, NEON, PORTABLE)[list(WORKLOADS).index(name) % 4], SMALL_GPU):
+    for machine in (MACHINES[("neon", "avx2", "neon", "c")[list(WORKLOADS).index(name) % 4]], SMALL_GPU):
         program, arrays, expected = example(name, machine.name)
         lowered, before = lower(program, machine), None
         for step, ir in lowered.steps:
