@@ -3,8 +3,8 @@
 import numpy as np
 
 from tdsl.dtypes import as_type
-from tdsl.frontend import entry, modules, sources
-from tdsl.frontend.interface import NumberArgument, NumberFeed, TensorArgument
+from tdsl.frontend import entry, namespaces, sources
+from tdsl.frontend.interface import ConstantFeed, NumberArgument, NumberFeed, TensorArgument
 from tdsl.lowering.interp.tensors import run_program
 
 
@@ -17,8 +17,8 @@ def describe(value, dtype=None):
 
 
 def elaborate(text, *values, name="f", target="interp"):
-    module = modules.load(sources.from_text(text))
-    parameters = module.signature(name).parameters
+    module = namespaces.load(sources.from_text(text))
+    parameters = entry.signature(module, name).parameters
     examples = {p.name: describe(value, p.dtype) for p, value in zip(parameters, values)}
     return *entry.elaborate(module, name, examples, target), {p.name: value for p, value in zip(parameters, values)}
 
@@ -28,6 +28,8 @@ def execute(program, calling, arguments):
     for feed in calling.feeds:
         if isinstance(feed, NumberFeed):
             arrays.append(np.array(next(numbers), feed.dtype.numpy))
+        elif isinstance(feed, ConstantFeed):
+            arrays.append(feed.array)
         else:
             value = arguments[feed.argument]
             for position in feed.path:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tdsl.backends.sizes import Formulas
-from tdsl.frontend.interface import Calling, TensorFeed
+from tdsl.frontend.interface import Calling, ConstantFeed, TensorFeed
 from tdsl.lowering.ir.types import DType
 
 if TYPE_CHECKING:
@@ -63,6 +63,8 @@ class Form(NamedTuple):
         return [
             arguments.arrays[feed.argument, feed.path]
             if isinstance(feed, TensorFeed)
+            else feed.array
+            if isinstance(feed, ConstantFeed)
             else feed.dtype.numpy.type(next(rest))[...]
             for feed in calling.feeds
         ]

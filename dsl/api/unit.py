@@ -63,8 +63,10 @@ class Unit:
         return True
 
     def parse(self) -> None:
+        from tdsl.frontend.entry import signature
+
         self._parsed = self._load()
-        self.signatures = {name: self._parsed.signature(name) for name in self._parsed.names}
+        self.signatures = {name: signature(self._parsed, name) for name in self._parsed.names}
         self.files = dict(self._parsed.files)
 
     def remember(self) -> None:
@@ -92,9 +94,9 @@ class Unit:
         return elaborate(self._parsed, name, examples, target)
 
     def _load(self) -> Any:
-        from tdsl.frontend import modules
+        from tdsl.frontend import namespaces
 
-        return modules.load(self.source) if self.source else modules.library()
+        return namespaces.load(self.source) if self.source else namespaces.library()
 
 
 def _reads(path: str, text: str) -> bool:

@@ -1,12 +1,11 @@
 """What the annotations of parameters and results say, and checking values against them."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 from tdsl.dtypes import QUANTIZED_TYPES, Type
 from tdsl.frontend.arithmetic import adopt, convert
 from tdsl.frontend.functions import Function, Scope
+from tdsl.frontend.graph import Graph
 from tdsl.frontend.interface import STATIC_KINDS
 from tdsl.frontend.parser import parse_expression
 from tdsl.frontend.statics import size_expression, static
@@ -14,10 +13,16 @@ from tdsl.frontend.syntax import Node, line_of, name_of, spell, subtrees
 from tdsl.frontend.values import LITERALS, TYPES, Builtin, Tensor, Value, describe, index_value
 from tdsl.lowering.errors import Error
 
-if TYPE_CHECKING:
-    from tdsl.frontend.evaluator import Evaluator
-
 STATIC_CLASSES = dict(zip(STATIC_KINDS, ((int,), (int, float), (str,), (bool,), (tuple,), TYPES)))
+
+
+class Evaluator(Protocol):
+    """What reading an annotation needs of `evaluator.Evaluator`, which is built on this module."""
+
+    graph: Graph
+
+    def evaluate(self, node: Node, scope: Scope) -> Value: ...
+    def locate(self, error: Error, place: Node, scope: Scope) -> Error: ...
 
 
 class TensorType(NamedTuple):
@@ -59,7 +64,7 @@ def tensor_type(evaluator: Evaluator, annotation: Node, scope: Scope) -> TensorT
 def new_size_name(size: Node, scope: Scope) -> str | None:
     """The name, if this size in an annotation introduces one."""
     name = name_of(size)
-    constant = scope.definition.module.definitions.get(name or "")
+    constant = scope.definition.namespace.definitions.get(name or "")
     return None if name in scope.names or (constant and not constant.is_function) else name
 
 

@@ -10,7 +10,7 @@ from tdsl.dtypes import PLAIN_TYPES, QUANTIZED_TYPES, QuantizedType, Type, stora
 from tdsl.frontend import limits, statics
 from tdsl.frontend.arithmetic import adopt, apply, as_index, convert, magnitude, on_host, rearranged
 from tdsl.frontend.graph import NODE_STEPS, Graph, axes
-from tdsl.frontend.modules import library
+from tdsl.frontend.namespaces import library
 from tdsl.frontend.statics import integer, size_expression, static
 from tdsl.frontend.subscripts import elements
 from tdsl.frontend.suggestions import FOREIGN_NAMES, suggest

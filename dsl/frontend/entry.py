@@ -24,7 +24,7 @@ from tdsl.frontend.interface import (
     TensorArgument,
     TensorFeed,
 )
-from tdsl.frontend.modules import Definition, Module
+from tdsl.frontend.namespaces import Namespace
 from tdsl.frontend.schedules import read_schedule
 from tdsl.frontend.syntax import Node, name_of, spell, subtrees
 from tdsl.frontend.values import LITERALS, TYPES, Number, Tensor, Value, describe
@@ -33,7 +33,8 @@ from tdsl.lowering.ir.expr import const, read, walk
 from tdsl.lowering.ir.program import Buffer, Program
 
 
-def signature(definition: Definition) -> Signature:
+def signature(namespace: Namespace, name: str) -> Signature:
+    definition = namespace.function(name)
     evaluator = Evaluator(definition.source)
     function: Function = evaluator.value_of(definition)
     opening = function.body.children[0]
@@ -44,7 +45,7 @@ def signature(definition: Definition) -> Signature:
         found = Signature(definition.name, doc, parameters, spell(function.returns))
     except RecursionError:
         raise evaluator.locate(Error("this signature is nested too deeply"), definition.node, function.scope) from None
-    if found.is_typed and found.needs_examples and not definition.module.is_library:
+    if found.is_typed and found.needs_examples and not namespace.is_library:
         _check_names(evaluator, function, definition.node)
     return found
 
@@ -99,10 +100,10 @@ def _declared_type(evaluator: Evaluator, function: Function, formal: Formal) -> 
 
 
 def elaborate(
-    module: Module, name: str, arguments: Mapping[str, Any], target: str = "interp"
+    namespace: Namespace, name: str, arguments: Mapping[str, Any], target: str = "interp"
 ) -> tuple[Program, Calling]:
     """The function's program for arguments like these. `interface` says how they are described."""
-    definition = module.function(name)
+    definition = namespace.function(name)
     evaluator = Evaluator(definition.source)
     graph = evaluator.graph
     function: Function = evaluator.value_of(definition)
@@ -114,7 +115,7 @@ def elaborate(
         place = statement
         evaluator.begin("value", statement.children[0], function.scope)
         results = [_result(graph, item) for item in (value if isinstance(value, tuple) and value else (value,))]
-        wishes = _result_names(None if module.is_library else statement.children[1], len(results))
+        wishes = _result_names(None if namespace.is_library else statement.children[1], len(results))
         program, feeds, stages_of = assemble(graph, name, list(zip(wishes, results)))
     except Error as error:
         raise evaluator.locate(error, place, function.scope) from None

@@ -16,7 +16,7 @@ from tdsl.frontend.builtins import BUILTINS, attribute, conversion
 from tdsl.frontend.functions import Function, Scope, formals_of
 from tdsl.frontend.graph import Graph, Site
 from tdsl.frontend.interface import Source
-from tdsl.frontend.modules import Definition, library
+from tdsl.frontend.namespaces import Definition, library
 from tdsl.frontend.parser import parse_expression
 from tdsl.frontend.subscripts import elements, subscript
 from tdsl.frontend.suggestions import suggest
@@ -69,7 +69,7 @@ class Evaluator:
             if name in inner.names:
                 return inner.names[name]
             inner = inner.parent
-        if definition := scope.definition.module.definitions.get(name):
+        if definition := scope.definition.namespace.definitions.get(name):
             return self.value_of(definition)
         return self._standard(name, scope)
 
@@ -80,7 +80,7 @@ class Evaluator:
             if name in library().definitions:
                 return self._from_library(name)
         known = [other for other in (*BUILTINS, *library().definitions) if not other.startswith("_")]
-        known += scope.definition.module.definitions
+        known += scope.definition.namespace.definitions
         inner: Scope | None = scope
         while inner:
             known += inner.names

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tdsl.frontend.modules import Definition
+from tdsl.frontend.namespaces import Definition
 from tdsl.frontend.suggestions import suggest
 from tdsl.frontend.syntax import Node
 from tdsl.frontend.values import Value
@@ -22,7 +22,7 @@ class Scope:
         self, definition: Definition, parent: Scope | None = None, names: dict[str, Value] | None = None
     ) -> None:
         self.definition, self.parent, self.names = definition, parent, names or {}
-        self.in_library = definition.module.is_library
+        self.in_library = definition.namespace.is_library
 
     def child(self, names: dict[str, Value]) -> Scope:
         return Scope(self.definition, self, names)

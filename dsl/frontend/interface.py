@@ -1,11 +1,11 @@
 """The plain data that goes into and comes out of the front end. It pickles, and loads neither lark nor the IR.
 
     source = sources.from_path(path)       # or from_text(text), from_function(python_function); also light
-    module = modules.load(source)          # or modules.library(), the public standard library
-    module.names                           # its functions, in order
-    module.signature(name)                 # a Signature
-    module.files                           # the text of each imported file, by path
-    program, calling = entry.elaborate(module, name, arguments, target)
+    namespace = namespaces.load(source)    # or namespaces.library(), the public standard library
+    namespace.names                        # its functions, in order
+    namespace.files                        # the text of each imported file, by path
+    entry.signature(namespace, name)       # a Signature
+    program, calling = entry.elaborate(namespace, name, arguments, target)
 
 `arguments` maps parameter names to examples: a `TensorArgument`, a `NumberArgument`, a compile-time value (None, bool,
 int, float, str, a type), or a tuple of tensors and compile-time values. One left out takes its default; a tensor
@@ -155,10 +155,19 @@ class NumberFeed(NamedTuple):
     dtype: DType
 
 
+class ConstantFeed(NamedTuple):
+    """The program's parameter is a constant tensor, and so this same dense array at every call."""
+
+    array: Any
+
+
+Feed = TensorFeed | NumberFeed | ConstantFeed
+
+
 class Calling(NamedTuple):
     """How a Python call maps onto one program."""
 
-    feeds: tuple[TensorFeed | NumberFeed, ...]  # one for each of the program's parameters
+    feeds: tuple[Feed, ...]  # one for each of the program's parameters
     results: tuple[Type, ...]
     returns_tuple: bool
     guards: tuple[tuple[Formula, str], ...] = ()  # what was baked in: each formula, and the repr of its value

@@ -7,7 +7,7 @@ from typing import Any
 from tdsl.backends.machines import CPUS
 from tdsl.frontend.evaluator import Evaluator
 from tdsl.frontend.functions import Scope
-from tdsl.frontend.modules import Definition
+from tdsl.frontend.namespaces import Definition
 from tdsl.frontend.suggestions import suggest
 from tdsl.frontend.syntax import Node, span
 from tdsl.frontend.values import Value, describe

@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from tdsl.lowering.errors import Span
 from tdsl.lowering.ir.build import product
 from tdsl.lowering.ir.expr import Expr, var, walk
 from tdsl.lowering.ir.layout import SHORT_AXIS, packed_axes
+from tdsl.lowering.ir.ops import Array
 from tdsl.lowering.ir.types import DType
 
 
@@ -16,12 +19,21 @@ def is_short(extent: Expr) -> bool:
 
 @dataclass(frozen=True)
 class Buffer:
-    """A parameter or a result. A run-time scalar is a parameter of rank 0."""
+    """A parameter or a result. A run-time scalar is a parameter of rank 0.
+
+    A constant tensor is a parameter with `values`: its dense little-endian bytes, which whoever calls must pass.
+    """
 
     name: str
     dtype: DType
     shape: tuple[Expr, ...]
     layout: str = "dense"
+    values: bytes | None = field(default=None, repr=False)
+
+    @property
+    def array(self) -> Array:
+        """A constant's values."""
+        return np.frombuffer(self.values or b"", self.dtype.numpy).reshape([extent.attr for extent in self.shape])
 
     @property
     def has_short_last_axis(self) -> bool:

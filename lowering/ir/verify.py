@@ -6,6 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir import loops
+from tdsl.lowering.ir.build import product
 from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.layout import LAYOUTS
 from tdsl.lowering.ir.ops import OPS, REDUCING_OPS
@@ -50,6 +51,9 @@ class _Checker:
             self.need(buffer.layout in LAYOUTS, f"{buffer.name} has the unknown layout {buffer.layout}")
             self.need(len(buffer.shape) <= MAX_RANK, f"{buffer.name} has more than {MAX_RANK} axes")
             self.of_sizes(*buffer.shape)
+            if buffer.values is not None:
+                is_whole = (product(buffer.shape) * buffer.dtype.itemsize).equals(len(buffer.values))
+                self.need(is_whole and buffer in ir.parameters, f"the values of {buffer.name} do not fit it")
         for requirement in ir.requirements:
             self.of_sizes(requirement.test, dtype=BOOL)
         self.declare(ir.parameters)

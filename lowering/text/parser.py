@@ -1,6 +1,7 @@
 """Reads what `printer.dump` writes. It builds exactly the nodes that the text spells; `verify` judges them."""
 
 import re
+from base64 import b64decode
 from dataclasses import MISSING
 from typing import Any, get_args, get_origin
 
@@ -171,8 +172,14 @@ class _Parser:
             if lanes > 1:
                 raise line.error("expected a type without lanes", line.previous)
             return dtype
-        readers: dict[Any, Any] = {Expr: self.expression, str: line.name, int: line.integer}
+        readers: dict[Any, Any] = {Expr: self.expression, str: line.name, int: line.integer, bytes: self.base64}
         return readers[hint]() if hint in readers else hint(line.number_or_bool())
+
+    def base64(self) -> bytes:
+        try:
+            return b64decode(self.line.name(), validate=True)
+        except ValueError:
+            raise self.line.error("expected bytes in base64", self.line.previous) from None
 
     def integers(self) -> tuple[int, ...]:
         numbers = self.line.numbers()

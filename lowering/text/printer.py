@@ -1,6 +1,7 @@
 """Writes any stage of the IR as text that `parser.parse` turns back into the same nodes."""
 
 import json
+from base64 import b64encode
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import count
@@ -48,6 +49,8 @@ def plain(value: Any) -> str:
     """A name, a number, a type, or a tuple of them."""
     if isinstance(value, tuple):
         return f"[{', '.join(_runs(value) if all(type(x) is int for x in value) else map(plain, value))}]"
+    if isinstance(value, bytes):
+        return f'"{b64encode(value).decode()}"'
     if isinstance(value, str):
         bare = syntax.NAME.fullmatch(value) and value not in syntax.WORDS
         return value if bare else json.dumps(value, ensure_ascii=not value.isprintable())

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 import tdsl
-from tdsl.frontend import entry, modules, sources
+from tdsl.frontend import entry, namespaces, sources
 from tdsl.frontend.builtins import BUILTINS
 from tdsl.lowering.ir.verify import verify
 
@@ -24,9 +24,9 @@ OPERATORS = [*"+-*/%&|^<", "//", "**", "<<", ">>", "==", "!=", ">=", "and", "or"
 
 def outcome(text):
     try:
-        module = modules.load(sources.from_text(text))
+        module = namespaces.load(sources.from_text(text))
         for name in module.names:
-            if not module.signature(name).needs_examples:
+            if not entry.signature(module, name).needs_examples:
                 verify(entry.elaborate(module, name, {})[0])
     except tdsl.Error as error:
         assert error.at and error.at.file == "<source>", text
@@ -72,7 +72,7 @@ def test_mutated_programs():
 
 def test_random_expressions():
     rng = random.Random(2)
-    names = [*modules.library().names, *(name for name in BUILTINS if not name.startswith("_"))]
+    names = [*namespaces.library().names, *(name for name in BUILTINS if not name.startswith("_"))]
     header = "def f(a: u8[H, W], x: f32[W], q: qasymm8(0.5, 3)[H, W], k: s32, t: tuple = ()):\n    return "
     outcomes = {outcome(header + expression(rng, names, rng.randint(1, 2))) for _ in range(2 * CASES)}
     assert outcomes == {"accepted", "refused"}

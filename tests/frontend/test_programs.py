@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 import tdsl
 from tdsl import stdlib
-from tdsl.frontend import modules, sources
+from tdsl.frontend import entry, namespaces, sources
 from tdsl.lowering.ir.verify import verify
 
 U8 = np.uint8([0, 1, 100, 200, 255])
@@ -154,7 +154,7 @@ def test_signatures():
 
             Second."""
     '''
-    signature = modules.load(sources.from_text(text)).signature("f")
+    signature = entry.signature(namespaces.load(sources.from_text(text)), "f")
     assert (signature.doc, signature.returns) == ("First line.\n\nSecond.", "(u8[H], f32)")
     assert signature.parameters[0].annotation == "qsymm8(0.5)[(H + 1) // 2, H]"
     assert [(p.kind, p.dtype, p.rank, p.default, p.keyword_only) for p in signature.parameters] == [
@@ -168,8 +168,8 @@ def test_signatures():
 
 def test_no_name_is_defined_in_two_files_of_the_library():
     files = sorted(Path(stdlib.__file__).parent.glob("*.tdsl"))
-    names = [name for file in files for name in modules.load(sources.from_path(file)).definitions]
-    assert names == list(modules.library().definitions)
+    names = [name for file in files for name in namespaces.load(sources.from_path(file)).definitions]
+    assert names == list(namespaces.library().definitions)
 
 
 def test_tensors_of_literals_take_a_type_as_literals_do():

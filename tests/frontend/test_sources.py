@@ -3,7 +3,7 @@ import pytest
 from frontend_support import elaborate, run
 
 import tdsl
-from tdsl.frontend import entry, modules, sources
+from tdsl.frontend import entry, namespaces, sources
 
 CLEAN = 'def f(x: u8[N]):\n    """Doc."""\n    y = x + 16\n    return pad(y, 1)\n'
 X = np.uint8([1, 2])
@@ -31,7 +31,7 @@ def test_source_as_people_write_it(text, tmp_path):
     path = tmp_path / "résumé.tdsl"
     path.write_bytes(text.encode())
     assert run(text, X).tolist() == [0, 17, 18, 0]
-    assert modules.load(sources.from_path(path)).names == ["f"]
+    assert namespaces.load(sources.from_path(path)).names == ["f"]
 
 
 def test_a_file_that_is_not_text(tmp_path):
@@ -50,7 +50,7 @@ def test_imports(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = "from helpers import (g as triple,)\nK = 1\ndef f(x):\n    return tile(triple(x) + K, 2)"
     assert run(text, X).tolist() == [4, 7, 4, 7]
-    assert set(modules.load(sources.from_text(text)).files) == {
+    assert set(namespaces.load(sources.from_text(text)).files) == {
         str(tmp_path / f"{n}.tdsl") for n in ("base", "helpers")
     }
     with pytest.raises(tdsl.Error, match=r"helpers\.tdsl:3:14: .*cannot apply"):
@@ -62,7 +62,7 @@ def test_imports(tmp_path, monkeypatch):
 def test_an_import_cycle(tmp_path):
     write(tmp_path, a="from b import g", b="from a import f")
     with pytest.raises(tdsl.Error, match=r"a\.tdsl -> b\.tdsl -> a\.tdsl"):
-        modules.load(sources.from_path(tmp_path / "a.tdsl"))
+        namespaces.load(sources.from_path(tmp_path / "a.tdsl"))
 
 
 def test_errors_in_a_python_function_point_into_its_file():
@@ -74,5 +74,5 @@ def test_errors_in_a_python_function_point_into_its_file():
         return tdsl.ops.cast(x, tdsl.s8) + 200
 
     with pytest.raises(tdsl.Error, match="200 does not fit s8") as caught:
-        entry.elaborate(modules.load(sources.from_function(f)), "f", {})
+        entry.elaborate(namespaces.load(sources.from_function(f)), "f", {})
     assert caught.value.at[:3] == (__file__, f.__code__.co_firstlineno + 2, 42)

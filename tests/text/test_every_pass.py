@@ -8,7 +8,7 @@ from text.mlir_runner import wrong_result
 
 from tdsl.backends.machines import MACHINES
 from tdsl.command.samples import random_array
-from tdsl.frontend import entry, modules, sources
+from tdsl.frontend import entry, namespaces, sources
 from tdsl.lowering.interp.loops import run_kernel
 from tdsl.lowering.interp.tensors import run_program, shape_of
 from tdsl.lowering.ir.labels import recording
@@ -21,8 +21,8 @@ from tdsl.lowering.text.printer import dump
 
 WORKLOADS = {}
 for path in sorted((Path(__file__).parents[2] / "examples/workloads").glob("*.tdsl")):
-    module = modules.load(sources.from_text(path.read_text().replace("SIZE = 640", "SIZE = 10")))
-    WORKLOADS |= {name: module for name in module.names if module.signature(name).is_typed}
+    module = namespaces.load(sources.from_text(path.read_text().replace("SIZE = 640", "SIZE = 10")))
+    WORKLOADS |= {name: module for name in module.names if entry.signature(module, name).is_typed}
 
 SIZES = {"H": 2, "W": 38, "N": 19, "C": 3, "G": 9, "K": 3}
 SPECIAL = {

@@ -14,7 +14,7 @@ from lark import Token
 from tdsl import stdlib
 from tdsl.backends import cache as disk
 from tdsl.frontend import limits, sources
-from tdsl.frontend.interface import Signature, Source
+from tdsl.frontend.interface import Source
 from tdsl.frontend.parser import parse
 from tdsl.frontend.suggestions import suggest
 from tdsl.frontend.syntax import Node, pack, span, subtrees
@@ -25,7 +25,7 @@ from tdsl.lowering.errors import Error
 class Definition:
     """A top-level `def` or assignment."""
 
-    module: Module
+    namespace: Namespace
     source: Source
     name: str
     is_function: bool
@@ -37,7 +37,9 @@ class Definition:
 
 
 @dataclass(eq=False, repr=False)
-class Module:
+class Namespace:
+    """What the top level of a source names. `files` has the text of each import, by path."""
+
     is_library: bool = False
     definitions: dict[str, Definition] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
@@ -45,7 +47,7 @@ class Module:
     @property
     def names(self) -> list[str]:
         """The public functions that it defines itself."""
-        functions = (name for name, each in self.definitions.items() if each.is_function and each.module is self)
+        functions = (name for name, each in self.definitions.items() if each.is_function and each.namespace is self)
         return [name for name in functions if not (self.is_library and name.startswith("_"))]
 
     def function(self, name: str) -> Definition:
@@ -53,19 +55,14 @@ class Module:
             raise Error(f"there is no function named {name!r}", hint=suggest(name, self.names))
         return self.definitions[name]
 
-    def signature(self, name: str) -> Signature:
-        from tdsl.frontend.entry import signature  # which evaluates this module's constants
-
-        return signature(self.function(name))
-
 
 @cache
-def library() -> Module:
+def library() -> Namespace:
     """Parsed once for each installation. Its trees stay packed until they are needed."""
     entry = disk.get(key := disk.key("library", disk.installation())) or disk.put(key, b"", _packed_library())
-    module = Module(is_library=True)
-    module.definitions = {name: Definition(module, source, name, *rest) for name, source, *rest in entry.notes}
-    return module
+    namespace = Namespace(is_library=True)
+    namespace.definitions = {name: Definition(namespace, source, name, *rest) for name, source, *rest in entry.notes}
+    return namespace
 
 
 def _packed_library() -> list[tuple[str, Source, bool, bytes]]:
@@ -76,30 +73,30 @@ def _packed_library() -> list[tuple[str, Source, bool, bytes]]:
     return packed
 
 
-def load(source: Source) -> Module:
+def load(source: Source) -> Namespace:
     return _load(source, [os.path.realpath(source.file)], {})
 
 
-def _load(source: Source, importers: list[str], loaded: dict[str, Module]) -> Module:
-    module = Module()
+def _load(source: Source, importers: list[str], loaded: dict[str, Namespace]) -> Namespace:
+    namespace = Namespace()
     for node in parse(source):
-        for token, definition in _definitions(node, module, source, importers, loaded):
-            if module.definitions.setdefault(token.value, definition) is not definition:
+        for token, definition in _definitions(node, namespace, source, importers, loaded):
+            if namespace.definitions.setdefault(token.value, definition) is not definition:
                 raise Error(f"{token.value} is defined twice", span(source, token))
-    return module
+    return namespace
 
 
 def _definitions(
-    node: Node, module: Module, source: Source, importers: list[str], loaded: dict[str, Module]
+    node: Node, namespace: Namespace, source: Source, importers: list[str], loaded: dict[str, Namespace]
 ) -> Iterator[tuple[Token, Definition]]:
     if node.data == "function":
         _check_parameters(node.children[2], source)
-        yield node.children[1], Definition(module, source, node.children[1].value, True, node)
+        yield node.children[1], Definition(namespace, source, node.children[1].value, True, node)
     elif node.data == "assign":
         for token in _assigned(node.children[:-1], source):
-            yield token, Definition(module, source, token.value, False, node)
+            yield token, Definition(namespace, source, token.value, False, node)
     elif node.data == "import":
-        other = _import(node.children[0], module, source, importers, loaded)
+        other = _import(node.children[0], namespace, source, importers, loaded)
         for name, alias in (entry.children for entry in subtrees(node)):
             if name.value not in other.definitions:
                 hint = suggest(name.value, other.definitions)
@@ -130,7 +127,9 @@ def _check_parameters(parameters: Node, source: Source) -> None:
             seen.add(name.value)
 
 
-def _import(name: Token, module: Module, source: Source, importers: list[str], loaded: dict[str, Module]) -> Module:
+def _import(
+    name: Token, namespace: Namespace, source: Source, importers: list[str], loaded: dict[str, Namespace]
+) -> Namespace:
     file = os.path.join(source.folder, f"{name}.tdsl")
     identity = os.path.realpath(file)
     try:
@@ -144,5 +143,5 @@ def _import(name: Token, module: Module, source: Source, importers: list[str], l
             loaded[identity].files[file] = imported.text
     except Error as error:
         raise Error(error.message, error.at or span(source, name), error.hint) from None
-    module.files |= loaded[identity].files
+    namespace.files |= loaded[identity].files
     return loaded[identity]
