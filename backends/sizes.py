@@ -36,6 +36,11 @@ class Formulas(NamedTuple):
         steps = tuple((node.op, node.dtype.name, node.attr, tuple(at[arg] for arg in node.args)) for node in at)
         return Formulas(steps, tuple(at[root] for root in roots))
 
+    @property
+    def names(self) -> list[str]:
+        """The sizes and variables that it needs."""
+        return [attr for op, _, attr, _ in self.steps if op in ("size", "var")]
+
     def __call__(self, variables: Mapping[str, int]) -> list[int]:
         values: list[Any] = []
         for op, dtype, attr, args in self.steps:

@@ -102,7 +102,7 @@ class Generator:
             self.offsets[memory.name] = self.totals[memory.scope]
             lines = ceil_div(maximum(memory.size, 0) * memory.dtype.itemsize, CACHE_LINE)
             self.totals[memory.scope] += lines * CACHE_LINE
-        self.sizes = {b.name: product(b.shape) if b.layout == "dense" else const(0) for b in self.buffers}
+        self.sizes = {b.name: product(b.shape) if b.is_dense else const(0) for b in self.buffers}
         self.sizes |= {memory.name: memory.size for memory in self.scratch}
         self.caches: dict[str, tuple[LineBuffer, str]] = {}
 

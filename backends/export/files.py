@@ -103,8 +103,7 @@ def _prefix(function: Exported, kernel: int) -> str:
 def _variants(program: Program) -> _Variants:
     def laid_out(layout: str) -> Program:
         parameters, results = (
-            tuple(replace(buffer, layout=layout) for buffer in buffers)
-            for buffers in (program.parameters, program.results)
+            tuple(buffer.laid_out(layout) for buffer in buffers) for buffers in (program.parameters, program.results)
         )
         return replace(program, parameters=parameters, results=results, in_place=())
 

@@ -55,7 +55,8 @@ def generate_copy(itemsize: int, rank: int, machine: Machine) -> Manifest:
     dtype = integer(8 * itemsize, False)
     shape, axes = tuple(size(f"n{k}") for k in range(rank)), tuple(var(f"i{k}") for k in range(rank))
     stage = Stage("to", axes, shape, read("from", dtype, axes))
-    program = Program("copy", (Buffer("from", dtype, shape),), (Buffer("to", dtype, shape, "strided"),), (stage,))
+    source, destination = Buffer("from", dtype, shape), Buffer("to", dtype, shape).laid_out("strided")
+    program = Program("copy", (source,), (destination,), (stage,))
     return generate(lower(program, machine))
 
 

@@ -37,9 +37,11 @@ class Form(NamedTuple):
     sizes: dict[str, tuple[int, int]]  # the parameter and axis that each is read from
     formulas: Formulas  # the parameters' extents, the requirements, then the results' extents
     messages: tuple[str, ...]  # of the requirements
+    volumes: Formulas  # the number of positions in each stage
 
     @staticmethod
     def of(identity: str, kind: tuple[Any, ...], examples: dict[str, Any], program: Program, calling: Calling) -> Form:
+        from tdsl.lowering.ir.build import product
         from tdsl.lowering.ir.program import size_sources
 
         parameters, results = (
@@ -51,7 +53,12 @@ class Form(NamedTuple):
         roots += [extent for buffer in program.results for extent in buffer.shape]
         sizes = {size.attr: source for size, source in size_sources(program.parameters).items()}
         messages = tuple(requirement.message for requirement in program.requirements)
-        return Form(identity, kind, examples, calling, parameters, results, sizes, Formulas.of(roots), messages)
+        extents = dict.fromkeys(tuple(stage.extents.values()) for stage in program.stages)
+        formulas, volumes = Formulas.of(roots), Formulas.of([product(each) for each in extents])
+        return Form(identity, kind, examples, calling, parameters, results, sizes, formulas, messages, volumes)
+
+    def sizes_of(self, shapes: Sequence[Shape]) -> dict[str, int]:
+        return {name: shapes[k][axis] for name, (k, axis) in self.sizes.items()}
 
     def inputs(self, arguments: Arguments) -> list[Any] | None:
         """An array for each parameter, or None if the call's numbers need another form."""
@@ -71,7 +78,7 @@ class Form(NamedTuple):
 
     def measure(self, shapes: Sequence[Shape]) -> list[Shape] | str:
         """The results' shapes, or what is wrong with the parameters'."""
-        values = iter(self.formulas({name: shapes[k][axis] for name, (k, axis) in self.sizes.items()}))
+        values = iter(self.formulas(self.sizes_of(shapes)))
         for parameter, shape in zip(self.parameters, shapes):
             if shape != (expected := tuple(next(values) for _ in shape)):
                 return f"{parameter.name} must have shape {expected}, not {shape}"

@@ -13,7 +13,6 @@ from tdsl.api.variants import Variant, Variants
 from tdsl.backends.interface import Array, Backend, Launch, Operand
 from tdsl.dtypes import as_type
 from tdsl.lowering.errors import Error
-from tdsl.lowering.ir.layout import classify
 
 MAX_RESULT_ELEMENTS = 1 << 40
 
@@ -103,11 +102,8 @@ class Plan:
             elif verdict != "safe":
                 copied.add(k - count)
         in_place = any(k - count not in copied for k, _, _ in overlaps)
-        layouts = tuple(
-            classify(operand.shape, operand.strides, port.has_short_last_axis)
-            for operand, port in zip(self._inputs + self._written(tuple(copied)), ports)
-        )
-        return Variant(layouts if set(layouts) != {"dense"} else (), tuple(special)), tuple(sorted(copied)), in_place
+        variant = self.variants.choose(form, self._inputs + self._written(tuple(copied)), tuple(special))
+        return variant, tuple(sorted(copied)), in_place
 
     def _written(self, copied: tuple[int, ...]) -> list[Operand]:
         return [self._dense[k] if k in copied else operand for k, operand in enumerate(self._outputs)] or self._dense

@@ -4,7 +4,6 @@ import os
 from abc import ABC, abstractmethod
 from argparse import Namespace
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -31,6 +30,7 @@ from tdsl.lowering.ir.ops import Array
 from tdsl.lowering.ir.program import Buffer, Program, size_sources
 from tdsl.lowering.ir.verify import verify
 from tdsl.lowering.pipeline import Lowered, lower
+from tdsl.lowering.tensor.specialize import with_layouts
 from tdsl.lowering.text import parser
 
 
@@ -185,8 +185,7 @@ class DumpFunction(Function):
 
     def _built(self, target: str, threads: int | None) -> Callable[[list[Array]], Sequence[Array]]:
         backend, program = backend_for(target), self.program(target)
-        dense = replace(program, parameters=tuple(replace(b, layout="dense") for b in program.parameters))
-        artifact = backend.build(lower(dense, backend.machine))
+        artifact = backend.build(lower(with_layouts(program, ()), backend.machine))
         executable = backend.load(cache.put(cache.key("dump", artifact), artifact), threads)
 
         def run(arrays: list[Array]) -> Sequence[Array]:

@@ -85,7 +85,7 @@ def domain_of(stages: Sequence[Stage], buffers: Mapping[str, Buffer]) -> Domain:
     at = [axis + start for axis, start in zip(first.axes, first.origin)] if first.origin else first.axes
     writes = tuple(Write(stage.name, flat_offset(buffers[stage.name], at), flat(stage.body)) for stage in stages)
     pairs = list(zip(first.axes, map(positive_part, first.shape)))
-    extents = dict(pairs[::-1] if buffers[first.name].layout == "columns" else pairs)
+    extents = dict(pairs[::-1] if buffers[first.name].is_column_major else pairs)
     domain = Domain(extents, writes, product(first.shape))
     single = substitution({axis: const(0) for axis, extent in pairs if extent.equals(1)})
     domain = domain.changed({axis: extent for axis, extent in extents.items() if not extent.equals(1)}, single)

@@ -88,7 +88,7 @@ class Interior:
         buffer, spare = self.buffers[node.attr[0]], SPARE_BYTES // node.dtype.itemsize
         reaches = [(extent - 1) * stride for extent, stride in zip(buffer.shape, buffer.strides)]
         lowest, highest = const(0), sum(reaches, const(0))
-        if buffer.layout != "dense":
+        if not buffer.is_dense:
             lowest, highest = (sum((end(reach, 0) for reach in reaches), const(0)) for end in (minimum, maximum))
         base, offsets = pattern
         return node, [base + min(offsets) - spare - lowest, highest - spare - base - max(offsets)]

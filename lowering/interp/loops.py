@@ -30,7 +30,8 @@ def run_kernel(
     places = {}
     for buffer in (*kernel.parameters, *kernel.results):
         places[buffer.name] = place = _lay_out(buffer, variables)
-        memories[buffer.name] = _Memory(buffer.name, buffer.dtype, int(place.max(initial=-1)) + 1, place)
+        size = int(place.max(initial=-1) - place.min(initial=0)) + 1
+        memories[buffer.name] = _Memory(buffer.name, buffer.dtype, size, place)
     for parameter, array in zip(kernel.parameters, arrays):
         memories[parameter.name].write(places[parameter.name], array)
     for result, source in in_place:
@@ -57,7 +58,9 @@ def _lay_out(buffer: Buffer, variables: Variables) -> Array:
     """Each element's offset. Binds the strides that the layout leaves open, with gaps, so that a wrong one shows."""
     shape = shape_of(buffer.shape, variables)
     is_open = [stride.op == "var" for stride in buffer.strides]
-    span = int(np.prod([max(extent, 1) for extent, free in zip(shape, is_open) if not free]))
+    known = shape_of([stride for stride in buffer.strides if stride.op != "var"], variables)
+    extents = [extent for extent, free in zip(shape, is_open) if not free]
+    span = 1 + sum(abs(stride) * max(extent - 1, 0) for stride, extent in zip(known, extents))
     for axis in reversed(range(len(shape))):
         if is_open[axis]:
             variables[buffer.strides[axis].attr] = span + 1
@@ -69,6 +72,7 @@ def _lay_out(buffer: Buffer, variables: Variables) -> Array:
 class _Memory:
     def __init__(self, name: str, dtype: DType, size: int, elements: Array | None = None) -> None:
         self.name = name
+        self.start = 0 if elements is None else int(elements.min(initial=0))  # negative offsets count from the end
         self.data = np.full(size, 0x55, dtype.numpy)  # not zero, which would hide a missing write
         self.written = np.zeros(size, bool)
         self.owned = np.full(size, elements is None)
@@ -77,7 +81,7 @@ class _Memory:
 
     def check(self, verb: str, offsets: Array) -> Array:
         for offset in offsets.ravel().tolist():
-            if not (0 <= offset < len(self.owned) and self.owned[offset]):
+            if not (0 <= offset - self.start < len(self.owned) and self.owned[offset]):
                 raise Error(f"the kernel {verb} outside {self.name}, at offset {offset} of {len(self.owned)}")
         return offsets
 

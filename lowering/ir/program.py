@@ -8,7 +8,7 @@ import numpy as np
 from tdsl.lowering.errors import Span
 from tdsl.lowering.ir.build import product
 from tdsl.lowering.ir.expr import Expr, var, walk
-from tdsl.lowering.ir.layout import SHORT_AXIS, packed_axes
+from tdsl.lowering.ir.layout import SHORT_AXIS, Layout, named_layout
 from tdsl.lowering.ir.ops import Array
 from tdsl.lowering.ir.types import DType
 
@@ -27,7 +27,7 @@ class Buffer:
     name: str
     dtype: DType
     shape: tuple[Expr, ...]
-    layout: str = "dense"
+    layout: tuple[Expr, ...] = ()  # the strides, unless they are those of C order with no gaps
     values: bytes | None = field(default=None, repr=False)
 
     @property
@@ -40,11 +40,31 @@ class Buffer:
         return bool(self.shape) and is_short(self.shape[-1])
 
     @property
+    def is_dense(self) -> bool:
+        return not self.layout
+
+    @property
+    def is_column_major(self) -> bool:
+        return len(self.layout) > 1 and self.layout[0].equals(1) and not self.layout[-1].equals(1)
+
+    @property
     def strides(self) -> tuple[Expr, ...]:
-        """In elements. Those that the layout leaves open are variables, bound at each call."""
-        packed = packed_axes(self.layout, len(self.shape), self.has_short_last_axis)
-        known = {axis: product(self.shape[faster] for faster in packed[:k]) for k, axis in enumerate(packed)}
-        return tuple(known.get(axis) or var(f"{self.name}.stride{axis}") for axis in range(len(self.shape)))
+        """In elements. Each is a number, perhaps times some extents, or else a variable that each call binds."""
+        return self.layout or tuple(product(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
+
+    def stride_variable(self, axis: int) -> Expr:
+        return var(f"{self.name}.stride{axis}")
+
+    def laid_out(self, layout: Layout | str) -> "Buffer":
+        """A string names one of the coarse layouts."""
+        if isinstance(layout, str):
+            layout = named_layout(layout, len(self.shape), self.has_short_last_axis)
+        strides = tuple(
+            product(self.shape[k] for k in known.axes) * known.factor if known else self.stride_variable(axis)
+            for axis, known in enumerate(layout)
+        )
+        dense = replace(self, layout=())
+        return dense if strides == dense.strides else replace(self, layout=strides)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from tdsl.lowering.errors import Error
 from tdsl.lowering.ir import loops
 from tdsl.lowering.ir.build import product
 from tdsl.lowering.ir.expr import Expr, walk
-from tdsl.lowering.ir.layout import LAYOUTS
 from tdsl.lowering.ir.ops import OPS, REDUCING_OPS
 from tdsl.lowering.ir.program import Buffer, Program, Stage, size_sources
 from tdsl.lowering.ir.types import BOOL, INDEX, DType
@@ -48,7 +47,8 @@ class _Checker:
         self.need(stage in STAGE_OPS, f"there is no {stage} stage")
         self.distinct([*self.sizes, *(buffer.name for buffer in (*ir.parameters, *ir.results))])
         for buffer in (*ir.parameters, *ir.results):
-            self.need(buffer.layout in LAYOUTS, f"{buffer.name} has the unknown layout {buffer.layout}")
+            self.need(len(buffer.strides) == len(buffer.shape), f"{buffer.name} needs one stride for each axis")
+            self.of_sizes(*(s for axis, s in enumerate(buffer.layout) if s is not buffer.stride_variable(axis)))
             self.need(len(buffer.shape) <= MAX_RANK, f"{buffer.name} has more than {MAX_RANK} axes")
             self.of_sizes(*buffer.shape)
             if buffer.values is not None:

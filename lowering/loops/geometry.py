@@ -22,7 +22,7 @@ def geometry(stage: Stage, program: Program) -> Geometry:
         return Geometry(tuple(outer), last, ())
     extents = stage.extents
     long = [axis for axis in axes if not is_short(extents[axis])]
-    by_columns = any(result.name == stage.name and result.layout == "columns" for result in program.results)
+    by_columns = any(result.name == stage.name and result.is_column_major for result in program.results)
     vector = long[0 if by_columns else -1] if long else None
     if stage.reduction and (vector is None or _runs_along(stage, stage.reduction.axis, vector, program)):
         return Geometry(tuple(long), stage.reduction.axis, tuple(axis for axis in axes if axis not in long))
@@ -42,7 +42,7 @@ def geometry(stage: Stage, program: Program) -> Geometry:
 
 def _runs_along(stage: Stage, reduced: Expr, rival: Expr, program: Program) -> bool:
     """Whether more reads have the reduced axis nearer their fastest end than the stage's own last axis."""
-    by_columns = {parameter.name for parameter in program.parameters if parameter.layout == "columns"}
+    by_columns = {parameter.name for parameter in program.parameters if parameter.is_column_major}
     votes = 0
     for node in stage.reads:
         fastest_first = node.args if node.attr in by_columns else node.args[::-1]

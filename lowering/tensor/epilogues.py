@@ -49,7 +49,7 @@ def absorb_epilogues(program: Program) -> tuple[Program, dict[str, Expr]]:
     """Stored reductions under the names of their epilogues, and each epilogue as a function of `hole`."""
     uses = Counter(node.attr for stage in program.stages for node in stage.reads)
     results = program.result_names
-    by_columns = {result.name for result in program.results if result.layout == "columns"}
+    by_columns = {result.name for result in program.results if result.is_column_major}
     stages: dict[str, Stage] = {}
     epilogues: dict[str, Expr] = {}
     for stage in program.stages if program.schedule == Schedule() else ():

@@ -68,7 +68,7 @@ def _unchanged_box(stage: Stage, parameter: str, required: Facts) -> Box | None:
             if facts.simplify(there) is not node:
                 return None
     box = {axis: (const(0), extent) for axis, extent in stage.extents.items()}
-    inside = list(_interior_gaps(stage.body))
+    inside = list(_interior_gaps(stage))
     for gap in inside:
         for axis, (start, stop) in box.items():
             if (line := index.linear(gap, axis)) and not line[1].uses_any(stage.axes):
@@ -81,14 +81,15 @@ def _unchanged_box(stage: Stage, parameter: str, required: Facts) -> Box | None:
     return list(box.values()) if interior is read(parameter, stage.dtype, stage.axes) else None
 
 
-def _interior_gaps(body: Expr) -> Iterator[Expr]:
+def _interior_gaps(stage: Stage) -> Iterator[Expr]:
     """How each clamp and test of an index comes out in the middle of the tensor."""
-    for node in walk(body):
+    middle = {axis: typical(extent) // 2 for axis, extent in stage.extents.items()}
+    for node in walk(stage.body):
         if node.op in ("min", "max", "lt", "le") and node.args[0].dtype is INDEX and not node.reads_memory:
             # The inner half of a clamp passes its operand through.
             a, b = (side.args[0] if side.op == "max" else side for side in node.args)
             sides = [a - b, b - a] if node.dtype is INDEX else [*gaps(node), *gaps(node, False)]
-            yield max(sides, key=typical)
+            yield max(sides, key=lambda side: typical(side, middle))
 
 
 def _slabs(stage: Stage, box: Box) -> Iterator[Stage]:

@@ -8,8 +8,9 @@ from typing import Any, get_args, get_origin
 from tdsl.lowering.errors import Error, Span
 from tdsl.lowering.ir.expr import Expr, const, size, var
 from tdsl.lowering.ir.labels import Label, attach
+from tdsl.lowering.ir.layout import COARSE_LAYOUTS
 from tdsl.lowering.ir.loops import LoopProgram
-from tdsl.lowering.ir.program import Program
+from tdsl.lowering.ir.program import Buffer, Program
 from tdsl.lowering.ir.types import BOOL, BY_NAME, INDEX, DType
 from tdsl.lowering.text import syntax
 from tdsl.lowering.text.tokens import TOKEN, Cursor
@@ -118,8 +119,18 @@ class _Parser:
                     f"unexpected {option.text!r}", option, f"what may follow: {', '.join(known) or 'nothing'}"
                 )
             line.expect("=")
-            values[option.text] = self.value(slots[option.text].hint)
+            if kind is Buffer and option.text == "layout" and line.token.text != "[":
+                values["layout"] = self.named_layout(Buffer(**values))
+            else:
+                values[option.text] = self.value(slots[option.text].hint)
         return values
+
+    def named_layout(self, buffer: Buffer) -> tuple[Expr, ...]:
+        line = self.line
+        if (name := line.name()) not in COARSE_LAYOUTS:
+            hint = f"list the strides, or write one of {', '.join(COARSE_LAYOUTS)}"
+            raise line.error(f"{buffer.name} has the unknown layout {name}", line.previous, hint)
+        return buffer.laid_out(name).layout
 
     def block(self, parent: type, indent: int, heading: syntax.Slot | None, depth: int) -> dict[str, list[Any]]:
         """The indented lines that follow, by the field that they belong to."""

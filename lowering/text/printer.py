@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from tdsl.lowering.ir.expr import Expr, const, walk
 from tdsl.lowering.ir.labels import label_of
+from tdsl.lowering.ir.layout import COARSE_LAYOUTS
 from tdsl.lowering.ir.loops import LoopProgram, Store, expressions
-from tdsl.lowering.ir.program import Program, Stage
+from tdsl.lowering.ir.program import Buffer, Program, Stage
 from tdsl.lowering.ir.types import BOOL, INDEX, DType
 from tdsl.lowering.text import syntax
 
@@ -115,7 +116,7 @@ class _Printer:
 
     def record(self, record: Any, indent: str, source: int, in_store: bool = False) -> None:
         kind: type = type(record)
-        values = {slot: getattr(record, slot.name) for slot in syntax.slots(kind).values()}
+        values = {slot: _field(record, slot.name) for slot in syntax.slots(kind).values()}
         shown = {slot: value for slot, value in values.items() if value != slot.default}
         inline = [value for slot, value in shown.items() if slot.where != "block"]
         roots = [x for value in inline for x in _as_tuple(value) if isinstance(x, Expr)]
@@ -195,6 +196,14 @@ class _Printer:
         # Only arithmetic relies on the reader knowing its precedence.
         loosest = max(syntax.PRECEDENCE[parent.op] + side, syntax.PRECEDENCE["add"])
         return text if syntax.PRECEDENCE[child.op] >= loosest else f"({text})"
+
+
+def _field(record: Any, name: str) -> Any:
+    """A coarse layout goes by its name."""
+    value = getattr(record, name)
+    if isinstance(record, Buffer) and name == "layout" and value:
+        return next((coarse for coarse in COARSE_LAYOUTS if record.laid_out(coarse) == record), value)
+    return value
 
 
 def _as_tuple(value: Any) -> tuple[Any, ...]:

@@ -131,6 +131,7 @@ def test_labels_name_values_and_link_lines():
         ("tdsl-ir 1", "tdsl-ir 2", "1:9", "format version 2"),
         ("u8[H, W]", "uint8[H, W]", "5:17", "expected a type"),
         ("layout=", "lay=", "5:26", "what may follow: layout"),
+        ("pitched", "diagonal", "5:33", "unknown layout"),
         ("7:u8", "300:u8", "13:46", "300 is not a value of type u8"),
         ("%0 * %0", "%0 * %1", "16:20", "%1 is not defined"),
         ("[8, 8]", "[0..99999999999]", "11:21", "at most 4096"),

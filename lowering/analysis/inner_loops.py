@@ -1,0 +1,93 @@
+"""The loops that a program's stages will run, and the sizes that shape each of them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from tdsl.lowering.analysis.cost import typical
+from tdsl.lowering.ir import index
+from tdsl.lowering.ir.build import product
+from tdsl.lowering.ir.expr import Expr, const, load, walk
+from tdsl.lowering.ir.loops import Write
+from tdsl.lowering.ir.program import Buffer, Program, Schedule, Stage
+from tdsl.lowering.ir.rewrite import Rewriter
+from tdsl.lowering.ir.types import INDEX
+from tdsl.lowering.loops.flatten import buffers_of, flat_offset
+from tdsl.lowering.loops.nest import Nest
+from tdsl.lowering.loops.transform import merge_all, reorder
+from tdsl.lowering.machine import PORTABLE
+from tdsl.lowering.tensor.inline import inline
+from tdsl.lowering.tensor.simplify import simplify
+
+
+class Loop(NamedTuple):
+    """Every expression here is a function of sizes alone."""
+
+    extent: Expr
+    strides: tuple[Expr, ...]  # how far a step moves in each tensor, where a size decides that
+    periods: tuple[Expr, ...]  # the sizes by which its position is divided
+    reduces: bool
+
+
+def inner_loops(program: Program) -> list[list[Loop]]:
+    """For each stage that is left after fusion, its loops from the innermost out. Dense axes are one loop."""
+    fused = simplify(inline(replace(program, schedule=Schedule()), PORTABLE), PORTABLE)
+    buffers = buffers_of(fused)
+    return [_loops(stage, buffers) for stage in fused.stages]
+
+
+def _loops(stage: Stage, buffers: Mapping[str, Buffer]) -> list[Loop]:
+    reduced = stage.reduction.axis if stage.reduction else None
+    nest = _nest(stage, buffers)
+    nest = merge_all(reorder(nest, _outermost_first(nest, reduced)))
+    offsets = [nest.writes[0].offset, *(node.args[0] for node in nest.loads)]
+    divisions = [node.args for node in walk(*nest.roots) if node.op in ("floordiv", "mod") and node.dtype is INDEX]
+    return [
+        Loop(
+            extent,
+            _of_sizes(stride for offset in offsets for stride in _strides(offset, variable)),
+            _of_sizes(divisor for position, divisor in divisions if position.uses(variable)),
+            variable is reduced,
+        )
+        for variable, extent in reversed(list(nest.loops.items()))
+    ]
+
+
+def _nest(stage: Stage, buffers: Mapping[str, Buffer]) -> Nest:
+    def as_load(node: Expr) -> Expr | None:
+        return load(node.attr, node.dtype, flat_offset(buffers[node.attr], node.args)) if node.op == "read" else None
+
+    loops = {variable: extent for variable, extent in stage.extents.items() if not extent.equals(1)}
+    flat = Rewriter(as_load, {variable: const(0) for variable in stage.extents if variable not in loops})
+    offset = flat_offset(buffers[stage.name], [flat(axis) for axis in stage.axes])
+    return Nest(loops, (Write(stage.name, offset, flat(stage.body)),))
+
+
+def _outermost_first(nest: Nest, reduced: Expr | None) -> list[Expr]:
+    """The order in which the stage lies in memory. A reduction goes around the axes that it strides over."""
+
+    def distance(offset: Expr, variable: Expr) -> int:
+        return max((abs(typical(stride)) for stride in _strides(offset, variable)), default=0)
+
+    own = [variable for variable in nest.loops if variable is not reduced]
+    own.sort(key=lambda variable: -distance(nest.writes[0].offset, variable))
+    if reduced is None or reduced not in nest.loops:
+        return own
+    offsets = [node.args[0] for node in nest.loads]
+    inside = [v for v in own if any(0 < distance(offset, v) < distance(offset, reduced) for offset in offsets)]
+    return [*(variable for variable in own if variable not in inside), reduced, *inside]
+
+
+def _strides(offset: Expr, variable: Expr) -> list[Expr]:
+    """What multiplies the variable, or anything that is made from it, such as its clamped value."""
+    return [
+        product(factor for factor in monomial if not factor.uses(variable)) * abs(coefficient)
+        for monomial, coefficient in index.terms(offset).items()
+        if any(factor.uses(variable) for factor in monomial)
+    ]
+
+
+def _of_sizes(candidates: Iterable[Expr]) -> tuple[Expr, ...]:
+    """Leaves out the constants, and whatever depends on a position, a run-time stride or data."""
+    varying = [each for each in dict.fromkeys(candidates) if each.free and not each.reads_memory]
+    return tuple(each for each in varying if all(node.op != "var" for node in walk(each)))
