@@ -21,6 +21,9 @@ SECTIONS = {
     "border": "Border",
     "reduce": "Reduction",
     "image": "Image",
+    "pooling": "Pooling",
+    "resize": "Resizing",
+    "filters": "Filtering",
     "normalize": "Normalization",
 }
 INTRODUCTION = """\

@@ -2,24 +2,29 @@ import cv2
 import numpy as np
 import pytest
 from scipy import ndimage
-from structural import check, check_refused, noise
+from structural import check, check_refused, kernel_of, noise
 
 f32 = np.float32
 
 
-def spans(size, window, stride, before, after, ceil_mode):
-    """Each window's start and stop, cut to the padded axis."""
-    last = size + after - window + (stride - 1) * ceil_mode
-    return [(start, min(start + window, size + after)) for start in range(-before, last + 1, stride) if start < size]
+def window_positions(size, window, stride, padding, dilation, ceil_mode):
+    """The positions of each window, cut to the padded axis."""
+    (before, after), reach = padding, (window - 1) * dilation + 1
+    starts = range(
+        -before, min(size + after - reach + (stride - 1) * ceil_mode + 1, size + after * (not ceil_mode)), stride
+    )
+    return [np.arange(start, min(start + reach, size + after), dilation) for start in starts]
 
 
-def pooled(kind, x, window, stride, padding, ceil_mode=False, exclude_padding=False):
+def pooled(kind, x, window, stride, padding, dilation=(1, 1), ceil_mode=False, exclude_padding=False):
     def one(rows, columns):
-        cells = x[max(rows[0], 0) : rows[1], max(columns[0], 0) : columns[1]].astype(float).reshape(-1, x.shape[2])
-        count = len(cells) if exclude_padding else np.ptp(rows) * np.ptp(columns)
-        return {"max": cells.max(0), "average": cells.sum(0) / count, "l2": np.sqrt((cells**2).sum(0) / count)}[kind]
+        inside = (at[(at >= 0) & (at < size)] for at, size in zip((rows, columns), x.shape))
+        cells = x[np.ix_(*inside)].astype(float).reshape(-1, x.shape[2])
+        count = len(cells) if exclude_padding else len(rows) * len(columns)
+        means = {"average": cells.sum(0) / count, "l2": np.sqrt((cells**2).sum(0) / count)}
+        return {"max": cells.max(0), "min": cells.min(0), **means}[kind]
 
-    rows, columns = (spans(x.shape[k], window[k], stride[k], *padding[k], ceil_mode) for k in range(2))
+    rows, columns = (window_positions(*axis, ceil_mode) for axis in zip(x.shape, window, stride, padding, dilation))
     return f32([[one(r, c) for c in columns] for r in rows])
 
 
@@ -48,17 +53,64 @@ def test_images_on_every_target(target):
 @pytest.mark.parametrize("ceil_mode", [False, True])
 @pytest.mark.parametrize(
     "place",
-    [((2, 2), (2, 2), ((0, 0), (0, 0))), ((3, 2), (2, 3), ((1, 2), (0, 1))), ((1, 4), (3, 1), ((0, 0), (3, 3)))],
+    [
+        ((2, 2), (2, 2), ((0, 0), (0, 0)), (1, 1)),
+        ((3, 2), (2, 3), ((1, 2), (0, 1)), (1, 1)),
+        ((1, 4), (3, 1), ((0, 0), (3, 3)), (1, 1)),
+        ((3, 2), (1, 2), ((2, 3), (1, 0)), (2, 2)),
+    ],
 )
 def test_pooling(place, ceil_mode):
     for shape in [(7, 9, 2), (6, 8, 1), (2, 2, 3)]:
         x = noise("f32", *shape)
-        expected = {f"max_pool(x, *{place}, ceil_mode={ceil_mode})": pooled("max", x, *place, ceil_mode)}
+        expected = {
+            f"{kind}_pool(x, *{place}, ceil_mode={ceil_mode})": pooled(kind, x, *place, ceil_mode)
+            for kind in ("max", "min")
+        }
         for kind in ("average", "l2"):
             for exclude in (False, True):
                 expression = f"{kind}_pool(x, *{place}, ceil_mode={ceil_mode}, exclude_padding={exclude})"
                 expected[expression] = pooled(kind, x, *place, ceil_mode, exclude)
         check(expected, atol=1e-6, x=x)
+
+
+@pytest.mark.parametrize("dtype", ["u8", "s8", "u16", "s16"])
+@pytest.mark.parametrize(
+    "place",
+    [
+        ((31, 9), (1, 1), ((0, 0), (4, 4)), (1, 1)),
+        ((2, 75), (2, 3), ((0, 0), (5, 0)), (1, 1)),
+        ((16, 16), (16, 5), ((0, 0), (0, 0)), (1, 1)),
+        ((11, 13), (2, 1), ((3, 3), (0, 0)), (3, 2)),
+    ],
+)
+def test_wide_windows(dtype, place):
+    x = noise(dtype, 36, 80, 1)
+    x[:, :20], x[:, 60:] = np.iinfo(x.dtype).max, np.iinfo(x.dtype).min
+    expected = {
+        f"{kind}_pool(x, *{place})": np.rint(pooled(kind, x, *place)).astype(x.dtype)
+        for kind in ("max", "min", "average")
+    }
+    check(expected, x=x)
+
+
+def test_a_window_of_thousands(target):
+    x = noise("s16", 3100)
+    every = np.lib.stride_tricks.sliding_window_view(x, 1500)
+    expected = {"max_pool(x, 1500, axes=0)": every[::1500].max(1), "min_pool(x, 1500, 1, axes=0)": every.min(1)}
+    check(expected, target, x=x)
+
+
+def test_windows_are_numpys():
+    x, view = noise("s8", 7, 9, 2), np.lib.stride_tricks.sliding_window_view
+    expected = {
+        "windows(x, 3)": view(x, (3, 3), (0, 1)),
+        "windows(x, (2, 3), 2, (1, 2))": view(x, (2, 5), (0, 1))[::2, ::2, ..., ::2],
+        "windows(x, (2, 3, 1))": view(x, (2, 3, 1)),
+        "windows(x[0, :, 0], x2, 3)": view(x[0, :, 0], 2)[::3],
+        "windows(x, 4, axes=1)": view(x, 4, 1),
+    }
+    check(expected, x=x)
 
 
 def test_other_layouts_and_types():
@@ -118,6 +170,22 @@ def test_separable_convolution_is_opencvs():
         for mode, b in borders.items()
     }
     check(expected, atol=3e-5, x=x, taps=taps)
+
+
+@pytest.mark.parametrize("dtype", ["u8", "s8", "u16", "s16"])
+@pytest.mark.parametrize(
+    "kernels",
+    ["(1 / 16, 1 / 4, 6 / 16, 1 / 4, 1 / 16), (0.5, 0.5)", "(1, 2, 1), (-1, 0, 1)", "(1 / 9,) * 9, (1 / 3,) * 3"],
+)
+def test_filtering_integers_gives_the_bits_of_filtering_floats(dtype, kernels):
+    x = noise(dtype, 30, 40)
+    x[:12, :12], x[-12:, -12:] = np.iinfo(x.dtype).max, np.iinfo(x.dtype).min
+    real, limits = kernel_of([f"separable_conv(x, {kernels})"], "interp", {"x": f32(x)})()[0], np.iinfo(x.dtype)
+    expected = {
+        f"separable_conv(x, {kernels}, dtype=f32)": real,
+        f"separable_conv(x, {kernels})": np.rint(real).clip(limits.min, limits.max).astype(x.dtype),
+    }
+    check(expected, x=x)
 
 
 def test_normalization():
