@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")"
 
 packages=(gcc g++ clang libc6-dev gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user pocl-opencl-icd oclgrind
-    mlir-16-tools chromium git python3-venv)
+    ocl-icd-opencl-dev cmake make mlir-16-tools chromium git python3-venv)
 if [ "$(dpkg-query -W -f '${db:Status-Status}\n' "${packages[@]}" 2>/dev/null | grep -cx installed)" != "${#packages[@]}" ]; then
     as_root=()
     [ "$(id -u)" = 0 ] || as_root=(sudo)

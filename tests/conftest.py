@@ -1,6 +1,8 @@
 import os
 import shutil
+import subprocess
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -19,3 +21,11 @@ def pytest_configure(config):
 @pytest.fixture(params=TARGETS)
 def target(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def strict_driver(tmp_path_factory):
+    """The environment of a process whose OpenCL driver gives no more than the specification promises."""
+    source, library = Path(__file__).parent / "opencl/strict_driver.c", tmp_path_factory.mktemp("driver") / "strict.so"
+    subprocess.run(["gcc", "-O1", "-shared", "-fPIC", source, "-o", library, "-lOpenCL"], check=True)
+    return os.environ | {"LD_PRELOAD": str(library)}

@@ -31,8 +31,8 @@ _FAMILIES = {
 }
 _FLOAT_CAVEATS = {
     cl.device_fp_config.DENORM: "subnormal floats are flushed to zero",
-    cl.device_fp_config.FMA: "there is no fused multiply-add in hardware",
-    cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT: "division and square roots are not correctly rounded",
+    cl.device_fp_config.INF_NAN: "there are no infinities or NaNs",
+    cl.device_fp_config.ROUND_TO_NEAREST: "floats are rounded toward zero",
 }
 _OUT_OF_MEMORY = (
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
@@ -46,9 +46,13 @@ class Device:
 
     def __init__(self, context: cl.Context, device: cl.Device) -> None:
         self.context, self.handle, self.name = context, device, device.name.strip()
+        if not device.endian_little:
+            raise Error(f"{self.name} is big-endian, and tdsl's kernels need a little-endian device")
         self.shares_memory = bool(device.host_unified_memory)
         self.has_f64 = "cl_khr_fp64" in device.extensions
+        self.has_long = device.profile == "FULL_PROFILE" or "cles_khr_int64" in device.extensions
         self.largest_allocation = device.max_mem_alloc_size
+        self.argument_bytes = device.max_parameter_size
         self.caveats = tuple(text for flag, text in _FLOAT_CAVEATS.items() if not device.single_fp_config & flag)
         names = f"{self.name} {device.platform.name}"
         family = next((family for name, family in _FAMILIES.items() if name in names), _Family())
@@ -60,7 +64,7 @@ class Device:
         )
         self.options = ["-cl-std=CL1.2", "-w", *family.options]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
-            self.options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+            self.options += ["-cl-fp32-correctly-rounded-divide-sqrt", "-DEXACT_DIVIDE_SQRT"]
         self.fingerprint = repr((self.name, device.platform.version, device.driver_version, self.options))
 
     def program(self, source: str, macros: tuple[str, ...]) -> cl.Program:
@@ -84,6 +88,13 @@ class Device:
             program.build(options, [self.handle], cache_dir=False)  # type: ignore[arg-type]
         return program
 
+    def largest_group(self, kernel: cl.Kernel, group_size: int) -> int:
+        """How many items a group of this kernel may have. Its registers and local memory may allow few."""
+        info = cl.kernel_work_group_info
+        if kernel.get_work_group_info(info.LOCAL_MEM_SIZE, self.handle) > self.machine.local_bytes:
+            return group_size // 2
+        return int(kernel.get_work_group_info(info.WORK_GROUP_SIZE, self.handle))
+
     def failure(self, error: Any) -> Error:
         """A driver's error in the user's terms."""
         if error.code in _OUT_OF_MEMORY:
@@ -98,6 +109,9 @@ class Device:
             yield
         except cl.Error as error:
             raise self.failure(error) from None
+
+
+_default_context: list[cl.Context] = []  # held, since a context may not be used once it is released
 
 
 @cache
@@ -115,7 +129,8 @@ def default_queue() -> cl.CommandQueue:
         if os.environ.get("PYOPENCL_CTX"):
             devices = list(cl.choose_devices(interactive=False))
         chosen = min(devices, key=lambda device: not device.type & cl.device_type.GPU)
-        return cl.CommandQueue(cl.Context([chosen]))
+        _default_context.append(context := cl.Context([chosen]))
+        return cl.CommandQueue(context)
     except (cl.Error, RuntimeError) as error:
         names = ", ".join(device.name.strip() for device in devices)
         raise Error(f"cannot open an OpenCL device ({error}); check PYOPENCL_CTX against: {names}") from None

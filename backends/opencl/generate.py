@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from importlib.resources import files
+from math import inf
 from typing import Any, NamedTuple
 
+from tdsl.backends.opencl.arguments import Arguments
 from tdsl.backends.opencl.body import Body, Names, Place
 from tdsl.backends.opencl.legalize import legalizer
 from tdsl.backends.opencl.manifest import Entrance, IndexRanges, Manifest
@@ -16,8 +18,7 @@ from tdsl.lowering.ir import labels, loops
 from tdsl.lowering.ir.expr import Expr, const, read, size, var, walk
 from tdsl.lowering.ir.program import Buffer, Program, Stage, size_sources
 from tdsl.lowering.ir.types import F64, INDEX, integer
-from tdsl.lowering.machine import Machine
-from tdsl.lowering.pipeline import Lowered, lower
+from tdsl.lowering.pipeline import Lowered
 
 _SPACES = {"call": "global", "group": "local", "item": "private"}
 _RING_OPS = ("const", "add", "sub", "mul", "neg")
@@ -32,8 +33,8 @@ class Function(NamedTuple):
     numbers: tuple[Expr, ...]  # its arguments that the host works out from sizes and strides
 
 
-def generate(lowered: Lowered) -> Manifest:
-    kernel, functions = lowered.kernel, functions_of(lowered, Names().fresh(lowered.kernel.name))
+def generate(lowered: Lowered, argument_bytes: float = inf) -> Manifest:
+    kernel, functions = lowered.kernel, functions_of(lowered, Names().fresh(lowered.kernel.name), argument_bytes)
     sizes = tuple((extent.attr, *source) for extent, source in size_sources(kernel.parameters).items())
     strides = tuple(
         (stride.attr, position, axis)
@@ -50,14 +51,13 @@ def prelude() -> str:
     return files(__package__).joinpath("prelude.cl").read_text(encoding="utf-8")
 
 
-def generate_copy(itemsize: int, rank: int, machine: Machine) -> Manifest:
+def copy_program(itemsize: int, rank: int) -> Program:
     """Copies a dense array to one with any strides."""
     dtype = integer(8 * itemsize, False)
     shape, axes = tuple(size(f"n{k}") for k in range(rank)), tuple(var(f"i{k}") for k in range(rank))
     stage = Stage("to", axes, shape, read("from", dtype, axes))
     source, destination = Buffer("from", dtype, shape), Buffer("to", dtype, shape).laid_out("strided")
-    program = Program("copy", (source,), (destination,), (stage,))
-    return generate(lower(program, machine))
+    return Program("copy", (source,), (destination,), (stage,))
 
 
 def uses_f64(kernel: loops.LoopProgram) -> bool:
@@ -68,24 +68,24 @@ def scratch_of(kernel: loops.LoopProgram) -> list[loops.Memory]:
     return [memory for memory in kernel.memories if memory.scope == "call"]
 
 
-def functions_of(lowered: Lowered, prefix: str) -> list[Function]:
+def functions_of(lowered: Lowered, prefix: str, argument_bytes: float = inf) -> list[Function]:
     legalize = legalizer()
     with labels.recording(dict(lowered.labels)):
         launches = [loops.transform(each, expr=legalize, node=in_words) for each in lowered.kernel.passes]
         titled = [(f"{prefix}pass{k}", each) for k, each in enumerate(launches) if isinstance(each, loops.Launch)]
-        return [_function(lowered.kernel, launch, title) for title, launch in titled]
+        return [_function(lowered.kernel, launch, title, argument_bytes) for title, launch in titled]
 
 
-def _function(kernel: loops.LoopProgram, launch: loops.Launch, title: str) -> Function:
+def _function(kernel: loops.LoopProgram, launch: loops.Launch, title: str, argument_bytes: float) -> Function:
     (group,), (item,), (groups,), (group_size,) = launch.group, launch.item, launch.group_counts, launch.group_shape
     names, used = Names(), memories_in(launch)
-    parameters, opening, memories, positions = [], [], {}, []
+    pointers, opening, memories, positions = {}, [], {}, []
     buffers: Sequence[Buffer | loops.Memory] = (*kernel.parameters, *kernel.results, *scratch_of(kernel))
     for position, buffer in enumerate(buffers):
         if buffer.name in used:
             name = names.fresh(buffer.name)
             qualifier = "const " * (position < len(kernel.parameters))
-            parameters.append(f"{qualifier}__global {memory_type(buffer.dtype)} *{name}, const INDEX {name}origin")
+            pointers[f"{name}origin"] = f"{qualifier}__global {memory_type(buffer.dtype)} *{name}"
             memories[buffer.name] = Place(name, "global", f"{name}origin")
             positions.append(position)
     for memory in kernel.memories:
@@ -97,22 +97,23 @@ def _function(kernel: loops.LoopProgram, launch: loops.Launch, title: str) -> Fu
     for_loops = [node for node in loops.descendants(launch) if isinstance(node, loops.For)]
     numbers, divisors = _from_the_host(launch, {group.attr, item.attr, *(loop.variable.attr for loop in for_loops)})
     known = {node: Value(names.fresh("n" if node.args else node.attr), "INDEX") for node in (*numbers, group, item)}
-    parameters += [f"const INDEX {known[node].text}" for node in numbers]
     reciprocals = {divisor: names.fresh("reciprocal") for divisor in divisors}
     opening.append(f"const INDEX {known[group].text} = get_group_id(0), {known[item].text} = get_local_id(0);")
     body = Body(names, known, memories, reciprocals)
     body.block(launch.body)
 
-    signature = ",\n    ".join(parameters) + "".join(f" RECIPROCAL({name})" for name in reciprocals.values())
+    arguments = Arguments(pointers, [known[node].text for node in numbers], list(reciprocals.values()))
+    takes_table = arguments.size > argument_bytes
+    signature = arguments.with_table() if takes_table else arguments.one_by_one()
+    opening += arguments.from_table() if takes_table else []
     heading = f"__attribute__((reqd_work_group_size({group_size}, 1, 1)))\n__kernel void {title}(\n    {signature})\n{{"
     text = "\n".join([heading, *(f"    {line}" for line in opening), *body.lines, "}\n"])
     limits = {group: [groups], item: [const(group_size)]}
     for loop in for_loops:
         limits.setdefault(loop.variable, []).append(loop.stop)
     indices = _index_ranges([*body.indices, *numbers], [groups, *numbers], limits)
-    entrance = Entrance(
-        title, group_size, tuple(positions), len(numbers), Formulas.of([groups, *numbers, *divisors]), indices
-    )
+    formulas = Formulas.of([groups, *numbers, *divisors])
+    entrance = Entrance(title, group_size, tuple(positions), len(numbers), formulas, indices, takes_table)
     return Function(text, entrance, groups, numbers)
 
 

@@ -11,8 +11,10 @@ from pyopencl.array import Array as DeviceArray
 
 from tdsl.backends.interface import Array, Executable, Launch, Operand
 from tdsl.backends.opencl.device import Device, check_process, default_queue
+from tdsl.backends.opencl.lending import Loans
 from tdsl.backends.opencl.manifest import INT_MAX, Entrance, Manifest, reciprocal
 from tdsl.backends.opencl.memory import Memory, byte_strides, bytes_of, memory_of
+from tdsl.lowering.errors import Error
 
 _VECTOR_BYTES = 16
 
@@ -23,14 +25,26 @@ class Loaded(Executable):
     def __init__(self, manifest: Manifest, device: Device) -> None:
         self.manifest, self.device = manifest, device
         self._programs: dict[tuple[str, ...], cl.Program] = {}
+        self._smaller: dict[int, Loaded] = {}
 
     def program(self, macros: tuple[str, ...]) -> cl.Program:
         if macros not in self._programs:
             self._programs[macros] = self.device.program(self.manifest.source, macros)
         return self._programs[macros]
 
+    def in_groups_of(self, largest: int) -> "Loaded":
+        if largest not in self._smaller:
+            from tdsl.backends.opencl.fitting import refitted
+
+            self._smaller[largest] = Loaded(refitted(self.manifest, self.device, largest), self.device)
+        return self._smaller[largest]
+
     def prepare(self, inputs: Sequence[Operand], outputs: Sequence[Operand], in_place: bool) -> Launch:
         return Call(self, [*inputs, *outputs], len(inputs), in_place)
+
+
+class _GroupTooLargeError(Exception):
+    """Only a built kernel can say how large its groups may be. The argument is the most that it allows."""
 
 
 class _Ready(NamedTuple):
@@ -40,6 +54,7 @@ class _Ready(NamedTuple):
     slots: tuple[tuple[int, int], ...]  # for each buffer, its argument and its operand
     global_size: tuple[int]
     local_size: tuple[int]
+    table: cl.Buffer | None  # held, since a kernel does not hold its arguments
 
 
 class Call:
@@ -59,20 +74,31 @@ class Call:
         self.kernels: dict[tuple[str, ...], list[cl.Kernel]] = {}
         self.placed: tuple[list[int], bool] | None = None
         self.ready: list[_Ready] = []
+        self.in_smaller_groups: Call | None = None
 
     def __call__(self, inputs: Sequence[Array], outputs: Sequence[Array | None]) -> Sequence[Array]:
         check_process()
+        if self.in_smaller_groups:
+            return self.in_smaller_groups(inputs, outputs)
         arrays = [*inputs, *outputs]
         on_device = [array for array in arrays if isinstance(array, DeviceArray)]
+        loans = None
         try:
-            return self.run(arrays, on_device)
+            memory = memory_of(queue_for(on_device))
+            loans = Loans(memory) if memory.device.shares_memory and not on_device else None
+            return self.run(arrays, on_device, memory, loans)
         except cl.Error as error:
             raise self.loaded.device.failure(error) from None
+        except _GroupTooLargeError as error:
+            smaller = self.loaded.in_groups_of(*error.args)
+            self.in_smaller_groups = Call(smaller, self.operands, self.input_count, self.in_place)
+        finally:
+            if loans:
+                loans.end()
+        return self(inputs, outputs)
 
-    def run(self, arrays: list[Any], on_device: list[DeviceArray]) -> list[Array]:
-        queue = queue_for(on_device)
-        memory = memory_of(queue)
-        borrows = not on_device and memory.device.shares_memory
+    def run(self, arrays: list[Any], on_device: list[DeviceArray], memory: Memory, loans: Loans | None) -> list[Array]:
+        queue = memory.queue
         buffers: list[Any] = []
         offsets = []
         misaligned = 0
@@ -89,17 +115,21 @@ class Call:
                 offsets.append(array.offset)
                 misaligned |= memory.device.shares_memory and _wraps_host_memory(array.base_data)
             else:
-                buffers.append(self.host_buffer(k, arrays, buffers, memory, borrows))
+                buffers.append(self.host_buffer(k, arrays, buffers, memory, loans))
                 offsets.append(-self.spans[k][0])
-            misaligned |= array.ctypes.data if borrows else offsets[k]
+                # A kernel may be given lent memory where it lies, or an aligned copy of it.
+                misaligned |= array.ctypes.data if loans else 0
+            misaligned |= offsets[k]
         for size in self.scratch:
             buffers.append(memory.allocate(size))
 
         others = {a.queue for a in on_device if a.queue is not queue and a.queue is not None and a.queue != queue}
         waits = [event for array in on_device for event in array.events]
-        for other in others:
-            waits.append(cl.enqueue_marker(other))
-            other.flush()
+        waits += map(cl.enqueue_marker, others)
+        for event in waits:
+            # A queue need not start its work until it is flushed. A user's event has none.
+            if (source := event.command_queue) is not None and source != queue:
+                source.flush()
         done = self.enqueue(memory, buffers, (offsets, misaligned % _VECTOR_BYTES != 0), waits)
         for other in others:
             queue.flush()
@@ -108,13 +138,13 @@ class Call:
         for k in range(self.input_count, len(arrays)):
             if isinstance(arrays[k], DeviceArray):
                 arrays[k].events[:] = done  # they follow its earlier events; `add_event` may wait for those
-            elif not borrows:
+            elif loans and _wraps_host_memory(buffers[k]):
+                loans.collect(buffers[k])
+            else:
                 memory.download_array(arrays[k], self.operands[k], buffers[k])
-            elif arrays[k].size:
-                memory.give_back(buffers[k])
         return arrays[self.input_count :]
 
-    def host_buffer(self, k: int, arrays: list[Any], earlier: list[Any], memory: Memory, borrows: bool) -> Any:
+    def host_buffer(self, k: int, arrays: list[Any], earlier: list[Any], memory: Memory, loans: Loans | None) -> Any:
         array, (low, high) = arrays[k], self.spans[k]
         is_result = k >= self.input_count
         if low == high:
@@ -123,11 +153,13 @@ class Call:
         if twins and twins[0] < k and self.spans[twins[0]] == (low, high):
             return earlier[twins[0]]
         written = [arrays[j] for j in twins if j >= self.input_count and self.spans[j] == (low, high)]
-        if borrows:
-            return memory.borrow(bytes_of((*written, array)[0], (low, high)), is_result or bool(written))
+        data, writable = bytes_of((*written, array)[0], (low, high)), is_result or bool(written)
+        has_gaps = (*written, array)[0].nbytes < high - low  # which another thread may be writing
+        if loans and not (writable and has_gaps) and (lent := loans.lend(data, writable)):
+            return lent
         if is_result:
             return memory.allocate(high - low)
-        return (memory.upload if written else memory.read_only_copy)(bytes_of(array, (low, high)))
+        return memory.upload(data) if written else memory.read_only_copy(data)
 
     def enqueue(
         self, memory: Memory, buffers: list[Any], placed: tuple[list[int], bool], waits: list[cl.Event]
@@ -139,7 +171,7 @@ class Call:
                 self.ready, self.placed = self.make_ready(*placed), placed
             if not memory.is_in_order:
                 cl.enqueue_barrier(queue)
-            for kernel, slots, global_size, local_size in self.ready:
+            for kernel, slots, global_size, local_size, _ in self.ready:
                 for argument, operand in slots:
                     kernel.set_arg(argument, buffers[operand])
                 events.append(cl.enqueue_nd_range_kernel(queue, kernel, global_size, local_size, None, waits))
@@ -155,23 +187,36 @@ class Call:
         is_wide = self.is_wide or max(ends) > INT_MAX
         macros = ("WIDE_INDICES",) * is_wide + ("UNALIGNED_ARRAYS",) * misaligned
         if macros not in self.kernels:
-            self.kernels[macros] = [cl.Kernel(self.loaded.program(macros), each.name) for each, _ in self.entrances]
+            self.kernels[macros] = self.built_kernels(macros)
         pairs = zip(self.kernels[macros], self.entrances)
         return [_bind(kernel, entrance, given, origins, is_wide) for kernel, (entrance, given) in pairs]
+
+    def built_kernels(self, macros: tuple[str, ...]) -> list[cl.Kernel]:
+        device = self.loaded.device
+        if "WIDE_INDICES" in macros and not device.has_long:
+            raise Error(f"these sizes need 64-bit indices, which {device.name} does not have", hint="work in pieces")
+        kernels = [cl.Kernel(self.loaded.program(macros), entrance.name) for entrance, _ in self.entrances]
+        for kernel, (entrance, _) in zip(kernels, self.entrances):
+            if (largest := device.largest_group(kernel, entrance.group_size)) < entrance.group_size:
+                raise _GroupTooLargeError(largest)
+        return kernels
 
 
 def _bind(kernel: cl.Kernel, entrance: Entrance, given: list[int], origins: list[int], is_wide: bool) -> _Ready:
     groups, numbers, divisors = given[0], given[1 : 1 + entrance.number_count], given[1 + entrance.number_count :]
-    index = struct.Struct("q" if is_wide else "i")
-    for slot, operand in enumerate(entrance.buffers):
-        kernel.set_arg(2 * slot + 1, index.pack(origins[operand]))
-    values = [index.pack(number) for number in numbers]
+    index, count = struct.Struct("q" if is_wide else "i"), len(entrance.buffers)
+    values = [index.pack(number) for number in (*(origins[operand] for operand in entrance.buffers), *numbers)]
     if not is_wide:
         values += [struct.pack("II", *reciprocal(min(max(divisor, 1), INT_MAX))) for divisor in divisors]
-    for argument, value in enumerate(values, 2 * len(entrance.buffers)):
-        kernel.set_arg(argument, value)
-    slots = tuple((2 * slot, operand) for slot, operand in enumerate(entrance.buffers))
-    return _Ready(kernel, slots, (groups * entrance.group_size,), (entrance.group_size,))
+    table = None
+    if entrance.takes_table:
+        table = cl.Buffer(kernel.context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=b"".join(values))
+        kernel.set_arg(count, table)
+    else:
+        for k, value in enumerate(values):
+            kernel.set_arg(2 * k + 1 if k < count else count + k, value)
+    slots = tuple((k if table else 2 * k, operand) for k, operand in enumerate(entrance.buffers))
+    return _Ready(kernel, slots, (groups * entrance.group_size,), (entrance.group_size,), table)
 
 
 def queue_for(arrays: Sequence[DeviceArray]) -> cl.CommandQueue:

@@ -46,7 +46,10 @@ class IndexRanges(NamedTuple):
 
 
 class Entrance(NamedTuple):
-    """One kernel. It takes a pointer and an offset for each buffer, its numbers, and a reciprocal for each divisor."""
+    """One kernel. It takes a pointer and an offset for each buffer, its numbers, and a reciprocal for each divisor.
+
+    Where those are more than the device allows, it takes the pointers and then one table of all the rest.
+    """
 
     name: str
     group_size: int
@@ -54,6 +57,7 @@ class Entrance(NamedTuple):
     number_count: int
     formulas: Formulas  # how many groups, the numbers, then the divisors
     indices: IndexRanges
+    takes_table: bool
 
 
 class Manifest(NamedTuple):
@@ -62,6 +66,7 @@ class Manifest(NamedTuple):
     strides: tuple[tuple[str, int, int], ...]
     scratch: Formulas  # in bytes
     entrances: tuple[Entrance, ...]
+    program: str = ""  # its tensor-stage dump, to lower again if the driver allows only smaller groups
 
 
 def reciprocal(divisor: int) -> tuple[int, int]:

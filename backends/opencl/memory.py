@@ -40,7 +40,7 @@ class Memory:
         """A buffer, or None for no bytes."""
         if size <= self.device.largest_allocation // 2:
             return self._pool(size) if size else None
-        self._check_size(size)
+        self.check_size(size)
         return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)  # the pool would round it up, past the limit
 
     def array(self, buffer: Any, dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]) -> DeviceArray:
@@ -49,16 +49,6 @@ class Memory:
             None, shape, dtype, allocator=self._pool, data=buffer, strides=strides,
             _fast=True, _size=prod(shape), _context=self.context, _queue=self.queue,
         )  # fmt: skip
-
-    def borrow(self, data: Bytes, writable: bool) -> cl.Buffer:
-        """The host's own memory as a buffer."""
-        self._check_size(len(data))
-        access = cl.mem_flags.READ_WRITE if writable else cl.mem_flags.READ_ONLY
-        return cl.Buffer(self.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=data)
-
-    def give_back(self, buffer: cl.Buffer) -> None:
-        """Waits for a borrowed buffer's new contents."""
-        self._mapped(buffer, cl.map_flags.READ).base.release(self.queue).wait()
 
     def read_only_copy(self, data: Bytes) -> Any:
         """Scalars and small parameters seldom change between calls, so their copies are kept."""
@@ -107,16 +97,16 @@ class Memory:
         with self._pinned_lock, ThreadPoolExecutor(_PIECES) as threads:
             while len(self._pinned) < _PIECES:
                 buffer = cl.Buffer(self.context, cl.mem_flags.ALLOC_HOST_PTR, _PIECE_BYTES)
-                self._pinned.append(self._mapped(buffer, cl.map_flags.READ | cl.map_flags.WRITE))
+                self._pinned.append(self.mapped(buffer, cl.map_flags.READ | cl.map_flags.WRITE))
             list(threads.map(take_turns, range(_PIECES)))
 
-    def _mapped(self, buffer: cl.Buffer, access: Any) -> Any:
+    def mapped(self, buffer: cl.Buffer, access: Any) -> Any:
         return cl.enqueue_map_buffer(self.queue, buffer, access, 0, (buffer.size,), np.dtype(np.uint8))[0]
 
     def _new_constant(self, data: bytes) -> cl.Buffer:
         return cl.Buffer(self.context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=data)
 
-    def _check_size(self, size: int) -> None:
+    def check_size(self, size: int) -> None:
         if size > (limit := self.device.largest_allocation):
             message = f"{self.device.name} is out of memory: an array needs {size:,} bytes, and its limit is {limit:,}"
             raise Error(message, hint="work in pieces")

@@ -112,6 +112,8 @@ def operation(node: Expr, args: Sequence[Value], scalar: str) -> str:
             if dtype.is_integer and dtype.max == (1 << dtype.bits) - 1 < 2**31
             else "!~"[dtype.is_integer] + args[0].text
         )
+    if op in ("div", "sqrt") and dtype is F32:
+        return f"{'DIVIDE' if op == 'div' else 'ROOT'}({args[0].type}, {', '.join(arg.text for arg in args)})"
     if op in _FUNCTIONS and not (op == "abs" and dtype.is_integer):
         typed = [f"({scalar}){arg.text}" if scalar == "INDEX" and lanes == 1 else arg.text for arg in args]
         return f"{_FUNCTIONS[op]}({', '.join(typed)})"

@@ -2,6 +2,9 @@
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
+#if !defined(__EMBEDDED_PROFILE__) || defined(cles_khr_int64)
+#define HAS_LONG
+#endif
 #define JOINED(a, b) a##b
 #define JOIN(a, b) JOINED(a, b)
 
@@ -19,18 +22,71 @@
     }
 DIVISION(int, uint, 1)
 DIVISION(uint, uint, 0)
+#ifdef HAS_LONG
 DIVISION(long, ulong, 1)
 DIVISION(ulong, ulong, 0)
+#endif
+
+/* Define EXACT_DIVIDE_SQRT only together with -cl-fp32-correctly-rounded-divide-sqrt. Without that option the device's
+   own results may be 4 ULP off, so they serve as estimates for fma, which is exact on every device. */
+#ifdef EXACT_DIVIDE_SQRT
+#define DIVIDE(type, a, b) ((a) / (b))
+#define ROOT(type, a) sqrt(a)
+#else
+#define DIVIDE(type, a, b) divide_##type(a, b)
+#define ROOT(type, a) root_##type(a)
+#define NEIGHBOUR(x, steps) as_float(as_int(x) + (steps))
+
+static inline float divide_float(float a, float b) {
+    int a_exponent, b_exponent;
+    const float x = frexp(fabs(a), &a_exponent), y = frexp(fabs(b), &b_exponent), reciprocal = 1.0f / y;
+    const int exponent = a_exponent - b_exponent, sign = (as_int(a) ^ as_int(b)) & INT_MIN;
+    float q = x * reciprocal;
+    if (q == 0 || !isfinite(q)) return as_float(as_int(q) & INT_MAX | sign);
+    /* One correction brings q next to the quotient. Of the two floats around that, the nearer leaves less over. */
+    q = fma(fma(-q, y, x), reciprocal, q);
+    const float left_over = fma(-q, y, x), other = NEIGHBOUR(q, left_over > 0 ? 1 : -1);
+    q = fabs(fma(-other, y, x)) < fabs(left_over) ? other : q;
+    const int field = (as_int(q) >> 23) + exponent, fraction = as_int(q) & 0x7fffff;
+    if (field > 0) return as_float(sign | (field < 255 ? field << 23 | fraction : 0x7f800000));
+    /* A subnormal has fewer bits. Two more below q's say on which side the quotient lies, so that it rounds once. */
+    const float side = fma(-q, y, x);
+    const int bits = 4 * (0x800000 | fraction) + (side > 0) - (side < 0), dropped = min(3 - field, 28);
+    return as_float(sign | (bits + (1 << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped);
+}
+
+static inline float root_float(float a) {
+    int exponent;
+    const float fraction = frexp(a, &exponent), x = exponent & 1 ? 2 * fraction : fraction;
+    float s = sqrt(x);
+    if (s == 0 || !isfinite(s)) return s;
+    /* One correction brings s next to the root. It is the nearest float if s * below < x <= s * above (Tuckerman). */
+    s = fma(fma(-s, s, x), 0.5f / s, s);
+    const float below = NEIGHBOUR(s, -1), above = NEIGHBOUR(s, 1);
+    s = fma(-s, above, x) > 0 ? above : fma(-s, below, x) <= 0 ? below : s;
+    return NEIGHBOUR(s, (exponent >> 1) * (1 << 23));
+}
+
+#define BY_HALVES(T, HALF) \
+    static inline T divide_##T(T a, T b) { return (T)(divide_##HALF(a.lo, b.lo), divide_##HALF(a.hi, b.hi)); } \
+    static inline T root_##T(T a) { return (T)(root_##HALF(a.lo), root_##HALF(a.hi)); }
+BY_HALVES(float2, float)
+BY_HALVES(float4, float2)
+BY_HALVES(float8, float4)
+BY_HALVES(float16, float8)
+#endif
 
 /* Define WIDE_INDICES unless every index fits 32 bits. Then each divisor that comes from sizes has a reciprocal. */
 #ifdef WIDE_INDICES
 #define INDEX long
 #define RECIPROCAL(name)
+#define RECIPROCAL_AT(name, place)
 #define QUOTIENT(a, divisor, reciprocal) floordiv_long(a, divisor)
 #define REMAINDER(a, divisor, reciprocal) mod_long(a, divisor)
 #else
 #define INDEX int
 #define RECIPROCAL(name) , const uint2 name
+#define RECIPROCAL_AT(name, place) const uint2 name = as_uint2(vload2(0, place));
 #define QUOTIENT(a, divisor, reciprocal) times_reciprocal(a, reciprocal)
 #define REMAINDER(a, divisor, reciprocal) as_int((uint)(a) - (uint)times_reciprocal(a, reciprocal) * (uint)(divisor))
 static inline int times_reciprocal(int a, uint2 reciprocal) {
@@ -49,7 +105,11 @@ static inline int times_reciprocal(int a, uint2 reciprocal) {
 #endif
 
 /* Bytes at any address come from the aligned words around them. */
+#ifdef HAS_LONG
 #define SHIFTED(low, high, bytes) ((uint)(upsample(high, low) >> 8 * (bytes)))
+#else
+#define SHIFTED(low, high, bytes) ((low) >> 8 * (bytes) | (high) << 1 << (31 - 8 * (bytes)))
+#endif
 #define U8(word, k) ((int)((word) >> 8 * (k) & 0xff))
 #define S8(word, k) (as_int((word) << (24 - 8 * (k))) >> 24)
 #define U16(word, k) ((int)((word) >> 16 * (k) & 0xffff))

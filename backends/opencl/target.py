@@ -31,15 +31,12 @@ class OpenCL(Backend):
     def source(self, lowered: Lowered) -> str:
         from tdsl.backends.opencl.generate import generate
 
-        return generate(lowered).source
+        return generate(lowered, self.device.argument_bytes).source
 
     def build(self, lowered: Lowered) -> bytes:
-        from tdsl.backends.opencl.generate import generate, uses_f64
+        from tdsl.backends.opencl.fitting import fitted
 
-        if not self.device.has_f64 and uses_f64(lowered.kernel):
-            message = f"{lowered.kernel.name}() computes in f64, which {self.device.name} does not have"
-            raise Error(message, hint='use f32, or target="cpu"')
-        return pickle.dumps(generate(lowered))
+        return pickle.dumps(fitted(lowered, self.device))
 
     def load(self, entry: Entry, threads: int | None) -> Executable:
         return Loaded(pickle.loads(entry.artifact), self.device)
@@ -72,9 +69,11 @@ class OpenCL(Backend):
             return
         kind = (source.dtype.itemsize, source.ndim)
         if kind not in self._copiers:
-            from tdsl.backends.opencl.generate import generate_copy
+            from tdsl.backends.opencl.fitting import fitted
+            from tdsl.backends.opencl.generate import copy_program
+            from tdsl.lowering.pipeline import lower
 
-            self._copiers[kind] = Loaded(generate_copy(*kind, self.machine), self.device)
+            self._copiers[kind] = Loaded(fitted(lower(copy_program(*kind), self.machine), self.device), self.device)
         launch = self._copiers[kind].prepare([_operand(source)], [_operand(destination)], False)
         launch([source], [destination])
 
