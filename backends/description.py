@@ -18,7 +18,7 @@ class Feature(NamedTuple):
     zig: tuple[str, ...] = ()  # as zig names them, if it differs
     hwcaps: tuple[int, int] = (0, 0)  # on Arm, its bits in Linux's AT_HWCAP and AT_HWCAP2
     sysctl: str = ""  # and its name on macOS
-    rows: Sequence[Row] = ()  # tried before the machine's own
+    rows: Sequence[Row] = ()  # tried before the machine's own, and those of earlier features
     changes: Callable[[Machine], Machine] = lambda machine: machine  # what the passes should know
 
     def is_among(self, *hwcaps: int) -> bool:
@@ -33,6 +33,7 @@ class Cpu(NamedTuple):
     isa: str = ""  # the module and class of its instructions, imported only to compile
     base: Feature = Feature("")
     optional: tuple[Feature, ...] = ()
+    stands_in_for: str = ""  # the target whose schedules it follows, where it has none of its own
     gcc_flags: tuple[str, ...] = ()
 
     def having(self, *names: str) -> Machine:

@@ -11,6 +11,8 @@ class Machine(NamedTuple):
     vector_bytes: int  # 0 where vectorizing is left to the C compiler
     registers: int = 16
     table_cost: float = 40  # of a lookup in 256 bytes, in simple instructions on a vector of bytes
+    narrowest_vector_bytes: int = 0  # if less: what a schedule may ask for, and is rounded up
+    has_masks: bool = False  # then loading or storing part of a register costs no more than the whole
     features: tuple[str, ...] = ()  # which of its optional instructions this CPU has
     is_gpu: bool = False
     max_work_group: int = 0

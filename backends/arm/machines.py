@@ -26,9 +26,35 @@ FP16 = Feature(
     ],
 )
 
+DOTPROD = Feature(
+    "dotprod",
+    extensions=("dotprod",),
+    hwcaps=(1 << 20, 0),
+    sysctl="hw.optional.arm.FEAT_DotProd",
+    rows=[
+        Row("dot(e, a.s8, b.s8)", "s32", "vdotq_s32({e}, {a}, {b})"),
+        Row("dot(e, a.u8, b.u8)", "s32", "vreinterpretq_s32_u32(vdotq_u32(vreinterpretq_u32_s32({e}), {a}, {b}))"),
+        # With its top bit flipped, an unsigned byte is a signed one that is 128 less.
+        Row(
+            "dot(e, a.u8, b.s8)",
+            "s32",
+            "vsubq_s32(vdotq_s32({e}, vreinterpretq_s8_u8(veorq_u8({a}, vdupq_n_u8(128))), {b}), "
+            "vdotq_s32(vdupq_n_s32(0), vdupq_n_s8(-128), {b}))",
+        ),
+    ],
+)
+
+I8MM = Feature(
+    "i8mm",
+    extensions=("i8mm",),
+    hwcaps=(0, 1 << 13),
+    sysctl="hw.optional.arm.FEAT_I8MM",
+    rows=[Row("dot(e, a.u8, b.s8)", "s32", "vusdotq_s32({e}, {a}, {b})")],
+)
+
 NEON = Cpu(
     Machine("neon", vector_bytes=16, registers=32, table_cost=16),
     architecture="aarch64",
     isa="tdsl.backends.arm.neon.Neon",
-    optional=(FP16,),
+    optional=(FP16, DOTPROD, I8MM),
 )

@@ -109,6 +109,15 @@ def _top_bits(bits: int) -> str:
     return shorts[0] if bits == 16 else "vuzp2q_u8(vreinterpretq_u8_u16({}), vreinterpretq_u8_u16({}))".format(*shorts)
 
 
+def _dot_of_products(low: str, high: str) -> str:
+    return f"vaddq_s32({{e}}, vpaddq_s32({low}, {high}))"
+
+
+_MIXED_PRODUCTS = (
+    "vmulq_s16(vreinterpretq_s16_u16(vmovl_u8(vget_low_u8({a}))), vmovl_s8(vget_low_s8({b})))",
+    "vmulq_s16(vreinterpretq_s16_u16(vmovl_high_u8({a})), vmovl_high_s8({b}))",
+)
+
 ROWS = [
     *_widening(NARROW, "W"),
     *(
@@ -134,6 +143,21 @@ ROWS = [
     Row("halving_add(a, b)", NARROW, "vhaddq_$t({a}, {b})"),
     Row("rounding_halving_add(a, b)", NARROW, "vrhaddq_$t({a}, {b})"),
     Row("rounding_mul_high(a, b)", "s16 s32", "vqrdmulhq_$t({a}, {b})"),
+    # Dot products, as sums of pairs.
+    Row("dot(e, a.u8, 1.u8)", "s32", "vreinterpretq_s32_u32(vpadalq_u16(vreinterpretq_u32_s32({e}), vpaddlq_u8({a})))"),
+    Row("dot(e, a.s8, 1.s8)", "s32", "vpadalq_s16({e}, vpaddlq_s8({a}))"),
+    Row("dot.s32(e.s32, a, b)", "s16", _dot_of_products(*_long("vmull", "{a}", "{b}"))),
+    Row(
+        "dot.s32(e.s32, a, b)",
+        "s8",
+        _dot_of_products(*(f"vpaddlq_s16({half})" for half in _long("vmull", "{a}", "{b}"))),
+    ),
+    Row(
+        "dot.s32(e.s32, a, b)",
+        "u8",
+        _dot_of_products(*(f"vreinterpretq_s32_u32(vpaddlq_u16({half}))" for half in _long("vmull", "{a}", "{b}"))),
+    ),
+    Row("dot(e, a.u8, b.s8)", "s32", _dot_of_products(*(f"vpaddlq_s16({half})" for half in _MIXED_PRODUCTS))),
     # Bits.
     Row("and(not(b), a)", INTEGERS, "vbicq_$t({a}, {b})"),
     *(

@@ -34,6 +34,11 @@ def element(memory: str, dtype: DType, offset: Expr) -> Expr:
     return Expr("element", dtype, (offset,), memory)
 
 
+def ready(register: Expr, dtype: DType, lanes: int = 1) -> Expr:
+    """Selected code, as an operand of IR that is still to be selected."""
+    return Expr("ready", dtype, (register,), None, lanes)
+
+
 def _evaluated_first(node: Expr) -> Sequence[Expr]:
     return node.args[:1] if node.op == "branch" else node.args
 

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
+from itertools import cycle
 from typing import TYPE_CHECKING
 
-from tdsl.backends.emit.code import code
+from tdsl.backends.emit.code import code, ready
 from tdsl.backends.emit.isa import Isa
 from tdsl.backends.emit.scalar import ctype
 from tdsl.lowering.analysis.ranges import contains, range_of
-from tdsl.lowering.ir.build import bitcast, cast, le, lt, select
-from tdsl.lowering.ir.expr import Expr
-from tdsl.lowering.ir.types import BOOL, F32, INDEX, S32, S64, U8, U32, DType, integer
+from tdsl.lowering.ir.build import bitcast, cast, in_pairs, le, lt, select
+from tdsl.lowering.ir.expr import Expr, const
+from tdsl.lowering.ir.types import BOOL, F32, INDEX, S8, S32, S64, U8, U32, DType, integer
 from tdsl.lowering.vector.expand import as_signed, as_unsigned
 
 if TYPE_CHECKING:
     from tdsl.backends.emit.select import Selector
 
+RUNNING_SUMS = 4
 INFINITY, MINUS_INFINITY = 0x7F800000, 0xFF800000  # as the bits of an f32
 
 
 def horizontal(node: Expr, selector: Selector) -> Expr:
     isa, (vector,), op, dtype = selector.isa, node.args, node.attr, node.dtype
     source = vector.args[0] if vector.op == "cast" and dtype is not BOOL else vector
+    if op == "add" and source.dtype in (U8, S8) and dtype.is_integer and dtype.bits > 8 and _sums_by_dot(source, isa):
+        return selector.scalar(cast(Expr("horizontal", S32, (_byte_sums(source, selector),), op), dtype))
     if narrower := _accumulator_types(node):
         return selector.scalar(cast(Expr("horizontal", narrower[0], (cast(source, narrower[0]),), op), dtype))
     has_instruction = any(isa.table.matching(Expr(op, dtype, (vector, vector), None, vector.lanes)))
@@ -42,6 +46,19 @@ def horizontal(node: Expr, selector: Selector) -> Expr:
         above = isa.reinterpret(isa.shift_down(isa.reinterpret(total, U8), distance), dtype)
         total, distance = selector.combine(op, [total, above], dtype), 2 * distance
     return code(f"({ctype(dtype)}){isa.table.spell(isa.FIRST_LANE, dtype)}", dtype, ctype(dtype), total)
+
+
+def _sums_by_dot(vector: Expr, isa: Isa) -> bool:
+    return vector.lanes % isa.vector_bytes == 0 and ("dotprod" in isa.features or not isa.WIDENING_SUMS)
+
+
+def _byte_sums(vector: Expr, selector: Selector) -> Expr:
+    """Dot products with ones. Each waits for the last in its running sum, so there are several."""
+    lanes, registers = selector.isa.lanes(S32), selector.registers(vector)
+    sums, ones = [const(0, S32, lanes)] * min(RUNNING_SUMS, len(registers)), const(1, vector.dtype, 4 * lanes)
+    for k, register in zip(cycle(range(len(sums))), registers):
+        sums[k] = Expr("dot", S32, (sums[k], ready(register, vector.dtype, 4 * lanes), ones), None, lanes)
+    return in_pairs("add", sums)
 
 
 def _widening_sums(registers: list[Expr], narrow: DType, wide: DType, isa: Isa) -> list[Expr]:

@@ -6,6 +6,7 @@ from types import MappingProxyType
 
 from tdsl.backends.description import Feature
 from tdsl.backends.emit.code import code
+from tdsl.backends.emit.masks import MASKS, mask
 from tdsl.backends.emit.scalar import SCALAR, literal
 from tdsl.backends.emit.table import Table
 from tdsl.lowering.ir.expr import Expr
@@ -22,6 +23,7 @@ class Isa(ABC):
     table: Table
     helpers: Mapping[str, str] = MappingProxyType({})  # C functions, by name
     scalar_table = SCALAR
+    masks, test_mask = MASKS, staticmethod(mask)  # how bools are held, and what `ANY` takes
     LOAD: str
     STORE: str  # of @0 at the element @1
     LOAD_PART: Mapping[int, str]  # so many bytes into the low end of a register
@@ -40,7 +42,7 @@ class Isa(ABC):
 
     def __init__(self, features: Sequence[Feature] = ()) -> None:
         self.features = {feature.name for feature in features}
-        added = [row for feature in features for row in feature.rows]
+        added = [row for feature in reversed(features) for row in feature.rows]
         self.table = Table([*added, *self.table.rows], self.table.spellings)
 
     @abstractmethod

@@ -1,4 +1,9 @@
-"""Vectors of bools as masks: signed integers with all bits set or clear, as wide as whatever they choose between."""
+"""Vectors of bools as masks: signed integers with all bits set or clear, as wide as whatever they choose between.
+
+A CPU with mask registers holds them as predicates instead: one bit a lane, and a register for each register of data.
+"""
+
+from collections.abc import Callable
 
 from tdsl.lowering.ir.build import cast, lt, ne, sat_cast, splat
 from tdsl.lowering.ir.expr import Expr, const, walk
@@ -7,17 +12,19 @@ from tdsl.lowering.ir.types import BOOL, U8, DType, integer
 from tdsl.lowering.vector.expand import EXPAND
 from tdsl.lowering.vector.lanes import constants
 
-MASKS = Rules()
+MASKS, PREDICATES = Rules(), Rules()
+PREDICATE_TYPES = {bits: DType(f"p{bits}", f"i{bits // 8}") for bits in (8, 16, 32, 64)}  # by the data's width
+LOGIC, COMPARISONS = ("and", "or", "xor", "not"), ("eq", "ne", "lt", "le")
 
 
 def mask(test: Expr, bits: int) -> Expr:
     return Expr("mask", integer(bits, True), (test,), None, test.lanes)
 
 
-def natural_mask(test: Expr) -> Expr:
+def natural_mask(test: Expr, make: Callable[[Expr, int], Expr]) -> Expr:
     """At the width of what was compared, which takes no conversion."""
     compared = walk(test, operands=lambda node: node.args if node.dtype is BOOL else ())
-    return mask(test, next((node.dtype.bits for node in compared if node.dtype is not BOOL and node.lanes > 1), 8))
+    return make(test, next((node.dtype.bits for node in compared if node.dtype is not BOOL and node.lanes > 1), 8))
 
 
 def blend(test: Expr, a: Expr, b: Expr) -> Expr:
@@ -43,7 +50,7 @@ def mask_of(node: Expr, t: Expr) -> Expr | None:
         return splat(-cast(t.args[0], dtype), t.lanes)
     if t.op in ("load", "gather"):
         return mask(ne(Expr(t.op, U8, t.args, t.attr, t.lanes), 0), bits)
-    if t.op in ("and", "or", "xor", "not"):
+    if t.op in LOGIC:
         return Expr(t.op, dtype, tuple(mask(arg, bits) for arg in t.args), None, t.lanes)
     if t.op in ("select", "when", "rarely"):
         return Expr(t.op, dtype, (t.args[0], *(mask(arg, bits) for arg in t.args[1:])), None, t.lanes)
@@ -60,3 +67,34 @@ def mask_of(node: Expr, t: Expr) -> Expr | None:
 def as_bytes(test: Expr) -> Expr:
     """As bools are stored."""
     return mask(test, 8) & const(1, integer(8, True), test.lanes)
+
+
+def predicate(test: Expr, bits: int) -> Expr:
+    return Expr("mask", PREDICATE_TYPES[bits], (test,), None, test.lanes)
+
+
+@PREDICATES.rule("select(t, a, b)", "blend(mask(t), a, b)")
+def choose_by_predicate(node: Expr, t: Expr, a: Expr, b: Expr) -> Expr:
+    t, a, b = (t.args[0], b, a) if t.op == "not" else (t, a, b)
+    return Expr("blend", a.dtype, (predicate(t, a.dtype.bits), a, b), None, a.lanes)
+
+
+@PREDICATES.rule("mask(t)")
+def predicate_of(node: Expr, t: Expr) -> Expr | None:
+    """Comparisons and logic are done on predicates, and all else on masks."""
+    dtype, bits = node.dtype, node.dtype.bits
+
+    def converted(other: Expr) -> Expr:
+        return Expr("cast", dtype, (other,), None, t.lanes)
+
+    if dtype is not PREDICATE_TYPES[bits]:
+        return converted(predicate(t, bits)) if t.op in (*LOGIC, *COMPARISONS) else mask_of(node, t)
+    if t.op in LOGIC:
+        return Expr(t.op, dtype, tuple(predicate(arg, bits) for arg in t.args), None, t.lanes)
+    if t.op in ("load", "gather"):
+        return predicate(ne(Expr(t.op, U8, t.args, t.attr, t.lanes), 0), bits)
+    if (plainer := EXPAND.first(t)) is not None:
+        return predicate(plainer, bits)
+    if t.op not in COMPARISONS:
+        return converted(mask(t, bits))
+    return converted(predicate(t, bits * 2 if t.args[0].dtype.bits > bits else bits // 2))

@@ -1,13 +1,15 @@
 """Instruction selection: from an IR expression to the code for each of its registers."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
 
-from tdsl.backends.emit.code import code, element
+from tdsl.backends.emit.code import code, element, ready
 from tdsl.backends.emit.horizontal import horizontal
 from tdsl.backends.emit.isa import Isa
-from tdsl.backends.emit.masks import MASKS, blend, natural_mask
+from tdsl.backends.emit.masks import PREDICATE_TYPES, blend, natural_mask
 from tdsl.backends.emit.scalar import SCALAR, constant, ctype
 from tdsl.backends.emit.table import Instruction, Table
 from tdsl.lowering.errors import CompilerBug
@@ -32,11 +34,6 @@ class Recipe(NamedTuple):
 
 def same_as(other: Expr) -> Recipe:
     return Recipe([other], lambda registers: registers)
-
-
-def ready(register: Expr, dtype: DType, lanes: int = 1) -> Expr:
-    """Selected code, as an operand of IR that is still to be selected."""
-    return Expr("ready", dtype, (register,), None, lanes)
 
 
 class Selector:
@@ -88,7 +85,7 @@ class Selector:
         for instruction, bindings in self._table_for(node).matching(node):
             self.used.add(instruction)
             return self._plan_row(node, instruction, bindings)
-        plainer = (MASKS.first(node) if node.lanes > 1 else None) or EXPAND.first(node)
+        plainer = (self.isa.masks.first(node) if node.lanes > 1 else None) or EXPAND.first(node)
         if plainer is not None:
             return same_as(plainer)
         if node.lanes == 1 or node.op not in OPS:
@@ -110,7 +107,7 @@ class Selector:
             args: list[Expr] = []
             fields = {"n": str(bindings["n"].attr)} if "n" in bindings else {}
             for name, registers in operands.items():
-                own, result = bindings[name].dtype.bits, node.dtype.bits
+                own, result = (each.dtype.bits * each.lanes for each in (bindings[name], node))
                 parts = max(own // result, 1) if node.lanes > 1 else 1
                 for part in range(parts):
                     fields[f"{name}{part}" if parts > 1 else name] = f"@{len(args)}"
@@ -169,15 +166,21 @@ class Selector:
             return Recipe([test.args[0], a, b], branches)
         if node.op == "when":
             raise CompilerBug(f"a vector guard must be the same in every lane: {node!r}")
-        sides = [natural_mask(test), blend(test, a, b), b]
+        sides = [natural_mask(test, isa.test_mask), blend(test, a, b), b]
         return Recipe(sides, lambda masks, *values: branches([self._any(masks)], *values))
 
     def any_lane(self, tests: Sequence[Expr]) -> Expr:
-        return self._any([register for test in tests for register in self.registers(natural_mask(test))])
+        return self._any(
+            [register for test in tests for register in self.registers(natural_mask(test, self.isa.test_mask))]
+        )
 
     def _any(self, masks: Registers) -> Expr:
-        merged = self.combine("or", [self.isa.reinterpret(each, U8) for each in masks], U8)
-        return code(self.isa.ANY, BOOL, ctype(BOOL), merged)
+        kinds: dict[DType, Registers] = defaultdict(list)
+        for each in masks:
+            kinds[each.dtype if each.dtype in PREDICATE_TYPES.values() else U8].append(each)
+        merged = [self.combine("or", [self.isa.reinterpret(r, kind) for r in kinds[kind]], kind) for kind in kinds]
+        tests = [code(self.isa.table.spell(self.isa.ANY, each.dtype), BOOL, ctype(BOOL), each) for each in merged]
+        return reduce(lambda a, b: code("@0 || @1", BOOL, ctype(BOOL), a, b), tests)
 
     def combine(self, op: str, registers: Registers, dtype: DType) -> Expr:
         values = [ready(register, dtype, self.isa.lanes(dtype)) for register in registers]

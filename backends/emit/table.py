@@ -21,7 +21,7 @@ class Instruction(NamedTuple):
 def related(dtype: DType) -> dict[str, str]:
     kind, bits = dtype.name[0], dtype.bits
     names = [f"{kind}{2 * bits}", f"{kind}{bits // 2}", f"{kind}{bits // 4}", f"u{bits}", f"s{bits}", f"u{bits // 2}"]
-    return {"T": dtype.name, **dict(zip("WNQUSM", names))}
+    return {"T": dtype.name, "P": f"p{bits}", **dict(zip("WNQUSM", names))}
 
 
 def _typed(pattern: Pattern, types: Mapping[str, str], default: str) -> Pattern:

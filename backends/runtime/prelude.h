@@ -14,6 +14,8 @@
 #include <bmi2intrin.h>
 #include <f16cintrin.h>
 #include <fmaintrin.h>
+#elif defined TDSL_TARGET_avx512
+#include <immintrin.h>
 #elif defined TDSL_TARGET_neon
 #include <arm_neon.h>
 #endif

@@ -1,39 +1,37 @@
 """AVX2, with FMA and F16C."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from types import MappingProxyType
 
-import numpy as np
-
-from tdsl.backends.emit.isa import Isa, Locate
+from tdsl.backends.emit.isa import Locate
 from tdsl.backends.emit.rows import Row
-from tdsl.backends.emit.scalar import FLOATS, INTEGERS, SIGNED, UNSIGNED, literal, shift_in_range
+from tdsl.backends.emit.scalar import FLOATS, INTEGERS, SIGNED, UNSIGNED
 from tdsl.backends.emit.table import Table
-from tdsl.lowering.analysis.ranges import fits, range_of
+from tdsl.backends.x86.common import (
+    COMMON_ROWS,
+    NARROW,
+    PREDICATES,
+    ROUNDINGS,
+    X86,
+    is_unchanged,
+    spellings,
+    top_bits_clear,
+)
 from tdsl.lowering.ir.expr import Expr
-from tdsl.lowering.ir.types import F16, F32, F64, S16, S32, U8, U32, DType, integer
+from tdsl.lowering.ir.types import F32, F64, U8, U32, DType
 from tdsl.lowering.machine import BLOCK_BYTES
 
-SMALL = "u8 s8 u16 s16"
-NARROW = f"{SMALL} u32 s32"
 HALVES = "_mm256_castsi256_si128({a})", "_mm256_extracti128_si256({a}, 1)"
 FLOAT_HALVES = "_mm256_castps256_ps128({a})", "_mm256_extractf128_ps({a}, 1)"
-ROUNDINGS = {"round": "TO_NEAREST_INT", "floor": "TO_NEG_INF", "ceil": "TO_POS_INF", "trunc": "TO_ZERO"}
-PREDICATES = {"eq": "EQ_OQ", "ne": "NEQ_UQ", "lt": "LT_OQ", "le": "LE_OQ"}
 
 
 def _spellings(dtype: DType) -> dict[str, str]:
-    floats = {F32: "ps", F64: "pd"}.get(dtype)
     return {
-        "i": floats or f"epi{dtype.bits}",  # where the sign makes no difference
-        "e": floats or f"ep{'i' if dtype.is_signed else 'u'}{dtype.bits}",
-        "r": floats or "si256",
-        "p": {F32: "float", F64: "double"}.get(dtype, "__m256i"),
-        "x": floats or ("epi64x" if dtype.bits == 64 else f"epi{dtype.bits}"),
-        "d": str(2 * dtype.bits),
+        **spellings(dtype, 256),
         "k": f"INT{dtype.bits}_MIN",
         "f": {F32: "_mm256_cvtss_f32", F64: "_mm256_cvtsd_f64"}.get(dtype, "_mm256_extract_epi64"),
-        "z": "" if floats else ", 0",
+        "z": "" if dtype in (F32, F64) else ", 0",
+        "x": "epi64x" if dtype.is_integer and dtype.bits == 64 else spellings(dtype, 256)["i"],
     }
 
 
@@ -45,22 +43,6 @@ def _packed(pack: str, operand: str = "{a%}") -> str:
 def _packed_twice(pack: str) -> str:
     pairs = "_mm256_packs_epi32({a0}, {a1}), _mm256_packs_epi32({a2}, {a3})"
     return f"_mm256_permutevar8x32_epi32({pack}({pairs}), _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))"
-
-
-def _unchanged(node: Expr, a: Expr) -> bool:
-    return fits(a, node.dtype)
-
-
-def _top_bits_clear(node: Expr, **operands: Expr) -> bool:
-    return all(fits(x, integer(x.dtype.bits, True)) for x in operands.values())
-
-
-def _both_fit(dtype: DType) -> Callable[..., bool]:
-    return lambda node, a, b: fits(a, dtype) and fits(b, dtype)
-
-
-def _ordinary(node: Expr, a: Expr, c: Expr) -> bool:
-    return bool(c.attr == c.attr and c.attr != 0)
 
 
 def _to_integer(convert: str) -> str:
@@ -88,73 +70,23 @@ def _from_doubles(a: str) -> str:
 
 
 ROWS = [
-    *(Row(f"{op}(a, b)", f"{INTEGERS} {FLOATS}", f"_mm256_{op}_$i({{a}}, {{b}})") for op in ("add", "sub")),
-    *(Row(f"sat_{op}(a, b)", SMALL, f"_mm256_{op}s_$e({{a}}, {{b}})") for op in ("add", "sub")),
-    *(Row(f"{op}(a, b)", FLOATS, f"_mm256_{op}_$i({{a}}, {{b}})") for op in ("mul", "div")),
-    Row("mul(a, 2)", INTEGERS, "_mm256_add_$i({a}, {a})"),
-    Row(
-        "mul(a, b)",
-        "u32 s32",
-        "_mm256_madd_epi16({a}, _mm256_and_si256({b}, _mm256_set1_epi32(0xffff)))",
-        _both_fit(S16),
-    ),
-    Row("mul(a, b)", "u16 s16 u32 s32", "_mm256_mullo_$i({a}, {b})"),
-    Row("mul(a, b)", "s64", "_mm256_mul_epi32({a}, {b})", _both_fit(S32)),
-    Row("mul(a, b)", "u64 s64", "_mm256_mul_epu32({a}, {b})", _both_fit(U32)),
+    *COMMON_ROWS,
     Row(
         "mul(a, b)",
         "u64 s64",
         "_mm256_add_epi64(_mm256_mul_epu32({a}, {b}), _mm256_slli_epi64(_mm256_add_epi64("
         "_mm256_mul_epu32(_mm256_srli_epi64({a}, 32), {b}), _mm256_mul_epu32({a}, _mm256_srli_epi64({b}, 32))), 32))",
     ),
-    Row("mul_high(a, b)", "u16 s16", "_mm256_mulhi_$e({a}, {b})"),
     Row(
         "mul_high(a, b)",
         "u32 s32",
         "_mm256_blend_epi32(_mm256_srli_epi64(_mm256_mul_$e({a}, {b}), 32), "
         "_mm256_mul_$e(_mm256_srli_epi64({a}, 32), _mm256_srli_epi64({b}, 32)), 0xaa)",
     ),
-    # The instruction wraps where both factors are the least value.
-    Row("rounding_mul_high(a, b)", "s16", "_mm256_mulhrs_epi16({a}, {b})", lambda node, a, b: range_of(b)[0] > S16.min),
-    Row(
-        "rounding_shr(a, n)",
-        "u16 s16",
-        "_mm256_mulhrs_epi16({a}, _mm256_set1_epi16(0x8000 >> {n}))",
-        lambda node, a, n: fits(a, S16),
-    ),
-    Row("rounding_halving_add(a, b)", "u8 u16", "_mm256_avg_$e({a}, {b})"),
-    Row("fma(a, b, e)", FLOATS, "_mm256_fmadd_$i({a}, {b}, {e})"),
-    Row("sqrt(a)", FLOATS, "_mm256_sqrt_$i({a})"),
     *(
         Row(f"{op}(a)", FLOATS, f"_mm256_round_$i({{a}}, _MM_FROUND_{way} | _MM_FROUND_NO_EXC)")
         for op, way in ROUNDINGS.items()
     ),
-    Row("abs(a)", "s8 s16 s32", "_mm256_abs_$i({a})"),
-    *(Row(f"{op}(a, b)", NARROW, f"_mm256_{op}_$e({{a}}, {{b}})") for op in ("min", "max")),
-    # These give their second operand for NaN and for equal ones, which is exactly a comparison and a choice.
-    *(Row(f"{op}(a, c)", FLOATS, f"_mm256_{op}_$i({{c}}, {{a}})", _ordinary) for op in ("min", "max")),
-    Row("select(lt(a, b), a, b)", FLOATS, "_mm256_min_$i({a}, {b})"),
-    Row("select(lt(b, a), a, b)", FLOATS, "_mm256_max_$i({a}, {b})"),
-    Row("and(not(a), b)", INTEGERS, "_mm256_andnot_si256({a}, {b})"),
-    *(Row(f"{op}(a, b)", INTEGERS, f"_mm256_{op}_si256({{a}}, {{b}})") for op in ("and", "or", "xor")),
-    Row("shl(a, n)", "u16 s16 u32 s32 u64 s64", "_mm256_slli_$i({a}, {n})", shift_in_range),
-    Row("shr(a, n)", "u16 u32 u64", "_mm256_srli_$i({a}, {n})", shift_in_range),
-    Row("shr(a, n)", "s16 s32", "_mm256_srai_$i({a}, {n})", shift_in_range),
-    Row(
-        "shl(a, n)",
-        "u8 s8",
-        "_mm256_and_si256(_mm256_slli_epi16({a}, {n}), _mm256_set1_epi8((char)(0xff << {n})))",
-        shift_in_range,
-    ),
-    Row(
-        "shr(a, n)",
-        "u8",
-        "_mm256_and_si256(_mm256_srli_epi16({a}, {n}), _mm256_set1_epi8((char)(0xff >> {n})))",
-        shift_in_range,
-    ),
-    Row("shl(a, b)", "u32 s32 u64 s64", "_mm256_sllv_$i({a}, {b})"),
-    Row("shr(a, b)", "u32 u64", "_mm256_srlv_$i({a}, {b})"),
-    Row("shr(a, b)", "s32", "_mm256_srav_$i({a}, {b})"),
     # Comparisons give masks, which `blend` chooses by.
     *(
         Row(f"mask.S({op}(a, b))", FLOATS, f"_mm256_cast$i_si256(_mm256_cmp_$i({{a}}, {{b}}, _CMP_{predicate}))")
@@ -162,7 +94,7 @@ ROWS = [
     ),
     Row("mask.S(eq(a, b))", INTEGERS, "_mm256_cmpeq_$i({a}, {b})"),
     Row("mask.S(lt(a, b))", SIGNED, "_mm256_cmpgt_$i({b}, {a})"),
-    Row("mask.S(lt(a, b))", UNSIGNED, "_mm256_cmpgt_$i({b}, {a})", _top_bits_clear),
+    Row("mask.S(lt(a, b))", UNSIGNED, "_mm256_cmpgt_$i({b}, {a})", top_bits_clear),
     Row(
         "mask.S(lt(a, b))",
         UNSIGNED,
@@ -183,10 +115,10 @@ ROWS = [
     Row("sat_cast.u8(a)", "s32", _packed_twice("_mm256_packus_epi16")),
     Row("sat_cast.N(a)", "s16 s32", _packed("_mm256_packs_$i")),
     Row("sat_cast.M(a)", "s16 s32", _packed("_mm256_packus_$i")),
-    Row("sat_cast.N(a)", "u16 u32", _packed("_mm256_packus_$i"), _top_bits_clear),
-    Row("cast.u8(a)", "s32 u32", _packed_twice("_mm256_packus_epi16"), _unchanged),
-    Row("cast.N(a)", "s16 s32", _packed("_mm256_packs_$i"), _unchanged),
-    Row("cast.M(a)", "s16 s32 u16 u32", _packed("_mm256_packus_$i"), _unchanged),
+    Row("sat_cast.N(a)", "u16 u32", _packed("_mm256_packus_$i"), top_bits_clear),
+    Row("cast.u8(a)", "s32 u32", _packed_twice("_mm256_packus_epi16"), is_unchanged),
+    Row("cast.N(a)", "s16 s32", _packed("_mm256_packs_$i"), is_unchanged),
+    Row("cast.M(a)", "s16 s32 u16 u32", _packed("_mm256_packus_$i"), is_unchanged),
     *(
         Row(
             f"cast.{narrow}(a)",
@@ -234,9 +166,8 @@ static inline __m256i tdsl_look_up(const __m128i *table, __m256i positions) {
 }"""
 
 
-class Avx2(Isa):
+class Avx2(X86):
     helpers = MappingProxyType({"tdsl_look_up": LOOK_UP})
-    header = "immintrin.h"
     vector_bytes = 32
     table = Table(ROWS, _spellings)
     LOAD = "_mm256_loadu_$r((const $p *)&@0)"
@@ -263,21 +194,6 @@ class Avx2(Isa):
     SHUFFLE = "_mm256_shuffle_epi8(@0, @1)"
     MERGE_SHUFFLE = "_mm256_or_si256(@2, _mm256_shuffle_epi8(@0, @1))"
     GATHER = "_mm256_i32gather_epi32((const int *)&@0, @1, 4)"
-
-    def register_type(self, dtype: DType) -> str:
-        return {F32: "__m256", F64: "__m256d"}.get(dtype, "__m256i")
-
-    def spell_lane(self, value: float, dtype: DType) -> str:
-        if dtype in (F32, F64):
-            return literal(value, dtype)
-        signed = integer(dtype.bits, True)
-        return literal(signed.wrap(int(np.float16(value).view(np.int16) if dtype is F16 else value)), signed)
-
-    def reinterpret(self, register: Expr, dtype: DType) -> Expr:
-        if register.attr[1] == self.register_type(dtype):
-            return register
-        source = {"__m256": "ps", "__m256d": "pd"}.get(register.attr[1], "si256")
-        return self.op(f"_mm256_cast{source}_$r(@0)", dtype, register)
 
     def load_blocks(self, starts: Sequence[Expr]) -> Expr:
         if starts[0] is starts[1]:

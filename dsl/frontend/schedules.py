@@ -46,7 +46,7 @@ def read_schedule(
             _add(schedules, options, stages_of, span(definition.source, decorator))
         except Error as error:
             raise evaluator.locate(error, place, scope) from None
-    choices = (target, "cpu" if target in CPUS else None, None)
+    choices = (target, CPUS[target].stands_in_for, "cpu", None) if target in CPUS else (target, None)
     return next((schedules[choice] for choice in choices if choice in schedules), Schedule())
 
 

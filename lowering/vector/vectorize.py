@@ -120,7 +120,7 @@ def sweep(loop: For, at: Expr, test: Expr, kernel: LoopProgram, machine: Machine
     if reads_under_a_block(whole.store, x):
         whole = step(whole.length * 2)
     if wanted := kernel.schedule.vector:
-        if wanted % fewest:
+        if wanted % ((machine.narrowest_vector_bytes or machine.vector_bytes) // max(sizes)):
             reason = f"{machine.name} holds {fewest} of these elements in a register"
             raise Error(f"cannot make vectors of {wanted}: {reason}", kernel.schedule.at)
         whole = step(lcm(whole.length, wanted // gcd(wanted, period)))

@@ -58,9 +58,18 @@ def test_an_idiom_becomes_its_instruction(parameters, result, neon, avx2):
         assert not [name for name in wanted.split() if f"{name}(" not in source]
 
 
-def test_half_precision_arithmetic_needs_the_feature():
-    assert "vmulq_f16(" in generated(HALVES, "a * b", CPUS["neon"].having("fp16"))
-    assert "vmulq_f16(" not in generated(HALVES, "a * b", NEON)
+@pytest.mark.parametrize(
+    ("target", "feature", "parameters", "result", "wanted"),
+    [
+        ("neon", "fp16", HALVES, "a * b", "vmulq_f16"),
+        ("neon", "dotprod", BYTES, "reduce_sum(cast(a, u32))", "vdotq_u32"),
+        ("avx512", "vnni", BYTES, "reduce_sum(cast(a, u32))", "_mm512_dpbusd_epi32"),
+        ("avx512", "vbmi", "a: u8[N], table: u8[256]", "gather(table, a)", "_mm512_permutex2var_epi8"),
+    ],
+)
+def test_a_feature_is_used_only_where_it_is_present(target, feature, parameters, result, wanted):
+    assert wanted in generated(parameters, result, CPUS[target].having(feature))
+    assert wanted not in generated(parameters, result, MACHINES[target])
 
 
 def test_an_average_that_can_wrap_is_left_alone():

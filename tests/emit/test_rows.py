@@ -1,7 +1,7 @@
 """A test for each instruction row at each of its types, derived from the row's pattern, and for every operation."""
 
 from contextlib import suppress
-from itertools import islice, product
+from itertools import cycle, islice, product
 
 import numpy as np
 import pytest
@@ -11,17 +11,20 @@ from instances import AT, SAMPLES, IllTyped, inputs_of, instances, node_of, oper
 from tdsl.api.targets import backend_for
 from tdsl.backends import cache
 from tdsl.backends.emit.generate import isa_of
+from tdsl.backends.emit.loads import Loads
+from tdsl.backends.emit.masks import mask
 from tdsl.backends.emit.scalar import SCALAR
 from tdsl.backends.emit.select import Selector
 from tdsl.backends.interface import Operand
 from tdsl.backends.machines import CPUS
 from tdsl.backends.runtime.target import status
-from tdsl.lowering.ir.expr import const, read, walk
+from tdsl.lowering.ir.build import lt, select
+from tdsl.lowering.ir.expr import Expr, const, load, read, walk
 from tdsl.lowering.ir.loops import For, LoopProgram, Store, Task, Write
 from tdsl.lowering.ir.ops import OPS
 from tdsl.lowering.ir.program import Buffer, Program, Schedule, Stage
 from tdsl.lowering.ir.rewrite import substitution
-from tdsl.lowering.ir.types import BOOL, BY_NAME, ELEMENT_TYPES, F16
+from tdsl.lowering.ir.types import BOOL, BY_NAME, ELEMENT_TYPES, F16, F32, F64, S8, S16, S32, U8
 from tdsl.lowering.pipeline import Lowered, lower
 
 ATTEMPTS, EACH_ROW, EACH_LOOP = 2000, 4, 16
@@ -53,25 +56,35 @@ class Target:
         return instruction in selector.used
 
     def check(self, nodes):
-        """Runs them all as one kernel, with no pass in between to change them."""
+        check(nodes, self.backend, self.lowered(nodes))
+
+    def lowered(self, nodes):
+        """Them all as one kernel, with no pass in between to change them."""
         stores = [Store((Write(f"result{k}", AT, node, tuple(range(self.lanes))),)) for k, node in enumerate(nodes)]
         bodies = [tuple(stores[k : k + EACH_LOOP]) for k in range(0, len(nodes), EACH_LOOP)]
         nests = tuple(Task("rows", (), const(0), (), (For(AT, const(0), *SHAPE, body, self.lanes),)) for body in bodies)
         kernel = LoopProgram("rows", "vector", *buffers(nodes), (), (), nests)
-        check(nodes, self.backend, Lowered(self.backend.machine, [("rows", kernel)], {}))
+        return Lowered(self.backend.machine, [("rows", kernel)], {})
 
 
 def buffers(nodes):
-    parameters = tuple(Buffer(name, dtype, SHAPE) for name, dtype in inputs_of(*nodes).items())
+    loads = {node.attr[0]: node for node in walk(*nodes) if node.op == "load"}
+    parameters = tuple(Buffer(k, x.dtype, (const(SAMPLES * x.lanes // nodes[0].lanes),)) for k, x in loads.items())
     return parameters, tuple(Buffer(f"result{k}", node.dtype, SHAPE) for k, node in enumerate(nodes))
 
 
-def check(nodes, backend, lowered):
+def run(nodes, backend, lowered, inputs):
     built = backend.build(lowered)
-    operands = [[Operand(buffer.dtype.numpy, (SAMPLES,), (1,)) for buffer in each] for each in buffers(nodes)]
+    operands = [
+        [Operand(buffer.dtype.numpy, (buffer.shape[0].attr,), (1,)) for buffer in each] for each in buffers(nodes)
+    ]
     launch = backend.load(cache.put(cache.key(built), built), 1).prepare(*operands, False)
+    return launch(inputs, [None] * len(nodes))
+
+
+def check(nodes, backend, lowered):
     failures = []
-    for node, got in zip(nodes, launch([samples(name, SAMPLES) for name in inputs_of(*nodes)], [None] * len(nodes))):
+    for node, got in zip(nodes, run(nodes, backend, lowered, [samples(name, SAMPLES) for name in inputs_of(*nodes)])):
         try:
             assert_same_bits(np.asarray(got), value(node), node)
         except AssertionError as failure:
@@ -96,7 +109,7 @@ def test_every_row_is_selected_and_does_what_its_pattern_says(cpu):
     ops = dict.fromkeys(row.pattern.replace(".", "(").partition("(")[0] for row in cpu.rows)
     listed = [each for op in ops for by_type in cpu.table.instructions(op).values() for each in by_type]
     nodes, unused = [], []
-    for instruction in (each for each in listed if each.row in cpu.rows):
+    for instruction in (each for each in listed if each.row in cpu.rows and not has_its_own_test(each.row)):
         pattern = instruction.pattern
         if "cast" in pattern.head and pattern.args[0].dtype == pattern.dtype:
             continue  # a conversion to the same type is never built
@@ -107,8 +120,62 @@ def test_every_row_is_selected_and_does_what_its_pattern_says(cpu):
         found = list(islice((node for node in tried if cpu.selects(instruction, node)), wanted))
         nodes += found
         unused += [] if found else [f"{instruction.row.pattern} at {instruction.dtype}"]
-    cpu.check(nodes)
+    if nodes:
+        cpu.check(nodes)
     assert not unused
+
+
+def has_its_own_test(row):
+    return row.pattern.startswith("dot") or ".P" in row.pattern
+
+
+def assert_all_used(cpu, nodes, rows):
+    selector = Selector(cpu.isa)
+    selector.start_over(Loads(selector, {}, nodes).plan)
+    for node in nodes:
+        selector.registers(node)
+    used = {(each.row, each.dtype.name) for each in selector.used}
+    assert not [(row.pattern, name) for row in rows for name in row.types.split() if (row, name) not in used]
+
+
+@pytest.mark.parametrize("cpu", ["avx512 base"], indirect=True)
+def test_predicates_are_combined_and_carried_between_widths(cpu):
+    def on(dtype):
+        return [operand(dtype, k, cpu.lanes) for k in range(3)]
+
+    nodes = []
+    for dtype, other in zip(ELEMENT_TYPES[1:], cycle([F64, U8, F32, S16, U8])):
+        (a, b, e), (x, y, _), flags = on(dtype), on(other), operand(BOOL, 2, cpu.lanes)
+        comparisons = [node_of(op, BOOL, a, b) for op in ("eq", "ne", "lt", "le")]
+        tests = [*comparisons, *(node_of("and", BOOL, flags, test) for test in comparisons)]
+        tests += [node_of(op, BOOL, ~lt(x, y), flags | lt(e, a)) for op in ("and", "or", "xor")]
+        tests += [node_of(op, BOOL, a & b, const(0, dtype, cpu.lanes)) for op in ("eq", "ne") if dtype.is_integer]
+        tests.append(node_of("select", BOOL, flags, lt(x, y), lt(a, b)))
+        nodes += [node_of("select", dtype, test, e, b) for test in tests]
+        nodes += [select(lt(a, b), e, 0), mask(lt(a, b), dtype.bits)]
+    cpu.check(nodes)
+    assert_all_used(cpu, nodes, [row for row in cpu.rows if ".P" in row.pattern])
+
+
+@pytest.mark.parametrize("cpu", [name for name in TABLES if not name.endswith(("scalar", "fp16"))], indirect=True)
+def test_dot_products_are_exact_at_the_extremes(cpu):
+    lanes, random = cpu.lanes, np.random.default_rng(0)
+    inputs = {"e": (S32, 1), "u": (U8, 4), "v": (U8, 4), "s": (S8, 4), "t": (S8, 4), "x": (S16, 2), "y": (S16, 2)}
+    arrays, loads = {}, {}
+    for name, (dtype, group) in inputs.items():
+        extremes = random.choice([dtype.min, dtype.max], SAMPLES * group // 2)
+        arrays[name] = np.append(extremes, random.integers(dtype.min, dtype.max, extremes.size)).astype(dtype.numpy)
+        loads[name] = load(name, dtype, AT * group, tuple(range(lanes * group)))
+    e, u, v, s, t, x, y = loads.values()
+    exact = {loads[name]: array.astype(np.int64) for name, array in arrays.items()}
+    exact |= {u >> 1: exact[u] >> 1, const(1, U8, u.lanes): 1, const(1, S8, u.lanes): 1}
+    pairs = [(u, v), (u, s), (s, t), (x, y), (u >> 1, s), *((a, const(1, a.dtype, a.lanes)) for a in (u, s))]
+    nodes = [Expr("dot", S32, (e, a, b), None, lanes) for a, b in pairs]
+    for (a, b), got in zip(pairs, run(nodes, cpu.backend, cpu.lowered(nodes), [arrays[n] for n in inputs_of(*nodes)])):
+        expected = exact[e] + (exact[a] * exact[b]).reshape(SAMPLES, -1).sum(1)
+        assert np.array_equal(got, expected.astype(np.int32)), (a, b)
+    if cpu.feature:
+        assert_all_used(cpu, nodes, [row for row in cpu.rows if row.pattern.startswith("dot")])
 
 
 def is_on_whole_operands(pattern, node):
@@ -129,6 +196,7 @@ def operations(ops, source, lanes):
             yield node_of(op, dtype, *args)
 
 
+@pytest.mark.parametrize("cpu", [name for name in TABLES if name.endswith(("scalar", "base", "fp16"))], indirect=True)
 def test_every_operation_works_on_every_type(cpu):
     types = [F16] if cpu.feature else ELEMENT_TYPES
     cpu.check([node for source in types for node in operations(ON_DATA, source, cpu.lanes)])
