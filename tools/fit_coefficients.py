@@ -12,6 +12,7 @@ from scipy.special import erf, erfc
 
 Reals = NDArray[np.float64]
 POINTS, ROUNDS = 1000, 400
+OCTAVE = (0.5**0.5 - 1, 2**0.5 - 1)
 HALF_LN2 = 0.34661  # and a little more, for the rounding of x / ln 2
 
 
@@ -74,6 +75,30 @@ def rsqrt_problem(e: Reals) -> tuple[Reals, Reals, Reals]:
     return e, ((1 + e) ** -0.5 - 1) / e, 2.0**-24 / np.abs(e)
 
 
+def exp2_problem(r: Reals) -> tuple[Reals, Reals, Reals]:
+    return r, np.expm1(r * np.log(2)) / r, ulp(np.exp2(r)) / r
+
+
+def expm1_problem(r: Reals) -> tuple[Reals, Reals, Reals]:
+    return r, (np.expm1(r) - r) / r**2, ulp(np.expm1(r)) / r**2
+
+
+def cosh_problem(r: Reals) -> tuple[Reals, Reals, Reals]:
+    return r**2, (np.cosh(r) - 1) / r**2, 2.0**-24 / r**2
+
+
+def other_log_problem(base: float) -> Callable[[Reals], tuple[Reals, Reals, Reals]]:
+    def problem(f: Reals) -> tuple[Reals, Reals, Reals]:
+        exact = np.log1p(f) / np.log(base)
+        return f, (exact - f / np.log(base)) / f**2, ulp(exact) / f**2
+
+    return problem
+
+
+def inverse_cbrt_problem(e: Reals) -> tuple[Reals, Reals, Reals]:
+    return e, ((1 + e) ** (-1 / 3) - 1) / e, 1e-5 / np.abs(e)
+
+
 FITS = [
     Fit("_EXP", "exp(r) = 1 + r P(r), for |r| <= ln(2) / 2", 5, (-HALF_LN2, HALF_LN2), exp_problem),
     Fit("_EXP_FINE", "The same, one degree higher", 6, (-HALF_LN2, HALF_LN2), exp_problem),
@@ -86,6 +111,17 @@ FITS = [
     Fit("_RSQRT", "1 / sqrt(1 + e) = 1 + e P(e), for |e| < 0.07", 4, (-0.0675, 0.0698), rsqrt_problem),
     Fit("_GELU", "erfc(x / sqrt(2)) / 2 = P(x)^16, for 0 <= x <= 5.5", 6, (0, 5.5), gelu_problem),
     Fit("_LOG1P", "log(1 + e) = e P(e), for 0 <= e <= 1", 8, (1e-6, 1), log1p_problem),
+    Fit("_EXP2", "2^r = 1 + r P(r), for |r| <= 1/2", 5, (-0.5, 0.5), exp2_problem),
+    Fit("_EXPM1", "exp(r) - 1 = r + r^2 P(r), for |r| <= ln(2) / 2", 5, (-HALF_LN2, HALF_LN2), expm1_problem),
+    Fit("_LOG2", "log2(1 + f) = f / ln(2) + f^2 P(f), for 1 + f within a root of 2", 8, OCTAVE, other_log_problem(2)),
+    Fit("_LOG10", "The same for log10", 8, OCTAVE, other_log_problem(10)),
+    Fit("_CBRT", "(1 + e)^(-1/3) = 1 + e P(e), for |e| < 0.11", 3, (-0.11, 0.11), inverse_cbrt_problem),
+    Fit("_SINH", "sinh(r) = r + r^3 P(r^2), for |r| <= ln(2) / 2", 2, (0.01, HALF_LN2), odd_problem(np.sinh)),
+    Fit("_COSH", "cosh(r) = 1 + r^2 P(r^2), for |r| <= ln(2) / 2", 3, (0.01, HALF_LN2), cosh_problem),
+    Fit("_ATANH", "atanh(s) = s + s^3 P(s^2), for |s| <= 0.21", 3, (0.01, 0.21), odd_problem(np.arctanh)),
+    Fit("_TAN", "tan(r) = r + r^3 P(r^2), for |r| <= pi / 4", 6, (0.01, 0.788), odd_problem(np.tan)),
+    Fit("_ASIN", "asin(x) = x + x^3 P(x^2), for |x| <= 9/16", 5, (0.01, 0.5625), odd_problem(np.arcsin)),
+    Fit("_ATAN", "atan(x) = x + x^3 P(x^2), for |x| <= 1", 8, (0.01, 1), odd_problem(np.arctan)),
 ]  # fmt: skip
 
 

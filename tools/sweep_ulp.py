@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measure the worst error of each math function against f64, over every f32 or every `--step`-th one.
 
-`pow` is measured on as many random pairs. The exit status is 1 if a function is out of its bound.
+A function of two operands gets as many random pairs. The exit status is 1 if a function is out of its bound.
 """
 
 import argparse
@@ -29,6 +29,10 @@ class Function(NamedTuple):
     exact: Callable[..., Array]
     ulps: float | None = None
 
+    @property
+    def takes_pairs(self) -> bool:
+        return self.call.endswith("(x, y)")
+
 
 FUNCTIONS = {
     "exp": Function("exp(x)", np.exp, 2),
@@ -40,6 +44,23 @@ FUNCTIONS = {
     "erf": Function("erf(x)", special.erf, 2),
     "rsqrt": Function("rsqrt(x)", lambda x: 1 / np.sqrt(x), 2),
     "pow": Function("pow(x, y)", np.power, 4),
+    "exp2": Function("exp2(x)", np.exp2, 2),
+    "expm1": Function("expm1(x)", np.expm1, 2),
+    "log2": Function("log2(x)", np.log2, 2),
+    "log10": Function("log10(x)", np.log10, 2),
+    "log1p": Function("log1p(x)", np.log1p, 2),
+    "cbrt": Function("cbrt(x)", np.cbrt, 2),
+    "tan": Function("tan(x)", np.tan, 3),
+    "asin": Function("asin(x)", np.arcsin, 2),
+    "acos": Function("acos(x)", np.arccos, 2),
+    "atan": Function("atan(x)", np.arctan, 2),
+    "sinh": Function("sinh(x)", np.sinh, 2),
+    "cosh": Function("cosh(x)", np.cosh, 2),
+    "asinh": Function("asinh(x)", np.arcsinh, 2),
+    "acosh": Function("acosh(x)", np.arccosh, 2),
+    "atanh": Function("atanh(x)", np.arctanh, 2),
+    "atan2": Function("atan2(x, y)", np.arctan2, 3),
+    "hypot": Function("hypot(x, y)", np.hypot, 2),
     "logistic": Function("activation(x, 'logistic')", special.expit),
     "soft_relu": Function("activation(x, 'soft_relu')", lambda x: np.logaddexp(0, x)),
     "elu": Function("activation(x, 'elu', a=1)", lambda x: np.maximum(x, 0) + np.expm1(np.minimum(x, 0))),
@@ -49,11 +70,20 @@ FUNCTIONS = {
 }
 
 
+def exact_values(name: str, *operands: Array) -> Array:
+    return FUNCTIONS[name].exact(*(operand.astype(np.float64) for operand in operands))
+
+
+def differ(a: Array, b: Array) -> Array:
+    """Where two f32 arrays have other bits. All NaNs count as one."""
+    return np.asarray((a.view(np.uint32) != b.view(np.uint32)) & ~(np.isnan(a) & np.isnan(b)))
+
+
 def errors(name: str, got: Array, *operands: Array) -> Array:
     """The error of each f32 or f16 result. A wrong NaN, or a zero of the wrong sign, is infinitely wrong."""
     function, limits = FUNCTIONS[name], np.finfo(got.dtype)
     with np.errstate(all="ignore"):
-        exact = function.exact(*(operand.astype(np.float64) for operand in operands))
+        exact = exact_values(name, *operands)
         # Infinity counts as the number after the largest finite one.
         top = 2.0**limits.maxexp
         value, exact = np.clip(got.astype(np.float64), -top, top), np.clip(exact, -top, top)
@@ -78,22 +108,35 @@ def power_operands(seed: int, count: int) -> tuple[Array, Array]:
     return np.where(negative, -x, x), np.where(negative, np.rint(y), y)
 
 
+def point_operands(seed: int, count: int) -> tuple[Array, Array]:
+    """Points of any size and sign. An eighth have any bits at all, and the rest coordinates within a factor of 8."""
+    rng = np.random.default_rng(seed)
+    x, anything = rng.integers(0, 1 << 32, (2, count), np.uint32)
+    nearby = (x + (anything >> 1) % (6 << 23) - (3 << 23)) ^ (anything << 31)
+    return x.view(np.float32), np.where(np.arange(count) < count // 8, anything, nearby).view(np.float32)
+
+
 @functools.cache
 def kernel(name: str, target: str) -> Any:
-    parameters = "x: f32[N], y: f32[N]" if name == "pow" else "x: f32[N]"
+    parameters = "x: f32[N], y: f32[N]" if FUNCTIONS[name].takes_pairs else "x: f32[N]"
     return tdsl.compile(f"def f({parameters}):\n    return {FUNCTIONS[name].call}\n", target=target, threads=1).f
 
 
 def measure(name: str, options: argparse.Namespace, start: int) -> tuple[float, list[float], int]:
     """For one chunk of inputs: the worst error, its operands, and how many results differ on the other target."""
-    bits = np.arange(start, min(start + CHUNK * options.step, 1 << 32), options.step).astype(np.uint32)
-    operands = power_operands(start, len(bits)) if name == "pow" else (bits.view(np.float32),)
+    bits = np.arange(start, min(start + CHUNK * options.step, 1 << 32), options.step, np.uint32)
+    draw = power_operands if name == "pow" else point_operands
+    operands = draw(start, len(bits)) if FUNCTIONS[name].takes_pairs else (bits.view(np.float32),)
     got = kernel(name, options.target)(*operands)
     other = kernel(name, options.against)(*operands) if options.against else got
-    differing = (got.view(np.uint32) != other.view(np.uint32)) & ~(np.isnan(got) & np.isnan(other))
-    error = errors(name, got, *operands)
-    worst = error.argmax()
-    return float(error[worst]), [float(operand[worst]) for operand in operands], int(differing.sum())
+    differing = int(differ(got, other).sum()) if options.against else 0
+    # Most results are correctly rounded, and only the others can be the worst.
+    with np.errstate(all="ignore"):
+        suspects = np.flatnonzero(differ(got, exact_values(name, *operands).astype(np.float32)))
+    if not len(suspects):
+        return 0.0, [], differing
+    error = errors(name, got[suspects], *(operand[suspects] for operand in operands))
+    return float(error.max()), [float(operand[suspects[error.argmax()]]) for operand in operands], differing
 
 
 def main() -> None:

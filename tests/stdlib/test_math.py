@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from elementwise import assert_results, assert_same_bits, awkward_floats, evaluate, every_value, pairs
-from sweep_ulp import FUNCTIONS, errors, power_operands
+from elementwise import assert_results, assert_same_bits, awkward_floats, awkward_integers, evaluate, every_value, pairs
+from sweep_ulp import FUNCTIONS, errors, point_operands, power_operands
 
 import tdsl
 
@@ -14,6 +14,7 @@ ROOT = Path(__file__).parents[2]
 CALLS = [function.call for function in FUNCTIONS.values()]
 # Where a function changes method, overflows or underflows, and the angles nearest to a multiple of pi / 2.
 SEAMS = [2**-126, 2**-125, 2 / 3, 0.75, 1, 4, 5.5, 10, 87, 88.72284, 89, 103.97208, 32768, 2**126]
+SEAMS += [2**-100, 1 / 6, 1 / 3, 0.5**0.5, 0.5625, 1 - 2**-20, 86, 89.41599, 125, 128, 150, 16384, 2**62, 2**64]
 SEAMS += [np.pi / 2, np.pi, 252.89821, 505.79642, 2.1999385e10, 7.729179e28, 1.5458358e29]
 
 
@@ -25,7 +26,7 @@ def single_operands():
     x = np.concatenate([spread, ordinary.ravel(), seams, -seams], dtype=np.float32)
     special, powers = pairs(awkward_floats("f32"), awkward_floats("f32")), power_operands(0, 50000)
     y = np.resize(awkward_floats("f32"), len(x))
-    return {"x": np.concatenate([x, special[0], powers[0]]), "y": np.concatenate([y, special[1], powers[1]])}
+    return dict(zip("xy", np.concatenate([(x, y), special, powers, point_operands(0, 20000)], axis=1)))
 
 
 @functools.cache
@@ -41,7 +42,7 @@ def interpreted(operands):
 
 
 def worst(name, operands):
-    used = [operands()["x"], operands()["y"]] if name == "pow" else [operands()["x"]]
+    used = [operands()["x"], operands()["y"]] if FUNCTIONS[name].takes_pairs else [operands()["x"]]
     return errors(name, interpreted(operands)[FUNCTIONS[name].call], *used).max()
 
 
@@ -53,6 +54,35 @@ def test_f32_is_within_its_bound(name):
 @pytest.mark.parametrize("name", [name for name, function in FUNCTIONS.items() if function.ulps])
 def test_every_f16_is_all_but_correctly_rounded(name):
     assert worst(name, half_operands) < 0.501
+
+
+@pytest.mark.parametrize(
+    "path",
+    sorted((Path(np.__file__).parent / "_core/tests/data").glob("umath-validation-set-*.csv")),
+    ids=lambda p: p.stem,
+)
+def test_numpys_own_accuracy_vectors(path):
+    name = path.stem.removeprefix("umath-validation-set-").replace("arc", "a")
+    rows = [line.split(",")[1:3] for line in path.read_text().splitlines() if line.startswith("np.float32")]
+    x, rounded = np.uint32([[int(bits, 16) for bits in row] for row in rows]).view(np.float32).T.copy()
+    got = evaluate([f"{name}(x)"], x=x)[f"{name}(x)"]
+    assert errors(name, got, x).max() <= FUNCTIONS[name].ulps
+    np.testing.assert_array_max_ulp(got, rounded, FUNCTIONS[name].ulps)
+
+
+def test_hypot_of_f64():
+    x, y = pairs(*[np.append(awkward_floats("f64"), [3e200, 4e-200, 1e-160, 1e154])] * 2)
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_max_ulp(evaluate(["hypot(x, y)"], x=x, y=y)["hypot(x, y)"], np.hypot(x, y), 2)
+
+
+@pytest.mark.parametrize("name", ["f16", "f32", "f64", "s8", "u32"])
+def test_signs_and_classes_are_numpys(name):
+    x, y = pairs(*[awkward_floats(name) if name[0] == "f" else awkward_integers(name)] * 2)
+    expected = {f"{test}(x)": getattr(np, test)(x) for test in ("sign", "isnan", "isinf", "isfinite")}
+    if name[0] == "f":
+        expected |= {"copysign(x, y)": np.copysign(x, y), "copysign(2, y)": np.copysign(y.dtype.type(2), y)}
+    assert_results(expected, x=x, y=y)
 
 
 @pytest.mark.parametrize("target", ["cpu", "c", "neon", "opencl"])
@@ -72,6 +102,16 @@ def test_values_that_people_expect_to_be_exact():
         "erf(x)": {5: 1, -np.inf: -1},
         "rsqrt(x)": {1: 1, 4: 0.5, 0.25: 2},
         "pow(2, x)": {n: 2.0**n for n in range(-149, 128)},
+        "exp2(x)": {n: 2.0**n for n in range(-149, 128)},
+        "log2(x)": {2.0**n: n for n in range(-149, 128)},
+        "log10(x)": {10.0**n: n for n in range(-37, 39)},
+        "cbrt(x)": {n**3: n for n in range(-256, 257)},
+        "cosh(x)": {0: 1},
+        "asin(x)": {1: np.pi / 2},
+        "acos(x)": {1: 0, 0: np.pi / 2, -1: np.pi},
+        "atan(x)": {1: np.pi / 4, np.inf: np.pi / 2},
+        "atan2(x, -1)": {0: np.pi, 1: 3 * np.pi / 4},
+        "hypot(x, 12)": {5: 13, 9: 15, 35: 37},
         "pow(x, 0.5)": {n * n: n for n in range(5)},
     }
     for call, values in cases.items():

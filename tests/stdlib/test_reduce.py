@@ -24,6 +24,7 @@ def test_reductions_on_every_target(target):
 def test_floats(dtype, tolerance, keepdims):
     x = noise(dtype, 2, 3, 5) / 2
     functions = {name: getattr(np, name) for name in ("sum", "prod", "min", "max", "mean")}
+    functions |= {"variance": np.var, "std": np.std}
     functions["sum_square"] = lambda v, axis, keepdims: np.sum(v * v, axis, keepdims=keepdims)
     expected = {
         f"reduce_{name}(x, {axis}, {keepdims})": function(x.astype(float), axis, keepdims=keepdims).astype(x.dtype)
@@ -49,6 +50,16 @@ def test_integers(dtype):
     }
     check(expected, x=x)
     check({"reduce_mean(x, 0, dtype=f64)": (exact.sum(0) / 9).astype(float)}, rtol=1e-12, x=x)
+
+
+def test_variance_of_integers_and_samples():
+    x = noise("u8", 9, 7)
+    expected = {
+        "reduce_variance(x, 1, dtype=f32)": np.float32(x.var(1)),
+        "reduce_std(x, 0, ddof=1, dtype=f64)": x.std(0, ddof=1),
+        "reduce_variance(x, 1, ddof=8, dtype=f32)": np.full(9, np.inf, np.float32),
+    }
+    check(expected, rtol=1e-6, x=x)
 
 
 def test_bool():
@@ -114,6 +125,7 @@ def test_softmax_is_accurate_far_from_its_maximum(beta):
         ("reduce_sum(x)", "dtype=s32"),
         ("reduce_prod(x > 0)", "dtype"),
         ("reduce_mean(x > 0)", "dtype"),
+        ("reduce_std(x)", "dtype=f32"),
         ("reduce_max(x, (0, -2))", "repeated"),
         ("reduce_min(x[4:])", "empty"),
         ("reduce_mean(x[4:], 0)", "empty"),
