@@ -8,7 +8,7 @@ A cache hit starts at `load`: from there on, and in its own imports, a back end 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -45,6 +45,10 @@ class Operand(NamedTuple):
     strides: tuple[int, ...]
 
     @staticmethod
+    def of(array: Array) -> Operand:
+        return Operand(array.dtype, tuple(array.shape), tuple(int(s) // array.dtype.itemsize for s in array.strides))
+
+    @staticmethod
     def dense(dtype: np.dtype[Any], shape: tuple[int, ...]) -> Operand:
         return Operand(dtype, shape, tuple(prod(shape[axis + 1 :]) for axis in range(len(shape))))
 
@@ -59,28 +63,45 @@ class Operand(NamedTuple):
 
 # Takes an array for each parameter (a run-time scalar is a 0-d NumPy array), and for each result an array, or None to
 # have a dense one allocated. Returns the results. Addresses are aligned to the element size. Any array may be empty.
-Launch = Callable[[Sequence[Array], Sequence[Array | None]], Sequence[Array]]
+Invoker = Callable[[Sequence[Array], Sequence[Array | None]], Sequence[Array]]
 
 
 class Executable(ABC):
     """One variant, ready to run."""
 
     @abstractmethod
-    def prepare(self, inputs: Sequence[Operand], outputs: Sequence[Operand], in_place: bool) -> Launch:
-        """Works out all that shapes and strides decide. The launch is kept, and called from any thread.
+    def prepare(self, inputs: Sequence[Operand], outputs: Sequence[Operand], in_place: bool) -> Invoker:
+        """Works out all that shapes and strides decide. The invoker is kept, and called from any thread.
 
         `in_place` says that some result is the very same memory as a parameter. Nothing else overlaps a result.
         """
 
 
+class Example(NamedTuple):
+    """One call, which stands for all that are like it.
+
+    A value that has a slot is that input of the kernel: any array of the same type, shape and strides, or any number
+    of the same class that fits. Every other value must be the very same object again, and the other inputs then stay.
+    """
+
+    keywords: Sequence[str | None]  # for each value; None if it is given by position
+    values: Sequence[Any]
+    slots: Mapping[int, int]  # by position among the values
+    inputs: Sequence[Array]
+    outputs: Sequence[Array]  # those of `out=`, which must overlap the inputs in the same way again
+    returns_tuple: bool
+
+
 class Dispatcher(Protocol):
+    """Runs a few prepared calls without any Python, and passes all other calls on."""
+
     call: Callable[..., Any]
 
-    def learn(self, launch: Launch, inputs: Sequence[Array], outputs: Sequence[Array], returns_tuple: bool) -> None:
-        """From now on, arrays like these, given in this order and with or without `out=`, go straight to `launch`.
+    def shortcut(self, invoker: Invoker, example: Example) -> object:
+        """What takes calls like the example straight to the invoker, or None if it cannot be done."""
 
-        An input that is an `int` or a `float` stands for any number of that class which fits its operand.
-        """
+    def promote(self, shortcut: object) -> None:
+        """Has `call` try this shortcut, in place of the oldest."""
 
 
 class Backend(ABC):
@@ -109,7 +130,7 @@ class Backend(ABC):
         """`entry.artifact` is what `build` returned, perhaps in another process."""
 
     def dispatcher(self, general: Callable[..., Any]) -> Dispatcher | None:
-        """Something quicker to call than `general`, which it calls for whatever it has not been taught."""
+        """Something quicker to call than `general`, which it calls for whatever it has no shortcut for."""
         return None
 
     # The rest is for targets with arrays of their own. As written here, it serves NumPy's.
@@ -121,6 +142,10 @@ class Backend(ABC):
     def for_arrays(self, arrays: Sequence[Array]) -> Backend:
         """The back end for the device that holds these arrays of its own. The same object for the same device."""
         return self
+
+    def placement(self, array: Array) -> Hashable:
+        """All that `for_arrays` looks at in one of its own arrays."""
+        return None
 
     def locate(self, array: Array) -> tuple[int, int]:
         """A number for the allocation (0 for all host memory), and the byte offset of the first element in it."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING, NoReturn
 
-from tdsl.backends.interface import Array, Backend, Executable, Launch, Operand, Status
+from tdsl.backends.interface import Array, Backend, Executable, Invoker, Operand, Status
 from tdsl.lowering.errors import Error
 from tdsl.lowering.machine import PORTABLE
 
@@ -28,7 +28,7 @@ class Interpreted(Executable):
     def __init__(self, program: Program) -> None:
         self._program = program
 
-    def prepare(self, inputs: Sequence[Operand], outputs: Sequence[Operand], in_place: bool) -> Launch:
+    def prepare(self, inputs: Sequence[Operand], outputs: Sequence[Operand], in_place: bool) -> Invoker:
         return self._run
 
     def _run(self, inputs: Sequence[Array], outputs: Sequence[Array | None]) -> list[Array]:

@@ -9,7 +9,7 @@ import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array as DeviceArray
 
-from tdsl.backends.interface import Array, Executable, Launch, Operand
+from tdsl.backends.interface import Array, Executable, Invoker, Operand
 from tdsl.backends.opencl.device import Device, check_process, default_queue
 from tdsl.backends.opencl.lending import Loans
 from tdsl.backends.opencl.manifest import INT_MAX, Entrance, Manifest, reciprocal
@@ -39,7 +39,7 @@ class Loaded(Executable):
             self._smaller[largest] = Loaded(refitted(self.manifest, self.device, largest), self.device)
         return self._smaller[largest]
 
-    def prepare(self, inputs: Sequence[Operand], outputs: Sequence[Operand], in_place: bool) -> Launch:
+    def prepare(self, inputs: Sequence[Operand], outputs: Sequence[Operand], in_place: bool) -> Invoker:
         return Call(self, [*inputs, *outputs], len(inputs), in_place)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -12,11 +12,10 @@ import pyopencl as cl
 from pyopencl.array import Array as DeviceArray
 
 from tdsl.backends.cache import Entry
-from tdsl.backends.interface import Array, Backend, Dispatcher, Executable, Operand, Status
+from tdsl.backends.interface import Array, Backend, Executable, Operand, Status
 from tdsl.backends.opencl.device import Device, check_process, default_queue
 from tdsl.backends.opencl.launch import Loaded, queue_for
 from tdsl.backends.opencl.memory import byte_strides, bytes_of, memory_of
-from tdsl.backends.opencl.shortcuts import Shortcuts
 from tdsl.lowering.errors import Error
 
 if TYPE_CHECKING:
@@ -41,9 +40,6 @@ class OpenCL(Backend):
     def load(self, entry: Entry, threads: int | None) -> Executable:
         return Loaded(pickle.loads(entry.artifact), self.device)
 
-    def dispatcher(self, general: Callable[..., Any]) -> Dispatcher:
-        return Shortcuts(general)
-
     def owns(self, value: object) -> bool:
         return isinstance(value, DeviceArray)
 
@@ -57,6 +53,9 @@ class OpenCL(Backend):
             if array.offset % array.dtype.itemsize or not array.dtype.isnative:
                 raise Error("a device array must be aligned to its element size, and in the device's byte order")
         return self if memory.device is self.device else _backend_on(memory.device)
+
+    def placement(self, array: Array) -> Hashable:
+        return array.queue or array.context, array.offset % array.dtype.itemsize
 
     def locate(self, array: Array) -> tuple[int, int]:
         if not isinstance(array, DeviceArray):
@@ -74,7 +73,7 @@ class OpenCL(Backend):
             from tdsl.lowering.pipeline import lower
 
             self._copiers[kind] = Loaded(fitted(lower(copy_program(*kind), self.machine), self.device), self.device)
-        launch = self._copiers[kind].prepare([_operand(source)], [_operand(destination)], False)
+        launch = self._copiers[kind].prepare([Operand.of(source)], [Operand.of(destination)], False)
         launch([source], [destination])
 
     def finish(self, arrays: Sequence[Array]) -> None:
@@ -85,7 +84,7 @@ class OpenCL(Backend):
     def to_host(self, array: Array) -> Array:
         if not isinstance(array, DeviceArray):
             return array
-        operand, result = _operand(array), np.empty(array.shape, array.dtype)
+        operand, result = Operand.of(array), np.empty(array.shape, array.dtype)
         with self.device.reporting():
             array.finish()
             memory = memory_of(queue_for([array]))
@@ -120,7 +119,3 @@ def to_device(array: Any, queue: cl.CommandQueue | None = None) -> DeviceArray:
 @lru_cache(maxsize=16)
 def _backend_on(device: Device) -> OpenCL:
     return OpenCL(device)
-
-
-def _operand(array: Array) -> Operand:
-    return Operand(array.dtype, array.shape, tuple(int(stride) // array.dtype.itemsize for stride in array.strides))

@@ -2,55 +2,80 @@
 
 import sys
 from array import array as words
-from collections.abc import Callable, Sequence
-from functools import cache
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tdsl.backends.interface import Array, Launch
-from tdsl.backends.runtime.allocation import address_of
+from tdsl.backends.interface import Array, Example, Invoker, Operand
 from tdsl.backends.runtime.foreign import Library
-from tdsl.backends.runtime.launch import NativeLaunch
 
-_MAX_OPERANDS = 32
+_MAX_VALUES = 32  # of a call's arguments and results, and of a kernel's
 _SHORTCUTS_KEPT = 8
+_ARRAY, _NUMBER, _FIXED = range(3)
 
 
-@cache
-def maker(runtime: Library) -> Callable[[list[Any]], Callable[..., Any]] | None:
-    """What makes dispatch functions, or None in a Python whose objects `dispatch.c` cannot read."""
+class Extension(NamedTuple):
+    """The functions that `dispatch.c` gives to Python."""
+
+    make_dispatch: Callable[[list[Any]], Callable[..., Any]]
+    address_of: Callable[[Array], int]
+    launch: Callable[..., int]
+
+
+def extension(runtime: Library) -> Extension | None:
+    """None in a Python whose objects `dispatch.c` cannot read."""
     if sys.implementation.name != "cpython" or sys.abiflags or sys.byteorder != "little":
         return None
     found: list[Any] = []
     arguments = (found, np.empty((2, 3), np.float32), np.ndarray, tuple, float, sys.intern("out"))
     start = runtime.function("tdsl_start_dispatch", "void(*)(size_t, size_t, size_t, size_t, size_t, size_t)")
     start(*map(id, arguments))
-    return found[0] if found else None
+    return Extension(*found) if found else None
 
 
 class Shortcuts:
-    def __init__(self, make: Callable[[list[Any]], Callable[..., Any]], general: Callable[..., Any]) -> None:
-        self._state: list[Any] = [general]
-        self.call = make(self._state)
+    """The front of a function's prepared calls: the few that were used last."""
 
-    def learn(self, launch: Launch, inputs: Sequence[Array], outputs: Sequence[Array], returns_tuple: bool) -> None:
-        assert isinstance(launch, NativeLaunch)
-        if len(launch.operands) > _MAX_OPERANDS:
-            return
-        arrays = [*inputs, *outputs]
+    def __init__(self, functions: Extension, general: Callable[..., Any]) -> None:
+        self._state: list[Any] = [general]
+        self._address_of = functions.address_of
+        self.call = functions.make_dispatch(self._state)
+
+    def shortcut(self, invoker: Invoker, example: Example) -> object:
+        native: Any = invoker
+        keywords, values, slots, inputs, outputs, returns_tuple = example
+        if max(len(native.operands), len(values) + len(outputs)) > _MAX_VALUES:
+            return None
+        presets = {slot: array for slot, array in enumerate(inputs) if slot not in slots.values()}
+        shortcut = [len(values), len(inputs), len(native.allocators), bool(outputs), returns_tuple]
+        shortcut += [self._address_of(presets[slot]) if slot in presets else 0 for slot in range(len(inputs))]
+
+        given = [*values, *outputs]
+        slots = {**slots, **{len(values) + k: len(inputs) + k for k in range(len(outputs))}}
         # Empty arrays may share an address without overlapping.
-        addresses = [address_of(x) if outputs and isinstance(x, np.ndarray) and x.size else object() for x in arrays]
-        shortcut = [len(inputs), len(launch.allocators), bool(outputs), returns_tuple]
-        for k, (array, operand) in enumerate(zip(arrays, launch.operands)):
-            if isinstance(array, np.ndarray):
-                same_as = sum(1 << j for j, address in enumerate(addresses[:k]) if address == addresses[k])
-                shortcut += [0, ord(array.dtype.char), array.ndim, *operand.span, same_as, *array.shape, *array.strides]
-            else:
-                shortcut += [id(type(array)), ord(operand.dtype.char), 0, *_whole_range(operand.dtype), 0]
-        # The launch itself is there to keep the kernel loaded.
-        self._state.insert(1, (words("q", shortcut).tobytes(), launch.plan, *launch.allocators, launch))
-        del self._state[1 + _SHORTCUTS_KEPT :]
+        starts = [self._address_of(x) if type(x) is np.ndarray and x.size else object() for x in given]
+        for k, (keyword, value) in enumerate(zip([*keywords, *[None] * len(outputs)], given)):
+            same_as = sum(1 << j for j in range(k) if starts[j] == starts[k])
+            shortcut += [id(keyword) if keyword else 0, slots.get(k, 0), same_as]
+            shortcut += _expected(value, native.operands[slots[k]] if k in slots else None)
+        # The shortcut holds the addresses of all these, and of the kernel's code.
+        kept = (invoker, keywords, presets, [value for k, value in enumerate(values) if k not in slots])
+        return words("q", shortcut).tobytes(), native.plan, *native.allocators, kept
+
+    def promote(self, shortcut: object) -> None:
+        if shortcut not in self._state:
+            self._state.insert(1, shortcut)
+            del self._state[1 + _SHORTCUTS_KEPT :]
+
+
+def _expected(value: Any, operand: Operand | None) -> list[int]:
+    """The fields of an `expected` from its `kind` on."""
+    if operand is None:
+        return [_FIXED, id(value), 0, 0, 0, 0]
+    if type(value) is np.ndarray:
+        return [_ARRAY, 0, ord(value.dtype.char), value.ndim, *operand.span, *value.shape, *value.strides]
+    return [_NUMBER, id(type(value)), ord(operand.dtype.char), 0, *_whole_range(operand.dtype)]
 
 
 def _whole_range(dtype: np.dtype[Any]) -> tuple[int, int]:

@@ -15,7 +15,7 @@ import numpy as np
 from tdsl.backends import cache
 from tdsl.backends.interface import Array
 from tdsl.backends.runtime.allocation import address_of
-from tdsl.backends.runtime.launch import NativeLaunch
+from tdsl.backends.runtime.launch import NativeInvoker
 from tdsl.lowering.errors import Error
 
 _PATH_BYTES = 4096
@@ -92,13 +92,13 @@ class Emulator:
     def open(self, entry: cache.Entry) -> tuple[Any, int, int]:
         return entry, 0, 0
 
-    def run(self, launch: NativeLaunch, arrays: Sequence[Array]) -> int:
+    def run(self, invoker: NativeInvoker, arrays: Sequence[Array]) -> int:
         with self._lock:
             # Nothing is written back until the kernel has finished, so a second try is safe.
             for _ in range(2):
                 self.worker = self.worker or Worker([*self._command, self._program().path])
                 try:
-                    status = _run_on(self.worker, launch, arrays)
+                    status = _run_on(self.worker, invoker, arrays)
                 except BaseException:
                     self._stop()  # or its late reply would answer the next request
                     raise
@@ -120,25 +120,25 @@ class Emulator:
         self.worker, self._lock = None, threading.Lock()
 
 
-def _run_on(worker: Worker, launch: NativeLaunch, arrays: Sequence[Array]) -> int | None:
+def _run_on(worker: Worker, invoker: NativeInvoker, arrays: Sequence[Array]) -> int | None:
     """Copies the arrays in with their strides, their place in a cache line and their aliasing, and the results out."""
-    entry = launch.executable.loaded
+    entry = invoker.executable.loaded
     if not cache.touch(entry.path):
         entry = cache.put(os.path.basename(entry.path), entry.artifact)
-    size = _PATH_BYTES + len(launch.plan) + 8 * len(arrays)
+    size = _PATH_BYTES + len(invoker.plan) + 8 * len(arrays)
     placed: dict[tuple[int, int, int], int] = {}
     offsets = []
-    for array, operand in zip(arrays, launch.operands):
+    for array, operand in zip(arrays, invoker.operands):
         address, (low, high) = address_of(array), operand.span
         if (address, low, high) not in placed:
             placed[address, low, high] = size - low + (address + low - size) % _LINE
             size = placed[address, low, high] + high
         offsets.append(placed[address, low, high])
     worker.reserve(size)
-    request = os.fsencode(entry.path).ljust(_PATH_BYTES, b"\0") + launch.plan + words("q", offsets).tobytes()
+    request = os.fsencode(entry.path).ljust(_PATH_BYTES, b"\0") + invoker.plan + words("q", offsets).tobytes()
     worker.memory[: len(request)] = request
     copies: list[Any] = [np.ndarray(a.shape, a.dtype, worker.memory, at, a.strides) for a, at in zip(arrays, offsets)]
-    inputs = len(arrays) - len(launch.allocators)
+    inputs = len(arrays) - len(invoker.allocators)
     for copy, array in zip(copies[:inputs], arrays):
         copy[...] = array
     status = worker.request()

@@ -7,8 +7,8 @@ from math import prod
 from typing import Any, Protocol
 
 from tdsl.backends.cache import Entry
-from tdsl.backends.interface import Array, Executable, Launch, Operand
-from tdsl.backends.runtime import host
+from tdsl.backends.interface import Array, Executable, Invoker, Operand
+from tdsl.backends.runtime import dispatcher, host
 from tdsl.backends.runtime.allocation import address_of, allocator
 from tdsl.backends.runtime.foreign import Library
 from tdsl.lowering.errors import CompilerBug, Error
@@ -27,7 +27,7 @@ class Runner(Protocol):
     def open(self, entry: Entry) -> tuple[Any, int, int]:
         """What keeps the kernel loaded, and the addresses of its two functions."""
 
-    def run(self, launch: "NativeLaunch", arrays: Sequence[Array]) -> int:
+    def run(self, invoker: "NativeInvoker", arrays: Sequence[Array]) -> int:
         """A status of `runtime.h`."""
 
 
@@ -36,14 +36,18 @@ class InProcess:
         # Never unloaded, because the pool's threads run its code.
         self.library = Library(runtime.path, os.RTLD_NODELETE)
         self._launch = self.library.function("tdsl_launch", "int(*)(char *, int64_t *)")
+        self.extension = dispatcher.extension(self.library)
+        self.address_of = self.extension.address_of if self.extension else address_of
         os.register_at_fork(after_in_child=self.library.function("tdsl_reset_pool", "void(*)(void)"))
 
     def open(self, entry: Entry) -> tuple[Any, int, int]:
         library = Library(entry.path)
         return library, library.address("tdsl_measure"), library.address("tdsl_run")
 
-    def run(self, launch: "NativeLaunch", arrays: Sequence[Array]) -> int:
-        return int(self._launch(launch.plan, [address_of(array) for array in arrays]))
+    def run(self, invoker: "NativeInvoker", arrays: Sequence[Array]) -> int:
+        if self.extension:
+            return self.extension.launch(invoker.plan, *arrays)
+        return int(self._launch(invoker.plan, list(map(address_of, arrays))))
 
 
 class NativeExecutable(Executable):
@@ -51,11 +55,11 @@ class NativeExecutable(Executable):
         self.runner, self.threads = runner, threads
         self.loaded, *self.functions = runner.open(entry)
 
-    def prepare(self, inputs: Sequence[Operand], outputs: Sequence[Operand], in_place: bool) -> Launch:
-        return NativeLaunch(self, [*inputs, *outputs], len(outputs), in_place)
+    def prepare(self, inputs: Sequence[Operand], outputs: Sequence[Operand], in_place: bool) -> Invoker:
+        return NativeInvoker(self, [*inputs, *outputs], len(outputs), in_place)
 
 
-class NativeLaunch:
+class NativeInvoker:
     def __init__(self, executable: NativeExecutable, operands: list[Operand], results: int, in_place: bool) -> None:
         self.executable, self.operands = executable, operands
         self.allocators = [allocator(operand) for operand in operands[-results:]]

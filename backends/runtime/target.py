@@ -65,11 +65,11 @@ class Native(Backend):
 
     def dispatcher(self, general: Callable[..., Any]) -> Dispatcher | None:
         runner = self._runner()
-        make = dispatcher.maker(runner.library) if isinstance(runner, InProcess) else None
-        return dispatcher.Shortcuts(make, general) if make else None
+        extension = runner.extension if isinstance(runner, InProcess) else None
+        return dispatcher.Shortcuts(extension, general) if extension else None
 
     def locate(self, array: Array) -> tuple[int, int]:
-        return 0, address_of(array)
+        return 0, _in_process[0].address_of(array) if _in_process else address_of(array)
 
     def _support(self) -> Entry:
         compiler = self.compiler.with_flags(

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tdsl.api.scalars import as_python, scalar_array
 from tdsl.backends.interface import Array, Backend
 from tdsl.dtypes import QuantizedType, Type, as_type, fits, storage
 from tdsl.frontend.interface import MOST_CHANNELS, NumberArgument, Parameter, Signature, TensorArgument
@@ -12,7 +13,9 @@ from tdsl.frontend.suggestions import suggest
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.types import DType
 
-_MAX_NESTING = 8
+MAX_NESTING = 8
+
+Place = tuple[str, tuple[int, ...]]  # a parameter, and a position within its nested tuples
 
 
 class Quantized:
@@ -42,8 +45,14 @@ class Quantized:
 
 def as_numpy(value: Any, name: str, writable: bool = False) -> Any:
     """The same memory as a NumPy array."""
+    _refuse_masks(value, name)
     if isinstance(value, np.ndarray):
         return np.asarray(value)
+    if hasattr(value, "resolve_neg") and value.is_neg():
+        # PyTorch negates such a tensor as it reads it, and DLPack cannot say so.
+        if writable:
+            raise Error(f"{name} has PyTorch's negative bit set", hint=f"pass {name}.resolve_neg()")
+        value = value.resolve_neg()
     if type(value).__module__.startswith("pyopencl"):
         raise Error(f"{name} is on an OpenCL device", hint='use target="opencl", or fetch it with .get()')
     try:
@@ -61,18 +70,43 @@ def as_numpy(value: Any, name: str, writable: bool = False) -> Any:
         raise Error(f"{name} must be an array, not {type(value).__name__}", hint=hint) from None
 
 
-class Arguments:
-    """`kind` is all that selects a program, sizes apart. `arrays` are keyed by parameter and place within tuples."""
+def _refuse_masks(value: Any, name: str) -> None:
+    """Whether in a NumPy array or in the chunks of a Dask array."""
+    sample = getattr(value, "_meta", value)
+    if type(sample) is not np.ndarray and isinstance(sample, np.ndarray) and np.ma.isMaskedArray(sample):
+        hint = "choose a value for the masked elements with numpy.ma.filled or dask.array.ma.filled"
+        raise Error(f"{name} is a masked array, and a kernel would ignore its mask", hint=hint)
 
-    __slots__ = ("_backend", "arrays", "is_lazy", "kind", "numbers", "on_device", "values")
+
+def with_arrays(values: Mapping[str, Any], arrays: Mapping[Place, Array]) -> dict[str, Any]:
+    """Keywords for a call, from the `values` or `examples` of `Arguments` and an array for each tensor in them."""
+
+    def argument(value: Any, name: str, path: tuple[int, ...]) -> Any:
+        if isinstance(value, _Tensor | TensorArgument):
+            array = arrays[name, path]
+            return Quantized(array, value.dtype) if isinstance(value.dtype, QuantizedType) else array
+        if isinstance(value, tuple):
+            return tuple(argument(item, name, (*path, k)) for k, item in enumerate(value))
+        return value.value if isinstance(value, NumberArgument) else value
+
+    return {name: argument(value, name, ()) for name, value in values.items()}
+
+
+class Arguments:
+    """`kind` is all that selects a program, sizes apart."""
+
+    __slots__ = ("_backend", "arrays", "given", "is_lazy", "kind", "numbers", "on_device", "values")
 
     def __init__(self, signature: Signature, backend: Backend, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         self._backend = backend
-        self.arrays: dict[tuple[str, tuple[int, ...]], Array] = {}
+        self.arrays: dict[Place, Array] = {}
         self.numbers: dict[str, Any] = {}
         self.values: dict[str, Any] = {}
         self.on_device: list[Array] = []
         self.is_lazy = False
+        named = {parameter.name: parameter for parameter in signature.parameters}
+        # Each value that the call spells out, in its order, with its parameter.
+        self.given = [*zip(signature.parameters, args), *((named[k], v) for k, v in kwargs.items() if k in named)]
         kind = []
         for parameter, value in _match(signature, args, kwargs):
             name = parameter.name
@@ -102,10 +136,10 @@ class Arguments:
                 raise Error(f"{name} must be {dtype}, not {value.dtype}", hint=f"{name}.array is its stored values")
             value = value.array
         elif not parameter.rank and isinstance(value, int | float | np.number | np.bool_):
-            number: Any = value.item() if isinstance(value, np.generic) else value
+            number = as_python(value)
             if isinstance(number, complex) or not fits(number, stored):
                 raise Error(f"{name} must be {dtype}, which cannot hold {number!r}")
-            value = np.array(number, stored.numpy)
+            value = scalar_array(number, stored)
         array = self._array(value, name, ())
         if array.dtype != stored.numpy:
             hint = f"convert it with {name}.astype(numpy.{stored.numpy})"
@@ -118,17 +152,18 @@ class Arguments:
     def _untyped(self, parameter: Parameter, value: Any, path: tuple[int, ...]) -> Any:
         name = parameter.name
         if isinstance(value, np.generic) and (path or parameter.kind != "any" or isinstance(value, str)):
-            value = value.item()
+            value = as_python(value)
         if value is None or isinstance(value, DType | QuantizedType):
             return value
         if not isinstance(value, np.generic) and isinstance(value, int | float | str):
             # Subclasses, such as enumerations, count as their plain values.
-            return value if type(value) in (bool, int, float, str) else getattr(value, "value", value)
+            plain = next(kind for kind in (bool, int, float, str) if isinstance(value, kind))
+            return plain(getattr(value, "value", value))
         if isinstance(value, np.dtype | type):
             return as_type(value)
         if isinstance(value, tuple | list):
-            if len(path) >= _MAX_NESTING:
-                raise Error(f"{name} has tuples nested more than {_MAX_NESTING} deep")
+            if len(path) >= MAX_NESTING:
+                raise Error(f"{name} has tuples nested more than {MAX_NESTING} deep")
             return tuple(self._untyped(parameter, item, (*path, k)) for k, item in enumerate(value))
         if parameter.kind != "any" and not path:
             raise Error(f"{name} must be a compile-time {parameter.kind}, not {type(value).__name__}")
@@ -141,6 +176,7 @@ class Arguments:
         if type(value) is not np.ndarray and self._backend.owns(value):
             self.on_device.append(value)
         elif type(value) is not np.ndarray and hasattr(value, "__dask_graph__") and hasattr(value, "chunks"):
+            _refuse_masks(value, name)
             self.is_lazy = True
         else:
             value = as_numpy(value, name)

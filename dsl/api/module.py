@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import copyreg
 import os
 from collections.abc import Callable, Iterable
 from functools import cache, lru_cache, partial
 from inspect import Signature
 from typing import Any, TypeVar, overload
 
+from tdsl.api.compiling import COMPILING
+from tdsl.api.function import CompiledFunction
 from tdsl.api.kernel import Kernel, python_signature
+from tdsl.api.source_file import SourceFile
 from tdsl.api.targets import backend_for
-from tdsl.api.unit import COMPILING, Unit
-from tdsl.api.variants import Variants
 from tdsl.frontend import sources
 from tdsl.frontend.interface import Source
 from tdsl.frontend.suggestions import suggest
@@ -26,32 +28,32 @@ class Module:
 
     def __init__(self, source: Source, target: str, threads: int | None) -> None:
         _check_threads(threads)
-        backend, unit = backend_for(target), Unit(source)
+        backend, file = backend_for(target), SourceFile(source)
         with COMPILING:
-            is_known = unit.recall()
+            is_known = file.recall()
             if not is_known:
                 backend.warm_up()
-                unit.parse()
-            functions = {name: Variants(unit, name, backend, threads) for name in unit.signatures}
+                file.parse()
+            functions = {name: CompiledFunction(file, name, target, threads, backend) for name in file.signatures}
             if not is_known:
-                for name, signature in unit.signatures.items():
+                for name, signature in file.signatures.items():
                     if signature.is_typed and not signature.needs_examples:
-                        functions[name].general_form()
-                unit.remember()
-        self.__unit, self.__options = unit, (target, threads)
-        vars(self).update({name: Kernel(variants, target) for name, variants in functions.items()})
+                        functions[name].declared_variants()
+                file.remember()
+        self.__file, self.__options = file, (target, threads)
+        vars(self).update({name: _kernel_of(function) for name, function in functions.items()})
 
     def __getattr__(self, name: str) -> Kernel:
-        raise _no_function(name, self.__unit.signatures)
+        raise _no_function(name, self.__file.signatures)
 
     def __dir__(self) -> list[str]:
-        return list(self.__unit.signatures)
+        return list(self.__file.signatures)
 
     def __repr__(self) -> str:
-        return f"<tdsl.Module for {self.__options[0]}: {', '.join(self.__unit.signatures)}>"
+        return f"<tdsl.Module for {self.__options[0]}: {', '.join(self.__file.signatures)}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return restore, (self.__unit.source, self.__unit.files, *self.__options)
+        return restore, (self.__file.source, self.__file.files, *self.__options)
 
 
 def compile(source: str | os.PathLike[str], target: str = "cpu", threads: int | None = None) -> Module:
@@ -119,18 +121,30 @@ ops = Operators()
 
 
 @cache
-def _library() -> Unit:
-    unit = Unit(None)
+def _library() -> SourceFile:
+    file = SourceFile(None)
     with COMPILING:
-        if not unit.recall():
-            unit.parse()
-            unit.remember()
-    return unit
+        if not file.recall():
+            file.parse()
+            file.remember()
+    return file
 
 
 @cache
 def _library_kernel(name: str, target: str, threads: int | None) -> Kernel:
-    return Kernel(Variants(_library(), name, backend_for(target), threads), target)
+    return _kernel_of(CompiledFunction(_library(), name, target, threads))
+
+
+def _kernel_of(function: CompiledFunction) -> Kernel:
+    return Kernel(lambda: function, function.name, function.signature.doc)
+
+
+def _pickled(kernel: Kernel) -> tuple[Any, ...]:
+    function = kernel._function
+    return restore, (function.file.source, function.file.files, function.target, function.threads, function.name)
+
+
+copyreg.pickle(Kernel, _pickled)
 
 
 def restore(source: Source | None, files: dict[str, str], target: str, threads: int | None, name: str = "") -> Any:

@@ -9,6 +9,7 @@ from tdsl.lowering.errors import Error
 _VERSION = 1
 _FIELDS = {"vector": int, "unroll": int, "rows": int, "work_group": int, "parallel": int}
 _LIST_FIELDS = {"tile": int, "order": int, "store": str, "keep": str, "inline": str}
+_LARGEST = 1 << 30
 
 Choices = dict[str, Any]  # fields of a `Schedule`
 
@@ -26,7 +27,7 @@ def read(name: str) -> Choices:
         if record["version"] != _VERSION:
             raise ValueError(f"it has version {record['version']}, not {_VERSION}")
         return {field: _checked(field, value) for field, value in record["schedule"].items()}
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         warnings.warn(f"tdsl is ignoring the tuning record {path}: {error}", stacklevel=1)
         return {}
 
@@ -48,11 +49,12 @@ def write(name: str, function: str, target: str, choices: Choices) -> str:
 
 
 def _checked(field: str, value: Any) -> Any:
-    if type(value) is _FIELDS.get(field):
-        return value
-    if field in _LIST_FIELDS and isinstance(value, list) and all(type(v) is _LIST_FIELDS[field] for v in value):
-        return tuple(value)
-    raise ValueError(f"{field}={value!r} is not part of a schedule")
+    kind, items = (_LIST_FIELDS.get(field), value) if isinstance(value, list) else (_FIELDS.get(field), [value])
+    least = 0 if field in ("order", "parallel") else 1
+    has_type = kind is not None and all(type(item) is kind for item in items)
+    if not has_type or (kind is int and not all(least <= item <= _LARGEST for item in items)):
+        raise ValueError(f"{field}={value!r} is not part of a schedule")
+    return tuple(value) if isinstance(value, list) else value
 
 
 def _path(name: str) -> str:

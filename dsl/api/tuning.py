@@ -10,10 +10,11 @@ from tqdm import tqdm
 
 from tdsl.api import records
 from tdsl.api.arguments import Quantized
-from tdsl.api.kernel import Kernel
+from tdsl.api.caller import Caller
+from tdsl.api.compiling import COMPILING
+from tdsl.api.function import CompiledFunction
 from tdsl.api.records import Choices
 from tdsl.api.targets import to_device
-from tdsl.api.variants import Variants
 from tdsl.backends.interp import Interpreter
 from tdsl.lowering.errors import CompilerBug, Error
 from tdsl.lowering.ir.program import Program
@@ -38,48 +39,54 @@ class Tuning(NamedTuple):
         return f"tried {self.tried} other schedules: {found}\nsaved in {self.record}"
 
 
-def tune(kernel: Kernel, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Tuning:
+def tune(function: CompiledFunction, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Tuning:
     # A search writes to results of its own, since `out` may also be an input.
     kwargs = {name: value for name, value in kwargs.items() if name != "out"}
-    variants, form, _ = kernel._select(*args, **kwargs)
-    backend = variants.backend
+    call = Caller(lambda: function)._prepare(args, kwargs, None)
+    backend = call.variants.backend
     if isinstance(backend, Interpreter):
         raise Error("the interp target has no schedules to tune")
-    if backend.machine.is_gpu and backend is kernel._variants.backend:
+    if backend.machine.is_gpu and backend is function.backend:
         args, kwargs = [_resident(value) for value in args], {name: _resident(value) for name, value in kwargs.items()}
 
-    def candidate(choices: Choices) -> Kernel:
-        return Kernel(Variants(variants.unit, variants.name, backend, variants.threads, choices), kernel._target)
+    def candidate(choices: Choices) -> Caller:
+        return Caller(partial(call.function.afresh, choices))
 
-    def results(each: Kernel) -> list[Any]:
+    def source(each: Caller) -> str:
+        prepared = each._prepare(args, kwargs, None)
+        with COMPILING:
+            return backend.source(prepared.variants.lower(prepared.variant))
+
+    def results(each: Caller) -> list[Any]:
         returned = each(*args, **kwargs)
         return [
             r.array if isinstance(r, Quantized) else r for r in (returned if type(returned) is tuple else [returned])
         ]
 
-    def timed(each: Kernel) -> Callable[[], None]:
+    def timed(each: Caller) -> Callable[[], None]:
         return lambda: backend.finish(results(each))
 
     best = first = candidate({})
     expected = [backend.to_host(result) for result in results(first)]
-    seen, chosen = {first.source(*args, **kwargs)}, dict[str, Any]()
-    moves = _moves(variants.program(form), backend.machine.is_gpu)
-    for move in tqdm(moves, desc=f"tuning {variants.name}", unit="schedule", leave=False):
+    seen, chosen = {source(first)}, dict[str, Any]()
+    moves = _moves(call.variants.program(), backend.machine.is_gpu)
+    # With `disable=None`, the bar is drawn only on a terminal.
+    for move in tqdm(moves, desc=f"tuning {function.name}", unit="schedule", leave=False, disable=None):
         challenger = candidate(choices := chosen | move(chosen))
         try:
-            code = challenger.source(*args, **kwargs)
+            code = source(challenger)
         except Error:
             continue  # refused as impossible
         if code in seen:
             continue
         seen.add(code)
         if not all(map(_same_bits, map(backend.to_host, results(challenger)), expected)):
-            raise CompilerBug(f"the schedule {choices} changes the result of {variants.name}()")
+            raise CompilerBug(f"the schedule {choices} changes the result of {function.name}()")
         # It must win twice, or noise would pick the schedule.
         if all(_speedup(timed(best), timed(challenger)) > _CLEAR_GAIN for _ in range(2)):
             best, chosen = challenger, choices
     speedup = _speedup(timed(first), timed(best)) if chosen else 1.0
-    record = records.write(variants.record_name(form), variants.name, backend.machine.name, chosen)
+    record = records.write(call.function.record_name(call.elaboration), function.name, backend.machine.name, chosen)
     return Tuning(chosen, speedup, len(seen) - 1, record)
 
 

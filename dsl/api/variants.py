@@ -1,4 +1,4 @@
-"""The forms of one function and their compiled variants: from memory, from the cache, or built."""
+"""The compiled variants of one program: which of them a call runs, and how it is built or found in the cache."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from tdsl.api import records
-from tdsl.api.arguments import Arguments
-from tdsl.api.forms import Form, Shape
-from tdsl.api.unit import COMPILING, Unit
+from tdsl.api.compiling import COMPILING
+from tdsl.api.elaboration import Elaboration
+from tdsl.api.records import Choices
 from tdsl.backends import cache
 from tdsl.backends.interface import Backend, Executable, Operand
 from tdsl.backends.interp import Interpreted, Interpreter
@@ -23,21 +23,21 @@ if TYPE_CHECKING:
     from tdsl.lowering.ir.program import Program
     from tdsl.lowering.pipeline import Lowered
 
-_Found = TypeVar("_Found")
-
-_FORMS_KEPT = 64  # of one kind; only values that get baked in can make this many
-
 # A call gets code for its own short sizes and its strides if some stage has this many positions.
 LARGE_CALL = 1 << 15
-MAX_SPECIALIZED = 16  # variants of one form for large calls; later ones run the general code
+MAX_SPECIALIZED = 16  # variants of one program for large calls; later ones run the general code
+
+Pair = tuple[str, str]  # a result, and the parameter that is the very same memory
+Sizes = tuple[tuple[str, int], ...]
+_Found = TypeVar("_Found")
 
 
 class Variant(NamedTuple):
     """What one compiled version of a program takes for granted."""
 
     layouts: tuple[Layout, ...] = ()  # of the parameters, then the results; empty if all are dense
-    in_place: tuple[tuple[str, str], ...] = ()
-    sizes: tuple[tuple[str, int], ...] = ()
+    in_place: tuple[Pair, ...] = ()
+    sizes: Sizes = ()
     general: Variant | None = None  # if this one is specialized for large calls: what a small call would get
 
     def serves(self, operands: Sequence[Operand], sizes: Mapping[str, int]) -> bool:
@@ -47,158 +47,105 @@ class Variant(NamedTuple):
 
 
 class Variants:
-    """`choices` replaces fields of the schedule. Without it, a tuning record does."""
+    """`schedules` gives changes to the program's schedule, best first. Neither it nor `program` is called in vain."""
 
     def __init__(
-        self, unit: Unit, name: str, backend: Backend, threads: int | None, choices: records.Choices | None = None
+        self,
+        elaboration: Elaboration,
+        program: Callable[[], Program],
+        schedules: Callable[[], list[Choices]],
+        backend: Backend,
+        threads: int | None,
     ) -> None:
-        self.unit, self.name, self.backend, self.threads, self._choices = unit, name, backend, threads, choices
-        self._target = "interp" if isinstance(backend, Interpreter) else backend.machine.name
-        self._forms: dict[tuple[Any, ...], list[Form]] = {}
-        self._programs: dict[str, Program] = {}
-        self._analyses: dict[tuple[str, str, Variant], Any] = {}
-        self._executables: dict[tuple[str, Variant], Executable] = {}
+        self.elaboration, self.program, self.backend = elaboration, program, backend
+        self._read_schedules, self._threads = schedules, threads
+        self._analyses: dict[tuple[str, Variant], Any] = {}
+        self._executables: dict[Variant, Executable] = {}
 
-    def form(self, arguments: Arguments) -> tuple[Form, list[Shape]]:
-        """The form that serves this call, and its results' shapes."""
-        for form in self._forms.get(arguments.kind, ()):
-            if not isinstance(shapes := _measure(form, arguments), str):
-                return form, shapes
-        with COMPILING:
-            for form in self._recall(arguments.kind):
-                if not isinstance(shapes := _measure(form, arguments), str):
-                    return form, shapes
-            form = self._elaborate(arguments.kind, arguments.examples)
-            if isinstance(shapes := _measure(form, arguments), str):
-                del self._programs[form.identity]
-                raise Error(shapes)
-            self._remember(form)
-            return form, shapes
-
-    def general_form(self) -> Form:
-        """The form that the source alone decides."""
-        with COMPILING:
-            form = next((form for form in self._recall(()) if not form.examples), None)
-            if form is None:
-                self._remember(form := self._elaborate((), {}))
-            return form
-
-    def program(self, form: Form) -> Program:
-        with COMPILING:
-            if form.identity not in self._programs:
-                self._elaborate(form.kind, form.examples)
-            return self._programs[form.identity]
-
-    def choose(self, form: Form, operands: Sequence[Operand], in_place: tuple[tuple[str, str], ...]) -> Variant:
+    def choose(self, operands: Sequence[Operand], in_place: tuple[Pair, ...]) -> Variant:
         """The variant for a call with these parameters and results."""
         if isinstance(self.backend, Interpreter):
             return Variant()
-        ports, sizes = form.parameters + form.results, form.sizes_of([x.shape for x in operands])
+        elaboration, loaded = self.elaboration, list(self._executables)
+        ports, sizes = elaboration.parameters + elaboration.results, elaboration.sizes_of([x.shape for x in operands])
         coarse = [coarse_layout(x.shape, x.strides, port.has_short_last_axis) for x, port in zip(operands, ports)]
         general = Variant(_unless_dense(coarse, operands), in_place)
-        loaded = [variant for identity, variant in list(self._executables) if identity == form.identity]
-        if max(form.volumes(sizes)) >= LARGE_CALL:
-            best = self._specialized(form, general, operands, sizes)
-            if best in loaded or best == general or sum(bool(each.general) for each in loaded) < MAX_SPECIALIZED:
+        specialized = [variant for variant in loaded if variant.general]
+        if max(elaboration.volumes(sizes)) >= LARGE_CALL:
+            best = self._specialized(general, operands, sizes)
+            if best in (general, *specialized) or len(specialized) < MAX_SPECIALIZED:
                 return best
         # No gain would pay for compiling, so any code that is at hand will do.
-        at_hand = (each for each in loaded if each.in_place == in_place and each.serves(operands, sizes))
-        return general if general in loaded else next((each for each in at_hand if each.general), general)
+        at_hand = (each for each in specialized if each.in_place == in_place and each.serves(operands, sizes))
+        return general if general in loaded else next(at_hand, general)
 
-    def _specialized(self, form: Form, general: Variant, operands: Sequence[Operand], sizes: dict[str, int]) -> Variant:
+    def aliasing(self, sizes: Sizes = ()) -> dict[Pair, str]:
+        """Which result may be the very same memory as which parameter: "safe", or in a "variant" of its own."""
+        return {} if isinstance(self.backend, Interpreter) else self._analysis(_aliasing, Variant(sizes=sizes))
+
+    def lower(self, variant: Variant) -> Lowered:
+        """A schedule that a specialized variant cannot meet may still suit the general one."""
+        with COMPILING:
+            from tdsl.lowering.pipeline import lower
+
+            variants = [variant, variant.general] if variant.general else [variant]
+            *preferred, last = [(each, choices) for choices in self._schedules for each in variants]
+            for attempt in preferred:
+                with suppress(Error):
+                    return lower(self._program_of(*attempt), self.backend.machine)
+            return lower(self._program_of(*last), self.backend.machine)
+
+    def executable(self, variant: Variant) -> Executable:
+        if variant not in self._executables:
+            with COMPILING:
+                self._executables[variant] = self._load(variant)
+        return self._executables[variant]
+
+    @cached_property
+    def _schedules(self) -> list[Choices]:
+        return self._read_schedules()
+
+    def _specialized(self, general: Variant, operands: Sequence[Operand], sizes: dict[str, int]) -> Variant:
         layouts = _unless_dense([exact_layout(x.shape, x.strides) for x in operands], operands)
-        short = self._analysis(SizeClasses.of, form, Variant(layouts)).short_sizes(sizes) if sizes else {}
+        short = self._analysis(SizeClasses.of, Variant(layouts)).short_sizes(sizes) if sizes else {}
         variant = Variant(layouts, general.in_place, tuple(short.items()), general)
         is_same = not short and layouts == general.layouts
-        if is_same or any(self.aliasing(form, variant.sizes).get(pair) != "variant" for pair in general.in_place):
+        if is_same or any(self.aliasing(variant.sizes).get(pair) != "variant" for pair in general.in_place):
             return general
         return variant
 
-    def aliasing(self, form: Form, sizes: tuple[tuple[str, int], ...] = ()) -> dict[tuple[str, str], str]:
-        """Which result may be the very same memory as which parameter: "safe", or in a "variant" of its own."""
-        return {} if isinstance(self.backend, Interpreter) else self._analysis(_aliasing, form, Variant(sizes=sizes))
-
-    def _analysis(self, analyze: Callable[[Program], _Found], form: Form, variant: Variant) -> _Found:
+    def _analysis(self, analyze: Callable[[Program], _Found], variant: Variant) -> _Found:
         """What a function finds in a variant's program: from memory, from the cache, or by running it."""
-        question = (analyze.__qualname__, form.identity, variant)
+        question = (analyze.__qualname__, variant)
         if question not in self._analyses:
             with COMPILING:
-                key = cache.key(*question, self._chosen(form))
-                entry = cache.get(key) or cache.put(
-                    key, b"", analyze(self.specialize(form, variant, self._chosen(form)))
-                )
+                choices = self._schedules[0]
+                key = cache.key(question, self.elaboration.identity, choices)
+                entry = cache.get(key) or cache.put(key, b"", analyze(self._program_of(variant, choices)))
                 self._analyses[question] = entry.notes
         found: _Found = self._analyses[question]
         return found
 
-    def specialize(self, form: Form, variant: Variant, choices: records.Choices) -> Program:
+    def _program_of(self, variant: Variant, choices: Choices) -> Program:
         from tdsl.lowering.tensor.specialize import with_layouts, with_sizes
 
-        program = with_layouts(with_sizes(self.program(form), dict(variant.sizes)), variant.layouts)
+        program = with_layouts(with_sizes(self.program(), dict(variant.sizes)), variant.layouts)
         return replace(program, schedule=replace(program.schedule, **choices), in_place=variant.in_place)
 
-    def lower(self, form: Form, variant: Variant) -> Lowered:
-        """A schedule that a specialized variant cannot meet may still suit the general one.
-
-        A record is only advice: it may have been made for other strides, or by another release.
-        """
-        with COMPILING:
-            from tdsl.lowering.pipeline import lower
-
-            chosen = self._chosen(form)
-            schedules = [chosen, {}] if chosen and self._choices is None else [chosen]
-            *preferred, last = [(each, choices) for choices in schedules for each in (variant, variant.general) if each]
-            for attempt in preferred:
-                with suppress(Error):
-                    return lower(self.specialize(form, *attempt), self.backend.machine)
-            return lower(self.specialize(form, *last), self.backend.machine)
-
-    def executable(self, form: Form, variant: Variant) -> Executable:
-        if (form.identity, variant) not in self._executables:
-            with COMPILING:
-                self._executables[form.identity, variant] = self._load(form, variant)
-        return self._executables[form.identity, variant]
-
-    def record_name(self, form: Form) -> str:
-        """It leaves out tdsl's version and the files' places, so that a record outlives an upgrade or a move."""
-        return cache.key(self.unit.texts, self.name, form.kind, self.backend.fingerprint)
-
-    def _chosen(self, form: Form) -> records.Choices:
-        return records.read(self.record_name(form)) if self._choices is None else self._choices
-
-    def _load(self, form: Form, variant: Variant) -> Executable:
+    def _load(self, variant: Variant) -> Executable:
         backend = self.backend
         if isinstance(backend, Interpreter):
-            return Interpreted(self.program(form))
-        key = cache.key("variant", form.identity, variant, self._chosen(form), backend.machine, backend.fingerprint)
+            return Interpreted(self.program())
+        key = cache.key(variant, self.elaboration.identity, self._schedules[0], backend.machine, backend.fingerprint)
         # Dumps are written by the passes, so asking for them runs the passes.
         entry = None if os.environ.get("TDSL_DUMP") else cache.get(key)
         if entry is None:
             backend.warm_up()
-            entry = cache.put(key, backend.build(self.lower(form, variant)))
-        return backend.load(entry, self.threads)
-
-    def _elaborate(self, kind: tuple[Any, ...], examples: dict[str, Any]) -> Form:
-        program, calling = self.unit.elaborate(self.name, examples, self._target)
-        identity = cache.key(self._index(kind), examples)
-        self._programs[identity] = program
-        return Form.of(identity, kind, examples, program, calling)
-
-    def _index(self, kind: tuple[Any, ...]) -> str:
-        return cache.key("forms", self.unit.identity, self.name, self._target, kind)
-
-    def _recall(self, kind: tuple[Any, ...]) -> list[Form]:
-        if kind not in self._forms:
-            entry = cache.get(self._index(kind))
-            self._forms[kind] = entry.notes if entry else []
-        return self._forms[kind]
-
-    def _remember(self, form: Form) -> None:
-        forms = self._forms[form.kind] = [*self._forms[form.kind], form]
-        cache.put(self._index(form.kind), b"", forms[-_FORMS_KEPT:])
+            entry = cache.put(key, backend.build(self.lower(variant)))
+        return backend.load(entry, self._threads)
 
 
-def _aliasing(program: Program) -> dict[tuple[str, str], str]:
+def _aliasing(program: Program) -> dict[Pair, str]:
     from tdsl.lowering.tensor.in_place import aliasing
 
     return aliasing(program)
@@ -210,10 +157,3 @@ def _dense(operands: Sequence[Operand]) -> tuple[Layout, ...]:
 
 def _unless_dense(layouts: Sequence[Layout], operands: Sequence[Operand]) -> tuple[Layout, ...]:
     return () if tuple(layouts) == _dense(operands) else tuple(layouts)
-
-
-def _measure(form: Form, arguments: Arguments) -> list[Shape] | str:
-    inputs = form.inputs(arguments)
-    if inputs is None:
-        return f"the numbers {arguments.numbers} do not fit the types that they meet"
-    return form.measure([array.shape for array in inputs])

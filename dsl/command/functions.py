@@ -11,8 +11,8 @@ import numpy as np
 
 import tdsl
 from tdsl.api.arguments import Arguments
+from tdsl.api.source_file import SourceFile
 from tdsl.api.targets import backend_for
-from tdsl.api.unit import Unit
 from tdsl.backends import cache
 from tdsl.backends.interface import Operand
 from tdsl.command.inputs import Random, drawn, read_inputs
@@ -92,10 +92,10 @@ class Function(ABC):
 
 
 class SourceFunction(Function):
-    def __init__(self, unit: Unit, name: str, words: Sequence[str]) -> None:
-        assert unit.source
-        self._unit = unit
-        super().__init__(unit.signatures[name], unit.source.text, words)
+    def __init__(self, file: SourceFile, name: str, words: Sequence[str]) -> None:
+        assert file.source
+        self._file = file
+        super().__init__(file.signatures[name], file.source.text, words)
 
     def _elaborate(self, target: str) -> tuple[Program, Any]:
         signature = self.signature
@@ -106,7 +106,7 @@ class SourceFunction(Function):
                 raise Error(f"the code of {signature.name} depends on {parameter.name}, which is not given", hint=hint)
         known = signature._replace(parameters=tuple(p for p in signature.parameters if p.name in self.given))
         examples = Arguments(known, backend_for("interp"), (), self.given).examples
-        return self._unit.elaborate(signature.name, examples, target)
+        return self._file.elaborate(signature.name, examples, target)
 
     @cached_property
     def _general(self) -> tuple[Program, Any]:
@@ -133,8 +133,8 @@ class SourceFunction(Function):
         return self.compiled(target)._lowered(**arguments)
 
     def compiled(self, target: str | None, threads: int | None = None) -> tdsl.Kernel:
-        assert self._unit.source
-        kernel: tdsl.Kernel = vars(tdsl.Module(self._unit.source, target or "cpu", threads))[self.signature.name]
+        assert self._file.source
+        kernel: tdsl.Kernel = vars(tdsl.Module(self._file.source, target or "cpu", threads))[self.signature.name]
         return kernel
 
 
@@ -232,12 +232,12 @@ def open_functions(path: str, name: str | None, words: Sequence[str], several: b
         function = DumpFunction(text, path, words)
         _choose([function.signature.name], name, path)
         return [function]
-    unit = Unit(sources.from_text(text, path, os.path.dirname(path)))
-    if not unit.recall():
-        unit.parse()
-    typed = [each for each, signature in unit.signatures.items() if not (signature.needs_examples or each[0] == "_")]
-    names = typed if several and typed and not (name or words) else [_choose(list(unit.signatures), name, path)]
-    return [SourceFunction(unit, each, words) for each in names]
+    file = SourceFile(sources.from_text(text, path, os.path.dirname(path)))
+    if not file.recall():
+        file.parse()
+    typed = [each for each, signature in file.signatures.items() if not (signature.needs_examples or each[0] == "_")]
+    names = typed if several and typed and not (name or words) else [_choose(list(file.signatures), name, path)]
+    return [SourceFunction(file, each, words) for each in names]
 
 
 def open_function(options: Namespace) -> Function:

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import dask.array
 import numpy as np
 
-from tdsl.api.arguments import Arguments, Quantized
-from tdsl.api.unit import COMPILING
+from tdsl.api.arguments import Arguments, Place, with_arrays
+from tdsl.api.compiling import COMPILING
+from tdsl.api.elaboration import Elaboration
+from tdsl.api.function import CompiledFunction
 from tdsl.dask.halo import CannotSplit, Range, Split
-from tdsl.dtypes import QuantizedType
-from tdsl.frontend.interface import NumberArgument, TensorArgument, TensorFeed
+from tdsl.frontend.interface import TensorFeed
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.program import Program
-
-if TYPE_CHECKING:
-    from tdsl.api.kernel import Kernel
 
 da: Any = dask.array  # most of it has no annotations
 
@@ -36,20 +34,25 @@ class Pieces(NamedTuple):
     cores: dict[str, list[Range]]  # what is kept of a result
 
 
-def apply_lazily(kernel: Kernel, arguments: Arguments, out: Any) -> Any:
+def apply_lazily(
+    kernel: Callable[..., Any], function: CompiledFunction, arguments: Arguments, out: Any
+) -> tuple[Elaboration, list[Any]]:
+    """The lazy results. `kernel` calls the function, and is what the workers are sent."""
     if out is not None:
         raise Error("out= cannot be used with Dask arrays", hint="store the lazy result with dask.array.store")
     for (name, _), array in arguments.arrays.items():
         if np.isnan(array.shape).any():
             raise Error(f"{name} has chunks of unknown size", hint=f"call {name}.compute_chunk_sizes() first")
-    form, shapes = kernel._variants.form(arguments)
-    program = kernel._variants.program(form)
-    inputs = form.inputs(arguments) or []
-    feeds = {p.name: feed for p, feed in zip(program.parameters, form.calling.feeds) if isinstance(feed, TensorFeed)}
+    variants, shapes = function.variants(arguments)
+    elaboration, program = variants.elaboration, variants.program()
+    inputs = elaboration.inputs(arguments) or []
+    feeds = {
+        p.name: feed for p, feed in zip(program.parameters, elaboration.calling.feeds) if isinstance(feed, TensorFeed)
+    }
     arrays = {p.name: da.asarray(array) if isinstance(array, da.Array) else da.from_array(array, chunks=-1)
               for p, array in zip(program.parameters, inputs) if p.name in feeds}  # fmt: skip
     with COMPILING:
-        pieces = _divide(program, arrays, {name: inputs[k].shape[axis] for name, (k, axis) in form.sizes.items()})
+        pieces = _divide(program, arrays, elaboration.sizes_of([array.shape for array in inputs]))
 
     def labels(name: str, rank: int) -> tuple[str, ...]:
         following = {piece.axes[name]: size for size, piece in pieces.items() if name in piece.axes}
@@ -79,7 +82,7 @@ def apply_lazily(kernel: Kernel, arguments: Arguments, out: Any) -> Any:
         results.append(
             da.blockwise(itemgetter(k), axes, calls, tuple(pieces), new_axes=whole, adjust_chunks=chunks, meta=meta)
         )
-    return kernel._returned(form, results, out=None)
+    return elaboration, results
 
 
 def _divide(program: Program, arrays: dict[str, Any], sizes: dict[str, int]) -> dict[str, Pieces]:
@@ -87,7 +90,7 @@ def _divide(program: Program, arrays: dict[str, Any], sizes: dict[str, int]) -> 
         (parameter.name, axis, extent, arrays[parameter.name].chunks[axis])
         for parameter in program.parameters
         for axis, extent in enumerate(parameter.shape)
-        if arrays[parameter.name].numblocks[axis] > 1
+        if parameter.name in arrays and arrays[parameter.name].numblocks[axis] > 1
     ]
     # The first array that is chunked along a size decides where the cuts are.
     leaders = {entry[2].attr: entry for entry in reversed(chunked) if entry[2].op == "size"}
@@ -142,20 +145,15 @@ def _in_windows(array: Any, axis: int, windows: list[Range]) -> Any:
 
 
 def _run_piece(
-    kernel: Kernel, examples: dict[str, Any], places: list[Any], names: list[str], pieces: list[Pieces], *blocks: Any
+    kernel: Callable[..., Any],
+    examples: dict[str, Any],
+    places: list[Place],
+    names: list[str],
+    pieces: list[Pieces],
+    *blocks: Any,
 ) -> Sequence[Any]:
     """`blocks` has the number of the piece along each size, then the arrays."""
-    arrays = dict(zip(places, blocks[len(pieces) :]))
-
-    def argument(example: Any, name: str, path: tuple[int, ...]) -> Any:
-        if isinstance(example, TensorArgument):
-            array = arrays[name, path]
-            return Quantized(array, example.dtype) if isinstance(example.dtype, QuantizedType) else array
-        if isinstance(example, tuple):
-            return tuple(argument(item, name, (*path, k)) for k, item in enumerate(example))
-        return example.value if isinstance(example, NumberArgument) else example
-
-    returned = kernel(**{name: argument(example, name, ()) for name, example in examples.items()})
+    returned = kernel(**with_arrays(examples, dict(zip(places, blocks[len(pieces) :]))))
     results = []
     for name, result in zip(names, returned if isinstance(returned, tuple) else [returned]):
         core: list[Any] = [slice(None)] * len(result.shape)

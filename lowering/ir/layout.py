@@ -1,6 +1,7 @@
 """What compiled code may take for granted about an array's strides, as plain data. Strides count elements."""
 
 from collections.abc import Sequence
+from functools import cache
 from math import prod
 from typing import NamedTuple
 
@@ -38,6 +39,7 @@ def packed_axes(name: str, rank: int, short_last_axis: bool) -> list[int]:
     return {"dense": backwards, "pitched": row, "columns": backwards[-1:], "strided": []}[name]
 
 
+@cache
 def named_layout(name: str, rank: int, short_last_axis: bool = False) -> Layout:
     packed = packed_axes(name, rank, short_last_axis)
     return tuple(Stride(1, tuple(packed[: packed.index(axis)])) if axis in packed else None for axis in range(rank))

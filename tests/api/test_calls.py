@@ -147,7 +147,7 @@ def test_sizes_stretch_and_numbers_adopt_a_type():
 
 def test_a_new_size_or_number_does_not_recompile(monkeypatch):
     module().plus(numbers(6, 7), 1)
-    monkeypatch.setattr("tdsl.api.unit.Unit.elaborate", None)
+    monkeypatch.setattr("tdsl.api.source_file.SourceFile.elaborate", None)
     monkeypatch.setattr("tdsl.api.variants.Variants.lower", None)
     for size in range(5, 300):
         assert_array_equal(module().plus(numbers(2, size), size), numbers(2, size) + size)
@@ -168,6 +168,23 @@ def test_dlpack_and_buffers_go_in_with_no_copy():
     assert buffer.tolist() == [3, 6, 9]
 
 
+class Negated(OnlyDLPack):
+    """As a PyTorch tensor with its negative bit set: its memory holds the negatives of its values."""
+
+    def is_neg(self):
+        return True
+
+    def resolve_neg(self):
+        return -np.from_dlpack(self)
+
+
+def test_a_lazily_negated_tensor_gives_its_values():
+    x = np.arange(5, dtype=np.float32)
+    assert_array_equal(module().scale(Negated(x), 2), x * -2)
+    with pytest.raises(tdsl.Error, match="negative bit"):
+        module().scale(x, 2, out=Negated(x.copy()))
+
+
 GOOD = numbers(5, 37)
 
 
@@ -180,6 +197,7 @@ GOOD = numbers(5, 37)
         ((GOOD[0], GOOD), {}, r"a must be s32\[H, W\], of rank 2, but its shape is \(37,\)"),
         ((GOOD, GOOD[:4]), {}, "4.*5|5.*4"),
         ((GOOD, GOOD.tolist()), {}, "b must be an array, not list"),
+        ((GOOD, np.ma.masked_less(GOOD, 0)), {}, "b is a masked array"),
         ((GOOD, None), {}, "not None"),
         ((GOOD,), {}, "missing its argument b"),
         ((GOOD, GOOD, GOOD), {}, "takes 2 positional arguments"),
@@ -205,6 +223,7 @@ def test_a_refused_call_leaves_out_untouched(args, kwargs, message):
         (np.frombuffer(bytes(740), np.int32).reshape(5, 37), "read-only"),
         (np.lib.stride_tricks.as_strided(np.zeros(37, np.int32), (5, 37), (0, 4)), "broadcast"),
         ((np.zeros_like(GOOD), np.zeros_like(GOOD)), "one array"),
+        (np.ma.zeros((5, 37), np.int32), "out is a masked array"),
         ((), "empty"),
         ([0], "out must be an array"),
     ],

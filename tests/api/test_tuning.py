@@ -25,10 +25,11 @@ def only(monkeypatch, *choices):
     monkeypatch.setattr(tuning, "_speedup", lambda *_: 2.0)
 
 
-def test_a_real_search_keeps_the_result():
+def test_a_real_search_keeps_the_result_and_draws_nothing_into_a_pipe(capfd):
     kernel = tdsl.compile(SOURCE).f
     found = kernel.tune(X)
     assert found.tried >= 5
+    assert capfd.readouterr() == ("", "")
     assert_array_equal(kernel(X), 2 * (X[1:] + X[:-1]))
 
 
@@ -51,7 +52,9 @@ def test_a_record_that_is_unreadable_or_impossible_is_passed_over(monkeypatch):
     record, plain = Path(kernel.tune(X).record), kernel.source()
     record.write_text('{"version": 1, "schedule": {"vector": 3}}')
     assert tdsl.compile(SOURCE).f.source() == plain
-    for text in ("{", '{"version": 2, "schedule": {}}', '{"version": 1, "schedule": {"rows": "many"}}'):
+    schedules = [{"rows": "many"}, {"unroll": -1}, {"tile": [0, 0]}, {"vector": 0}, {"rows": [2]}, {"order": [-1, 0]}]
+    damaged = [json.dumps({"version": 1, "schedule": schedule}) for schedule in schedules]
+    for text in ("{", "[" * 100_000, '{"version": 2, "schedule": {}}', *damaged):
         record.write_text(text)
         with pytest.warns(UserWarning, match="ignoring the tuning record"):
             assert tdsl.compile(SOURCE).f.source() == plain

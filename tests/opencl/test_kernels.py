@@ -22,7 +22,7 @@ def module():
 
 
 def program_of(kernel):
-    return kernel._variants.program(kernel._variants.general_form())
+    return kernel._function.declared_variants().program()
 
 
 @pytest.mark.parametrize("name", KINDS)

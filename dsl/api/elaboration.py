@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tdsl.api.arguments import Arguments
+from tdsl.api.scalars import scalar_array
 from tdsl.backends.sizes import Formulas
 from tdsl.frontend.interface import Calling, ConstantFeed, TensorFeed
 from tdsl.lowering.ir.types import DType
 
 if TYPE_CHECKING:
-    from tdsl.api.arguments import Arguments
     from tdsl.lowering.ir.program import Program
 
 Shape = tuple[int, ...]
@@ -25,8 +26,8 @@ class Port(NamedTuple):
     has_short_last_axis: bool
 
 
-class Form(NamedTuple):
-    """One elaboration of a function. It serves every call of the same kind whose sizes and numbers suit it."""
+class Elaboration(NamedTuple):
+    """A function elaborated once. It serves every call of the same kind whose sizes and numbers suit it."""
 
     identity: str
     kind: tuple[Any, ...]
@@ -40,7 +41,9 @@ class Form(NamedTuple):
     volumes: Formulas  # the number of positions in each stage
 
     @staticmethod
-    def of(identity: str, kind: tuple[Any, ...], examples: dict[str, Any], program: Program, calling: Calling) -> Form:
+    def of(
+        identity: str, kind: tuple[Any, ...], examples: dict[str, Any], program: Program, calling: Calling
+    ) -> Elaboration:
         from tdsl.lowering.ir.build import product
         from tdsl.lowering.ir.program import size_sources
 
@@ -55,13 +58,13 @@ class Form(NamedTuple):
         messages = tuple(requirement.message for requirement in program.requirements)
         extents = dict.fromkeys(tuple(stage.extents.values()) for stage in program.stages)
         formulas, volumes = Formulas.of(roots), Formulas.of([product(each) for each in extents])
-        return Form(identity, kind, examples, calling, parameters, results, sizes, formulas, messages, volumes)
+        return Elaboration(identity, kind, examples, calling, parameters, results, sizes, formulas, messages, volumes)
 
     def sizes_of(self, shapes: Sequence[Shape]) -> dict[str, int]:
         return {name: shapes[k][axis] for name, (k, axis) in self.sizes.items()}
 
     def inputs(self, arguments: Arguments) -> list[Any] | None:
-        """An array for each parameter, or None if the call's numbers need another form."""
+        """An array for each parameter, or None if the call's numbers need another elaboration."""
         calling = self.calling
         numbers = calling.numbers(arguments.numbers) if arguments.numbers else []
         if numbers is None:
@@ -72,12 +75,16 @@ class Form(NamedTuple):
             if isinstance(feed, TensorFeed)
             else feed.array
             if isinstance(feed, ConstantFeed)
-            else feed.dtype.numpy.type(next(rest))[...]
+            else scalar_array(next(rest), feed.dtype)
             for feed in calling.feeds
         ]
 
-    def measure(self, shapes: Sequence[Shape]) -> list[Shape] | str:
-        """The results' shapes, or what is wrong with the parameters'."""
+    def measure(self, arguments: Arguments) -> list[Shape] | str:
+        """The results' shapes, or why this elaboration does not serve the call."""
+        inputs = self.inputs(arguments)
+        if inputs is None:
+            return f"the numbers {arguments.numbers} do not fit the types that they meet"
+        shapes = [array.shape for array in inputs]
         values = iter(self.formulas(self.sizes_of(shapes)))
         for parameter, shape in zip(self.parameters, shapes):
             if shape != (expected := tuple(next(values) for _ in shape)):

@@ -5,6 +5,7 @@ import gc
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from runtime_support import run_python
 
 import tdsl
 
@@ -17,6 +18,9 @@ def plus(x, k):
 
 def mixed(x, k, n: int, sign: float = 1.0):
     return tile(x, n) * (k + 1) * sign
+
+def scaled(x: f32[N], k: f32, n: int, sign: float = 1.0, bias: f32 = 0):
+    return tile(x, n) * k * sign + bias
 
 def either(a="", b=""):
     return len(a) - len(b)
@@ -99,3 +103,52 @@ def test_the_collector_is_left_as_it_was():
     with pytest.raises(tdsl.Error):
         tdsl.compile("def f(x: u8[N]): return x + 0.5")
     assert gc.isenabled()
+
+
+def test_keywords_and_compile_time_values_are_repeated_without_python(monkeypatch):
+    kernel, out = tdsl.compile(SOURCE).scaled, np.empty(6, np.float32)
+    calls = [
+        (lambda k: kernel(X, k, 2), 2, 1),
+        (lambda k: kernel(X, k, 3), 3, 1),
+        (lambda k: kernel(n=2, k=k, x=X, out=out), 2, 1),
+        (lambda k: kernel(X, k, n=2, sign=-1.0), 2, -1),
+        (lambda k: kernel(X, k, 2, bias=0.0), 2, 1),
+    ]
+    for k in (0.5, 3.0):
+        for call, n, sign in calls:
+            assert_array_equal(call(k), np.tile(X, n) * k * sign)
+        monkeypatch.setattr("tdsl.api.keys.CallKeys.__call__", None)
+
+
+def test_a_list_may_change_between_calls():
+    kernel, repeats = tdsl.compile("def f(x: f32[N], repeats: tuple): return tile(x, repeats)").f, [1]
+    for repeats[0] in (1, 1, 2):
+        assert_array_equal(kernel(X, repeats), np.tile(X, repeats))
+
+
+def test_calls_that_leave_the_dispatcher_are_not_prepared_again(monkeypatch):
+    kernel = tdsl.compile(SOURCE).plus
+    for _ in range(2):
+        for length in range(1, 30):
+            assert_array_equal(kernel(np.ones(length, np.float32), 1.0), np.full(length, 2))
+        monkeypatch.setattr("tdsl.api.prepared.PreparedCall.__init__", None)
+
+
+def test_subnormal_arguments_survive_a_thread_that_flushes_them():
+    code = """
+        import ctypes
+        module = tdsl.compile("def typed(k: f32): return k\\ndef untyped(x, k): return x * k")
+        one, small = np.ones((), np.float32), np.float32(-1e-40)
+        calls = [module.typed, lambda k: module.untyped(one, k)] * 2
+        for call in calls:
+            call(1.0), call(np.float32(1))
+        # The C library's floating-point environment, with the bits that flush subnormals.
+        libm, environment = ctypes.CDLL("libm.so.6"), (ctypes.c_uint32 * 8)()
+        libm.fegetenv(environment)
+        word, bits = (7, 0x8040) if os.uname().machine == "x86_64" else (0, 1 << 24)
+        environment[word] |= bits
+        libm.fesetenv(environment)
+        assert np.float32(1e-40).tobytes() == bytes(4)
+        print(*{call(k).tobytes().hex() for call in calls for k in (-1e-40, small)})
+    """
+    assert run_python(code) == np.float32(-1e-40).tobytes().hex()

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import gc
-import os
-import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -17,33 +14,7 @@ if TYPE_CHECKING:
     from tdsl.lowering.ir.program import Program
 
 
-class _Compiling:
-    """A lock that all compilation runs under, and that pauses the collector.
-
-    A compile makes many objects and almost no cycles, so collecting would only walk the whole program's heap again
-    and again. A fork waits for the lock, so that a child never inherits work half done.
-    """
-
-    def __init__(self) -> None:
-        lock = self._lock = threading.RLock()
-        self._was_collecting: list[bool] = []
-        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
-
-    def __enter__(self) -> None:
-        self._lock.acquire()
-        self._was_collecting.append(gc.isenabled())
-        gc.disable()
-
-    def __exit__(self, *raised: object) -> None:
-        if self._was_collecting.pop():
-            gc.enable()
-        self._lock.release()
-
-
-COMPILING = _Compiling()
-
-
-class Unit:
+class SourceFile:
     """With no source, the standard library."""
 
     signatures: dict[str, Signature]
@@ -52,7 +23,7 @@ class Unit:
     def __init__(self, source: Source | None) -> None:
         self.source = source
         self._parsed: Any = None
-        self._key = cache.key("unit", cache.installation(), source)
+        self._key = cache.key("source file", cache.installation(), source)
 
     def recall(self) -> bool:
         """Takes the signatures from the cache, if they are there and no import has changed."""
