@@ -3,7 +3,8 @@
     python tools/fuzz_programs.py --count 10000 --jobs 8 --targets cpu c interp
     python tools/fuzz_programs.py --seeds 1234 --targets neon --shrink
 
-A seed stands for one program. The generator is in tests/fuzz.
+A seed stands for one program. The generator is in tests/fuzz. Kernels are built with the flags that users get, but
+for --sanitize, which adds its own and -Og.
 """
 
 import argparse
@@ -115,6 +116,7 @@ def main() -> int:
     seeds = iter(options.seeds or range(options.first, options.first + options.count))
     deadline = time.monotonic() + options.seconds
     with tempfile.TemporaryDirectory(prefix="tdsl-fuzz-") as cache, ThreadPoolExecutor(options.jobs) as threads:
+        os.environ.pop("TDSL_CFLAGS", None)
         os.environ.update(sanitizer_environment() if options.sanitize else {}, TDSL_CACHE_DIR=cache)
         runs = [threads.submit(Worker().run, seeds, options, deadline) for _ in range(options.jobs)]
         counts: Counter[tuple[str, str]] = sum((run.result() for run in runs), Counter())

@@ -32,6 +32,12 @@ def float_remainder(draft, x):
     return draft.let(f"{x} {draft.pick('%', '//')} {draft.beside(x)}")
 
 
+def divided_by_a_scalar(draft, x):
+    require(x.type in INTEGERS + FLOATS)
+    divisor = draft.parameter(x.type, [])
+    return draft.let(draft.pick(f"{x} // {divisor}", f"{x} // {divisor}", f"{x} % {divisor}", f"div({x}, {divisor})"))
+
+
 def unary(draft, x):
     require(x.type not in QUANTIZED)
     on_floats = ("-", "abs", "round", "floor", "ceil", "trunc", "sqrt")
@@ -165,5 +171,5 @@ def on_quantized(draft, x):
 WEIGHTS = {
     symbol: 22, conversion: 12, unary: 6, named: 8, choice: 7, comparison: 3, widened_idiom: 16, fixed_point: 5,
     exact_then_converted: 5, reinterpretation: 2, fused: 2, transcendental: 4, activation: 2, quantization: 4,
-    on_quantized: 14, through_floats: 6, float_remainder: 1,
+    on_quantized: 14, through_floats: 6, float_remainder: 1, divided_by_a_scalar: 4,
 }  # fmt: skip

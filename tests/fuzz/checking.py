@@ -9,6 +9,7 @@ from fuzz.drafts import CALLS
 from fuzz.memory import Guarded
 
 import tdsl
+from tdsl.api import variants
 from tdsl.backends.runtime import host, launch
 
 
@@ -26,9 +27,10 @@ def assert_same_bits(got, expected, label=""):
 
 def check(program, target):
     """Raises unless every call gives the reference's bits. False if the target refused the schedule."""
-    # Small arrays then take the paths of large ones: several threads, and stores that bypass the cache.
+    # Small arrays then take the paths of large ones: variants, several threads, and stores that bypass the cache.
     with (
         mock.patch.object(launch, "MIN_CYCLES", 1),
+        mock.patch.object(variants, "LARGE_CALL", 0 if program.is_large else variants.LARGE_CALL),
         mock.patch.object(host, "last_level_cache_bytes", lambda: 0 if program.streams else 1 << 40),
     ):
         try:
@@ -49,7 +51,7 @@ def _run(program, target):
         if not (program.names_sizes and error.message.startswith("cannot broadcast") and error.message.endswith("+ 1")):
             raise
         return _run(replace(program, names_sizes=False), target)
-    for call in range(CALLS):
+    for call in program.calls:
         for at_end in (True,) if target in ("interp", "opencl") else (True, False):
             _call(kernel, program, call, at_end)
     if not any(value.rank for value in program.live) and target == "interp":
@@ -61,8 +63,10 @@ def _run(program, target):
 
 def _call(kernel, program, call, at_end):
     layouts = dict(program.layouts)
-    inputs = {v: Guarded(stored(v.tensors[call]), layouts.get(v.name), at_end) for v in program.parameters}
-    spare = [v for v in inputs if program.in_place and not at_end and layouts.get(v.name) != "repeated"]
+    inputs = {
+        v: Guarded(stored(v.tensors[call]), layouts.get(v.name), at_end, program.repeats) for v in program.parameters
+    }
+    spare = [v for v in inputs if program.in_place and not at_end and 0 not in inputs[v].array.strides]
     outputs = {}
     for value in program.outputs:
         twin = next((v for v in spare if (v.type, v.axes) == (value.type, value.axes)), None)
@@ -72,8 +76,7 @@ def _call(kernel, program, call, at_end):
         else:
             expected = stored(value.tensors[call])
             wrong = np.asarray(~expected.view(f"u{expected.itemsize}")).view(expected.dtype)
-            layout = layouts.get(value.name)
-            outputs[value] = Guarded(wrong, None if layout == "repeated" else layout, at_end)
+            outputs[value] = Guarded(wrong, layouts.get(value.name), at_end)
     out = tuple(output.array for output in outputs.values())
     kernel(*(each.array for each in inputs.values()), out=out if len(out) > 1 else out[0])
     for value, buffer in (*outputs.items(), *((v, b) for v, b in inputs.items() if b not in outputs.values())):
@@ -84,8 +87,11 @@ def _call(kernel, program, call, at_end):
 def simpler(program):
     """Programs with one thing less, the boldest first."""
     lines = [value for value in program.live if value.expression]
-    for plain in ({"schedule": ""}, {"layouts": ()}, {"threads": 1, "streams": False, "in_place": False}):
+    for plain in ({"schedule": ""}, {"layouts": (), "repeats": False}, {"is_large": False}, {"threads": 1}):
         yield replace(program, **plain)
+    yield replace(program, streams=False, in_place=False)
+    for layout in program.layouts:
+        yield replace(program, layouts=tuple(other for other in program.layouts if other != layout))
     if not program.schedule:
         yield from (replace(program, results=(value.name,)) for value in lines)
         for line in reversed([value for value in lines if value.name not in program.results]):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
-from conformance.reference import DTYPES, Quantized, as_declared, stored
+from conformance.reference import DTYPES, Quantized, as_declared, stored, tensor
 from fuzz import meaning
 
 import tdsl
@@ -114,11 +114,21 @@ class Draft:
         dtype, shapes = TYPES[type_name], [tuple(axis[call] for axis in axes) for call in range(CALLS)]
         if max(map(prod, shapes)) > MAX_ELEMENTS:
             raise Unfit
-        arrays = (random_array(self.rng, getattr(dtype, "storage", dtype), shape) for shape in shapes)
+        arrays = [random_array(self.rng, getattr(dtype, "storage", dtype), shape) for shape in shapes]
+        if axes and self.chance(6):
+            # The same values all along one axis, so that the array can be a broadcast view.
+            first = (slice(None),) * self.random.randrange(len(axes)) + (slice(1),)
+            arrays = [np.broadcast_to(array[first], array.shape).copy() for array in arrays]
         return self._add(tuple(as_declared(array, dtype) for array in arrays))
 
     def let(self, expression):
         return self._add(self._evaluated(expression), expression)
+
+    def let_meaning(self, expression, function, *operands):
+        """For what the reference cannot evaluate as it is written: the function does the same to NumPy arrays."""
+        with np.errstate(all="ignore"):
+            results = [function(*(stored(value.tensors[call]) for value in operands)) for call in range(CALLS)]
+        return self._add(tuple(map(tensor, results)), expression)
 
     def let_approximately(self, expression, is_close):
         """Where the contract gives only a bound, the interpreter's bits must meet it, and then bind every target."""

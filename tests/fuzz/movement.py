@@ -128,6 +128,14 @@ def concatenated(draft, x):
     return draft.let(f"concatenate({listed(parts)}, {k})")
 
 
+def many_joined(draft, x):
+    k = any_axis(draft, x)
+    sources = [x, _same_shape(draft, x)]
+    cuts = (":1", ":2", "-3:", "1:6", ":17", "::-1", "::2", ":")
+    parts = [f"{draft.pick(*sources)}[{':, ' * k}{draft.pick(*cuts)}]" for _ in range(draft.pick(4, 7, 13, 17, 30))]
+    return draft.let(f"concatenate({listed(parts)}, {k})")
+
+
 def _position(draft, own, names, sizes, depth):
     """Index arithmetic, mostly in the variable `own`."""
     if not depth:
@@ -164,6 +172,25 @@ def indexed(draft, x):
         test += draft.pick("0", "1", "20", *names, f"{sizes[-1]} // 2")
         body = draft.pick(f"{body} + {read()}", f"select({test}, {body}, {read()})", f"select({test}, 1, {body})")
     return draft.let(f"compute({listed(shape)}, lambda {', '.join(names)}: {body})")
+
+
+def regrouped(draft, x):
+    """Reads by the quotient or the remainder of a position, whose divisor is a number or a size."""
+    names, sizes = _domain(draft, x)
+    require(is_filled(x))
+    k, shape, subscripts = draft.pick(any_axis(draft, x), x.rank - 1), list(sizes), list(names)
+    i, d = names[k], draft.pick(draft.random.randint(2, 70), draft.pick(2, 3, 4, 6, 8), draft.pick(*sizes))
+    shape[k], subscripts[k] = draft.pick(
+        (f"{sizes[k]} * {d}", f"{i} // {d}"),
+        (sizes[k], f"{i} // {d}"),
+        (f"{sizes[k]} * 3 + 50", f"{i} % {d}"),
+        (sizes[k], f"{i} // {d} * {d}"),
+        (sizes[k], f"{i} // {d} * {d} + {d} - 1 - {i} % {d}"),
+        (sizes[k], f"{i} % {d} * ({sizes[k]} // {d}) + {i} // {d}"),
+    )
+    if x.rank > 1 and draft.chance(25):
+        subscripts[k - 1], subscripts[k] = f"{i} // {d}", f"{i} % {d}"
+    return draft.let(f"compute({listed(shape)}, lambda {', '.join(names)}: {x}[{', '.join(subscripts)}])")
 
 
 def positions(draft, x):
@@ -211,7 +238,7 @@ def reduced(draft, x):
         return draft.let(f"{name}({x}, {k})")
     require(x.type not in QUANTIZED or name in ("min", "max"))
     require(x.type != "bool" or name != "mean")
-    axis = draft.pick(k, k, -1, None, tuple(sorted({k, any_axis(draft, x)})))
+    axis = draft.pick(k, k, -1, None, tuple(j for j in range(x.rank) if j == k or draft.chance(50)))
     keep, dtype = draft.chance(35), ""
     if name in ("sum", "prod") and x.type not in FLOATS:
         dtype = f", dtype={draft.pick('s32', 's32', 'u32', *INTEGERS)}"
@@ -246,4 +273,5 @@ def image_operator(draft, x):
 WEIGHTS = {
     sliced: 12, padded: 8, stencil: 9, border_filled: 4, tiled: 4, transposed: 7, reversed_: 2, reshaped: 6, stacked: 5,
     concatenated: 5, indexed: 8, positions: 5, looked_up: 4, gathered: 4, reduced: 13, normalized: 3, image_operator: 3,
+    many_joined: 3, regrouped: 6,
 }  # fmt: skip

@@ -6,9 +6,9 @@ from math import prod
 from random import Random
 
 from conformance.reference import stored
-from fuzz import arithmetic, movement
+from fuzz import arithmetic, movement, windows
 from fuzz.drafts import CALLS, COMMON_TYPES, QUANTIZED, Draft, Unfit, spell
-from fuzz.memory import LAYOUTS
+from fuzz.memory import random_layout
 from hypothesis import strategies
 
 SMALL = (2, 3, 4, 5, 6, 7, 8, 9, 13, 17, 18)
@@ -23,6 +23,9 @@ class Program:
     results: tuple  # their names
     schedule: str = ""
     layouts: tuple = ()  # (name, layout) for the parameters and results that are not dense
+    repeats: bool = False  # a parameter is a broadcast view where its values allow
+    calls: tuple = tuple(range(CALLS))  # those that are made
+    is_large: bool = False  # calls get variants for their sizes and strides, however small they are
     names_sizes: bool = True  # or else takes any shape
     threads: int = 1
     streams: bool = False
@@ -71,11 +74,29 @@ class Program:
 
     def __repr__(self):
         shapes = {value.name: [each.shape for each in value.tensors] for value in self.parameters}
-        options = {name: getattr(self, name) for name in ("layouts", "threads", "streams", "in_place")}
+        names = ("layouts", "repeats", "calls", "is_large", "threads", "streams", "in_place")
+        options = {name: getattr(self, name) for name in names}
         return f"{self.source}# {shapes}\n# {options}"
 
 
+def _short_beside_long(draft):
+    """Axes of any length up to 70, named or as numbers, around a long one."""
+
+    def short(longest):
+        lengths = tuple(draft.random.randint(1, draft.pick(8, 20, longest)) for _ in range(CALLS))
+        return lengths[:1] * CALLS if draft.chance(35) else lengths
+
+    long = tuple(draft.pick(*ROWS[8:], *LONG[:2]) for _ in range(CALLS))
+    few = tuple(draft.pick(1, 2, 3, 5) for _ in range(CALLS))
+    return draft.pick(
+        [long, short(70)], [long, short(70)], [short(70), long], [few, long, short(70)], [long, short(9), short(9)],
+        [few, short(70), long],
+    )  # fmt: skip
+
+
 def _first_axes(draft):
+    if draft.chance(40):
+        return _short_beside_long(draft)
     rank = draft.pick(2, 1, 2, 3, 2, 1, 2, 3, 3, 2, 2, 3, 4, 0)
     is_constant = [draft.chance(45 if 0 < k == rank - 1 else 12) for k in range(rank)]
     constants = [draft.pick(*CONSTANT[: 6 if rank > 3 else 9 if rank > 2 else None]) for _ in range(rank)]
@@ -127,7 +148,9 @@ def generate(random, scalars=False):
         with suppress(Unfit):
             newest = draft.parameter(first_type, [] if scalars else _first_axes(draft))
     moving, lines = draft.pick(50, 20, 50, 80), []
-    movements, operations = (_repertoire(draft, each.WEIGHTS) for each in (movement, arithmetic))
+    movements, operations = (
+        _repertoire(draft, each) for each in (movement.WEIGHTS | windows.WEIGHTS, arithmetic.WEIGHTS)
+    )
     for _ in range(draft.pick(1, 2, 2, 3, 3, 4, 5, 7)):
         x = newest if not draft.chance(15) else draft.pick(*draft.values)
         for _ in range(30):
@@ -141,12 +164,17 @@ def generate(random, scalars=False):
     lines = lines or [draft.let(f"cast({newest}, f32)")]
     results = dict.fromkeys([lines[-1], *(draft.pick(*lines) for _ in range(draft.pick(0, 0, 0, 1, 1, 2)))])
     program = Program(tuple(draft.values), tuple(value.name for value in results))
-    buffers = [value.name for value in (*program.parameters, *program.outputs)] if draft.chance(30) else []
+    buffers = [*program.parameters, *program.outputs] if draft.chance(35) else []
+    is_large = not scalars and draft.chance(60)
     return Program(
         program.values,
         program.results,
         schedule=_schedule(draft, program) if draft.chance(20) else "",
-        layouts=tuple((name, draft.pick(*LAYOUTS)) for name in buffers if draft.chance(60)),
+        layouts=tuple((value.name, random_layout(draft, value.rank)) for value in buffers if draft.chance(60)),
+        repeats=draft.chance(30),
+        # Each large call has a variant to build, so there is seldom more than one.
+        calls=draft.pick((0,), (0,), (0,), (0,), (1,), (1,), (2,), (1, 2)) if is_large else tuple(range(CALLS)),
+        is_large=is_large,
         names_sizes=not draft.chance(10),
         threads=draft.pick(1, 1, 2, 3, 7),
         streams=draft.chance(20),

@@ -5,10 +5,12 @@ import random
 import numpy as np
 import pytest
 from fuzz.checking import check
-from fuzz.programs import generate, programs, scalar_programs
+from fuzz.memory import Step
+from fuzz.programs import generate, programs, scalar_programs, written
 from hypothesis import HealthCheck, Phase, given, seed, settings
 
 import tdsl
+from tdsl.api import variants
 
 EXAMPLES = {"cpu": 30, "c": 12, "neon": 10, "opencl": 4, "interp": 100}
 QUICK = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
@@ -54,3 +56,11 @@ def test_a_wrong_bit_is_noticed(monkeypatch):
     monkeypatch.setattr(tdsl, "compile", compile_wrongly)
     with pytest.raises(AssertionError, match="has 1 of"):
         check(program, "interp")
+
+
+def test_small_calls_of_a_large_program_get_variants(monkeypatch):
+    chosen, choose = [], variants.Variants.choose
+    monkeypatch.setattr(variants.Variants, "choose", lambda *args: chosen.append(choose(*args)) or chosen[-1])
+    layouts = (("v0", (Step(1, -2), Step(0))),)
+    check(written([("u8", (40, 50, 60), (5, 6, 7))], "v0[::2]", layouts=layouts, calls=(0,), is_large=True), "cpu")
+    assert {(variant.sizes, variant.layouts[0][1].factor) for variant in chosen} == {((("N1", 5),), -2)}
