@@ -62,5 +62,5 @@ def test_small_calls_of_a_large_program_get_variants(monkeypatch):
     chosen, choose = [], variants.Variants.choose
     monkeypatch.setattr(variants.Variants, "choose", lambda *args: chosen.append(choose(*args)) or chosen[-1])
     layouts = (("v0", (Step(1, -2), Step(0))),)
-    check(written([("u8", (40, 50, 60), (5, 6, 7))], "v0[::2]", layouts=layouts, calls=(0,), is_large=True), "cpu")
+    check(written([("u8", (140, 150, 160), (5, 6, 7))], "v0[::2]", layouts=layouts, calls=(0,), is_large=True), "cpu")
     assert {(variant.sizes, variant.layouts[0][1].factor) for variant in chosen} == {((("N1", 5),), -2)}
