@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from types import MappingProxyType
 
+from tdsl.backends.arm import neon_moves
 from tdsl.backends.arm.machines import ROUNDINGS
 from tdsl.backends.emit.code import code
 from tdsl.backends.emit.isa import Isa, Locate
@@ -250,43 +250,27 @@ class Neon(Isa):
     header = "arm_neon.h"
     vector_bytes = 16
     table = Table(ROWS, _spellings)
+    moves = neon_moves.MOVES
+    helpers = neon_moves.HELPERS
     scalar_table = Table([*SCALAR_ROWS, *SCALAR.rows], SCALAR.spellings)
     LOAD = "vld1q_$t(&@0)"
     STORE = "vst1q_$t(&@1, @0)"
-    LOAD_PART = MappingProxyType({8: "vcombine_u8(vld1_u8((const uint8_t *)&@0), vdup_n_u8(0))"})
-    STORE_PART = MappingProxyType({8: "vst1_u8((uint8_t *)&@1, vget_low_u8(@0))"})
+    LOAD_FIRST, STORE_FIRST = neon_moves.LOAD_FIRST, neon_moves.STORE_FIRST
     SPLAT = "vdupq_n_$t(@0)"
     CONSTANTS = "($r){@0}"
     FIRST_LANE = "vgetq_lane_$t(@0, 0)"
     ANY = "__builtin_expect(vgetq_lane_u64(vreinterpretq_u64_u8(vpmaxq_u8(@0, @0)), 0) != 0, 0)"
     WIDENING_SUMS = "vpaddlq_$t(@0)", "vpadalq_$t(@1, @0)"
-    ZIP = "vzip1q_$t(@0, @1)", "vzip2q_$t(@0, @1)"
-    SHUFFLE = "vqtbl1q_u8(@0, @1)"
-    MERGE_SHUFFLE = "vqtbx1q_u8(@2, @0, @1)"
+    PAIRWISE_SUM = "vpaddq_$t(@0, @1)"
 
     def register_type(self, dtype: DType) -> str:
         return _register_type(dtype)
 
-    def reinterpret(self, register: Expr, dtype: DType) -> Expr:
-        if register.attr[1] == self.register_type(dtype):
-            return register
-        return self.op(f"vreinterpretq_$t_{_spellings(register.dtype)['t']}(@0)", dtype, register)
-
-    def load_blocks(self, starts: Sequence[Expr]) -> Expr:
-        return self.reinterpret(self.op(self.LOAD, starts[0].dtype, starts[0]), U8)
-
-    def join_blocks(self, registers: Sequence[Expr]) -> list[Expr]:
-        return list(registers)
+    def bit_cast(self, source: DType, target: DType) -> str:
+        return f"vreinterpretq_{_spellings(target)['t']}_{_spellings(source)['t']}(@0)"
 
     def join_words(self, words: Sequence[Expr]) -> Expr:
         return self.op("(uint32x4_t){@0, @1, @2, @3}", U32, *words)
-
-    def shift_down(self, register: Expr, distance: int) -> Expr:
-        return self.op(f"vextq_u8(@0, @0, {distance})", U8, register)
-
-    def in_pairs(self, op: str, a: Expr, b: Expr) -> Expr:
-        product = "vmulq_$t(vuzp1q_$t(@0, @1), vuzp2q_$t(@0, @1))"
-        return self.op("vpaddq_$t(@0, @1)" if op == "add" else product, a.dtype, a, b)
 
     def across(self, op: str, register: Expr) -> Expr | None:
         """Floats are added as neighbours and then as pairs, which is the fixed order."""
@@ -308,20 +292,19 @@ class Neon(Isa):
         assert found
         return found
 
-    def load_strided(self, start: Expr, stride: int, channel: int) -> Expr | None:
-        return self._load_group(f"vld{stride}q_$t", stride, start, channel) if 2 <= stride <= 4 else None
-
     def load_four(self, start: Expr, which: int) -> Expr | None:
-        return self._load_group("vld1q_$t_x4", 4, start, which)
+        return self.op(f"@0.val[{which}]", start.dtype, self._load_several("vld1q_$t_x4", start, 4))
 
-    def store_interleaved(self, registers: Sequence[Expr]) -> str | None:
+    def load_channels(self, start: Expr, count: int) -> Expr:
+        return self._load_several(f"vld{count}q_$t", start, count)
+
+    def store_channels(self, registers: Sequence[Expr]) -> str:
         count, dtype = len(registers), registers[0].dtype
         channels = ", ".join(f"@{k}" for k in range(count))
         text = f"vst{count}q_$t(&@{count}, (({_register_type(dtype, f'x{count}')}){{{{{channels}}}}}))"
-        return self.table.spell(text, dtype) if count <= 4 else None
+        return self.table.spell(text, dtype)
 
-    def _load_group(self, name: str, count: int, start: Expr, which: int) -> Expr:
+    def _load_several(self, name: str, start: Expr, count: int) -> Expr:
         dtype = start.dtype
         text, lanes = self.table.spell(f"{name}(&@0)", dtype), count * self.lanes(dtype)
-        group = code(text, dtype, _register_type(dtype, f"x{count}"), start, lanes=lanes)
-        return self.op(f"@0.val[{which}]", dtype, group)
+        return code(text, dtype, _register_type(dtype, f"x{count}"), start, lanes=lanes)

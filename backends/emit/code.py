@@ -8,7 +8,7 @@ Selected code is an expression graph too, so equal instructions are shared. Its 
 | `element` | offset | memory name | An lvalue. |
 | `branch` | test, one side, the other | (group, C type) | Evaluates only one side. A group shares its `if`. |
 | `array` | registers | (C that stores `@0` at `@1`, C type) | Registers put in an array on the stack. |
-| `each` | lane variable, scalar | (None, C type) | An array filled one lane at a time. |
+| `each` | lane variable, scalar | (count, C type) | An array whose first lanes are filled one at a time. |
 """
 
 import re
@@ -17,7 +17,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from tdsl.backends.emit.names import Names
-from tdsl.lowering.ir.expr import Expr, walk
+from tdsl.lowering.ir.expr import Expr, shuffle, walk
 from tdsl.lowering.ir.labels import label_of
 from tdsl.lowering.ir.types import BOOL, INDEX, DType
 
@@ -37,6 +37,12 @@ def element(memory: str, dtype: DType, offset: Expr) -> Expr:
 def ready(register: Expr, dtype: DType, lanes: int = 1) -> Expr:
     """Selected code, as an operand of IR that is still to be selected."""
     return Expr("ready", dtype, (register,), None, lanes)
+
+
+def padded(vector: Expr, multiple: int, filler: Expr) -> Expr:
+    """With a scalar in as many more lanes as it takes to make a multiple."""
+    spare = -vector.lanes % multiple
+    return shuffle([vector, filler], [*range(vector.lanes), *[vector.lanes] * spare]) if spare else vector
 
 
 def _evaluated_first(node: Expr) -> Sequence[Expr]:
@@ -213,7 +219,8 @@ class Writer:
 
     def _array(self, node: Expr) -> None:
         name = self.names.fresh("lanes")
-        self.line(f"{node.attr[1]} {name}[{node.lanes}];")
+        has_spare_lanes = node.op == "each" and node.attr[0] < node.lanes
+        self.line(f"{node.attr[1]} {name}[{node.lanes}]{' = {0}' if has_spare_lanes else ''};")
         if node.op == "array":
             for k, register in enumerate(node.args):
                 place = f"{name}[{k * node.lanes // len(node.args)}]"
@@ -221,6 +228,6 @@ class Writer:
         else:
             lane = self.names.of(node.args[0].attr)
             self.line('_Pragma("GCC unroll 16")')
-            with self.block(f"for (int {lane} = 0; {lane} < {node.lanes}; {lane}++)"):
+            with self.block(f"for (int {lane} = 0; {lane} < {node.attr[0]}; {lane}++)"):
                 self.line(f"{name}[{lane}] = {self._emit([node.args[1]])[0]};")
         self.scope[node] = name

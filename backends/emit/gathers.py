@@ -1,8 +1,8 @@
-"""Gathers: as a table lookup, a transposed block or an instruction where one applies, else a lane at a time."""
+"""Gathers: as a table lookup or an instruction where one applies, else a lane at a time."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import or_
 
 from tdsl.backends.emit.code import code, element
@@ -10,9 +10,8 @@ from tdsl.backends.emit.select import Recipe, Registers, Selector, same_as
 from tdsl.lowering.analysis.ranges import fits
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import apply, bitcast, cast, le, minimum, splat
-from tdsl.lowering.ir.expr import Expr, const, walk
+from tdsl.lowering.ir.expr import Expr, const, shuffle, walk
 from tdsl.lowering.ir.types import INDEX, S32, U8, U32, DType
-from tdsl.lowering.machine import BLOCK_BYTES
 
 WORD_BYTES = 4
 
@@ -43,7 +42,7 @@ class Gathers:
             inside = set(walk(node, operands=lambda below: () if below.op == "gather" else below.args))
             return self.selector.each_lane(node.args[0], lambda below: below not in inside and below.dtype is not INDEX)
         if node.op == "words":
-            return Recipe(node.args, lambda offsets: self.words(node.attr, offsets))
+            return Recipe([self.filled(node.args[0])], lambda offsets: self.words(node.attr, offsets))
         return self.plan_gather(node) if node.op == "gather" else None
 
     def plan_gather(self, node: Expr) -> Recipe:
@@ -60,18 +59,22 @@ class Gathers:
             )
         if isa.GATHER and dtype.itemsize == WORD_BYTES and fits(vector, S32):
             return Recipe(
-                [_low_words(vector)],
+                [self.filled(_low_words(vector))],
                 lambda registers: [isa.reinterpret(isa.op(isa.GATHER, S32, at(0), r), dtype) for r in registers],
             )
-        if (transposed := self.transposed(node)) is not None:
-            return Recipe((), lambda: transposed)
+        self.selector.by_lanes.append(node)
         return self.selector.each_lane(node, lambda operand: operand is not node and operand.dtype is not INDEX)
+
+    def filled(self, offsets: Expr) -> Expr:
+        """The spare lanes read what the last lane does."""
+        spare = -offsets.lanes % self.selector.isa.lanes(offsets.dtype)
+        return shuffle([offsets], [*range(offsets.lanes), *[offsets.lanes - 1] * spare]) if spare else offsets
 
     def words(self, memory: str, offsets: Registers) -> Registers:
         """Plain loads, which on many cores are faster than the gather instruction."""
         isa, array = self.selector.isa, self.selector.spilled(offsets, S32)
         starts = (element(memory, U8, code(f"@0[{k}]", INDEX, "int64_t", array)) for k in range(array.lanes))
-        words = [code("tdsl_word(&@0)", U32, "uint32_t", start) for start in starts]
+        words = [code("tdsl_load32(&@0)", U32, "uint32_t", start) for start in starts]
         return [isa.join_words(words[k : k + isa.lanes(U32)]) for k in range(0, len(words), isa.lanes(U32))]
 
     def byte_of_a_word(self, node: Expr, dtype: DType) -> Recipe | None:
@@ -79,6 +82,7 @@ class Gathers:
         start, vector, place, places = self.neighbours(node, WORD_BYTES)
         if len(places) < 2 or not vector.reads_memory:
             return None
+        self.selector.by_lanes.append(node)
         lanes, size = node.lanes, self.sizes[node.attr]
         parts = [
             cast(Expr("gather", U8, (splat(start + k, lanes) + vector,), node.attr, lanes), U32) << 8 * k
@@ -92,18 +96,18 @@ class Gathers:
         word = apply("when", splat(le(WORD_BYTES, size) & le(size, S32.max), lanes), whole, word)
         return same_as(bitcast((word >> 8 * place if place else word) & 0xFF, dtype))
 
-    def transposed(self, node: Expr) -> Registers | None:
-        """A gather at even distances is one column of a block, if its neighbours are gathered too."""
-        isa, dtype, side = self.selector.isa, node.dtype, BLOCK_BYTES // node.dtype.itemsize
-        start, vector, place, places = self.neighbours(node, side)
-        if len(places) < side or (rows := _lane_values(vector)) is None:
-            return None
-        registers = []
-        for k in range(0, node.lanes, isa.lanes(dtype)):
-            starts = [self.selector.element(node.attr, dtype, start + row) for row in rows[k : k + isa.lanes(dtype)]]
-            block = isa.zip([isa.load_blocks(starts[row::side]) for row in range(side)], dtype)
-            registers.append(isa.reinterpret(block[place], dtype))
-        return registers
+
+def even_offsets(gather: Expr) -> list[tuple[Expr, int]]:
+    """Each lane's offset as a base and a constant, if they are sums of multiples of scalars. Otherwise none."""
+    scalar, vector = _row_of(gather)
+    base, column = index.split_constant(scalar)
+    return [(start, column + distance) for start, distance in _rows(base, vector)]
+
+
+@lru_cache(maxsize=64)
+def _rows(base: Expr, vector: Expr) -> list[tuple[Expr, int]]:
+    """The columns of a block share them."""
+    return [index.split_constant(base + row) for row in _lane_values(vector) or ()]
 
 
 def _row_of(gather: Expr) -> tuple[Expr, Expr]:
@@ -129,12 +133,19 @@ def _low_words(offsets: Expr) -> Expr:
 def _lane_values(vector: Expr) -> list[Expr] | None:
     """Each lane of a vector of indices that is made of scalars and constants alone."""
     lanes: dict[Expr, list[Expr]] = {}
-    for node in walk(vector, operands=lambda node: () if node.op == "splat" else node.args):
-        if node.op in ("splat", "const"):
+    for node in walk(vector, operands=lambda node: () if node.op == "splat" or node.lanes == 1 else node.args):
+        if node.dtype is not INDEX:
+            return None
+        if node.lanes == 1:
+            lanes[node] = [node]
+        elif node.op in ("splat", "const"):
             lanes[node] = [node.args[0] if node.args else const(node.attr)] * node.lanes
         elif node.op == "vector":
             lanes[node] = [const(value) for value in node.attr]
-        elif node.op in ("add", "sub", "mul") and node.dtype is INDEX:
+        elif node.op == "shuffle":
+            offered = [lane for arg in node.args for lane in lanes[arg]]
+            lanes[node] = [offered[pick] for pick in node.attr]
+        elif node.op in ("add", "sub", "mul"):
             lanes[node] = [apply(node.op, *args) for args in zip(*(lanes[arg] for arg in node.args))]
         else:
             return None

@@ -71,7 +71,10 @@ def preamble(machine: Machine, functions: str) -> str:
     isa = isa_of(machine)
     headers = [f"#include <{name}>" for name in ("stdint.h", "string.h", "math.h", *([isa.header] if isa else []))]
     offered = {**HELPERS, **(isa.helpers if isa else {}), "tdsl_find": FIND}
-    helpers = [text for name, text in offered.items() if f"{name}(" in functions]
+    helpers: list[str] = []
+    for name, text in reversed(offered.items()):
+        if any(f"{name}(" in user for user in (functions, *helpers)):
+            helpers.insert(0, text)
     return "\n\n".join(["\n".join(headers), TYPES, *helpers, ""])
 
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import cycle
 from typing import TYPE_CHECKING
 
-from tdsl.backends.emit.code import code, ready
+from tdsl.backends.emit.code import padded, ready
 from tdsl.backends.emit.isa import Isa
-from tdsl.backends.emit.scalar import ctype
+from tdsl.backends.route.steps import power_of_two_above
 from tdsl.lowering.analysis.ranges import contains, range_of
-from tdsl.lowering.ir.build import bitcast, cast, in_pairs, le, lt, select
-from tdsl.lowering.ir.expr import Expr, const
-from tdsl.lowering.ir.types import BOOL, F32, INDEX, S8, S32, S64, U8, U32, DType, integer
+from tdsl.lowering.ir.build import apply, bitcast, cast, in_pairs, le, lt, select
+from tdsl.lowering.ir.expr import Expr, const, shuffle
+from tdsl.lowering.ir.ops import identity
+from tdsl.lowering.ir.types import BOOL, F16, F32, INDEX, S8, S32, S64, U8, U32, DType, integer
+from tdsl.lowering.machine import BLOCK_BYTES
 from tdsl.lowering.vector.expand import as_signed, as_unsigned
 
 if TYPE_CHECKING:
@@ -32,20 +35,67 @@ def horizontal(node: Expr, selector: Selector) -> Expr:
     if dtype is F32 and not has_instruction:
         return selector.scalar(_extreme_by_bits(op, vector))
 
+    if dtype.is_float and op in ("add", "mul"):
+        return _in_order(op, vector, selector)
+
     doubles = op == "add" and dtype.is_integer and source.dtype.is_integer and 2 * source.dtype.bits == dtype.bits
+    lanes = min(power_of_two_above(vector.lanes), isa.lanes(dtype))
     if doubles and isa.WIDENING_SUMS and source.lanes >= isa.lanes(source.dtype):
-        registers = _widening_sums(selector.registers(source), source.dtype, dtype, isa)
+        whole = padded(source, isa.lanes(source.dtype), const(0, source.dtype))
+        registers = _widening_sums(selector.registers(whole), source.dtype, dtype, isa)
     else:
-        registers = selector.registers(vector)
-    while dtype.is_float and op in ("add", "mul") and len(registers) > 1:
-        registers = [isa.in_pairs(op, a, b) for a, b in zip(registers[::2], registers[1::2])]
-    total, distance = selector.combine(op, registers, dtype), dtype.itemsize
-    if scalar := isa.across(op, total):
+        registers = selector.registers(padded(vector, lanes, const(identity(op, dtype), dtype)))
+    total = selector.combine(op, registers, dtype)
+    if lanes == isa.lanes(dtype) and (scalar := isa.across(op, total)):
         return scalar
-    while distance < isa.vector_bytes:
-        above = isa.reinterpret(isa.shift_down(isa.reinterpret(total, U8), distance), dtype)
-        total, distance = selector.combine(op, [total, above], dtype), 2 * distance
-    return code(f"({ctype(dtype)}){isa.table.spell(isa.FIRST_LANE, dtype)}", dtype, ctype(dtype), total)
+    rest = ready(total, dtype, isa.lanes(dtype))
+    while lanes := lanes // 2:
+        rest = apply(op, rest, shuffle([rest], [*range(lanes, 2 * lanes), *[None] * (rest.lanes - lanes)]))
+    return selector.scalar(shuffle([rest], [0]))
+
+
+def _in_order(op: str, vector: Expr, selector: Selector) -> Expr:
+    """Neighbours in pairs, then pairs of pairs."""
+    isa, dtype, whole = selector.isa, vector.dtype, power_of_two_above(vector.lanes)
+    native = isa.lanes(dtype)
+    if native < vector.lanes <= whole * 3 // 4:
+        parts = [shuffle([vector], lanes) for lanes in (range(whole // 2), range(whole // 2, vector.lanes))]
+        totals = [Expr("horizontal", dtype, (part,), op) if part.lanes > 1 else part for part in parts]
+        return selector.scalar(apply(op, *totals))
+    registers = selector.registers(padded(vector, whole, const(identity(op, dtype), dtype)))
+    terms = list(range(min(whole, native)))  # which of its register's terms each lane holds
+    levels = cycle(_levels(native, BLOCK_BYTES // dtype.itemsize))
+    while len(registers) > 1:
+        evens, distance = next(levels)
+        terms = [(terms[pick % native] + pick - pick % native) // 2 for pick in evens]
+        pairs = zip(registers[::2], registers[1::2])
+        registers = [_in_pairs(op, pair, evens, distance, dtype, selector) for pair in pairs]
+    if terms == list(range(native)) and (scalar := isa.across(op, registers[0])):
+        return scalar
+    rest, distance = ready(registers[0], dtype, native), 1
+    while distance < len(terms):
+        partners = [None if term % (2 * distance) else terms.index(term + distance) for term in terms]
+        rest, distance = apply(op, rest, shuffle([rest], [*partners, *[None] * (native - len(terms))])), 2 * distance
+    return selector.scalar(shuffle([rest], [0]))
+
+
+def _levels(lanes: int, per_block: int) -> list[tuple[list[int], int]]:
+    """For each level of the tree: the first terms of the pairs in two registers, and the distance to the second.
+
+    Results stay in their blocks until each is a whole block's. After all the levels they are in order again.
+    """
+    starts = [k - k % per_block for k in range(lanes)]
+    within = [start + 2 * k % per_block + 2 * k // per_block % 2 * lanes for k, start in enumerate(starts)]
+    across = [start + k for k, start in enumerate(starts)]
+    return [(within, 1) if 1 << level < per_block else (across, per_block) for level in range(lanes.bit_length() - 1)]
+
+
+def _in_pairs(op: str, two: Sequence[Expr], evens: list[int], distance: int, dtype: DType, selector: Selector) -> Expr:
+    if op == "add" and selector.isa.PAIRWISE_SUM and dtype is not F16:
+        return selector.isa.op(selector.isa.PAIRWISE_SUM, dtype, *two)
+    operands = [ready(register, dtype, len(evens)) for register in two]
+    odds = [pick + distance for pick in evens]
+    return selector.registers(apply(op, shuffle(operands, evens), shuffle(operands, odds)))[0]
 
 
 def _sums_by_dot(vector: Expr, isa: Isa) -> bool:

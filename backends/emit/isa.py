@@ -2,17 +2,25 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from types import MappingProxyType
 
 from tdsl.backends.description import Feature
 from tdsl.backends.emit.code import code
 from tdsl.backends.emit.masks import MASKS, mask
-from tdsl.backends.emit.scalar import SCALAR, literal
+from tdsl.backends.emit.scalar import SCALAR, ctype, literal
 from tdsl.backends.emit.table import Table
+from tdsl.backends.route.moves import Moves
+from tdsl.backends.route.permute import Permuter
 from tdsl.lowering.ir.expr import Expr
-from tdsl.lowering.ir.types import U8, DType, integer
+from tdsl.lowering.ir.types import BOOL, INDEX, S64, U8, DType
 
 Locate = Callable[[int], Expr]  # the element at a constant distance from some start
+
+
+def stored_type(dtype: DType) -> DType:
+    """The type of the registers that hold it, on the way to or from memory."""
+    return {BOOL: U8, INDEX: S64}.get(dtype, dtype)
 
 
 class Isa(ABC):
@@ -21,23 +29,23 @@ class Isa(ABC):
     header: str
     vector_bytes: int
     table: Table
+    moves: Moves
     helpers: Mapping[str, str] = MappingProxyType({})  # C functions, by name
     scalar_table = SCALAR
     masks, test_mask = MASKS, staticmethod(mask)  # how bools are held, and what `ANY` takes
     LOAD: str
     STORE: str  # of @0 at the element @1
-    LOAD_PART: Mapping[int, str]  # so many bytes into the low end of a register
-    STORE_PART: Mapping[int, str]
     STREAM = ""  # the same past the cache, at an aligned element
     FENCE = ""
+    # By the least size of element: of the bytes from `{start}` on, those before byte @1. A load leaves the rest 0.
+    LOAD_FIRST: Mapping[int, str]  # at the element @0
+    STORE_FIRST: Mapping[int, str]  # of @0 at the element @2
     SPLAT: str
     CONSTANTS: str
     FIRST_LANE: str
     ANY: str  # whether a mask of bytes has a lane set
     WIDENING_SUMS: tuple[str, ...] = ()  # of neighbouring lanes of @0; and the same added to @1
-    ZIP: tuple[str, str]  # the lower and upper halves of each block of two registers, interleaved
-    SHUFFLE: str  # each block's bytes of @0 by the positions in @1; 255 gives 0
-    MERGE_SHUFFLE: str  # @2 with those bytes put in
+    PAIRWISE_SUM = ""  # of the neighbouring lanes of @0, and then of @1
     GATHER = ""  # 32-bit elements at 32-bit distances @1 from the element @0
 
     def __init__(self, features: Sequence[Feature] = ()) -> None:
@@ -49,27 +57,12 @@ class Isa(ABC):
     def register_type(self, dtype: DType) -> str: ...
 
     @abstractmethod
-    def reinterpret(self, register: Expr, dtype: DType) -> Expr: ...
-
-    @abstractmethod
-    def load_blocks(self, starts: Sequence[Expr]) -> Expr:
-        """Bytes, each block from its own element."""
-
-    @abstractmethod
-    def join_blocks(self, registers: Sequence[Expr]) -> list[Expr]:
-        """Registers that hold all the first blocks in order, then all the second ones."""
+    def bit_cast(self, source: DType, target: DType) -> str:
+        """Code that takes the register @0 as one of another type."""
 
     @abstractmethod
     def join_words(self, words: Sequence[Expr]) -> Expr:
         """A register of u32 scalars."""
-
-    @abstractmethod
-    def shift_down(self, register: Expr, distance: int) -> Expr:
-        """Bytes, with the lane at each multiple of twice this distance replaced by the one that far above it."""
-
-    @abstractmethod
-    def in_pairs(self, op: str, a: Expr, b: Expr) -> Expr:
-        """The sum or product of each pair of neighbouring lanes of two registers of floats."""
 
     @abstractmethod
     def look_up(self, table: Locate, positions: Expr) -> Expr:
@@ -86,44 +79,48 @@ class Isa(ABC):
     def load_widening(self, start: Expr, dtype: DType) -> Expr | None:
         return None
 
-    def load_strided(self, start: Expr, stride: int, channel: int) -> Expr | None:
-        """One of `stride` interleaved channels, where an instruction reads them all."""
-        return None
+    def load_channels(self, start: Expr, count: int) -> Expr:
+        """Interleaved registers, as `val[0]` and so on. The count is one of `moves.channels`."""
+        raise NotImplementedError
 
-    def store_interleaved(self, registers: Sequence[Expr]) -> str | None:
-        """C that stores the registers `@0`... interleaved at the element after them, where an instruction does."""
-        return None
+    def store_channels(self, registers: Sequence[Expr]) -> str:
+        """C that stores the registers `@0`... interleaved at the element after them."""
+        raise NotImplementedError
+
+    @cached_property
+    def permute(self) -> Permuter:
+        return Permuter(self.moves)
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize
 
     def count(self, vector: Expr) -> int:
-        """Its registers. A vector that is shorter than one fills the low end."""
+        """Its registers. The last may have spare lanes at its high end, which hold anything."""
         return -(-vector.lanes // self.lanes(vector.dtype))
 
     def op(self, text: str, dtype: DType, *args: Expr) -> Expr:
         return code(self.table.spell(text, dtype), dtype, self.register_type(dtype), *args, lanes=self.lanes(dtype))
+
+    def reinterpret(self, register: Expr, dtype: DType) -> Expr:
+        if register.op == "code" and len(register.args) == 1 and register.attr[1] != self.register_type(dtype):
+            (inner,) = register.args
+            is_cast = inner.lanes > 1 and register.attr[0] == self.bit_cast(inner.dtype, register.dtype)
+            register = inner if is_cast else register
+        if register.attr[1] == self.register_type(dtype):
+            return register
+        return self.op(self.bit_cast(register.dtype, dtype), dtype, register)
+
+    def first_lane(self, register: Expr, dtype: DType) -> Expr:
+        text = self.table.spell(self.FIRST_LANE, stored_type(dtype))
+        return code(f"({ctype(dtype)}){text}", dtype, ctype(dtype), self.reinterpret(register, stored_type(dtype)))
+
+    def counted(self, forms: Mapping[int, str], dtype: DType, lane: int) -> str:
+        """The best of `LOAD_FIRST` or `STORE_FIRST`, for the register that starts at this lane."""
+        code = forms[max(size for size in forms if size <= dtype.itemsize)]
+        return code.replace("{start}", str(lane * dtype.itemsize))
 
     def constants(self, values: Sequence[float], dtype: DType) -> Expr:
         return self.op(self.CONSTANTS.replace("@0", ", ".join(self.spell_lane(v, dtype) for v in values)), dtype)
 
     def spell_lane(self, value: float, dtype: DType) -> str:
         return literal(value, dtype)
-
-    def zip(self, registers: list[Expr], dtype: DType) -> list[Expr]:
-        """Interleaves a power of two of registers, within each block."""
-        bits, half = integer(dtype.bits, False), len(registers) // 2
-        registers = [self.reinterpret(register, bits) for register in registers]
-        for _ in range(half.bit_length()):
-            pairs = zip(registers[:half], registers[half:])
-            registers = [self.op(text, bits, a, b) for a, b in pairs for text in self.ZIP]
-        return registers
-
-    def pick_bytes(self, sources: Sequence[tuple[Expr, Sequence[int | None]]]) -> Expr:
-        """From each register, the bytes at the given positions within their blocks. The rest are 0."""
-        result = None
-        for register, positions in sources:
-            args = self.reinterpret(register, U8), self.constants([255 if p is None else p for p in positions], U8)
-            result = self.op(self.MERGE_SHUFFLE, U8, *args, result) if result else self.op(self.SHUFFLE, U8, *args)
-        assert result
-        return result

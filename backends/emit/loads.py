@@ -1,124 +1,210 @@
-"""Vector loads: whole registers where lanes are neighbours, and shuffles where they follow a pattern.
+"""Vectors whose lanes are only moved: loads, shuffles, and gathers whose offsets are known without vector arithmetic.
 
-Nothing is read outside the span between the first and last elements that a store's values use.
+Each register is stated as the places that its bytes come from, and the router finds the instructions. Nothing is read
+outside the span between the first and last elements that a store's values use at constant distances from each other.
 """
 
-from collections.abc import Mapping, Sequence
-from itertools import zip_longest
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from math import copysign
 
-from tdsl.backends.emit.gathers import Gathers
+from tdsl.backends.emit.gathers import Gathers, even_offsets
+from tdsl.backends.emit.isa import stored_type
+from tdsl.backends.emit.routed import Routed, Span
 from tdsl.backends.emit.select import Recipe, Selector
+from tdsl.backends.route.router import route
+from tdsl.backends.route.steps import ZERO, Step, Wanted, below
 from tdsl.lowering.analysis.cost import certain_operands
+from tdsl.lowering.ir.build import clamp, splat
 from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.index import split_constant
-from tdsl.lowering.ir.types import U8, DType
+from tdsl.lowering.ir.types import BOOL, U8, DType
 from tdsl.lowering.machine import BLOCK_BYTES
+from tdsl.lowering.vector.lanes import constants
 
-MAX_WINDOWS = 6  # blocks shuffled together to make one
+Access = tuple[Expr, int]  # a lane's offset, as a base and a constant
+Lane = int | Expr | None  # the address of its first byte, a scalar, or anything at all
 
 
 class Loads:
-    """Plans the loads and gathers of one store, in which neighbours share what they read."""
+    """Plans the loads, shuffles and gathers of one store, in which neighbours share what they read."""
 
     def __init__(self, selector: Selector, sizes: Mapping[str, Expr], values: Sequence[Expr]) -> None:
-        certain = list(walk(*values, operands=certain_operands))
-        self.selector, self.gathers = selector, Gathers(selector, sizes, certain)
-        self.spans: dict[tuple[str, Expr], tuple[int, int]] = {}
-        for node in certain:
-            if node.op == "load" and node.lanes > 1:
-                self.spans[node.attr[0], split_constant(node.args[0])[0]] = self.span(node)
-
-    def span(self, node: Expr) -> tuple[int, int]:
-        base, first = split_constant(node.args[0])
-        own = first + min(node.attr[1]), first + max(node.attr[1])
-        low, high = self.spans.get((node.attr[0], base), own)
-        return min(low, own[0]), max(high, own[1])
+        self.selector, self.values = selector, values
+        self.certain = list(walk(*values, operands=certain_operands))
+        self.gathers = Gathers(selector, sizes, self.certain)
+        self._accesses: dict[Expr, list[Access]] = {}
+        self._lanes: dict[Expr, list[Lane]] = {}
 
     def plan(self, node: Expr) -> Recipe | None:
         source = node.args[0] if node.op == "cast" else node
-        widens = source.dtype.is_integer and node.dtype.is_integer and node.dtype.bits > source.dtype.bits
-        if source.op != "load" or not (source is node or widens):
+        if node.op == "load" and len(node.args) > 1:
+            return self._plan_counted(node)
+        if self._is_whole_registers(source, node.dtype):
+            return self._plan_whole(source, node.dtype)
+        if not (self._is_moved(node) or self._widens_as_it_moves(node)):
             return self.gathers.plan(node)
-        load, lanes = _Load(source, self.span(source), self.selector), self.selector.isa.lanes(node.dtype)
-        registers = [load.register(load.wanted[k : k + lanes], node.dtype) for k in range(0, node.lanes, lanes)]
-        if all(registers):
-            return Recipe((), lambda: list(filter(None, registers)))
-        return None if widens else self.selector.each_lane(node, lambda operand: False)
+        wanted = self._wanted(node)
+        steps = self._together if all(each in self._together for each in wanted) else self._route(wanted)
+        own = [steps[each] for each in wanted]
+        reads = (step for step in below(*own) if step.operands and step.operands[0].code == "element")
+        if 2 * sum(step.code != "channels" and step.data == source.dtype.itemsize for step in reads) > node.lanes:
+            self.selector.by_lanes.append(source)
+        dtype = stored_type(node.dtype)
+        return Recipe(self.routed.vectors(own), lambda *vectors: [self.routed.code(step, dtype) for step in own])
+
+    @cached_property
+    def routed(self) -> Routed:
+        return Routed(self.selector)
+
+    def _route(self, wanted: Sequence[Wanted]) -> dict[Wanted, Step]:
+        return route(wanted, self.routed.sources) or {}
+
+    @cached_property
+    def _together(self) -> dict[Wanted, Step]:
+        """All the registers that the store is sure to need."""
+
+        def is_routed(node: Expr) -> bool:
+            return (
+                self._is_moved(node) and not self._is_whole_registers(node, node.dtype)
+            ) or self._widens_as_it_moves(node)
+
+        def operands(node: Expr) -> Iterable[Expr]:
+            if self._widens_as_it_moves(node):
+                node = node.args[0]
+            if node.op != "shuffle":
+                return certain_operands(node)
+            below_it = walk(node, operands=lambda each: each.args if each.op == "shuffle" else ())
+            return [each for each in below_it if not self._is_moved(each)]
+
+        needed = [node for node in walk(*self.values, operands=operands) if node.lanes > 1 and is_routed(node)]
+        return self._route([wanted for node in needed for wanted in self._wanted(node)])
+
+    def _is_moved(self, node: Expr) -> bool:
+        return (node.op == "shuffle" and node.dtype is not BOOL) or bool(self._accessed(node))
+
+    def _is_whole_registers(self, node: Expr, dtype: DType) -> bool:
+        """Whether it is a load of neighbours that fill registers of this type."""
+        if node.op != "load" or len(node.args) > 1 or node.lanes % self.selector.isa.lanes(dtype):
+            return False
+        return all(offset == k for k, offset in enumerate(node.attr[1], node.attr[1][0]))
+
+    def _widens_as_it_moves(self, node: Expr) -> bool:
+        """Shuffles put zeros between unsigned lanes for free, which pays while few blocks go into each."""
+        isa = self.selector.isa
+        if node.op != "cast" or isa.vector_bytes == BLOCK_BYTES or not self._is_moved(source := node.args[0]):
+            return False
+        if source.dtype.numpy.kind != "u" or not node.dtype.is_integer or node.dtype.bits <= source.dtype.bits:
+            return False
+        if node.lanes == 1 or self._is_whole_registers(source, node.dtype):
+            return False
+        block = [lane for lane in self._lanes_of(source)[: BLOCK_BYTES // node.dtype.itemsize] if isinstance(lane, int)]
+        return bool(block) and max(block) - min(block) < 2 * BLOCK_BYTES
+
+    def _accessed(self, node: Expr) -> list[Access]:
+        """What each lane reads, if the node reads memory at offsets that scalar code can tell."""
+        if node not in self._accesses:
+            found: list[Access] = []
+            if node.op == "load" and len(node.args) == 1:
+                base, first = split_constant(node.args[0])
+                found = [(base, first + offset) for offset in node.attr[1]]
+            self._accesses[node] = even_offsets(node) if node.op == "gather" else found
+        return self._accesses[node]
+
+    def _bounds(self, nodes: Iterable[Expr]) -> dict[tuple[str, Expr], tuple[int, int]]:
+        bounds: dict[tuple[str, Expr], tuple[int, int]] = {}
+        for node in nodes:
+            for base, position in self._accessed(node):
+                low, high = bounds.get((_memory_of(node), base), (position, position))
+                bounds[_memory_of(node), base] = min(low, position), max(high, position)
+        return bounds
+
+    @cached_property
+    def _certain_bounds(self) -> dict[tuple[str, Expr], tuple[int, int]]:
+        return self._bounds(self.certain)
+
+    def _spans(self, node: Expr) -> dict[Expr, Span]:
+        """By their bases."""
+        spans = {}
+        for (memory, base), own in self._bounds([node]).items():
+            ends = *own, *self._certain_bounds.get((memory, base), ())
+            spans[base] = Span(memory, stored_type(node.dtype), base, min(ends), max(ends))
+        return spans
+
+    def _lanes_of(self, root: Expr) -> list[Lane]:
+        lanes, routed = self._lanes, self.routed
+        for node in walk(root, operands=lambda node: node.args if node.op == "shuffle" and node not in lanes else ()):
+            if node in lanes:
+                continue
+            if node.op == "shuffle":
+                offered = [lane for arg in node.args for lane in lanes[arg]]
+                lanes[node] = [None if pick is None else offered[pick] for pick in node.attr]
+            elif accesses := self._accessed(node):
+                spans = self._spans(node)
+                lanes[node] = [routed.in_memory(spans[base], position) for base, position in accesses]
+            elif node.op in ("const", "vector"):
+                values = node.attr if node.op == "vector" else [node.attr] * node.lanes
+                lanes[node] = [Expr("const", node.dtype, (), value) for value in values]
+            elif node.op == "splat" or node.lanes == 1:
+                lanes[node] = [node.args[0] if node.op == "splat" else node] * node.lanes
+            else:
+                lanes[node] = [routed.in_registers(node, lane) for lane in range(node.lanes)]
+        return lanes[root]
+
+    def _wanted(self, node: Expr) -> list[Wanted]:
+        """The bytes of each register."""
+        source = node.args[0] if node.op == "cast" else node
+        isa, lanes, size = self.selector.isa, self._lanes_of(source), source.dtype.itemsize
+        count, padding = isa.lanes(node.dtype), [ZERO] * (node.dtype.itemsize - size)
+        registers = []
+        for first in range(0, node.lanes, count):
+            wanted: list[int | None] = []
+            for address in self._addresses(lanes[first : first + count], source.dtype, node.dtype.itemsize // size):
+                wanted += [address] * size if address is None or address == ZERO else range(address, address + size)
+                wanted += padding
+            registers.append((*wanted, *[None] * (isa.vector_bytes - len(wanted))))
+        return registers
+
+    def _addresses(self, lanes: list[Lane], dtype: DType, stride: int) -> list[int | None]:
+        """A scalar is taken from a register that has it in the very lane that wants it. Constants share one."""
+        count = self.selector.isa.lanes(dtype)
+        values = {k * stride: lane.attr for k, lane in enumerate(lanes) if isinstance(lane, Expr) and lane.is_const}
+        are_zero = all(value == 0 and copysign(1, value) > 0 for value in values.values())
+        shared = None if are_zero else constants([values.get(k, values[min(values)]) for k in range(count)], dtype)
+
+        def address(scalar: Expr, lane: int) -> int:
+            vector = shared if scalar.is_const else splat(scalar, count)
+            return self.routed.in_registers(vector, lane) if vector else ZERO
+
+        return [address(lane, k * stride) if isinstance(lane, Expr) else lane for k, lane in enumerate(lanes)]
+
+    def _plan_whole(self, node: Expr, dtype: DType) -> Recipe | None:
+        isa, count = self.selector.isa, self.selector.isa.lanes(dtype)
+        starts = [self._element(node, lane) for lane in range(0, node.lanes, count)]
+        if dtype is not node.dtype:
+            widens = node.dtype.is_integer and dtype.is_integer and dtype.bits > node.dtype.bits
+            widened = [register for start in starts if widens and (register := isa.load_widening(start, dtype))]
+            return Recipe((), lambda: widened) if widened else None
+        (span,) = self._spans(node).values()
+        in_fours = len(starts) % 4 == 0 and span.high + 1 - span.low == node.lanes
+        fours = [isa.load_four(starts[k - k % 4], k % 4) if in_fours else None for k in range(len(starts))]
+        return Recipe((), lambda: [four or isa.op(isa.LOAD, start.dtype, start) for four, start in zip(fours, starts)])
+
+    def _plan_counted(self, node: Expr) -> Recipe:
+        isa, dtype = self.selector.isa, stored_type(node.dtype)
+
+        def registers(end: list[Expr]) -> list[Expr]:
+            loaded = []
+            for lane in range(0, node.lanes, isa.lanes(dtype)):
+                text = isa.counted(isa.LOAD_FIRST, dtype, lane)
+                loaded.append(isa.reinterpret(isa.op(text, U8, self._element(node, lane), end[0]), dtype))
+            return loaded
+
+        return Recipe([clamp(node.args[1], 0, node.lanes) * dtype.itemsize], registers)
+
+    def _element(self, load: Expr, lane: int) -> Expr:
+        return self.selector.element(load.attr[0], stored_type(load.dtype), load.args[0] + load.attr[1][lane])
 
 
-class _Load:
-    """Positions count elements from the part of the offset that is not a constant."""
-
-    def __init__(self, node: Expr, span: tuple[int, int], selector: Selector) -> None:
-        self.node, self.selector, self.isa = node, selector, selector.isa
-        self.low, self.high = span
-        self.base, first = split_constant(node.args[0])
-        self.wanted = [first + offset for offset in node.attr[1]]
-
-    def at(self, position: int) -> Expr:
-        return self.selector.element(self.node.attr[0], self.node.dtype, self.base + position)
-
-    def register(self, wanted: list[int], dtype: DType) -> Expr | None:
-        """These elements, widened to `dtype`."""
-        isa, first, stride, widens = self.isa, wanted[0], wanted[1] - wanted[0], dtype is not self.node.dtype
-        if len(wanted) < isa.lanes(dtype) and widens:
-            return None
-        if len(wanted) < isa.lanes(dtype):
-            return isa.reinterpret(isa.op(isa.LOAD_PART[len(wanted) * dtype.itemsize], U8, self.at(first)), dtype)
-        is_even = stride > 0 and wanted == list(range(first, wanted[-1] + 1, stride))
-        if is_even and stride == 1:
-            return isa.load_widening(self.at(first), dtype) if widens else self.contiguous(first)
-        if is_even and (channel := self.channel(first, stride)):
-            return None if widens else channel
-        return self.shuffled(wanted, dtype)
-
-    def contiguous(self, first: int) -> Expr:
-        dtype, lanes = self.node.dtype, self.isa.lanes(self.node.dtype)
-        which = (first - self.low) // lanes % 4
-        in_fours = self.node.lanes % (4 * lanes) == 0 and self.wanted == list(range(self.low, self.high + 1))
-        grouped = self.isa.load_four(self.at(first - which * lanes), which) if in_fours else None
-        return grouped or self.isa.op(self.isa.LOAD, dtype, self.at(first))
-
-    def channel(self, first: int, stride: int) -> Expr | None:
-        start = min(first - (first - self.low) % stride, self.high + 1 - stride * self.isa.lanes(self.node.dtype))
-        is_inside = start >= self.low and first - start < stride
-        return self.isa.load_strided(self.at(start), stride, first - start) if is_inside else None
-
-    def shuffled(self, wanted: list[int], dtype: DType) -> Expr | None:
-        """Each block of the register from a few windows of memory. Bytes that are left 0 widen unsigned elements."""
-        isa, own = self.isa, self.node.dtype
-        window, per_block = BLOCK_BYTES // own.itemsize, BLOCK_BYTES // dtype.itemsize
-        cannot_widen = own.is_signed or isa.vector_bytes == BLOCK_BYTES
-        if self.high - self.low + 1 < window or (dtype is not own and cannot_widen):
-            return None
-        blocks = [wanted[k : k + per_block] for k in range(0, len(wanted), per_block)]
-        advance = abs(self.wanted[per_block % len(self.wanted)] - self.wanted[0]) or window
-        covers = [_cover(block, window, self.low, self.high, advance) for block in blocks]
-        if max(map(len, covers)) > MAX_WINDOWS:
-            return None
-
-        def bytes_of(position: int, start: int | None) -> list[int | None]:
-            if start is None or not 0 <= position - start < window:
-                return [None] * dtype.itemsize
-            return [(position - start) * own.itemsize + k if k < own.itemsize else None for k in range(dtype.itemsize)]
-
-        sources = []
-        for starts in zip_longest(*covers):
-            picks = [byte for start, block in zip(starts, blocks) for each in block for byte in bytes_of(each, start)]
-            spare = next(start for start in starts if start is not None)
-            sources.append((isa.load_blocks([self.at(spare if start is None else start) for start in starts]), picks))
-        return isa.reinterpret(isa.pick_bytes(sources), dtype)
-
-
-def _cover(wanted: Sequence[int], window: int, low: int, high: int, advance: int) -> list[int]:
-    """The starts of few windows that hold the wanted elements, where possible the same ones as for other channels."""
-
-    def from_start(start: int) -> list[int]:
-        starts: list[int] = []
-        for position in sorted(wanted):
-            if not starts or position >= starts[-1] + window:
-                start += (position - start) // window * window
-                starts.append(min(start, high + 1 - window))
-        return starts
-
-    return min(from_start(min(wanted) - (min(wanted) - low) % advance), from_start(min(wanted)), key=len)
+def _memory_of(node: Expr) -> str:
+    return str(node.attr[0] if node.op == "load" else node.attr)

@@ -6,7 +6,7 @@ A CPU with mask registers holds them as predicates instead: one bit a lane, and 
 from collections.abc import Callable
 
 from tdsl.lowering.ir.build import cast, lt, ne, sat_cast, splat
-from tdsl.lowering.ir.expr import Expr, const, walk
+from tdsl.lowering.ir.expr import Expr, const, shuffle, walk
 from tdsl.lowering.ir.pattern import Rules
 from tdsl.lowering.ir.types import BOOL, U8, DType, integer
 from tdsl.lowering.vector.expand import EXPAND
@@ -50,6 +50,8 @@ def mask_of(node: Expr, t: Expr) -> Expr | None:
         return splat(-cast(t.args[0], dtype), t.lanes)
     if t.op in ("load", "gather"):
         return mask(ne(Expr(t.op, U8, t.args, t.attr, t.lanes), 0), bits)
+    if t.op == "shuffle":
+        return _shuffled_mask(t, dtype)
     if t.op in LOGIC:
         return Expr(t.op, dtype, tuple(mask(arg, bits) for arg in t.args), None, t.lanes)
     if t.op in ("select", "when", "rarely"):
@@ -62,6 +64,14 @@ def mask_of(node: Expr, t: Expr) -> Expr | None:
     if t.op == "ne":
         return ~mask(Expr("eq", BOOL, t.args, None, t.lanes), bits)
     return ~mask(lt(b, a), bits) if t.op == "le" and a.dtype.is_integer else None
+
+
+def _shuffled_mask(test: Expr, dtype: DType) -> Expr:
+    """Bools in memory are moved while they are still bytes."""
+    if all(arg.op in ("load", "const") for arg in test.args):
+        stored = (cast(x, U8) if x.is_const else Expr("load", U8, x.args, x.attr, x.lanes) for x in test.args)
+        return mask(ne(shuffle(stored, test.attr), 0), dtype.bits)
+    return shuffle((mask(arg, dtype.bits) if arg.lanes > 1 else -cast(arg, dtype) for arg in test.args), test.attr)
 
 
 def as_bytes(test: Expr) -> Expr:

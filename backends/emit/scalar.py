@@ -15,7 +15,14 @@ SIGNED, UNSIGNED, FLOATS = "s8 s16 s32 s64", "u8 u16 u32 u64", "f32 f64"
 INTEGERS = f"{SIGNED} {UNSIGNED}"
 NUMBERS = f"{INTEGERS} index {FLOATS}"
 
-# Only those that a kernel uses are written out.
+_LOAD = """static inline uint$b_t tdsl_load$b(const void *from) {
+    uint$b_t bits;
+    memcpy(&bits, from, sizeof bits);
+    return bits;
+}"""
+_STORE = "static inline void tdsl_store$b(void *to, uint$b_t bits) { memcpy(to, &bits, sizeof bits); }"
+
+# Only those that a kernel uses are written out. Each may use those before it.
 HELPERS = {
     "tdsl_min": "static inline int64_t tdsl_min(int64_t a, int64_t b) { return a < b ? a : b; }",
     "tdsl_max": "static inline int64_t tdsl_max(int64_t a, int64_t b) { return a > b ? a : b; }",
@@ -27,10 +34,20 @@ HELPERS = {
     if (b == 0 || b == -1) return 0;
     return a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0);
 }""",
-    "tdsl_word": """static inline uint32_t tdsl_word(const uint8_t *bytes) {
-    uint32_t word;
-    memcpy(&word, bytes, sizeof word);
-    return word;
+    **{f"tdsl_load{bits}": _LOAD.replace("$b", str(bits)) for bits in (8, 16, 32, 64)},
+    **{f"tdsl_store{bits}": _STORE.replace("$b", str(bits)) for bits in (8, 16, 32, 64)},
+    "tdsl_load_up_to_7": """/* So many bytes as a number, by reads that may overlap. */
+static inline uint64_t tdsl_load_up_to_7(const void *start, int64_t count) {
+    const uint8_t *at = (const uint8_t *)start;
+    if (count >= 4) return tdsl_load32(at) | (uint64_t)tdsl_load32(at + count - 4) << 8 * (count - 4);
+    if (count >= 2) return tdsl_load16(at) | (uint64_t)at[count - 1] << 8 * (count - 1);
+    return count == 1 ? *at : 0;
+}""",
+    "tdsl_store_up_to_7": """static inline void tdsl_store_up_to_7(void *start, uint64_t bytes, int64_t count) {
+    uint8_t *at = (uint8_t *)start;
+    if (count & 4) tdsl_store32(at, (uint32_t)bytes), bytes >>= 32, at += 4;
+    if (count & 2) tdsl_store16(at, (uint16_t)bytes), bytes >>= 16, at += 2;
+    if (count & 1) *at = (uint8_t)bytes;
 }""",
     "tdsl_popcount": """static inline int64_t tdsl_popcount(int64_t a) {
     int64_t count = 0;

@@ -6,15 +6,15 @@ from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
 
-from tdsl.backends.emit.code import code, element, ready
+from tdsl.backends.emit.code import code, element, padded, ready
 from tdsl.backends.emit.horizontal import horizontal
-from tdsl.backends.emit.isa import Isa
+from tdsl.backends.emit.isa import Isa, stored_type
 from tdsl.backends.emit.masks import PREDICATE_TYPES, blend, natural_mask
 from tdsl.backends.emit.scalar import SCALAR, constant, ctype
 from tdsl.backends.emit.table import Instruction, Table
 from tdsl.lowering.errors import CompilerBug
-from tdsl.lowering.ir.build import apply, cast, in_pairs, ne, rebuild
-from tdsl.lowering.ir.expr import Expr, const, load, var, walk
+from tdsl.lowering.ir.build import FALSE, apply, cast, in_pairs, ne, rebuild
+from tdsl.lowering.ir.expr import Expr, const, load, shuffle, var, walk
 from tdsl.lowering.ir.index import split_constant
 from tdsl.lowering.ir.labels import inherit
 from tdsl.lowering.ir.ops import OPS
@@ -133,6 +133,10 @@ class Selector:
         if node.op in ("when", "rarely"):
             attr = node.digest, ctype(dtype)
             return Recipe(node.args, lambda test, a, b: [Expr("branch", dtype, (test[0], a[0], b[0]), attr)])
+        if node.op == "shuffle" and dtype is BOOL:
+            return same_as(ne(shuffle([cast(arg, U8) for arg in node.args], node.attr), 0))
+        if node.op == "shuffle":
+            return Recipe([shuffle(node.args, [*node.attr, None])], lambda pair: [self.isa.first_lane(pair[0], dtype)])
         return Recipe((), lambda: [horizontal(node, self)]) if node.op == "horizontal" else None
 
     def _plan_vector(self, node: Expr) -> Recipe | None:
@@ -166,13 +170,16 @@ class Selector:
             return Recipe([test.args[0], a, b], branches)
         if node.op == "when":
             raise CompilerBug(f"a vector guard must be the same in every lane: {node!r}")
-        sides = [natural_mask(test, isa.test_mask), blend(test, a, b), b]
+        sides = [self._test_mask(test), blend(test, a, b), b]
         return Recipe(sides, lambda masks, *values: branches([self._any(masks)], *values))
 
     def any_lane(self, tests: Sequence[Expr]) -> Expr:
-        return self._any(
-            [register for test in tests for register in self.registers(natural_mask(test, self.isa.test_mask))]
-        )
+        return self._any([register for test in tests for register in self.registers(self._test_mask(test))])
+
+    def _test_mask(self, test: Expr) -> Expr:
+        """It is clear in the spare lanes."""
+        bits = natural_mask(test, self.isa.test_mask).dtype.bits
+        return self.isa.test_mask(padded(test, 8 * self.isa.vector_bytes // bits, FALSE), bits)
 
     def _any(self, masks: Registers) -> Expr:
         kinds: dict[DType, Registers] = defaultdict(list)
@@ -195,11 +202,14 @@ class Selector:
         isa, lane = self.isa, var(f"lane{root.digest % 9973}")
 
         def is_direct(node: Expr) -> bool:
-            is_direct_load = node.op == "load" and (node is root or _is_even(node.attr[1]))
+            is_direct_load = node.op == "load" and len(node.args) == 1 and _is_even(node.attr[1])
             return is_direct_load or node.op in ("const", "splat", "vector")
 
-        nodes = list(walk(root, operands=lambda node: () if is_direct(node) or is_input(node) else node.args))
-        inputs = [node for node in nodes if is_input(node) and not is_direct(node)]
+        def is_selected(node: Expr) -> bool:
+            return not is_direct(node) and (is_input(node) or node.op in ("load", "shuffle"))
+
+        nodes = list(walk(root, operands=lambda node: () if is_direct(node) or is_selected(node) else node.args))
+        inputs = list(filter(is_selected, nodes))
 
         def pick(values: Sequence[float], dtype: DType) -> Expr:
             if dtype is INDEX and _is_even(values):
@@ -210,7 +220,7 @@ class Selector:
         def build(*vectors: Registers) -> Registers:
             scalars: dict[Expr, Expr] = {}
             for node, registers in zip(inputs, vectors):
-                stored = U8 if node.dtype is BOOL else node.dtype
+                stored = stored_type(node.dtype)
                 value = ready(code("@0[@1]", stored, ctype(stored), self.spilled(registers, stored), lane), stored)
                 scalars[node] = cast(value, node.dtype)
             for node in nodes:
@@ -223,8 +233,9 @@ class Selector:
                 elif node not in scalars:
                     args = [scalars[arg] for arg in node.args]
                     scalars[node] = load(node.attr, node.dtype, args[0]) if node.op == "gather" else rebuild(node, args)
-            dtype = root.dtype
-            array = Expr("each", dtype, (lane, self.scalar(scalars[root])), (None, ctype(dtype)), root.lanes)
+            dtype = stored_type(root.dtype)
+            whole = isa.count(root) * isa.lanes(dtype)
+            array = Expr("each", dtype, (lane, self.scalar(scalars[root])), (root.lanes, ctype(dtype)), whole)
             starts = range(0, root.lanes, isa.lanes(dtype))
             return [isa.op(isa.LOAD.replace("@0", f"@0[{k}]"), dtype, array) for k in starts]
 

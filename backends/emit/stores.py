@@ -1,18 +1,21 @@
-"""A store as C statements. Channels that lie side by side in memory are interleaved in registers first."""
+"""A store as C statements. Writes at constant distances from each other are arranged in registers together."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from tdsl.backends.emit.isa import Isa
+from tdsl.backends.emit.isa import stored_type
 from tdsl.backends.emit.loads import Loads
 from tdsl.backends.emit.masks import as_bytes
-from tdsl.backends.emit.select import Registers, Selector
+from tdsl.backends.emit.routed import Routed
+from tdsl.backends.emit.select import Selector
+from tdsl.backends.route.pieces import plan_stores
+from tdsl.lowering.ir.build import clamp
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.index import split_constant
+from tdsl.lowering.ir.labels import inherit
 from tdsl.lowering.ir.loops import Store, Write
-from tdsl.lowering.ir.types import BOOL, U8, DType
-from tdsl.lowering.machine import BLOCK_BYTES
+from tdsl.lowering.ir.types import BOOL, U8
 
 
 class Statement(NamedTuple):
@@ -27,68 +30,63 @@ class Statement(NamedTuple):
 def select_store(store: Store, selector: Selector, sizes: Mapping[str, Expr]) -> list[Statement]:
     """`sizes` has each memory's count of elements, or 0 if it has gaps."""
     selector.start_over(Loads(selector, sizes, [write.value for write in store.writes]).plan)
-    families: dict[tuple[str, Expr, tuple[int, ...]], list[Write]] = defaultdict(list)
+    families: dict[object, list[Write]] = defaultdict(list)
     for write in store.writes:
-        families[write.memory, split_constant(write.offset)[0], write.lane_offsets].append(write)
-    return [statement for family in families.values() for statement in _Family(family, selector).statements()]
+        is_alone = write.count or write.value.lanes == 1
+        families[write if is_alone else (write.memory, split_constant(write.offset)[0])].append(write)
+    return [statement for writes in families.values() for statement in _statements(writes, selector)]
 
 
-class _Family:
-    """Writes to one memory that differ only by constant distances."""
-
-    def __init__(self, writes: list[Write], selector: Selector) -> None:
-        self.writes, self.selector = sorted(writes, key=lambda write: split_constant(write.offset)[1]), selector
-        self.offsets = writes[0].lane_offsets
-        self.dtype = U8 if writes[0].value.dtype is BOOL else writes[0].value.dtype
-
-    def at(self, write: Write, distance: int) -> Expr:
-        return self.selector.element(write.memory, self.dtype, write.offset + distance)
-
-    def registers(self, write: Write) -> Registers:
-        stored = as_bytes(write.value) if write.value.dtype is BOOL else write.value
-        return [self.selector.isa.reinterpret(register, self.dtype) for register in self.selector.registers(stored)]
-
-    def statements(self) -> Iterator[Statement]:
-        writes, offsets = self.writes, self.offsets
-        if len(offsets) == 1:
-            for write in writes:
-                yield Statement("@1 = @0", (self.selector.scalar(write.value), self.at(write, 0)))
-            return
-        stride = offsets[1] - offsets[0]
-        is_even = stride > 0 and offsets == tuple(range(offsets[0], offsets[-1] + 1, stride))
-        while writes:
-            if is_even and len(writes) >= stride and (writes[stride - 1].offset - writes[0].offset).equals(stride - 1):
-                yield from self.side_by_side(writes[:stride])
-                writes = writes[stride:]
-            else:
-                array = self.selector.spilled(self.registers(writes[0]), self.dtype)
-                yield from (Statement(f"@1 = @0[{k}]", (array, self.at(writes[0], d))) for k, d in enumerate(offsets))
-                writes = writes[1:]
-
-    def side_by_side(self, writes: list[Write]) -> Iterator[Statement]:
-        isa, dtype, count = self.selector.isa, self.dtype, len(writes)
-        plain, streaming = (isa.table.spell(text, dtype) for text in (isa.STORE, isa.STREAM))
-        for k, channels in enumerate(zip(*map(self.registers, writes))):
-            start = self.offsets[0] + k * count * isa.lanes(dtype)
-            if len(self.offsets) < isa.lanes(dtype):
-                operands = isa.reinterpret(channels[0], U8), self.at(writes[0], start)
-                yield Statement(isa.STORE_PART[len(self.offsets) * dtype.itemsize], operands)
-            elif count > 1 and (text := isa.store_interleaved(channels)):
-                yield Statement(text, (*channels, self.at(writes[0], start)))
-            else:
-                for part, register in enumerate(_interleaved(list(channels), dtype, isa) if count > 1 else channels):
-                    operands = register, self.at(writes[0], start + part * isa.lanes(dtype))
-                    yield Statement(plain, operands, streaming, k == part == 0)
+def _statements(writes: list[Write], selector: Selector) -> Iterator[Statement]:
+    first = writes[0]
+    if first.value.lanes == 1:
+        return iter([Statement("@1 = @0", (selector.scalar(first.value), _element(first, first.offset, selector)))])
+    return _counted(first, first.count, selector) if first.count else _routed(writes, selector)
 
 
-def _interleaved(registers: Registers, dtype: DType, isa: Isa) -> Registers:
-    count, size, per_register = len(registers), dtype.itemsize, isa.vector_bytes // BLOCK_BYTES
+def _element(write: Write, offset: Expr, selector: Selector) -> Expr:
+    return selector.element(write.memory, stored_type(write.value.dtype), offset)
 
-    def block(start: int) -> Expr:
-        places = [(divmod(byte // size, count), byte % size) for byte in range(start, start + BLOCK_BYTES)]
-        picks = [[lane * size + byte if c == k else None for (lane, c), byte in places] for k in range(count)]
-        return isa.pick_bytes([(r, p * per_register) for r, p in zip(registers, picks) if set(p) != {None}])
 
-    is_power_of_two = count.bit_count() == 1
-    blocks = isa.zip(registers, dtype) if is_power_of_two else [block(k * BLOCK_BYTES) for k in range(count)]
-    return [isa.reinterpret(register, dtype) for register in isa.join_blocks(blocks)]
+def _stored(write: Write) -> Expr:
+    return as_bytes(write.value) if write.value.dtype is BOOL else write.value
+
+
+def _counted(write: Write, count: Expr, selector: Selector) -> Iterator[Statement]:
+    isa, dtype = selector.isa, write.value.dtype
+    end = selector.scalar(clamp(count, 0, write.value.lanes) * dtype.itemsize)
+    for k, register in enumerate(selector.registers(_stored(write))):
+        lane = k * isa.lanes(dtype)
+        start = _element(write, write.offset + write.lane_offsets[lane], selector)
+        yield Statement(isa.counted(isa.STORE_FIRST, dtype, lane), (isa.reinterpret(register, U8), end, start))
+
+
+def _routed(writes: list[Write], selector: Selector) -> Iterator[Statement]:
+    isa, routed, dtype = selector.isa, Routed(selector), stored_type(writes[0].value.dtype)
+    size, width, base = dtype.itemsize, isa.vector_bytes, split_constant(writes[0].offset)[0]
+    placed: dict[int, int] = {}
+    for write in writes:
+        first, value = split_constant(write.offset)[1], _stored(write)
+        for lane, offset in enumerate(write.lane_offsets):
+            place, address = (first + offset) * size, routed.in_registers(value, lane)
+            placed.update(zip(range(place, place + size), range(address, address + size)))
+    puts = plan_stores(placed, size, routed.sources)
+    if 2 * sum(put.size == size for put in puts) > len(placed) // size:
+        selector.by_lanes += [
+            inherit(Expr("write", w.value.dtype, (w.value,), w.memory, w.value.lanes), w.value) for w in writes
+        ]
+    plain, streaming = (isa.table.spell(text, dtype) for text in (isa.STORE, isa.STREAM))
+    following = None
+    for put in puts:
+        is_whole = put.size >= width and not put.mask
+        registers = [routed.code(step, dtype if is_whole else U8) for step in put.registers]
+        operands = *registers, _element(writes[0], base + put.place // size, selector)
+        if len(registers) > 1:
+            yield Statement(isa.store_channels(registers), operands)
+        elif is_whole:
+            yield Statement(plain, operands, streaming, put.place != following)
+        elif put.mask:
+            yield Statement(isa.moves.masked_store.replace("{bits}", hex(put.mask)), operands)
+        else:
+            yield Statement(isa.moves.store[put.size].replace("{slot}", str(put.slot)), operands)
+        following = put.place + put.size

@@ -7,6 +7,7 @@ from tdsl.backends.emit.isa import Locate
 from tdsl.backends.emit.rows import Row
 from tdsl.backends.emit.scalar import FLOATS, INTEGERS, SIGNED, UNSIGNED
 from tdsl.backends.emit.table import Table
+from tdsl.backends.x86 import avx2_moves
 from tdsl.backends.x86.common import (
     COMMON_ROWS,
     NARROW,
@@ -19,7 +20,6 @@ from tdsl.backends.x86.common import (
 )
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.types import F32, F64, U8, U32, DType
-from tdsl.lowering.machine import BLOCK_BYTES
 
 HALVES = "_mm256_castsi256_si128({a})", "_mm256_extracti128_si256({a}, 1)"
 FLOAT_HALVES = "_mm256_castps256_ps128({a})", "_mm256_extractf128_ps({a}, 1)"
@@ -167,45 +167,20 @@ static inline __m256i tdsl_look_up(const __m128i *table, __m256i positions) {
 
 
 class Avx2(X86):
-    helpers = MappingProxyType({"tdsl_look_up": LOOK_UP})
+    helpers = MappingProxyType({**avx2_moves.HELPERS, "tdsl_look_up": LOOK_UP})
     vector_bytes = 32
     table = Table(ROWS, _spellings)
+    moves = avx2_moves.MOVES
     LOAD = "_mm256_loadu_$r((const $p *)&@0)"
     STORE = "_mm256_storeu_$r(($p *)&@1, @0)"
-    LOAD_PART = MappingProxyType(
-        {
-            8: "_mm256_zextsi128_si256(_mm_loadl_epi64((const __m128i *)&@0))",
-            16: "_mm256_zextsi128_si256(_mm_loadu_si128((const __m128i *)&@0))",
-        }
-    )
-    STORE_PART = MappingProxyType(
-        {
-            8: "_mm_storel_epi64((__m128i *)&@1, _mm256_castsi256_si128(@0))",
-            16: "_mm_storeu_si128((__m128i *)&@1, _mm256_castsi256_si128(@0))",
-        }
-    )
+    LOAD_FIRST, STORE_FIRST = avx2_moves.LOAD_FIRST, avx2_moves.STORE_FIRST
     STREAM = "_mm256_stream_$r(($p *)&@1, @0)"
     FENCE = "_mm_sfence()"
     SPLAT = "_mm256_set1_$x(@0)"
     CONSTANTS = "_mm256_setr_$x(@0)"
     FIRST_LANE = "$f(@0$z)"
     ANY = "_mm256_movemask_epi8(@0) != 0"
-    ZIP = "_mm256_unpacklo_$i(@0, @1)", "_mm256_unpackhi_$i(@0, @1)"
-    SHUFFLE = "_mm256_shuffle_epi8(@0, @1)"
-    MERGE_SHUFFLE = "_mm256_or_si256(@2, _mm256_shuffle_epi8(@0, @1))"
     GATHER = "_mm256_i32gather_epi32((const int *)&@0, @1, 4)"
-
-    def load_blocks(self, starts: Sequence[Expr]) -> Expr:
-        if starts[0] is starts[1]:
-            return self.op("_mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)&@0))", U8, starts[0])
-        return self.op("_mm256_loadu2_m128i((const __m128i *)&@1, (const __m128i *)&@0)", U8, *starts)
-
-    def join_blocks(self, registers: Sequence[Expr]) -> list[Expr]:
-        blocks = [(register, half) for half in (0, 1) for register in registers]
-        return [
-            self.op(f"_mm256_permute2x128_si256(@0, @1, {low | (high + 2) << 4:#04x})", U8, a, b)
-            for (a, low), (b, high) in zip(blocks[::2], blocks[1::2])
-        ]
 
     def join_words(self, words: Sequence[Expr]) -> Expr:
         joined = [self.op("_mm256_set1_epi32((int)@0)", U32, word) for word in words]
@@ -213,17 +188,6 @@ class Avx2(X86):
             blend = f"_mm256_blend_epi32(@0, @1, {picks})"
             joined = [self.op(blend, U32, a, b) for a, b in zip(joined[::2], joined[1::2])]
         return joined[0]
-
-    def shift_down(self, register: Expr, distance: int) -> Expr:
-        within = f"_mm256_srli_si256(@0, {distance})"
-        return self.op(within if distance < BLOCK_BYTES else "_mm256_permute2x128_si256(@0, @0, 1)", U8, register)
-
-    def in_pairs(self, op: str, a: Expr, b: Expr) -> Expr:
-        """Pairs within each half, and then puts the quarters in order."""
-        picks = ("0x88", "0xdd") if a.dtype is F32 else ("0", "15")
-        even, odd = (self.op(f"_mm256_shuffle_$i(@0, @1, {pick})", a.dtype, a, b) for pick in picks)
-        paired = self.reinterpret(self.op(f"_mm256_{op}_$i(@0, @1)", a.dtype, even, odd), F64)
-        return self.reinterpret(self.op("_mm256_permute4x64_pd(@0, 0xd8)", F64, paired), a.dtype)
 
     def look_up(self, table: Locate, positions: Expr) -> Expr:
         return self.op("tdsl_look_up((const __m128i *)&@0, @1)", U8, table(0), positions)

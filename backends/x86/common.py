@@ -139,7 +139,5 @@ class X86(Isa):
         signed = integer(dtype.bits, True)
         return literal(signed.wrap(int(np.float16(value).view(np.int16) if dtype is F16 else value)), signed)
 
-    def reinterpret(self, register: Expr, dtype: DType) -> Expr:
-        if register.attr[1] == self.register_type(dtype):
-            return register
-        return self.op(self.table.spell("_mm$v_cast$r_", register.dtype) + "$r(@0)", dtype, register)
+    def bit_cast(self, source: DType, target: DType) -> str:
+        return self.table.spell("_mm$v_cast$r_", source) + self.table.spell("$r(@0)", target)

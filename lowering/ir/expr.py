@@ -156,7 +156,8 @@ def load(
     return Expr("load", dtype, (offset, count) if count else (offset,), (name, lane_offsets), len(lane_offsets))
 
 
-def shuffle(args: Iterable[Expr], picks: Iterable[int]) -> Expr:
+def shuffle(args: Iterable[Expr], picks: Iterable[int | None]) -> Expr:
+    """Only the back end picks None, for a lane that may hold anything."""
     args, picks = tuple(args), tuple(picks)
     return Expr("shuffle", args[0].dtype, args, picks, len(picks))
 

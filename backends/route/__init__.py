@@ -1,0 +1,1 @@
+"""The router: the cheapest loads, shuffles and stores that put bytes where they are wanted."""
