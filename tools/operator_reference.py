@@ -28,6 +28,7 @@ SECTIONS = {
     "resize": "Resizing",
     "filters": "Filtering",
     "normalize": "Normalization",
+    "detection": "Detection",
 }
 INTRODUCTION = """\
 <!-- Written by tools/operator_reference.py from stdlib/*.tdsl and tools/compute_library.md. Edit those. -->

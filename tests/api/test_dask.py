@@ -1,5 +1,6 @@
 """Kernels on Dask arrays."""
 
+import cv2
 import dask.array as da
 import numpy as np
 import pytest
@@ -27,6 +28,8 @@ SPLITTABLE = {
     "transpose(x + bias, (1, 0))": (X + BIAS).T,
     "x[::2, 1::3]": X[::2, 1::3],
     "compute((2 * H, W), lambda i, j: x[i // 2, j])": X.repeat(2, 0),
+    "resize(x, (2 * H, 3 * W), 'nearest')": X.repeat(2, 0).repeat(3, 1),
+    "resize(cast(x, f32), (2 * H, 2 * W))": cv2.resize(np.float32(X), (72, 96)),
     "stack((x, -x), axis=1)": np.stack((X, -X), 1),
     "pad(x, 5, value=7)": np.pad(X, 5, constant_values=7),
     "fill_border(x, 2, mode='replicate')": np.pad(X[2:-2, 2:-2], 2, "edge"),

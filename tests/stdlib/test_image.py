@@ -44,7 +44,6 @@ def test_images_on_every_target(target):
     place = ((3, 3), (2, 2), ((1, 1), (1, 1)))
     expected = {
         "average_pool(x, 3, 2, 1, exclude_padding=True)": pooled("average", x, *place, exclude_padding=True),
-        "resize(x, (5, 20))": cv2.resize(x, (20, 5)),
         "depthwise_conv(x, w, 0.5, padding=1)": convolved(x, w, padding=1) + 0.5,
     }
     check(expected, target, atol=2e-5, x=x, w=w)
@@ -128,26 +127,6 @@ def test_other_layouts_and_types():
     check(expected, x=x, q=("qasymm8_signed(0.25, 9)", q))
 
 
-@pytest.mark.parametrize("size", [(1, 1), (5, 40), (13, 19), (29, 7)])
-def test_resize_is_opencvs(size):
-    img = noise("u8", 13, 19, 3)
-    nearest = cv2.resize(img, size[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
-    check({f"resize(img, {size}, 'nearest')": nearest}, img=img)
-    check({f"resize(img, {size})": cv2.resize(img, size[::-1])}, atol=1, img=img)
-    check({f"resize(img, {size}, dtype=f32)": cv2.resize(f32(img), size[::-1])}, atol=1e-3, img=img)
-
-
-def test_resize_with_aligned_corners():
-    x = noise("f32", 4, 5)
-    expected = {
-        f"resize(x, (9, 2 * x1), '{mode}', align_corners=True)": ndimage.zoom(
-            x, (9 / 4, 2), order=order, mode="nearest"
-        )
-        for order, mode in enumerate(("nearest", "bilinear"))
-    }
-    check(expected, atol=1e-5, x=x)
-
-
 def test_depthwise_convolution():
     x, w, bias, q = noise("f32", 9, 8, 3), noise("f32", 3, 2, 3), noise("f32", 3), noise("s8", 3, 3, 3)
     expected = {
@@ -204,6 +183,23 @@ def test_normalization():
     check(expected, atol=1e-5, x=x, v=v)
 
 
+@pytest.mark.parametrize("beta", [0.5, 0.75, 1, 1.3])
+def test_local_response_normalization(beta):
+    x = noise("f32", 4, 5, 9)
+
+    def normalized(window, origin=0):
+        return f32(
+            x / (2 + 0.3 * ndimage.uniform_filter(x.astype(float) ** 2, window, None, "constant", 0, origin)) ** beta
+        )
+
+    expected = {
+        f"local_response_normalize(x, 5, 0.3, {beta}, 2)": normalized((1, 1, 5)),
+        f"local_response_normalize(x, 4, 0.3, {beta}, 2)": normalized((1, 1, 4), (0, 0, -1)),
+        f"local_response_normalize(x, 3, 0.3, {beta}, 2, axes=(0, 1))": normalized((3, 3, 1)),
+    }
+    check(expected, rtol=2e-6, x=x)
+
+
 @pytest.mark.parametrize(
     ("expression", "message"),
     [
@@ -213,8 +209,6 @@ def test_normalization():
         ("max_pool(x, x0)", "reduction"),
         ("max_pool(x[0, 0], 2)", "axes"),
         ("average_pool(cast(x, s32), 2)", "8 or 16 bits"),
-        ("resize(x, 8, 'cubic')", "bilinear"),
-        ("resize(x[4:], 8)", "empty"),
         ("depthwise_conv(x, x[:2, :2, :2])", "each channel"),
         ("separable_conv(x, x, (1,))", "vector"),
         ("batch_norm(x, x, 1)", "one for each channel"),

@@ -70,6 +70,15 @@ def test_numpys_own_accuracy_vectors(path):
     np.testing.assert_array_max_ulp(got, rounded, FUNCTIONS[name].ulps)
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float16, 1e-3), (np.float32, 1e-6), (np.float64, 1e-14)])
+def test_complex_multiplication(dtype, tolerance):
+    p, q, r, s = np.random.default_rng(0).uniform(-1, 1, (4, 100)).astype(dtype)
+    real, imaginary = tdsl.ops.complex_mul((p, q), (r, s), target="interp")
+    assert real.dtype == imaginary.dtype == dtype
+    exact = (p.astype(complex) + 1j * q) * (r.astype(complex) + 1j * s)
+    np.testing.assert_allclose(real + 1j * imaginary.astype(float), exact, 0, tolerance)
+
+
 def test_hypot_of_f64():
     x, y = pairs(*[np.append(awkward_floats("f64"), [3e200, 4e-200, 1e-160, 1e154])] * 2)
     with np.errstate(over="ignore"):
