@@ -4,7 +4,6 @@ import atexit
 import hashlib
 import os
 import pickle
-import stat
 import struct
 import time
 import warnings
@@ -13,6 +12,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, NamedTuple
 
+from tdsl.backends.host import host
 from tdsl.lowering.errors import Error
 
 _FORMAT = "v1"
@@ -61,7 +61,7 @@ def get(name: str) -> Entry | None:
     path = os.path.join(folder(), name)
     try:
         with open(path, "rb", buffering=0) as file:
-            data = file.readall() if _is_private(os.fstat(file.fileno())) else b""
+            data = file.readall() if host.is_private(os.fstat(file.fileno())) else b""
     except OSError:
         return None
     if len(data) < _FOOTER.size:
@@ -76,19 +76,37 @@ def get(name: str) -> Entry | None:
 
 def put(name: str, artifact: bytes, notes: Any = None) -> Entry:
     body = artifact + pickle.dumps(notes)
+    footer = _FOOTER.pack(len(artifact), _digest(name, len(artifact), body))
+    return Entry(_write(name, body + footer), artifact, notes)
+
+
+def library_path(entry: Entry) -> str:
+    """A file that the system's loader accepts as the shared library in this entry."""
+    if not host.library_suffix:
+        return entry.path
+    path = os.path.join(folder(), hashlib.sha256(entry.artifact).hexdigest()[:40] + host.library_suffix)
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        if host.is_private(os.fstat(file.fileno())) and file.readall() == entry.artifact:
+            touch(path)
+            return path
+    return _write(os.path.basename(path), entry.artifact)
+
+
+def _write(name: str, data: bytes) -> str:
+    """Puts a file in the cache in one step, and returns its path."""
+    path = os.path.join(folder(), name)
     with workspace() as scratch:
         draft = os.path.join(scratch, name)
         with open(draft, "wb") as file:
-            file.write(body + _FOOTER.pack(len(artifact), _digest(name, len(artifact), body)))
-        return Entry(publish(draft), artifact, notes)
-
-
-def publish(draft: str) -> str:
-    """Moves a finished file from a workspace into the cache, in one step. Returns its path there."""
-    path = os.path.join(folder(), os.path.basename(draft))
-    _make_room(os.path.getsize(draft))
-    os.chmod(draft, 0o700)
-    os.replace(draft, path)
+            file.write(data)
+        _make_room(len(data))
+        os.chmod(draft, 0o700)
+        try:
+            os.replace(draft, path)
+        except PermissionError:
+            # Windows lets nobody replace a file that is in use. Whoever uses it has made the same one.
+            if not os.path.exists(path):
+                raise
     return path
 
 
@@ -122,7 +140,7 @@ def workspace() -> Iterator[str]:
 
 
 def folder() -> str:
-    usual = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tdsl")
+    usual = os.path.join(os.environ.get("XDG_CACHE_HOME") or host.cache_home(), "tdsl")
     return _usable_folder(os.environ.get("TDSL_CACHE_DIR") or usual)
 
 
@@ -132,9 +150,9 @@ def _usable_folder(root: str) -> str:
     path = os.path.join(root, _FORMAT)
     try:
         os.makedirs(root, 0o700, exist_ok=True)
-        if _is_private(os.stat(root)):
+        if host.is_private(os.stat(root)):
             os.makedirs(path, 0o700, exist_ok=True)
-        if not (_is_private(os.stat(root)) and _is_private(os.stat(path))):
+        if not (host.is_private(os.stat(root)) and host.is_private(os.stat(path))):
             problem = "other users can write to it"
         elif not os.access(path, os.W_OK):
             problem = "it is read-only"
@@ -161,12 +179,6 @@ def _temporary_folder() -> str:
             shutil.rmtree(path, ignore_errors=True)
 
     return path
-
-
-def _is_private(status: os.stat_result) -> bool:
-    # Many systems give each user a group of their own, with the same number, and let it write by default.
-    others = stat.S_IWOTH if status.st_gid == os.geteuid() else stat.S_IWOTH | stat.S_IWGRP
-    return status.st_uid == os.geteuid() and not status.st_mode & others
 
 
 def _digest(name: str, length: int, body: bytes) -> bytes:
@@ -200,6 +212,6 @@ def _make_room(needed: int) -> None:
         # What was used a moment ago may be about to be loaded.
         if excess <= 0 or used > time.time() - 10:
             break
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, PermissionError):
             os.unlink(path)
         excess -= size

@@ -31,6 +31,7 @@ class Cpu(NamedTuple):
     machine: Machine
     architecture: str = ""  # empty for any
     isa: str = ""  # the module and class of its instructions, imported only to compile
+    header: str = ""  # of its intrinsics
     base: Feature = Feature("")
     optional: tuple[Feature, ...] = ()
     stands_in_for: str = ""  # the target whose schedules it follows, where it has none of its own

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING, NoReturn
 
+from tdsl.backends.host import host
 from tdsl.backends.interface import Array, Backend, Executable, Invoker, Operand, Status
 from tdsl.lowering.errors import Error
 from tdsl.lowering.machine import PORTABLE
@@ -34,7 +35,8 @@ class Interpreted(Executable):
     def _run(self, inputs: Sequence[Array], outputs: Sequence[Array | None]) -> list[Array]:
         from tdsl.lowering.interp.tensors import run_program
 
-        results = run_program(self._program, inputs)
+        with host.ieee_arithmetic():
+            results = run_program(self._program, inputs)
         for result, output in zip(results, outputs):
             if output is not None:
                 output[...] = result

@@ -56,5 +56,6 @@ NEON = Cpu(
     Machine("neon", vector_bytes=16, registers=32, table_cost=16),
     architecture="aarch64",
     isa="tdsl.backends.arm.neon.Neon",
+    header="arm_neon.h",
     optional=(FP16, DOTPROD, I8MM),
 )

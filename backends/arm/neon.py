@@ -247,7 +247,6 @@ SCALAR_ROWS = [
 
 
 class Neon(Isa):
-    header = "arm_neon.h"
     vector_bytes = 16
     table = Table(ROWS, _spellings)
     moves = neon_moves.MOVES

@@ -69,7 +69,7 @@ def by_lanes(kernel: LoopProgram, machine: Machine) -> list[Expr]:
 def preamble(machine: Machine, functions: str) -> str:
     """The headers, types and helpers that the text of one or more kernels needs."""
     isa = isa_of(machine)
-    headers = [f"#include <{name}>" for name in ("stdint.h", "string.h", "math.h", *([isa.header] if isa else []))]
+    headers = [f"#include <{name}>" for name in ("stdint.h", "string.h", "math.h", CPUS[machine.name].header) if name]
     offered = {**HELPERS, **(isa.helpers if isa else {}), "tdsl_find": FIND}
     helpers: list[str] = []
     for name, text in reversed(offered.items()):

@@ -26,7 +26,6 @@ def stored_type(dtype: DType) -> DType:
 class Isa(ABC):
     """The capitals are C in the notation of rows, with `@0` and `@1` for operands."""
 
-    header: str
     vector_bytes: int
     table: Table
     moves: Moves

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from tdsl.backends.host.foreign import ffi
 from tdsl.backends.interface import Operand
-from tdsl.backends.runtime.foreign import ffi
 
 _ALIGNMENT = 64
 _LARGE_BYTES = 1 << 22  # below this, malloc reuses memory well enough

@@ -4,8 +4,8 @@
    to the kernel, and all others to the general path.
    Only CPython's stable ABI is used, so no Python headers are needed. */
 #include "runtime.h"
+#include "system.h"
 
-#include <dlfcn.h>
 #include <float.h>
 #include <stddef.h>
 
@@ -210,7 +210,7 @@ void tdsl_start_dispatch(object *list, array *sample, object *ndarray, object *t
     static method definitions[] = {{"make_dispatch", (void *)make_dispatch, ONE_ARGUMENT, NULL},
                                    {"address_of", (void *)address_of, ONE_ARGUMENT, NULL},
                                    {"launch", (void *)launch, BY_POSITION, NULL}};
-#define FIND(result, name, parameters) if (!(*(void **)&name = dlsym(RTLD_DEFAULT, #name))) return;
+#define FIND(result, name, parameters) if (!(*(void **)&name = find_symbol(#name))) return;
     PYTHON_FUNCTIONS(FIND)
     if (sample->head.type != ndarray || sample->rank != 2 || sample->shape[1] != 3 || sample->strides[0] != 12 ||
         sample->dtype->code != 'f' || !(sample->flags & WRITABLE))

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tdsl.backends.host.foreign import Library
 from tdsl.backends.interface import Array, Example, Invoker, Operand
-from tdsl.backends.runtime.foreign import Library
 
 _MAX_VALUES = 32  # of a call's arguments and results, and of a kernel's
 _SHORTCUTS_KEPT = 8
@@ -25,7 +25,7 @@ class Extension(NamedTuple):
 
 def extension(runtime: Library) -> Extension | None:
     """None in a Python whose objects `dispatch.c` cannot read."""
-    if sys.implementation.name != "cpython" or sys.abiflags or sys.byteorder != "little":
+    if sys.implementation.name != "cpython" or _has_another_abi() or sys.byteorder != "little":
         return None
     found: list[Any] = []
     arguments = (found, np.empty((2, 3), np.float32), np.ndarray, tuple, float, sys.intern("out"))
@@ -81,3 +81,8 @@ def _expected(value: Any, operand: Operand | None) -> list[int]:
 def _whole_range(dtype: np.dtype[Any]) -> tuple[int, int]:
     """As far as a 64-bit word can say."""
     return (np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**63 - 1)) if dtype.kind in "iu" else (0, 1)
+
+
+def _has_another_abi() -> bool:
+    """Objects are laid out differently in debug and free-threaded builds. Before 3.14, Windows has no `abiflags`."""
+    return bool(getattr(sys, "abiflags", "")) or "free-threading" in sys.version

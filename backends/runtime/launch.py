@@ -1,16 +1,16 @@
 """Calling a built kernel, through the pool in `pool.c`."""
 
-import os
 from array import array as words
 from collections.abc import Sequence
 from math import prod
 from typing import Any, Protocol
 
-from tdsl.backends.cache import Entry
+from tdsl.backends.cache import Entry, library_path
+from tdsl.backends.host import host
+from tdsl.backends.host.foreign import Library
 from tdsl.backends.interface import Array, Executable, Invoker, Operand
-from tdsl.backends.runtime import dispatcher, host
+from tdsl.backends.runtime import dispatcher
 from tdsl.backends.runtime.allocation import address_of, allocator
-from tdsl.backends.runtime.foreign import Library
 from tdsl.lowering.errors import CompilerBug, Error
 
 # The least estimated work for each thread. It is several times what waking one costs the caller.
@@ -33,15 +33,15 @@ class Runner(Protocol):
 
 class InProcess:
     def __init__(self, runtime: Entry) -> None:
-        # Never unloaded, because the pool's threads run its code.
-        self.library = Library(runtime.path, os.RTLD_NODELETE)
+        self.library = Library(library_path(runtime))
+        self.library.function("tdsl_start_pool", "void(*)(void)")()
         self._launch = self.library.function("tdsl_launch", "int(*)(char *, int64_t *)")
         self.extension = dispatcher.extension(self.library)
         self.address_of = self.extension.address_of if self.extension else address_of
-        os.register_at_fork(after_in_child=self.library.function("tdsl_reset_pool", "void(*)(void)"))
+        host.at_fork(after_in_child=self.library.function("tdsl_reset_pool", "void(*)(void)"))
 
     def open(self, entry: Entry) -> tuple[Any, int, int]:
-        library = Library(entry.path)
+        library = Library(library_path(entry))
         return library, library.address("tdsl_measure"), library.address("tdsl_run")
 
     def run(self, invoker: "NativeInvoker", arrays: Sequence[Array]) -> int:
@@ -65,7 +65,7 @@ class NativeInvoker:
         self.allocators = [allocator(operand) for operand in operands[-results:]]
         traffic = sum(_bytes_touched(operand) for operand in operands)
         # In place, the lines to be written have just been read, so there is nothing to save by streaming.
-        frame = [_IN_PLACE if in_place else _STREAM if traffic > host.last_level_cache_bytes() else 0]
+        frame = [_IN_PLACE if in_place else _STREAM if traffic > host.last_level_cache_bytes else 0]
         places = []
         for operand in operands:
             places.append(len(frame))

@@ -1,13 +1,9 @@
 /* The process's one thread pool, and the scratch memory of each calling thread. */
 #include "runtime.h"
+#include "system.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 enum {
     LINE = 128,                /* keeps threads off each other's cache lines */
@@ -35,8 +31,8 @@ typedef struct {
 /* The caller offers seats, and takes back those still empty when the work runs out. So it never waits for a
    thread to wake, only for chunks that have been started. */
 static struct {
-    pthread_mutex_t lock;
-    pthread_cond_t wake;
+    mutex lock;
+    condition wake;
     atomic_int busy, sleepers;
     int workers;
     int64_t credit, resting_until;
@@ -44,12 +40,12 @@ static struct {
     _Alignas(LINE) atomic_int seats;
     _Alignas(LINE) atomic_int finished;
     _Atomic int64_t next_piece;
-} pool = {.lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
+} pool = {.lock = NEW_MUTEX, .wake = NEW_CONDITION};
 
 /* For the child of a fork, which has none of the parent's threads. */
 void tdsl_reset_pool(void) {
-    pool.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    pool.wake = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    pool.lock = (mutex)NEW_MUTEX;
+    pool.wake = (condition)NEW_CONDITION;
     pool.busy = 0, pool.sleepers = 0, pool.seats = 0, pool.workers = 0;
 }
 
@@ -79,14 +75,6 @@ static void relax(void) {}
 static uint64_t set_float_modes(uint64_t modes) { return modes; }
 #endif
 
-static int64_t nanoseconds(clockid_t clock) {
-    struct timespec time;
-    clock_gettime(clock, &time);
-    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
-}
-
-static int64_t now(void) { return nanoseconds(CLOCK_MONOTONIC); }
-
 /* Chunks shrink as the work runs out: long ones keep row caches warm, short ones let all finish together.
    Returns how many pieces this thread did. */
 static int64_t take_chunks(const job *job, int seat) {
@@ -113,11 +101,11 @@ static int wait_for_seat(void) {
         if (seat > 0 && atomic_compare_exchange_strong(&pool.seats, &seat, seat - 1)) return seat;
         relax();
         if (now() < deadline) continue;
-        pthread_mutex_lock(&pool.lock);
+        lock(&pool.lock);
         pool.sleepers++;
-        if (pool.seats == 0) pthread_cond_wait(&pool.wake, &pool.lock);
+        if (pool.seats == 0) await(&pool.wake, &pool.lock);
         pool.sleepers--;
-        pthread_mutex_unlock(&pool.lock);
+        unlock(&pool.lock);
         deadline = now() + SPIN_NANOSECONDS;
     }
 }
@@ -131,16 +119,6 @@ static void *work(void *unused) {
     return unused;
 }
 
-/* With every signal blocked, so that signals go on reaching the program's own threads. */
-static void start_workers(int count) {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    for (pthread_t thread; pool.workers < count && pthread_create(&thread, NULL, work, NULL) == 0; pool.workers++)
-        pthread_detach(thread);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-}
-
 /* On a busy machine a worker loses its CPU in mid-chunk, and everyone waits. When sharing has lost more time than
    it has lately saved, the pool rests for long enough to make that loss a small part of the whole. */
 static void keep_account(int64_t saved) {
@@ -152,7 +130,7 @@ static void keep_account(int64_t saved) {
 
 static void share_out(const job *job) {
     int offered = job->threads - 1;
-    if (pool.workers < offered) start_workers(offered);
+    while (pool.workers < offered && start_thread(work)) pool.workers++;
     int64_t began = now();
     pool.job = *job;
     pool.next_piece = 0;
@@ -161,15 +139,15 @@ static void share_out(const job *job) {
     int asleep = pool.sleepers, missing = offered - (pool.workers - asleep);
     if (asleep) {
         /* A worker that counts as asleep holds the lock until it really is. */
-        pthread_mutex_lock(&pool.lock);
-        pthread_mutex_unlock(&pool.lock);
-        for (; missing > 0; missing--) pthread_cond_signal(&pool.wake);
+        lock(&pool.lock);
+        unlock(&pool.lock);
+        for (; missing > 0; missing--) wake_one(&pool.wake);
     }
-    int64_t worked = -nanoseconds(CLOCK_THREAD_CPUTIME_ID), done = take_chunks(job, 0);
-    worked += nanoseconds(CLOCK_THREAD_CPUTIME_ID);
+    int64_t worked = -thread_time(), done = take_chunks(job, 0);
+    worked += thread_time();
     int taken = offered - atomic_exchange(&pool.seats, 0);
     for (int64_t deadline = now() + SPIN_NANOSECONDS; pool.finished < taken;)
-        now() < deadline ? relax() : (void)sched_yield();
+        now() < deadline ? relax() : yield_cpu();
     double alone = done ? (double)worked * (double)job->pieces / (double)done : 0;
     keep_account(done ? (int64_t)alone - (now() - began) : -SPIN_NANOSECONDS);
 }
@@ -197,17 +175,20 @@ static void parallel(void *context, tdsl_task *task, const int64_t *frame, char 
     task(frame, shared, call->locals, origin, extents);
 }
 
-static pthread_key_t scratch_key;
+static thread_key scratch_key;
 
-__attribute__((constructor)) static void create_scratch_key(void) { pthread_key_create(&scratch_key, free); }
+void tdsl_start_pool(void) {
+    stay_loaded(&pool); /* the workers run this library's code until the process ends */
+    create_key(&scratch_key);
+}
 
 /* The calling thread's block, grown if need be. Its first line holds its size. */
 static int64_t *scratch_block(int64_t bytes) {
-    int64_t *block = pthread_getspecific(scratch_key);
+    int64_t *block = thread_block(scratch_key);
     if (block && *block >= bytes) return block;
-    free(block);
-    if ((block = aligned_alloc(LINE, (size_t)(LINE + bytes)))) *block = bytes;
-    pthread_setspecific(scratch_key, block);
+    release(block);
+    if ((block = allocate(LINE, (size_t)(LINE + bytes)))) *block = bytes;
+    set_thread_block(scratch_key, block);
     return block;
 }
 
@@ -232,8 +213,8 @@ int tdsl_launch(const tdsl_plan *plan, const int64_t *addresses) {
     ((tdsl_runner *)(intptr_t)plan->run)(frame, shared, parallel, &call);
     set_float_modes(modes);
     if (bytes > SCRATCH_KEPT) {
-        free(block);
-        pthread_setspecific(scratch_key, NULL);
+        release(block);
+        set_thread_block(scratch_key, NULL);
     }
     return TDSL_DONE;
 }

@@ -18,4 +18,5 @@ typedef struct {
 
 enum { TDSL_DONE, TDSL_NO_MEMORY, TDSL_WRONG_SHAPES, TDSL_CANNOT_LOAD };
 
+void tdsl_start_pool(void); /* once, before any launch */
 int tdsl_launch(const tdsl_plan *plan, const int64_t *addresses);

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from tdsl.backends.cache import Entry, key
 from tdsl.backends.description import Cpu, Feature
+from tdsl.backends.host import host
 from tdsl.backends.interface import Array, Backend, Dispatcher, Executable, Status
 from tdsl.backends.machines import CPUS
-from tdsl.backends.runtime import dispatcher, host
+from tdsl.backends.runtime import dispatcher
 from tdsl.backends.runtime.allocation import address_of
 from tdsl.backends.runtime.launch import InProcess, NativeExecutable, Runner
 from tdsl.backends.runtime.toolchain import Compiler, in_background, which, words
@@ -32,17 +33,20 @@ class Native(Backend):
     def __init__(self, cpu: Cpu, compiler: Compiler, has: Callable[[Feature], bool]) -> None:
         usable = [feature.name for feature in cpu.optional if has(feature) and feature.name not in _unwanted()]
         self.machine, self.compiler, name = cpu.having(*usable), compiler, cpu.machine.name
-        flags = [*cpu.flags(self.machine, compiler.family), f"-DTDSL_TARGET_{name}", *([] if cpu.isa else ["-O3"])]
+        flags = [*cpu.flags(self.machine, compiler.family), *([] if cpu.isa else ["-O3"])]
         self._kernel_compiler = compiler.with_flags(*flags, *words("TDSL_CFLAGS"))
-        # Vector code needs at most memset, which the process has, and linking the C library is slow.
-        self._libraries = ["-lm"] if name == "c" or words("TDSL_CFLAGS") else ["-nostdlib", "-lgcc"]
-        self.fingerprint = key(self._kernel_compiler.fingerprint, host.ARCHITECTURE)
+        portable = CPUS["c"].flags(PORTABLE, compiler.family)
+        self._runtime_compiler = compiler.with_flags("-O1", *portable, *words("TDSL_CFLAGS"))
+        self._header, self._needs_libc = cpu.header, not cpu.isa or bool(words("TDSL_CFLAGS"))
+        self.fingerprint = key(self._kernel_compiler.fingerprint, host.architecture)
         self.detail = f"{name}{' with ' * bool(usable)}{', '.join(usable)}, built by {compiler.name}"
         self._warming: list[threading.Thread] = []
 
     def warm_up(self) -> None:
         if not self._warming:
-            self._warming = [in_background(self._support), in_background(self._kernel_compiler.precompile_prelude)]
+            self._warming.append(in_background(self._support))
+            if self._header:
+                self._warming.append(in_background(lambda: self._kernel_compiler.intrinsics(self._header)))
 
     def source(self, lowered: Lowered) -> str:
         from tdsl.backends.emit.generate import generate
@@ -55,8 +59,11 @@ class Native(Backend):
         return by_lanes(lowered.kernel, self.machine)
 
     def build(self, lowered: Lowered) -> bytes:
-        library = self._kernel_compiler.shared_library(self.source(lowered), self._libraries)
-        for thread in self._warming[:1]:
+        source = self.source(lowered)
+        for thread in self._warming[1:]:
+            thread.join()
+        library = self._kernel_compiler.shared_library(source, self._header, self._needs_libc)
+        for thread in self._warming:
             thread.join()
         return library
 
@@ -72,10 +79,7 @@ class Native(Backend):
         return 0, _in_process[0].address_of(array) if _in_process else address_of(array)
 
     def _support(self) -> Entry:
-        compiler = self.compiler.with_flags(
-            "-O1", *CPUS["c"].flags(PORTABLE, self.compiler.family), *words("TDSL_CFLAGS")
-        )
-        return compiler.support(["pool.c", "dispatch.c"], "-shared")
+        return self._runtime_compiler.support(["pool.c", "dispatch.c"], "-shared")
 
     def _runner(self) -> Runner:
         if not _in_process:
@@ -124,6 +128,8 @@ def backend(name: str) -> Native:
 def _backend(name: str, *environment: str | None) -> Native:
     if _runs_here(CPUS[name]):
         return Native(CPUS[name], Compiler.for_host(), host.has)
+    if not host.emulates_arm:
+        raise Error(f'NEON code runs on Arm CPUs, or under an emulator that {host.name} lacks: use target="cpu"')
     compiler, qemu = which("aarch64-linux-gnu-gcc"), which("qemu-aarch64") or which("qemu-aarch64-static")
     if not (compiler and qemu):
         missing = ["gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross"] * (not compiler) + ["qemu-user"] * (not qemu)
@@ -132,7 +138,7 @@ def _backend(name: str, *environment: str | None) -> Native:
 
 
 def _runs_here(cpu: Cpu) -> bool:
-    return not cpu.architecture or (cpu.architecture == host.ARCHITECTURE and host.has(cpu.base))
+    return not cpu.architecture or (cpu.architecture == host.architecture and host.has(cpu.base))
 
 
 def _unwanted() -> list[str]:

@@ -9,11 +9,18 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 from tdsl.backends import cache
+from tdsl.backends.host import host
+from tdsl.backends.runtime.intrinsics import Intrinsics, read_header
+from tdsl.backends.runtime.splitting import split
 from tdsl.lowering.errors import CompilerBug, Error
 
 _FOLDER = os.path.dirname(__file__)
-_PRELUDE = os.path.join(_FOLDER, "prelude.h")
-_COMMON_FLAGS = ("-std=c11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fPIC")
+_RUNTIME_HEADERS = ("runtime.h", "system.h")
+_COMMON_FLAGS = ("-std=c11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fPIC", "-pipe")
+
+
+class Refusal(Exception):
+    """With what the compiler said."""
 
 
 class Compiler(NamedTuple):
@@ -26,23 +33,24 @@ class Compiler(NamedTuple):
             if path := which(command[0]):
                 return Compiler((path, *command[1:]))
             raise Error(f"CC names the compiler {command[0]}, which is not installed: install it, or unset CC")
-        if path := which("gcc") or which("clang") or which("cc"):
+        if path := next(filter(None, map(which, host.compilers)), None):
             return Compiler((path,))
         if (spec := find_spec("ziglang")) and spec.origin:
-            return Compiler((os.path.join(os.path.dirname(spec.origin), "zig"), "cc"))
-        raise Error("there is no C compiler: install gcc or clang, or tdsl's `zig` extra (pip install ziglang)")
+            return Compiler((os.path.join(os.path.dirname(spec.origin), f"zig{host.program_suffix}"), "cc"))
+        raise Error(f"there is no C compiler: {host.how_to_get_a_compiler}")
 
     def with_flags(self, *flags: str) -> "Compiler":
         return Compiler(self.command, self.flags + flags)
 
     @property
     def name(self) -> str:
-        return os.path.basename(os.path.realpath(self.command[0]))
+        return os.path.basename(os.path.realpath(self.command[0])).removesuffix(host.program_suffix)
 
     @property
     def family(self) -> str:
         """Whose flags it takes. Any but gcc and zig is given clang's, which gcc takes too."""
-        return "zig" if self.name == "zig" else "gcc" if "gcc" in self.name else "clang"
+        is_gcc = "gcc" in self.name and (self.name != "gcc" or not host.gcc_is_clang)
+        return "zig" if self.name == "zig" else "gcc" if is_gcc else "clang"
 
     @property
     def fingerprint(self) -> str:
@@ -51,87 +59,112 @@ class Compiler(NamedTuple):
 
     def support(self, names: Sequence[str], *flags: str) -> cache.Entry:
         """A library or a program made from C files of this package, built once."""
-        paths = [os.path.join(_FOLDER, name) for name in names]
-        key = cache.key(self.fingerprint, flags, *map(_read, [*paths, os.path.join(_FOLDER, "runtime.h")]))
+        paths = [os.path.join(_FOLDER, name) for name in (*names, *_RUNTIME_HEADERS)]
+        key = cache.key(self.fingerprint, flags, *map(_read, paths))
         if entry := cache.get(key):
             return entry
         with cache.workspace() as scratch:
-            if problem := self._run(scratch, *paths, "-o", "built", *flags, *self._libraries("-pthread", "-ldl")):
+            try:
+                return cache.put(key, self._link(scratch, [*paths[: len(names)], *flags], needs_libc=True))
+            except Refusal as refusal:
                 hint = "check CC and TDSL_CFLAGS, and that the C library's headers are installed (libc6-dev)"
-                raise Error(f"{self.command[0]} cannot build tdsl's runtime:\n{problem}", hint=hint)
-            return cache.put(key, _read(os.path.join(scratch, "built")))
+                raise Error(f"{self.command[0]} cannot build tdsl's runtime:\n{refusal}", hint=hint) from None
 
-    def precompile_prelude(self) -> None:
-        """Only for gcc: clang reads the headers quickly enough, and is particular about their dates."""
-        if "gcc" in self.name and not cache.touch(self._precompiled):
+    def intrinsics(self, header: str) -> Intrinsics:
+        key = cache.key("intrinsics", cache.installation(), self.fingerprint, header)
+        if not (entry := cache.get(key)):
             with cache.workspace() as scratch:
-                draft = os.path.join(scratch, os.path.basename(self._precompiled))
-                if not self._run(scratch, "-x", "c-header", _PRELUDE, "-o", draft):
-                    cache.publish(draft)
+                _write(scratch, "header.c", f"#include <{header}>\n")
+                self._run(scratch, ["-E", "-dD", "header.c", "-o", "header.i"])
+                text = _read(os.path.join(scratch, "header.i")).decode(errors="replace")
+            entry = cache.put(key, b"", read_header(text))
+        found: Intrinsics = entry.notes
+        return found
 
-    def shared_library(self, source: str, libraries: Sequence[str]) -> bytes:
+    def shared_library(self, source: str, header: str, needs_libc: bool) -> bytes:
+        """`header` is that of the intrinsics, if the source includes one."""
+        parts = split(source, host.cpu_count())
+        if header:
+            # The whole header is slower, but serves however a compiler has laid it out.
+            with suppress(Refusal):
+                offered, line = self.intrinsics(header), f"#include <{header}>"
+                return self._build([part.replace(line, offered.needed_by(part)) for part in parts], needs_libc)
+        try:
+            return self._build(parts, needs_libc)
+        except Refusal as refusal:
+            self.support(["pool.c"], "-shared")  # raises if the fault is in the set-up
+            raise CompilerBug(f"{self.command[0]} refused the generated code:\n{refusal}") from None
+
+    def _build(self, parts: Sequence[str], needs_libc: bool) -> bytes:
         with cache.workspace() as scratch:
-            with open(os.path.join(scratch, "kernel.c"), "w", encoding="utf-8") as file:
-                file.write(source)
-            build = ("kernel.c", "-shared", "-o", "kernel.so", *self._libraries(*libraries))
-            precompiled = self._precompiled
-            if not cache.touch(precompiled) or self._run(scratch, "-include", precompiled.removesuffix(".gch"), *build):
-                if problem := self._run(scratch, "-include", _PRELUDE, *build):
-                    self.support(["pool.c"], "-shared")  # raises if the fault is in the set-up
-                    raise CompilerBug(f"{self.command[0]} refused the generated code:\n{problem}")
-                with suppress(FileNotFoundError):
-                    os.unlink(precompiled)  # it was damaged
-            return _read(os.path.join(scratch, "kernel.so"))
+            files = [_write(scratch, f"kernel{k}.c", part) for k, part in enumerate(parts)]
+            if len(files) > 1:
+                self._run(scratch, *(["-c", file, "-o", f"{file}.o"] for file in files))
+                files = [f"{file}.o" for file in files]
+            return self._link(scratch, [*files, "-shared"], needs_libc)
 
-    @property
-    def _precompiled(self) -> str:
-        return os.path.join(cache.folder(), f"{cache.key(self.fingerprint, _read(_PRELUDE))}.h.gch")
+    def _link(self, scratch: str, arguments: Sequence[str], needs_libc: bool) -> bytes:
+        built = f"built{host.library_suffix}"
+        self._run(scratch, [*arguments, "-o", built, *host.link_arguments(self.family, needs_libc)])
+        return _read(os.path.join(scratch, built))
 
-    def _libraries(self, *names: str) -> tuple[str, ...]:
-        # zig would spend many seconds building its own C library. The process has the system's already.
-        return ("-nostdlib", "-fno-sanitize=undefined") if self.name == "zig" else names
-
-    def _run(self, scratch: str, *arguments: str) -> str:
-        """What went wrong, or nothing."""
+    def _run(self, scratch: str, *jobs: Sequence[str]) -> None:
+        """Runs the compiler on each list of arguments, all at once."""
         import errno
         import subprocess
 
-        environment = {**os.environ, "LC_ALL": "C", "TMPDIR": scratch, "ZIG_GLOBAL_CACHE_DIR": scratch}
+        command = [*self.command, *_COMMON_FLAGS, "-Werror=implicit-function-declaration"]
+        if self.family == "zig":
+            command += ["-fno-sanitize=undefined", *host.zig_flags(os.path.dirname(os.path.realpath(command[0])))]
+        folders = dict.fromkeys(("TMPDIR", "ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), scratch)
+        environment = {**os.environ, "LC_ALL": "C", **folders}
         environment.pop("LD_PRELOAD", None)  # a sanitizer's runtime is not meant for the compiler
-        command = [*self.command, *_COMMON_FLAGS, *self.flags, "-pipe", *arguments]
         try:
-            done = subprocess.run(command, cwd=scratch, env=environment, capture_output=True, errors="replace")
+            processes = [
+                subprocess.Popen(
+                    [*command, *self.flags, *arguments],
+                    cwd=scratch,
+                    env=environment,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT,
+                    errors="replace",
+                )
+                for arguments in jobs
+            ]
         except OSError as error:
             raise Error(f"cannot run {command[0]}: {error.strerror}") from None
-        for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) if done.returncode else ():
-            if os.strerror(number) in done.stderr:
-                raise OSError(number, os.strerror(number))
-        return (done.stderr[-4000:] or f"exit status {done.returncode}") if done.returncode else ""
+        for process, said in [(process, process.communicate()[0]) for process in processes]:
+            for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) if process.returncode else ():
+                if os.strerror(number) in said:
+                    raise OSError(number, os.strerror(number))
+            if process.returncode:
+                raise Refusal(said[-4000:] or f"exit status {process.returncode}")
 
 
-def in_background(*jobs: Callable[[], object]) -> threading.Thread:
+def in_background(job: Callable[[], object]) -> threading.Thread:
     """For work that only fills the cache. Whoever needs its result tries again, and meets any error then."""
 
     def run() -> None:
-        with suppress(Error):
-            for job in jobs:
-                job()
+        with suppress(Error, Refusal):
+            job()
 
     thread = threading.Thread(target=run, name="tdsl build")
     thread.start()
-    os.register_at_fork(before=thread.join)  # a child would inherit its pipes and its import locks
+    host.at_fork(before=thread.join)  # a child would inherit its pipes and its import locks
     return thread
 
 
 def which(program: str) -> str | None:
     """As `shutil.which`, whose module loads three compression libraries."""
-    paths = [program] if os.sep in program else [os.path.join(folder, program) for folder in os.get_exec_path()]
+    program = program.removesuffix(host.program_suffix) + host.program_suffix
+    paths = [program] if os.path.dirname(program) else [os.path.join(each, program) for each in os.get_exec_path()]
     return next((os.path.abspath(path) for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), None)
 
 
 def words(variable: str) -> list[str]:
     try:
-        return shlex.split(os.environ.get(variable, ""))
+        return shlex.split(os.environ.get(variable, "").replace(os.sep, "/"))  # or Windows's would be escapes
     except ValueError as error:
         raise Error(f"cannot split {variable} into words: {error}") from None
 
@@ -139,3 +172,9 @@ def words(variable: str) -> list[str]:
 def _read(path: str) -> bytes:
     with open(path, "rb") as file:
         return file.read()
+
+
+def _write(folder: str, name: str, text: str) -> str:
+    with open(os.path.join(folder, name), "w", encoding="utf-8") as file:
+        file.write(text)
+    return name

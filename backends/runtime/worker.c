@@ -23,6 +23,7 @@ static char serve(char *memory) {
 
 int main(int argc, char **argv) {
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    tdsl_start_pool();
     char *memory = NULL;
     size_t mapped = 0, size;
     while (argc == 2 && read(STDIN_FILENO, &size, sizeof size) == sizeof size) {

@@ -128,8 +128,6 @@ COMMON_ROWS = [
 
 
 class X86(Isa):
-    header = "immintrin.h"
-
     def register_type(self, dtype: DType) -> str:
         return f"__m{8 * self.vector_bytes}" + {F32: "", F64: "d"}.get(dtype, "i")
 

@@ -11,6 +11,7 @@ AVX2 = Cpu(
     Machine("avx2", vector_bytes=32),
     architecture="x86_64",
     isa="tdsl.backends.x86.avx2.Avx2",
+    header="immintrin.h",
     base=Feature("avx2", ("avx2", "fma", "f16c", "bmi2", "popcnt")),
     gcc_flags=_SCHEDULING,
 )
@@ -51,6 +52,7 @@ AVX512 = Cpu(
     Machine("avx512", vector_bytes=64, registers=32, table_cost=18, narrowest_vector_bytes=32, has_masks=True),
     architecture="x86_64",
     isa="tdsl.backends.x86.avx512.Avx512",
+    header="immintrin.h",
     base=Feature("avx512", (*AVX2.base.extensions, "avx512f", "avx512bw", "avx512dq", "avx512vl")),
     optional=(VBMI, VNNI),
     stands_in_for="avx2",

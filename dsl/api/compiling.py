@@ -1,12 +1,14 @@
 """The lock that all compilation runs under."""
 
 import gc
-import os
 import threading
+from contextlib import ExitStack
+
+from tdsl.backends.host import host
 
 
 class _Compiling:
-    """It also pauses the collector.
+    """It also pauses the collector, and has floats behave as IEEE says, since constants are folded with them.
 
     A compile makes many objects and almost no cycles, so collecting would only walk the whole program's heap again
     and again. A fork waits for the lock, so that a child never inherits work half done.
@@ -14,18 +16,20 @@ class _Compiling:
 
     def __init__(self) -> None:
         lock = self._lock = threading.RLock()
-        self._was_collecting: list[bool] = []
-        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+        self._undoing: list[ExitStack] = []
+        host.at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
     def __enter__(self) -> None:
-        self._lock.acquire()
-        self._was_collecting.append(gc.isenabled())
-        gc.disable()
+        with ExitStack() as undo:
+            undo.enter_context(self._lock)
+            undo.enter_context(host.ieee_arithmetic())
+            if gc.isenabled():
+                undo.callback(gc.enable)
+                gc.disable()
+            self._undoing.append(undo.pop_all())
 
     def __exit__(self, *raised: object) -> None:
-        if self._was_collecting.pop():
-            gc.enable()
-        self._lock.release()
+        self._undoing.pop().close()
 
 
 COMPILING = _Compiling()

@@ -110,7 +110,7 @@ def test_every_target_is_available_here():
 
 def test_missing_tools_are_named(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr("tdsl.backends.runtime.host.ARCHITECTURE", "x86_64")
+    monkeypatch.setattr("tdsl.backends.host.host.architecture", "x86_64")
     monkeypatch.setattr("tdsl.backends.runtime.toolchain.find_spec", lambda name: None)
     monkeypatch.delenv("CC", raising=False)
     assert "qemu-user" in tdsl.targets()["neon"].detail
@@ -121,8 +121,8 @@ def test_missing_tools_are_named(monkeypatch, tmp_path):
 
 
 def test_a_cpu_without_avx2_gets_portable_code(monkeypatch):
-    monkeypatch.setattr("tdsl.backends.runtime.host.ARCHITECTURE", "x86_64")
-    monkeypatch.setattr("tdsl.backends.runtime.host.x86_extensions", lambda: frozenset({"popcnt"}))
+    monkeypatch.setattr("tdsl.backends.host.host.architecture", "x86_64")
+    monkeypatch.setattr("tdsl.backends.host.host.x86_extensions", frozenset({"popcnt"}))
     assert not tdsl.targets()["avx2"].available
     assert "intrin" not in tdsl.compile(SOURCE).scale.source()
 

@@ -10,7 +10,8 @@ from fuzz.memory import Guarded
 
 import tdsl
 from tdsl.api import variants
-from tdsl.backends.runtime import host, launch
+from tdsl.backends.host import host
+from tdsl.backends.runtime import launch
 
 
 def assert_same_bits(got, expected, label=""):
@@ -31,7 +32,7 @@ def check(program, target):
     with (
         mock.patch.object(launch, "MIN_CYCLES", 1),
         mock.patch.object(variants, "LARGE_CALL", 0 if program.is_large else variants.LARGE_CALL),
-        mock.patch.object(host, "last_level_cache_bytes", lambda: 0 if program.streams else 1 << 40),
+        mock.patch.object(host, "last_level_cache_bytes", 0 if program.streams else 1 << 40),
     ):
         try:
             _run(program, target)

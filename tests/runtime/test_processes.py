@@ -105,7 +105,7 @@ def test_a_dead_emulator_is_restarted():
 
 def test_an_emulator_that_cannot_run_is_a_clear_error(monkeypatch):
     monkeypatch.setenv("TDSL_QEMU_CPU", "no-such-cpu")
-    with pytest.raises(tdsl.Error, match=r"emulator stopped.*no-such-cpu"):
+    with pytest.raises(tdsl.Error, match=r"emulator does not start.*no-such-cpu"):
         tdsl.compile(SOURCE, target="neon").increment(np.arange(5, dtype=np.int32))
 
 

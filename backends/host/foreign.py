@@ -4,7 +4,6 @@
 module beneath it, which cffi's own generated code imports, reads type names by itself.
 """
 
-import os
 from typing import Any
 
 import _cffi_backend
@@ -17,9 +16,9 @@ ffi: Any = _cffi_backend.FFI()
 class Library:
     """Open for as long as this object lives. With no path, the symbols of the process itself."""
 
-    def __init__(self, path: str | None, flags: int = 0) -> None:
+    def __init__(self, path: str | None) -> None:
         try:
-            self._handle: Any = _cffi_backend.load_library(path, os.RTLD_NOW | flags)
+            self._handle: Any = _cffi_backend.load_library(path, ffi.RTLD_NOW)
         except OSError as error:
             hint = "TDSL_CACHE_DIR must be on a file system that allows programs to run"
             raise Error(str(error), hint=hint) from None
