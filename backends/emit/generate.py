@@ -68,14 +68,22 @@ def by_lanes(kernel: LoopProgram, machine: Machine) -> list[Expr]:
 
 def preamble(machine: Machine, functions: str) -> str:
     """The headers, types and helpers that the text of one or more kernels needs."""
+    return "\n\n".join([includes(machine), TYPES, *helpers(machine, functions), ""])
+
+
+def includes(*machines: Machine) -> str:
+    names = dict.fromkeys(["stdint.h", "string.h", "math.h", *(CPUS[machine.name].header for machine in machines)])
+    return "\n".join(f"#include <{name}>" for name in names if name)
+
+
+def helpers(machine: Machine, functions: str) -> list[str]:
     isa = isa_of(machine)
-    headers = [f"#include <{name}>" for name in ("stdint.h", "string.h", "math.h", CPUS[machine.name].header) if name]
     offered = {**HELPERS, **(isa.helpers if isa else {}), "tdsl_find": FIND}
-    helpers: list[str] = []
+    needed: list[str] = []
     for name, text in reversed(offered.items()):
-        if any(f"{name}(" in user for user in (functions, *helpers)):
-            helpers.insert(0, text)
-    return "\n\n".join(["\n".join(headers), TYPES, *helpers, ""])
+        if any(f"{name}(" in user for user in (functions, *needed)):
+            needed.insert(0, text)
+    return needed
 
 
 def body(

@@ -8,7 +8,7 @@ _KEYWORDS = """auto break case char const continue default do double else enum e
     asm typeof typeof_unqual bool true false nullptr constexpr alignas alignof static_assert thread_local"""
 _LIBRARY = """offsetof complex errno linux unix i386 main assert memcpy memset math_errhandling
     fma fmaf sqrt sqrtf fabs fabsf rint rintf floor floorf ceil ceilf trunc truncf"""
-_GENERATED = "frame shared local start stop parallel pool scratch stream"
+_GENERATED = "frame shared local start stop parallel pool scratch stream numbers"
 RESERVED = frozenset(f"{_KEYWORDS} {_LIBRARY} {_GENERATED}".split())
 # Macros are in capitals, types end in _t, NEON intrinsics end in a type, and the generated helpers start with tdsl.
 _PLAIN = re.compile(r"(?!tdsl|.*_t$|v.*_[usf]\d+(_x\d)?$)([a-z]\w*|[A-HJ-Z]\d*)")

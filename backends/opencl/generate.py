@@ -31,6 +31,7 @@ class Function(NamedTuple):
     entrance: Entrance
     groups: Expr
     numbers: tuple[Expr, ...]  # its arguments that the host works out from sizes and strides
+    divisors: tuple[Expr, ...]
 
 
 def generate(lowered: Lowered, argument_bytes: float = inf) -> Manifest:
@@ -114,7 +115,7 @@ def _function(kernel: loops.LoopProgram, launch: loops.Launch, title: str, argum
     indices = _index_ranges([*body.indices, *numbers], [groups, *numbers], limits)
     formulas = Formulas.of([groups, *numbers, *divisors])
     entrance = Entrance(title, group_size, tuple(positions), len(numbers), formulas, indices, takes_table)
-    return Function(text, entrance, groups, numbers)
+    return Function(text, entrance, groups, numbers, divisors)
 
 
 def _from_the_host(launch: loops.Launch, own: set[str]) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:

@@ -11,10 +11,12 @@ import numpy as np
 
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.ops import Array
+from tdsl.lowering.text.parser import MAX_CHARACTERS
 
 IMAGE_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 SUFFIXES = (".npy", *IMAGE_FORMATS)
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_PNG_BIT_DEPTH = 24  # its place in the file
 
 
 def suffix_of(path: str) -> str:
@@ -32,11 +34,19 @@ def _pillow() -> Any:
     return PIL
 
 
-def load_array(path: str, channels: int | None) -> Array:
+def read_text(path: str) -> str:
+    try:
+        with open(path, encoding="utf-8") as file:
+            return file.read(MAX_CHARACTERS + 1)
+    except (OSError, ValueError) as error:
+        raise Error(f"cannot read {path}: {getattr(error, 'strerror', None) or 'it is not UTF-8 text'}") from None
+
+
+def load_array(path: str, channels: int | None, wants_16_bits: bool) -> Array:
     """An image is turned upright, and converted if the parameter states its number of channels."""
     try:
         if suffix_of(path) != ".npy":
-            return _load_image(path, channels)
+            return _load_image(path, channels, wants_16_bits)
         with open(path, "rb") as file:
             array: Array = np.lib.format.read_array(file, allow_pickle=False)
         return array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
@@ -46,12 +56,17 @@ def load_array(path: str, channels: int | None) -> Array:
         raise Error(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _load_image(path: str, channels: int | None) -> Array:
+def _load_image(path: str, channels: int | None, wants_16_bits: bool) -> Array:
     pillow = _pillow()
     with pillow.Image.open(path, formats=("PNG", "JPEG")) as stored:
         image = pillow.ImageOps.exif_transpose(stored)
     if image.mode.startswith("I"):
         return np.asarray(image).astype(np.uint16)
+    if stored.format == "PNG" and Path(path).read_bytes()[_PNG_BIT_DEPTH] == 16:
+        fault = f"{path} has 16 bits in each of several channels, and Pillow reads only the top 8"
+        if wants_16_bits:
+            raise Error(fault, hint="save the pixels as a .npy file")
+        print(f"note: {fault}", file=sys.stderr)
     if image.mode not in _MODES.values():
         image = image.convert("L" if image.mode == "1" else "RGBA" if image.has_transparency_data else "RGB")
     if (mode := _MODES.get(channels or 0, image.mode)) != image.mode:

@@ -1,8 +1,6 @@
 """The function that a command works on, from a source file or from a dump, with the inputs that were given."""
 
-import os
 from abc import ABC, abstractmethod
-from argparse import Namespace
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -18,7 +16,6 @@ from tdsl.backends.interface import Operand
 from tdsl.command.inputs import Random, drawn, read_inputs
 from tdsl.command.samples import awkward_sizes, random_array
 from tdsl.dtypes import as_type
-from tdsl.frontend import sources
 from tdsl.frontend.interface import Parameter, Signature, TensorFeed
 from tdsl.lowering.errors import Error
 from tdsl.lowering.interp.loops import run_kernel
@@ -39,15 +36,10 @@ class Function(ABC):
 
     def __init__(self, signature: Signature, text: str, words: Sequence[str]) -> None:
         self.signature, self.text = signature, text
-        self._inputs, self._sizes = read_inputs(signature, words)
+        self._inputs, self.given_sizes = read_inputs(signature, words)
         rng = np.random.default_rng(0)
         self.given = {name: drawn(value, "plain", rng) for name, value in self._inputs.items()}
         self.missing = [p.name for p in signature.parameters if p.name not in self.given and not p.has_default]
-        if self._sizes:
-            known = [size.attr for size in size_sources(self.ir.parameters)]
-            for name in self._sizes.keys() - known:
-                names = [*(parameter.name for parameter in signature.parameters), *known]
-                raise Error(f"there is no parameter or size {name}", hint=f"there are {', '.join(names)}")
 
     @property
     @abstractmethod
@@ -69,13 +61,17 @@ class Function(ABC):
         """It takes arguments by name, and returns a result or a tuple of them."""
 
     @property
+    def size_names(self) -> list[str]:
+        return [size.attr for size in size_sources(self.ir.parameters)]
+
+    @property
     def has_random_inputs(self) -> bool:
         return bool(self.missing) or any(isinstance(value, Random) for value in self._inputs.values())
 
     @property
     def fixed_sizes(self) -> dict[str, int]:
         """Those that were given, or that a given array decides."""
-        sizes = dict(self._sizes)
+        sizes = dict(self.given_sizes)
         for name, buffer in self.buffers.items():
             for extent, value in zip(buffer.shape, getattr(self.given.get(name), "shape", ())):
                 if extent.op == "size":
@@ -146,7 +142,7 @@ class DumpFunction(Function):
         verify(self._ir)
         parameters = tuple(
             Parameter(b.name, "tensor", b.dtype, len(b.shape), f"{b.dtype}[{', '.join(map(str, b.shape))}]")
-            for b in self._ir.parameters
+            for b in self.buffers.values()
         )
         super().__init__(Signature(self._ir.name, "", parameters), "", words)
 
@@ -156,7 +152,7 @@ class DumpFunction(Function):
 
     @property
     def buffers(self) -> dict[str, Buffer]:
-        return {buffer.name: buffer for buffer in self.ir.parameters}
+        return {buffer.name: buffer for buffer in self.ir.parameters if buffer.values is None}
 
     def program(self, target: str) -> Program:
         if not isinstance(self.ir, Program):
@@ -177,7 +173,7 @@ class DumpFunction(Function):
         run = interpret if target is None or target == "interp" else self._built(target, threads)
 
         def call(**arguments: Array) -> tuple[Array, ...]:
-            arrays = [np.asarray(arguments[name]) for name in self.buffers]
+            arrays = [np.asarray(arguments[b.name]) if b.values is None else b.array for b in ir.parameters]
             _check_extents(ir, bind_sizes(ir.parameters, ir.requirements, arrays))
             return tuple(run(arrays))
 
@@ -187,6 +183,7 @@ class DumpFunction(Function):
         backend, program = backend_for(target), self.program(target)
         artifact = backend.build(lower(with_layouts(program, ()), backend.machine))
         executable = backend.load(cache.put(cache.key("dump", artifact), artifact), threads)
+        positions = {parameter.name: k for k, parameter in enumerate(program.parameters)}
 
         def run(arrays: list[Array]) -> Sequence[Array]:
             sizes = bind_sizes(program.parameters, program.requirements, arrays)
@@ -194,10 +191,10 @@ class DumpFunction(Function):
                 [Operand.dense(buffer.dtype.numpy, shape_of(buffer.shape, sizes)) for buffer in buffers]
                 for buffers in (program.parameters, program.results)
             )
-            shared = {result: arrays[list(self.buffers).index(name)].copy() for result, name in program.in_place}
+            shared = {result: arrays[positions[name]].copy() for result, name in program.in_place}
             results = [shared.get(result.name) for result in program.results]
             for result, name in program.in_place:
-                arrays[list(self.buffers).index(name)] = shared[result]
+                arrays[positions[name]] = shared[result]
             return executable.prepare(inputs, outputs, bool(shared))(arrays, results)
 
         return run
@@ -215,43 +212,6 @@ def _check_extents(ir: Program | LoopProgram, sizes: Mapping[str, int]) -> None:
             faulty.append(stage.name)
     if faulty:
         raise Error(f"with these inputs, the dump gives {faulty[0]} a shape that is negative or not its result's")
-
-
-def read_text(path: str) -> str:
-    try:
-        with open(path, encoding="utf-8") as file:
-            return file.read(parser.MAX_CHARACTERS + 1)
-    except (OSError, ValueError) as error:
-        raise Error(f"cannot read {path}: {getattr(error, 'strerror', None) or 'it is not UTF-8 text'}") from None
-
-
-def open_functions(path: str, name: str | None, words: Sequence[str], several: bool = False) -> list[Function]:
-    """With `several` and no name, all whose source alone decides their code."""
-    text = read_text(path)
-    if parser.is_dump(text):
-        function = DumpFunction(text, path, words)
-        _choose([function.signature.name], name, path)
-        return [function]
-    file = SourceFile(sources.from_text(text, path, os.path.dirname(path)))
-    if not file.recall():
-        file.parse()
-    typed = [each for each, signature in file.signatures.items() if not (signature.needs_examples or each[0] == "_")]
-    names = typed if several and typed and not (name or words) else [_choose(list(file.signatures), name, path)]
-    return [SourceFunction(file, each, words) for each in names]
-
-
-def open_function(options: Namespace) -> Function:
-    return open_functions(options.file, options.function, options.inputs)[0]
-
-
-def _choose(names: list[str], name: str | None, path: str) -> str:
-    public = [each for each in names if not each.startswith("_")] or names
-    if name in names or (name is None and len(public) == 1):
-        return name or public[0]
-    if not names:
-        raise Error(f"{path} defines no function")
-    fault = f"has no function {name}" if name else "has several functions"
-    raise Error(f"{path} {fault}", hint=f"choose with --function: {', '.join(public)}")
 
 
 def results_of(returned: Any) -> list[Array]:

@@ -85,7 +85,7 @@ def drawn(value: Any, style: str, rng: np.random.Generator) -> Any:
 def _from_file(parameter: Parameter, path: str) -> Array:
     last = re.search(r",\s*([1-4])[\s,]*\]$", parameter.annotation)
     channels = 1 if parameter.rank == 2 else int(last[1]) if last and parameter.rank == 3 else None
-    array = load_array(path, channels)
+    array = load_array(path, channels, bool(parameter.dtype and storage(parameter.dtype).bits == 16))
     if parameter.rank == 3 and array.ndim == 2 and not path.lower().endswith(".npy"):
         array = array[..., None]
     if parameter.dtype and array.dtype != storage(parameter.dtype).numpy:

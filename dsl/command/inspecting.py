@@ -1,14 +1,14 @@
-"""The subcommands that show or save what the compiler makes: ir, emit, explain, opt and export."""
+"""The subcommands that show what the compiler makes: ir, emit, explain and opt."""
 
 import sys
 from argparse import Namespace
-from pathlib import Path
 from traceback import extract_tb
 
 from tdsl.api.targets import backend_for
 from tdsl.backends.machines import MACHINES
-from tdsl.command.files import write_files
-from tdsl.command.functions import DumpFunction, open_function, open_functions, read_text
+from tdsl.command.choosing import open_function
+from tdsl.command.files import read_text, write_files
+from tdsl.command.functions import DumpFunction
 from tdsl.lowering import pipeline
 from tdsl.lowering.errors import Error
 from tdsl.lowering.explain import explain as explanation
@@ -85,19 +85,3 @@ def _apply(name: str, before: pipeline.IR, machine: Machine) -> pipeline.IR:
         raise Error(message, hint=order) from None
     verify(after)
     return after
-
-
-def export(options: Namespace) -> None:
-    # Imported here, so that the other commands do not load the code generators.
-    from tdsl.backends.export import files as for_cpus
-    from tdsl.backends.opencl import export as for_opencl
-
-    functions = open_functions(options.file, options.function, options.inputs, several=True)
-    programs, stem = [function.program(options.target) for function in functions], Path(options.file).stem
-    if options.target == "opencl":
-        texts = for_opencl.export_files(programs, stem)
-    else:
-        texts = for_cpus.export_files(programs, stem, options.target)
-    paths = {str(Path(options.output, name)): text.encode() for name, text in texts.items()}
-    write_files(paths)
-    print(*paths, sep="\n")

@@ -1,13 +1,16 @@
 """The command line: its subcommands, flags and exit codes."""
 
 import os
+import re
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
+from argparse import Action, ArgumentError, ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
+from typing import Any
 
 from tdsl.backends.interface import MODULES
-from tdsl.command import inspecting, running, verifying
+from tdsl.backends.machines import CPUS
+from tdsl.command import exporting, inspecting, running, verifying
 from tdsl.lowering.errors import Error
 
 INPUTS_HELP = """\
@@ -17,7 +20,7 @@ inputs, in the order of the parameters or as NAME=INPUT:
   wrap, true, u8, (2,2)         a compile-time value
   'u8[480,640,3]'               random values of that type and shape
   'qasymm8(0.5,10):x.npy'       stored values with their type, for an untyped parameter
-  H=1080                        a size, for the inputs that are left out and made at random
+  H=1080                        a size: export fixes it, and the other commands make the missing inputs with it
 """
 EXIT_HELP = "exit status: 0 on success, 1 for an error or for targets that disagree, 2 for a wrong command line"
 
@@ -53,6 +56,36 @@ def _at_least(lowest: int) -> Callable[[str], int]:
     return number
 
 
+def _power_of_two(text: str) -> int:
+    if not text.isdecimal() or int(text).bit_count() != 1 or int(text) > 1024:
+        raise ArgumentTypeError("must be a power of two up to 1024")
+    return int(text)
+
+
+def _lengths(text: str) -> dict[str, list[int]]:
+    if text == "none":
+        return {}
+    if not re.fullmatch(r"[^=]+=[1-9][0-9]{0,8}(,[1-9][0-9]{0,8})*", text):
+        raise ArgumentTypeError("must be a size and its lengths, as in C=1,3,4, or none")
+    name, _, lengths = text.partition("=")
+    return {name: list(dict.fromkeys(map(int, lengths.split(","))))}
+
+
+def _export_target(text: str) -> str:
+    if text != "opencl" and text.partition("+")[0] not in CPUS:
+        raise ArgumentTypeError(f"invalid choice: {text!r} (choose from {', '.join(CPUS)}, opencl)")
+    return text
+
+
+class _Once(Action):
+    """Stores a flag's value. argparse would let a second value silently replace the first."""
+
+    def __call__(self, parser: ArgumentParser, options: Namespace, value: Any, flag: str | None = None) -> None:
+        if flag and vars(options).setdefault(f"first {self.dest}", value) != value:
+            raise ArgumentError(self, "is given twice")
+        setattr(options, self.dest, value)
+
+
 def _parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     top = ArgumentParser(prog="tdsl", description="Run, inspect and export tensor kernels.", epilog=EXIT_HELP)
     top.add_argument("--version", action="version", version=f"tdsl {version('tdsl')}")
@@ -63,14 +96,16 @@ def _parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
             name, help=summary, description=summary, formatter_class=RawDescriptionHelpFormatter, allow_abbrev=False
         )
         parser.set_defaults(action=action)
+        parser.register("action", None, _Once)
         return parser
 
-    def on_function(name: str, action: Callable[[Namespace], None], summary: str) -> ArgumentParser:
+    def on_function(name: str, action: Callable[[Namespace], None], summary: str, many: bool = False) -> ArgumentParser:
         parser = command(name, action, summary)
         parser.epilog = INPUTS_HELP
         parser.add_argument("file", metavar="FILE", help="a .tdsl file or an IR dump")
         parser.add_argument("inputs", metavar="INPUT", nargs="*", default=[], help="see below")
-        parser.add_argument("-f", "--function", metavar="NAME", help="needed when the file has several")
+        use = "may be repeated (default: all typed ones)" if many else "needed when the file has several"
+        parser.add_argument("-f", "--function", action="append" if many else _Once, metavar="NAME", help=use)
         return parser
 
     run = on_function("run", running.run, "run a function on files and numbers")
@@ -80,7 +115,7 @@ def _parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     bench = on_function("bench", running.bench, "time a function")
     tune = on_function("tune", running.tune, "search for the fastest schedule on this machine, and save it")
 
-    verify = on_function("verify", verifying.verify, "check that every available target gives the same bits")
+    verify = on_function("verify", verifying.verify, "check that every available target gives the same bits", many=True)
     verify.add_argument("-t", "--target", action="append", choices=MODULES, help="check only this one; may be repeated")
     verify.add_argument(
         "--cases", type=_at_least(1), default=12, metavar="N", help="sets of random inputs (default: 12)"
@@ -106,13 +141,15 @@ def _parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
         help="may be repeated; with none, the dump is only verified",
     )
 
-    export = on_function(
-        "export", inspecting.export, "write C or OpenCL that needs no Python; by default, of every typed function"
-    )
-    export.add_argument("-t", "--target", choices=("neon", "avx2", "c", "opencl"), required=True)
-    export.add_argument(
-        "-o", "--output", metavar="DIR", required=True, help="the folder for <file stem>.c and .h, or .cl and .json"
-    )
+    export = on_function("export", exporting.export, "write C or OpenCL that needs no Python", many=True)
+    spelled = ("".join([name, *(f"[+{feature.name}]" for feature in cpu.optional)]) for name, cpu in CPUS.items())
+    targets = f"{', '.join(spelled)} or opencl; of several for one architecture, the best is chosen at run time"
+    export.add_argument("-t", "--target", action="append", type=_export_target, required=True, help=targets)
+    export.add_argument("-o", "--output", metavar="DIR", required=True, help="the folder for the files")
+    covering = "lengths that get kernels of their own, or none (default: 1 to 4, for sizes that look like channels)"
+    export.add_argument("--cover", action="append", type=_lengths, metavar="C=1,3", help=covering)
+    grouping = "for opencl, the most items in a group; may be repeated (default: 256 and 64)"
+    export.add_argument("--work-group", action="append", type=_power_of_two, metavar="N", help=grouping)
 
     command("targets", running.targets, "list the targets that work here, and what to install for the rest")
 

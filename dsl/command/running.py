@@ -10,8 +10,9 @@ import numpy as np
 
 import tdsl
 from tdsl.api.targets import backend_for
+from tdsl.command.choosing import open_function
 from tdsl.command.files import encode_array, suffix_of, write_files
-from tdsl.command.functions import Function, describe, open_function, results_of
+from tdsl.command.functions import Function, describe, results_of
 from tdsl.command.samples import timing_sizes
 from tdsl.lowering.errors import Error
 

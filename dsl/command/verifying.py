@@ -8,32 +8,54 @@ from typing import Any
 import numpy as np
 
 import tdsl
-from tdsl.command.functions import Function, describe, open_function, results_of
+from tdsl.backends.interface import Status
+from tdsl.command.choosing import open_functions
+from tdsl.command.functions import Function, describe, results_of
 from tdsl.command.samples import STYLES, awkward_sizes
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.ops import Array
 
 
 def verify(options: Namespace) -> None:
-    function, statuses = open_function(options), tdsl.targets()
+    functions, generic = open_functions(options.file, options.function or [], options.inputs)
+    statuses = tdsl.targets()
+    targets = options.target or [name for name in statuses if name not in ("cpu", "interp")]
+    if not (options.target or any(statuses[target].available for target in targets)):
+        raise Error("no target is available to check")
+    faults = []
+    for function in functions:
+        name = function.signature.name
+        try:
+            if failed := _failing_targets(function, {target: statuses[target] for target in targets}, options):
+                faults.append(f"no agreement on {', '.join(failed)}" + f" for {name}" * (len(functions) > 1))
+        except Error as error:
+            if len(functions) == 1:
+                raise
+            print(f"{name} cannot be checked: {error}")
+            faults.append(f"{name} was not checked")
+    for name in generic:
+        print(f"{name} is skipped, since it needs example inputs: check it with -f {name}")
+    if faults:
+        raise Error("; ".join(faults))
+
+
+def _failing_targets(function: Function, statuses: dict[str, Status], options: Namespace) -> list[str]:
     reference = function.compiled("interp")
     cases = [(arguments, results_of(reference(**arguments))) for arguments in _cases(function, options)]
     count = f"{len(cases)} sets of random and edge inputs" if function.has_random_inputs else "the given inputs"
     print(f"{function.signature.name}, against the interpreter on {count}:")
-    checked, failed = [], []
-    for target in options.target or [name for name in statuses if name not in ("cpu", "interp")]:
-        if not (options.target or statuses[target].available):
-            print(f"{target:8}skipped, {statuses[target]}")
+    failed = []
+    for target, status in statuses.items():
+        if not (options.target or status.available):
+            print(f"{target:8}skipped, {status}")
             continue
         try:
             fault = _first_fault(function, target, cases)
         except Error as error:
             fault = f"failed: {error}"
-        print(f"{target:8}{fault or f'agrees ({statuses[target]})'}", flush=True)
-        checked.append(target)
+        print(f"{target:8}{fault or f'agrees ({status})'}", flush=True)
         failed += [target] if fault else []
-    if failed or not checked:
-        raise Error(f"no agreement on {', '.join(failed)}" if failed else "no target is available to check")
+    return failed
 
 
 def _cases(function: Function, options: Namespace) -> Iterator[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from math import inf
 from typing import NamedTuple
 
 from tdsl.lowering.analysis.cost import typical
@@ -66,8 +67,11 @@ def _nest(stage: Stage, buffers: Mapping[str, Buffer]) -> Nest:
 def _outermost_first(nest: Nest, reduced: Expr | None) -> list[Expr]:
     """The order in which the stage lies in memory. A reduction goes around the axes that it strides over."""
 
-    def distance(offset: Expr, variable: Expr) -> int:
-        return max((abs(typical(stride)) for stride in _strides(offset, variable)), default=0)
+    def distance(offset: Expr, variable: Expr) -> float:
+        """A stride that is left to run time lies outside the packed axes."""
+        strides = _strides(offset, variable)
+        is_free = any(node.op == "var" for node in walk(*strides))
+        return inf if is_free else max((abs(typical(stride)) for stride in strides), default=0)
 
     own = [variable for variable in nest.loops if variable is not reduced]
     own.sort(key=lambda variable: -distance(nest.writes[0].offset, variable))

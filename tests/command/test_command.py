@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -163,14 +164,8 @@ def test_looking_at_the_code(tdsl):
     assert ":u8x" in tdsl("ir k.tdsl -f grey -t neon --stage vector")
     assert "linalg.generic" in tdsl("ir k.tdsl -f grey --mlir")
     assert "grey on neon: 1 pass" in tdsl("explain k.tdsl -f grey -t neon")
-    assert [line.split()[0] for line in tdsl("targets").splitlines()] == [
-        "cpu",
-        "neon",
-        "avx2",
-        "c",
-        "opencl",
-        "interp",
-    ]
+    listed = [line.split()[0] for line in tdsl("targets").splitlines()]
+    assert listed == ["cpu", "neon", "avx2", "avx512", "c", "opencl", "interp"]
 
 
 @pytest.mark.parametrize("target", ["neon", "opencl"])
@@ -231,6 +226,30 @@ def test_verify_says_where_a_target_differs(tdsl, monkeypatch):
     report = tdsl("verify k.tdsl -f invert rgb.png -t c -t cpu", status=1)
     assert f"result 0 at [2, 5, 1]: {RGB[2, 5, 1]} ({RGB[2, 5, 1]:#x}), not {255 - RGB[2, 5, 1]}" in report
     assert "3 of 144" in report and "img=u8[6,8,3]" in report and "cpu     agrees" in report
+
+
+def test_verify_takes_a_whole_file(tdsl):
+    report = tdsl("verify k.tdsl -t c --cases 2 H=3")
+    assert re.findall(r"^(\w+), against .*\nc +agrees", report, re.MULTILINE) == ["invert", "grey", "scale"]
+    assert re.findall(r"^(\w+) is skipped", report, re.MULTILINE) == ["convert", "real"]
+    report = tdsl("verify k.tdsl -f grey -f scale -f invert -t c --cases 1 W=3 gain=2", status=1)
+    assert "grey cannot be checked" in report and "must be even" in report and report.count("agrees") == 2
+
+
+def test_a_flag_given_twice_is_not_half_ignored(tdsl):
+    assert "-f/--function: is given twice" in tdsl("explain k.tdsl -f grey -f invert", status=2)
+    assert "-t/--target: is given twice" in tdsl("bench k.tdsl -f grey -t c -t neon", status=2)
+    tdsl("export k.tdsl -f grey -f invert -f grey -t c -o out")
+    assert re.findall(r"int k_(\w+)_query", Path("out/k.h").read_text()) == ["grey", "invert"]
+
+
+def test_a_16_bit_colour_png_is_named_as_such(tdsl):
+    cv2.imwrite("deep.png", RGB[..., ::-1].astype(np.uint16) * 257)
+    Path("deep.tdsl").write_text("def f(img: u16[H, W, 3]):\n    return img")
+    report = tdsl("run deep.tdsl deep.png", status=1)
+    assert "has 16 bits in each of several channels" in report and ".npy" in report
+    tdsl("run k.tdsl -f invert deep.png -o out.npy -t interp")
+    assert np.array_equal(np.load("out.npy"), 255 - RGB)
 
 
 def test_only_nans_may_differ():

@@ -1,0 +1,128 @@
+"""Which kernels of a function are worth exporting. Each costs code, so one is kept only if its loops are better."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from tdsl.backends.size_classes import SizeClasses
+from tdsl.lowering.analysis.inner_loops import inner_loops
+from tdsl.lowering.ir import index
+from tdsl.lowering.ir.build import FALSE
+from tdsl.lowering.ir.expr import Expr
+from tdsl.lowering.ir.layout import named_layout
+from tdsl.lowering.ir.program import Buffer, Program, Schedule, size_sources
+from tdsl.lowering.tensor.in_place import aliasing
+from tdsl.lowering.tensor.specialize import with_sizes
+
+COMMON_LENGTHS = (1, 2, 3, 4)
+_MOST_SIZES_COVERED = 2
+_LONG = 4096
+
+Cover = Mapping[str, Sequence[int]]  # the lengths that get kernels of their own, by the name of the size
+
+
+class Variant(NamedTuple):
+    purpose: str
+    program: Program
+    alias: int = 0  # 0, or the number of the alias that it is made for
+    is_short: bool = False  # whether it is for one length of a size
+
+    @property
+    def packed(self) -> list[int]:
+        return [packed_count(buffer) for buffer in (*self.program.parameters, *self.program.results)]
+
+
+class Alias(NamedTuple):
+    """A result that may be the very same memory as a parameter, by their positions among all the tensors."""
+
+    result: int
+    parameter: int
+    number: int  # 0 unless it takes a variant of its own
+
+
+def packed_count(buffer: Buffer) -> int:
+    """How many of its last axes have no gaps."""
+    return sum(stride.op != "var" for stride in buffer.strides)
+
+
+def laid_out(program: Program, more_axes: int) -> Program:
+    """Each tensor has no gaps within a row, nor within this many axes more. Its other strides are free."""
+
+    def one(buffer: Buffer) -> Buffer:
+        rank = len(buffer.shape)
+        free = max(0, rank - packed_count(buffer.laid_out("pitched")) - more_axes) if buffer.values is None else 0
+        return buffer.laid_out((None,) * free + named_layout("dense", rank)[free:])
+
+    parameters, results = (tuple(map(one, buffers)) for buffers in (program.parameters, program.results))
+    return replace(program, parameters=parameters, results=results, in_place=())
+
+
+def dense(program: Program) -> Program:
+    return laid_out(program, max(len(buffer.shape) for buffer in (*program.parameters, *program.results)))
+
+
+def aliases_of(program: Program) -> list[Alias]:
+    buffers = (*program.parameters, *program.results)
+    at = {buffer.name: k for k, buffer in enumerate(buffers) if buffer.values is None}
+    pairs = [(pair, verdict) for pair, verdict in aliasing(dense(program)).items() if pair[1] in at]
+    return [
+        Alias(at[result], at[parameter], number if verdict == "variant" else 0)
+        for number, ((result, parameter), verdict) in enumerate(pairs, 1)
+    ]
+
+
+def in_place_variants(program: Program, aliases: Sequence[Alias]) -> Iterator[Variant]:
+    names = [buffer.name for buffer in (*program.parameters, *program.results)]
+    program = replace(program, schedule=replace(program.schedule, store=(), keep=()))  # it must be one pass
+    for result, parameter, number in aliases:
+        if number:
+            in_place = replace(laid_out(program, 0), in_place=((names[result], names[parameter]),))
+            yield Variant(f"in place on {names[parameter]}", in_place, number)
+
+
+def layout_variants(program: Program) -> list[Variant]:
+    """Best first. The last is for rows at any distance, and serves every call."""
+    kept = [Variant("for rows at any distance", laid_out(program, 0))]
+    for purpose, packed in (("for rows that join up", laid_out(program, 1)), ("for dense tensors", dense(program))):
+        if _loop_count(packed) < _loop_count(kept[0].program):
+            kept.insert(0, Variant("for dense tensors" if packed == dense(program) else purpose, packed))
+    return kept
+
+
+def _loop_count(program: Program) -> int:
+    """Axes with no gap between them make one loop, and a reshape of them needs no division."""
+    return sum(1 + len(loop.periods) for loops in inner_loops(program) for loop in loops)
+
+
+def short_variants(program: Program, cover: Cover | None) -> Iterator[Variant]:
+    """With no `cover`, the common lengths of the sizes that are likely to be short and to decide an inner loop."""
+    sizes = {size.attr for size in size_sources(program.parameters)}
+    if program.schedule == Schedule():
+        # Unrolling would make each of these kernels two or three times as long.
+        program = replace(program, schedule=Schedule(unroll=1, rows=1))
+    for name, lengths in (dict.fromkeys(_likely_short(program), COMMON_LENGTHS) if cover is None else cover).items():
+        for length in lengths if name in sizes else ():
+            fixed = with_sizes(program, {name: length})
+            if all(requirement.test is not FALSE for requirement in fixed.requirements):
+                yield Variant(f"for {name} = {length}", laid_out(fixed, 0), is_short=True)
+
+
+def _likely_short(program: Program) -> list[str]:
+    """The last axes of parameters, such as channels, but not of a lone vector and not the width of an image."""
+    names = [size.attr for size in size_sources(program.parameters)]
+    last_axes = dict.fromkeys(buffer.shape[-1] for buffer in program.parameters if buffer.shape)
+    candidates = [size for size in last_axes if size.op == "size" and not _is_spatial(size, program)]
+    if not candidates or len(names) < 2:
+        return []
+    classes = SizeClasses.of(dense(program))
+    probes = {size.attr: dict.fromkeys(names, _LONG) | {size.attr: max(COMMON_LENGTHS)} for size in candidates}
+    return [name for name, probe in probes.items() if name in classes.short_sizes(probe)][:_MOST_SIZES_COVERED]
+
+
+def _is_spatial(size: Expr, program: Program) -> bool:
+    """Whether it counts pixels, which have channels, or the program pads, crops or halves along it."""
+    buffers = (*program.parameters, *program.results)
+    if any(len(buffer.shape) > 2 and buffer.has_short_last_axis and buffer.shape[-2] is size for buffer in buffers):
+        return True
+    extents = {extent for stage in program.stages for extent in stage.shape if extent.free == size.free}
+    return any(not ((line := index.linear(extent, size)) and line[1].equals(0)) for extent in extents)

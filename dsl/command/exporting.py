@@ -1,0 +1,61 @@
+"""`tdsl export`: code that needs no Python."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from tdsl.command.choosing import open_functions
+from tdsl.command.files import write_files
+from tdsl.command.functions import Function
+from tdsl.lowering.errors import Error
+from tdsl.lowering.ir.build import FALSE
+from tdsl.lowering.ir.program import Program
+from tdsl.lowering.tensor.specialize import with_sizes
+
+
+def export(options: Namespace) -> None:
+    functions = open_functions(options.file, options.function or [], options.inputs).functions
+    make = _for_opencl if "opencl" in options.target else _for_cpus
+    texts = make(functions, Path(options.file).stem, options)
+    paths = {str(Path(options.output, name)): text.encode() for name, text in texts.items()}
+    write_files(paths)
+    print(*paths, sep="\n")
+
+
+def _for_cpus(functions: list[Function], stem: str, options: Namespace) -> dict[str, str]:
+    # Imported here, so that the other commands do not load the code generators.
+    from tdsl.backends.export import cpu
+    from tdsl.backends.export.instruction_sets import machine_named
+
+    if options.work_group:
+        raise Error("--work-group is for the opencl target")
+    cover = (
+        None if options.cover is None else {name: lengths for each in options.cover for name, lengths in each.items()}
+    )
+    sizes = dict.fromkeys(name for each in functions for name in each.size_names if name not in each.given_sizes)
+    for name in (cover or {}).keys() - sizes:
+        raise Error(f"there is no size {name} to cover", hint=f"there are {', '.join(sizes) or 'none'}")
+    machines = map(machine_named, options.target)
+    programs = {machine: [_program(function, machine.name) for function in functions] for machine in machines}
+    return cpu.export_files(programs, stem, cover)
+
+
+def _for_opencl(functions: list[Function], stem: str, options: Namespace) -> dict[str, str]:
+    from tdsl.backends.export import opencl as c_host
+    from tdsl.backends.opencl import export as described
+
+    if len(set(options.target)) > 1:
+        raise Error("opencl cannot be exported together with a CPU target", hint="export each; they can share a folder")
+    if options.cover:
+        raise Error("--cover is for the CPU targets", hint="fix the size instead, as in C=3")
+    programs = [_program(function, "opencl") for function in functions]
+    group_sizes = sorted(set(options.work_group or described.GROUP_SIZES), reverse=True)
+    return described.export_files(programs, stem, group_sizes) | c_host.export_files(programs, stem, group_sizes)
+
+
+def _program(function: Function, target: str) -> Program:
+    program = with_sizes(function.program(target), function.given_sizes)
+    for requirement in program.requirements:
+        if requirement.test is FALSE:
+            given = " ".join(f"{name}={value}" for name, value in function.given_sizes.items())
+            raise Error(f"{program.name} cannot have {given}: {requirement.message}")
+    return program
