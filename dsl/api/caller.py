@@ -1,17 +1,15 @@
 """Calling a function. Each call's key finds a prepared call, or else the call is checked and prepared now."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 from tdsl.api.arguments import Arguments, Quantized, with_arrays
-from tdsl.api.elaboration import Elaboration
+from tdsl.api.compiling import COMPILING
 from tdsl.api.function import CompiledFunction
-from tdsl.api.keys import CallKeys, NotPlain
+from tdsl.api.keys import NotPlain
 from tdsl.api.outputs import each_of, plain_outputs
 from tdsl.api.prepared import PreparedCall
 from tdsl.backends.interface import Array, Dispatcher, Example
-from tdsl.dtypes import QuantizedType
 from tdsl.lowering.errors import Error
 
 _KEYS_KEPT = 256
@@ -27,6 +25,7 @@ class Caller:
 
     def __init__(self, load: Callable[[], CompiledFunction]) -> None:
         self._load = load
+        self._loaded: CompiledFunction | None = None
         self._forget_calls()
 
     def _forget_calls(self) -> None:
@@ -34,43 +33,39 @@ class Caller:
         self._dispatcher: Dispatcher | None = None
         self.__call__ = self._call
 
-    @cached_property
+    @property
     def _function(self) -> CompiledFunction:
-        return self._load()
-
-    @cached_property
-    def _key(self) -> CallKeys:
-        return CallKeys(self._function.signature, self._function.backend)
-
-    @cached_property
-    def _wraps_quantized(self) -> bool:
-        return self._function.file.source is None or not self._function.signature.is_typed
+        if self._loaded is None:
+            with COMPILING:
+                self._loaded = self._loaded or self._load()
+        return self._loaded
 
     def _call(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         """A dispatcher, where there is one, has been tried before this."""
         try:
-            key = self._key(args, kwargs, out)
+            key = (self._loaded or self._function).keys.of(args, kwargs, out)
         except NotPlain:
             key = None
         if key is None:
             return self._convert_and_call(args, kwargs, out)
-        elaboration, results = self._run(key, args, kwargs, out)
-        return self._returned(elaboration, results, out)
+        call, results = self._run(key, args, kwargs, out)
+        return call.packing.returned(results, out)
 
     def _convert_and_call(self, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any) -> Any:
         arguments = self._arguments(args, kwargs)
         if arguments.is_lazy:
             from tdsl.dask.chunked import apply_lazily
 
-            return self._returned(*apply_lazily(self, self._function, arguments, out), None)
+            return apply_lazily(self, self._function, arguments, out)
         plain = with_arrays(arguments.values, arguments.arrays)
         outputs = plain_outputs(out, self._function.backend) or None
-        return self._returned(*self._run(self._key((), plain, outputs), (), plain, outputs), out)
+        call, results = self._run(self._function.keys.of((), plain, outputs), (), plain, outputs)
+        return call.packing.returned(results, out)
 
     def _run(
         self, key: Hashable, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any
-    ) -> tuple[Elaboration, Sequence[Array]]:
-        values, outputs = [*args, *kwargs.values()], each_of(out)
+    ) -> tuple[PreparedCall, Sequence[Array]]:
+        values, outputs = (*args, *kwargs.values()) if kwargs else args, each_of(out)
         alike = self._prepared.get(key, ())
         try:
             for call in alike:
@@ -88,7 +83,7 @@ class Caller:
             raise Error(f"there is not enough memory to run {self._function.name}(): {error}") from None
         if call.shortcut and self._dispatcher:
             self._dispatcher.promote(call.shortcut)
-        return call.elaboration, results
+        return call, results
 
     def _arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
         return Arguments(self._function.signature, self._function.backend, args, kwargs)
@@ -97,28 +92,15 @@ class Caller:
         return PreparedCall(self._function, self._arguments(args, kwargs), plain_outputs(out, self._function.backend))
 
     def _shortcut(
-        self, call: PreparedCall, keywords: list[str | None], values: list[Any], outputs: Sequence[Any]
+        self, call: PreparedCall, keywords: list[str | None], values: Sequence[Any], outputs: Sequence[Any]
     ) -> object:
         """None unless a dispatcher can repeat the call, with nothing to unpack before it or to wrap after it."""
-        calling, slots = call.elaboration.calling, call.binding.direct_slots(values)
-        wraps = self._wraps_quantized and QuantizedType in map(type, calling.results)
-        if slots is None or wraps or call.copied or Quantized in map(type, outputs):
+        slots, packing = call.binding.direct_slots(values), call.packing
+        if slots is None or packing.wrapped or call.copied or Quantized in map(type, outputs):
             return None
         self._dispatcher = self._dispatcher or self._function.backend.dispatcher(self._call)
         if self._dispatcher is None:
             return None
         self.__call__ = self._dispatcher.call
-        example = Example(keywords, values, slots, call.binding.inputs(values) or [], outputs, calling.returns_tuple)
-        return self._dispatcher.shortcut(call.invoker, example)
-
-    def _returned(self, elaboration: Elaboration, results: Sequence[Any], out: Any) -> Any:
-        """What was given as `out` comes back itself."""
-        calling = elaboration.calling
-        if out is not None:
-            results = each_of(out)
-        if self._wraps_quantized and QuantizedType in map(type, calling.results):
-            results = [
-                Quantized(result, dtype) if type(dtype) is QuantizedType and type(result) is not Quantized else result
-                for result, dtype in zip(results, calling.results)
-            ]
-        return tuple(results) if calling.returns_tuple else results[0]
+        example = Example(keywords, values, slots, call.binding.inputs(values) or [], outputs, packing.is_tuple)
+        return self._dispatcher.shortcut(call.invoker(), example)

@@ -10,12 +10,15 @@ from tdsl.api import records
 from tdsl.api.arguments import Arguments
 from tdsl.api.compiling import COMPILING
 from tdsl.api.elaboration import Elaboration, Shape
+from tdsl.api.keys import CallKeys
+from tdsl.api.outputs import Packing
 from tdsl.api.source_file import SourceFile
 from tdsl.api.targets import backend_for
 from tdsl.api.variants import Variants
 from tdsl.backends import cache
 from tdsl.backends.interface import Array, Backend
 from tdsl.backends.interp import Interpreter
+from tdsl.dtypes import QuantizedType
 from tdsl.lowering.errors import Error
 
 if TYPE_CHECKING:
@@ -38,6 +41,7 @@ class CompiledFunction:
     ) -> None:
         self.file, self.name, self.target, self.threads, self._choices = file, name, target, threads, choices
         self.signature, self.backend = file.signatures[name], backend or backend_for(target)
+        self.keys = CallKeys(self.signature, self.backend)
         self._machine = "interp" if isinstance(self.backend, Interpreter) else self.backend.machine.name
         self._by_kind: dict[tuple[Any, ...], list[Variants]] = {}
         self._programs: dict[str, Program] = {}
@@ -72,6 +76,12 @@ class CompiledFunction:
         with COMPILING:
             known = next((each for each in self._recall(()) if not each.elaboration.examples), None)
             return known or self._remember(self._elaborate((), {}))
+
+    def packing(self, elaboration: Elaboration) -> Packing:
+        """Only a user's function with no untyped parameter gives quantized results as plain arrays."""
+        calling, wraps = elaboration.calling, self.file.source is None or not self.signature.is_typed
+        wrapped = {k: dtype for k, dtype in enumerate(calling.results) if wraps and isinstance(dtype, QuantizedType)}
+        return Packing(calling.returns_tuple, wrapped)
 
     def record_name(self, elaboration: Elaboration) -> str:
         """It leaves out tdsl's version and the files' places, so that a record outlives an upgrade or a move."""

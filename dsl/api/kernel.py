@@ -75,7 +75,7 @@ class Kernel(Caller):
         from tdsl.api.tuning import tune
 
         tuning = tune(self._function, args, kwargs)
-        self._function = self._function.afresh()
+        self._loaded = self._function.afresh()
         self._forget_calls()
         return tuning
 

@@ -25,7 +25,7 @@ class CallKeys:
         static = {k: p.name for k, p in enumerate(signature.parameters) if p.kind not in ("any", "tensor")}
         self._static = {*static, *static.values()}  # by position and by name
 
-    def __call__(self, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any) -> Hashable:
+    def of(self, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any) -> Hashable:
         describe, static = self._describe, self._static
         key: list[Any] = [len(args), None if out is None else self._describe_output(out)]
         for position, value in enumerate(args):

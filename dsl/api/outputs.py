@@ -1,4 +1,4 @@
-"""A call's `out=`: whether it suits the results, and which of its arrays a kernel may write directly."""
+"""A call's results: how they are returned, whether `out=` suits them, and where a kernel may write them directly."""
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations
@@ -10,10 +10,25 @@ import numpy as np
 from tdsl.api.arguments import Quantized, as_numpy
 from tdsl.api.elaboration import Elaboration, Shape
 from tdsl.backends.interface import Array, Backend, Operand
-from tdsl.dtypes import as_type
+from tdsl.dtypes import QuantizedType, as_type
 from tdsl.lowering.errors import Error
 
 MAX_RESULT_ELEMENTS = 1 << 40
+
+
+class Packing(NamedTuple):
+    """How results come back to Python."""
+
+    is_tuple: bool
+    wrapped: Mapping[int, QuantizedType]  # by position, those that become a `Quantized`
+
+    def returned(self, results: Sequence[Any], out: Any = None) -> Any:
+        """What was given as `out` comes back itself."""
+        packed = list(results if out is None else each_of(out))
+        for k, dtype in self.wrapped.items():
+            if type(packed[k]) is not Quantized:
+                packed[k] = Quantized(packed[k], dtype)
+        return tuple(packed) if self.is_tuple else packed[0]
 
 
 class Overlap(NamedTuple):

@@ -1,7 +1,6 @@
 """A call that has passed every check, kept so that later ones with its key only put their arrays in place."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ class PreparedCall:
         self.function = function.on_device_of(arguments.on_device + [x for x in arrays if type(x) is not np.ndarray])
         self.variants, shapes = self.function.variants(arguments)
         self.elaboration = elaboration = self.variants.elaboration
+        self.packing = self.function.packing(elaboration)
         check_outputs(elaboration, shapes, outputs)
 
         inputs = elaboration.inputs(arguments) or []
@@ -42,26 +42,29 @@ class PreparedCall:
             for k, (port, shape) in enumerate(zip(elaboration.results, shapes))
         ]
         self.variant = self.variants.choose(self._inputs + self._results, in_place)
+        self._invoker: Invoker | None = None
         self.shortcut: object = None  # by which a dispatcher repeats it
 
-    @cached_property
     def invoker(self) -> Invoker:
-        in_place = any(overlap.result - len(self._inputs) not in self.copied for overlap in self._overlaps)
-        return self.variants.executable(self.variant).prepare(self._inputs, self._results, in_place)
+        if self._invoker is None:
+            in_place = any(overlap.result - len(self._inputs) not in self.copied for overlap in self._overlaps)
+            self._invoker = self.variants.executable(self.variant).prepare(self._inputs, self._results, in_place)
+        return self._invoker
 
     def run(self, values: Sequence[Any], outputs: Sequence[Any]) -> Sequence[Array] | None:
         """The results, or None if these numbers or overlaps are not the ones that it was prepared for."""
         inputs = self.binding.inputs(values)
         if inputs is None:
             return None
+        invoker = self._invoker or self.invoker()
         if not outputs:
-            return self.invoker(inputs, [None] * len(self._results))
-        arrays = _unwrapped(outputs)
-        if self._find_overlaps(inputs + arrays) != self._overlaps:
+            return invoker(inputs, [None] * len(self._results))
+        arrays = _unwrapped(outputs) if Quantized in map(type, outputs) else outputs
+        if self._find_overlaps([*inputs, *arrays]) != self._overlaps:
             return None
         if not self.copied:
-            return self.invoker(inputs, arrays)
-        results = self.invoker(inputs, [None if k in self.copied else array for k, array in enumerate(arrays)])
+            return invoker(inputs, arrays)
+        results = invoker(inputs, [None if k in self.copied else array for k, array in enumerate(arrays)])
         for k in sorted(self.copied):
             self.variants.backend.assign(arrays[k], results[k])
         return arrays

@@ -13,7 +13,6 @@ import numpy as np
 
 from tdsl.api.arguments import Arguments, Place, with_arrays
 from tdsl.api.compiling import COMPILING
-from tdsl.api.elaboration import Elaboration
 from tdsl.api.function import CompiledFunction
 from tdsl.dask.halo import CannotSplit, Range, Split
 from tdsl.frontend.interface import TensorFeed
@@ -34,9 +33,7 @@ class Pieces(NamedTuple):
     cores: dict[str, list[Range]]  # what is kept of a result
 
 
-def apply_lazily(
-    kernel: Callable[..., Any], function: CompiledFunction, arguments: Arguments, out: Any
-) -> tuple[Elaboration, list[Any]]:
+def apply_lazily(kernel: Callable[..., Any], function: CompiledFunction, arguments: Arguments, out: Any) -> Any:
     """The lazy results. `kernel` calls the function, and is what the workers are sent."""
     if out is not None:
         raise Error("out= cannot be used with Dask arrays", hint="store the lazy result with dask.array.store")
@@ -82,7 +79,7 @@ def apply_lazily(
         results.append(
             da.blockwise(itemgetter(k), axes, calls, tuple(pieces), new_axes=whole, adjust_chunks=chunks, meta=meta)
         )
-    return elaboration, results
+    return function.packing(elaboration).returned(results)
 
 
 def _divide(program: Program, arrays: dict[str, Any], sizes: dict[str, int]) -> dict[str, Pieces]:

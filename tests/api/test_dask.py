@@ -80,6 +80,11 @@ def test_an_axis_that_cannot_be_split_is_named(expression):
     assert_array_equal(kernel(da.from_array(X, (12, -1)), BIAS).compute(scheduler="sync"), kernel(X, BIAS))
 
 
+def test_masked_chunks_are_refused():
+    with pytest.raises(tdsl.Error, match="x is a masked array"):
+        kernel_of("x + bias")(da.ma.masked_less(da.from_array(X, 12), 50), BIAS)
+
+
 def test_a_cluster_works_through_more_than_its_memory():
     limit, height, width = 300 << 20, 40 << 10, 1 << 12
     kernel = tdsl.compile("def f(x: s32[H, W]):\n    return x[1:] - x[:-1]").f

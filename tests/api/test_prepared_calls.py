@@ -117,7 +117,7 @@ def test_keywords_and_compile_time_values_are_repeated_without_python(monkeypatc
     for k in (0.5, 3.0):
         for call, n, sign in calls:
             assert_array_equal(call(k), np.tile(X, n) * k * sign)
-        monkeypatch.setattr("tdsl.api.keys.CallKeys.__call__", None)
+        monkeypatch.setattr("tdsl.api.keys.CallKeys.of", None)
 
 
 def test_a_list_may_change_between_calls():

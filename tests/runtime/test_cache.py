@@ -44,6 +44,16 @@ def test_a_hit_loads_neither_the_parser_nor_the_ir(filled):
     assert run_python(code, TDSL_CACHE_DIR=filled) == "[1 2 3] cached\n[]"
 
 
+def test_a_hit_finds_the_variant_of_a_large_call_without_the_ir(copy):
+    code = """
+        x = np.arange(120000, dtype=np.int32).reshape(-1, 6)[:, ::2]
+        kernel = tdsl.compile("def f(x: s32[N, K]): return x[:, ::-1]").f
+        print((kernel(x) == x[:, ::-1]).all(), kernel._select(x)[1].sizes, "tdsl.lowering.ir.expr" in sys.modules)
+    """
+    assert run_python(code, TDSL_CACHE_DIR=copy) == "True (('K', 3),) True"
+    assert run_python(code, TDSL_CACHE_DIR=copy) == "True (('K', 3),) False"
+
+
 def test_it_is_private_and_holds_only_finished_files(filled):
     assert all(path.stat().st_mode & 0o077 == 0 for path in filled.rglob("*"))
     assert all(path.is_file() for path in (filled / "v1").iterdir())
