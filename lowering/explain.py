@@ -1,65 +1,111 @@
-"""What the compiler made of a program, in a few lines."""
+"""What the compiler made of a program, and what one call of it runs, in a few lines."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from tdsl.lowering.cpu.runs import row_store
-from tdsl.lowering.ir.build import TRUE
-from tdsl.lowering.ir.expr import Expr, walk
-from tdsl.lowering.ir.loops import For, Launch, LineBuffer, Node, Store, Sweep, descendants, expressions
+from tdsl.lowering.analysis.trace import Visit, only_visited, trace
+from tdsl.lowering.ir.expr import Expr, const, walk
+from tdsl.lowering.ir.loops import For, Launch, LineBuffer, LoopProgram, Runs, Store, Sweep, descendants, expressions
 from tdsl.lowering.ir.program import Stage
-from tdsl.lowering.loops.flatten import buffers_of
+from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.pipeline import Lowered
 from tdsl.lowering.text.printer import dump_expression
 from tdsl.lowering.vector.lanes import NotVectorizable
-from tdsl.lowering.vector.vectorize import CarriesAValue, sweep
+from tdsl.lowering.vector.vectorize import Vectorized
 
 MAX_NAMES = 8
+NOTABLE_SHARE = 0.02  # of a stage's elements
+
+Geometry = tuple[Sequence[int], Sequence[int]]  # an array's shape and strides
+ByLanes = Callable[[Lowered], Sequence[Expr]]  # the vector operations that the back end does a lane at a time
 
 
-def explain(lowered: Lowered, by_lanes: Sequence[Expr] = ()) -> str:
-    """`by_lanes` are the vector operations that the back end has no instruction for."""
-    kernel, machine, count = lowered.kernel, lowered.machine, len(lowered.kernel.passes)
+def explain(lowered: Lowered, by_lanes: ByLanes, arrays: Sequence[Geometry] = ()) -> str:
+    """`arrays` are the call's parameters and results. Without them, sizes and strides are taken to be large."""
+    program, machine, count = lowered.kernel, lowered.machine, len(lowered.kernel.passes)
     width = f"{8 * machine.vector_bytes}-bit vectors" if machine.vector_bytes else "vectorizing left to the C compiler"
     passes = "1 pass" if count == 1 else f"{count} passes"
     if machine.is_gpu and any(stage.reduction for stage in lowered.plan.stages) and count > 1:
         passes += ", some of them only for long reductions"
-    lines = [f"{kernel.name} on {machine.name}: {passes}, {width}"]
+    lines = [f"{program.name} on {machine.name}: {passes}, {width}"]
+    values = _values(program, arrays)
+    visits = _gpu_visits(lowered) if machine.is_gpu else trace(program, values)
     stages = {stage.name: stage for stage in lowered.plan.stages}
-    steps: dict[str, int] = defaultdict(int)
-    scalar: dict[str, dict[str, None]] = defaultdict(dict)
-    for memory, lanes, remark in _loops(lowered):
-        # A reduction's scratch memory is named after it.
-        name = max((name for name in stages if f"{memory}.".startswith(f"{name}.")), key=len, default=memory)
-        steps[name] = max(steps[name], lanes)
-        scalar[name] |= {remark: None} if remark else {}
+    by_stage: dict[str, Counter[Visit]] = defaultdict(Counter)
+    for visit, times in visits.items() if machine.vector_bytes else ():
+        written = {write.memory for write in visit.statement.writes} if isinstance(visit.statement, Store) else set()
+        for name in written & stages.keys() or {visit.owner}:
+            by_stage[name][visit] = times
     for name, stage in stages.items():
-        facts = [_placement(stage, lowered)]
-        if steps[name] > 1:
-            facts.append(f"{steps[name]} elements a step")
+        facts = [_placement(stage, lowered, values)]
+        if (widest := max(map(_lanes, by_stage[name]), default=1)) > 1:
+            facts.append(f"{widest} elements a step")
         if stage.fused:
             shown = stage.fused if len(stage.fused) <= MAX_NAMES else (*stage.fused[:MAX_NAMES], "...")
             facts.append(f"fused: {', '.join(shown)}")
-        lines.append(f"{name}{_at(stage.line)}: {'; '.join(facts)}")
-        lines += [f"  scalar{_at(stage.line)}: {remark}" for remark in scalar[name]]
-    for node in by_lanes:
-        label, kind = lowered.labels.get(node), f"{node.op} from {node.args[-1].dtype} to {node.dtype}"
-        lines.append(f"scalar{_at(label.line if label else lowered.plan.stages[-1].line)}: no vector {kind}")
+        lines.append(f"{_users_name(name)}{_at(stage.line)}: {'; '.join(facts)}")
+        lines += (
+            []
+            if machine.is_gpu
+            else [f"  {kind}{_at(stage.line)}: {why}" for kind, why in _slow_loops(by_stage[name], lowered)]
+        )
+    executed = program if machine.is_gpu else only_visited(program, visits)
+    for node in by_lanes(replace(lowered, steps=[*lowered.steps, ("trace", executed)])):
+        label = lowered.labels.get(node)
+        lines.append(f"scalar{_at(label.line if label else lowered.plan.stages[-1].line)}: {_by_lanes(node)}")
     lines += [
         f"{p.name}: work-groups of {' x '.join(map(str, p.group_shape))}"
-        for p in kernel.passes
+        for p in program.passes
         if isinstance(p, Launch)
     ]
     return "\n  ".join(dict.fromkeys(lines))
+
+
+def _values(program: LoopProgram, arrays: Sequence[Geometry]) -> dict[Expr, int]:
+    values: dict[Expr, int] = {}
+    for buffer, (shape, strides) in zip((*program.parameters, *program.results), arrays):
+        values |= {extent: n for extent, n in zip(buffer.shape, shape) if extent.op == "size"}
+        values |= {stride: n for stride, n in zip(buffer.strides, strides) if stride.op == "var"}
+    return values
 
 
 def _at(line: int) -> str:
     return f" (line {line})" if line else ""
 
 
-def _placement(stage: Stage, lowered: Lowered) -> str:
+def _users_name(name: str) -> str:
+    stem, _, part = name.partition(".")
+    return f"{stem}'s {part.rstrip('0123456789').replace('.', ' of ')}" if part else name
+
+
+def _gpu_visits(lowered: Lowered) -> Counter[Visit]:
+    stores = ((each, node) for each in lowered.kernel.passes for node in descendants(each) if isinstance(node, Store))
+    return Counter(Visit(store, None, 1, launch.name) for launch, store in stores)
+
+
+def _lanes(visit: Visit) -> int:
+    return max((node.lanes for node in walk(*expressions(visit.statement))), default=1)
+
+
+def _by_lanes(node: Expr) -> str:
+    if node.op in ("load", "gather"):
+        return f"{_users_name(node.attr if node.op == 'gather' else node.attr[0])} is gathered an element at a time"
+    if node.op == "write":
+        return f"{_users_name(node.attr)} is stored an element at a time"
+    return f"no vector {node.op} from {node.args[-1].dtype} to {node.dtype}" if node.args else f"no vector {node.op}"
+
+
+def _placement(stage: Stage, lowered: Lowered, values: Mapping[Expr, int]) -> str:
     def described(shape: Sequence[Expr]) -> str:
-        return f"{stage.dtype}[{', '.join(map(dump_expression, shape))}]"
+        texts = [dump_expression(extent) for extent in shape]
+        known = {size: const(value) for size, value in values.items()}
+        # A long formula says less than its value.
+        texts = [
+            text if len(text) < 40 else dump_expression(substitute(n, known)) if values else "..."
+            for text, n in zip(texts, shape)
+        ]
+        return f"{stage.dtype}[{', '.join(texts)}]"
 
     for result in lowered.kernel.results:
         if result.name == stage.name:
@@ -68,38 +114,47 @@ def _placement(stage: Stage, lowered: Lowered) -> str:
         stored = f"stored, {described(stage.shape)}"
         is_held = lowered.machine.is_gpu and stage.place == "rows"
         return f"kept in a work-group; if its rows are too long for one, {stored}" if is_held else stored
-    if not stage.keys or lowered.machine.is_gpu:
+    if lowered.machine.is_gpu:
         return "reduced straight into its reader"
-    caches = (node for node in descendants(lowered.kernel) if isinstance(node, LineBuffer) and node.name == stage.name)
-    rows = max((cache.slots for cache in caches), default=1)
+    buffers = [node for node in descendants(lowered.kernel) if isinstance(node, LineBuffer) and node.name == stage.name]
+    if stage.place == "tiles":
+        return f"kept, a tile of {described([each.line_size for each in buffers[:1]])}"
+    rows = max((each.slots for each in buffers), default=1)
     row = [extent for axis, extent in enumerate(stage.shape) if axis not in stage.keys]
     return f"kept, {rows} {'row' if rows == 1 else 'rows'} of {described(row)}"
 
 
-def _loops(lowered: Lowered) -> Iterator[tuple[str, int, str]]:
-    """For each innermost loop: a memory it writes, its elements a step, and why some of it is scalar, if it is."""
-    for node in descendants(lowered.kernel) if lowered.machine.vector_bytes else ():
-        stores = [node] if isinstance(node, Store) and lowered.machine.is_gpu else []
-        for store in [node.steps[0].store] if isinstance(node, Sweep) else stores:
-            values = list(walk(*expressions(store)))
-            for write in store.writes:
-                yield write.memory, max(value.lanes for value in values), ""
-            for value in values:
-                if value.op == "gather" and value.args[0].reads_memory and not _is_table(value, lowered):
-                    yield store.writes[0].memory, 1, f"{value.attr} is gathered an element at a time"
-        if not lowered.machine.is_gpu and (store_of_row := row_store(node)) and (reason := _why_scalar(node, lowered)):
-            yield store_of_row.writes[0].memory, 1, reason
+def _slow_loops(visits: Counter[Visit], lowered: Lowered) -> Iterator[tuple[str, str]]:
+    """What runs as scalar code or in mostly empty vectors, if that is a notable part of the stage's work."""
+    elements: Counter[tuple[str, str] | None] = Counter()
+    has_vector_totals = any(_lanes(visit) > 1 and not isinstance(visit.statement, Store) for visit in visits)
+    for visit, times in visits.items():
+        statement, lanes = visit.statement, _lanes(visit)
+        is_store = isinstance(statement, Store)
+        if lanes > 1:
+            is_counted = any(node.op == "load" and len(node.args) > 1 for node in walk(*expressions(statement)))
+            is_counted = is_counted or (isinstance(statement, Store) and any(w.count for w in statement.writes))
+            alone = is_counted and not any(_lanes(other) > 1 and isinstance(other.loop, Sweep) for other in visits)
+            elements[("short", "its rows do not fill a vector") if alone and is_store else None] += times * lanes
+        elif not has_vector_totals and visit.loop is not None:
+            count = len(statement.writes) if isinstance(statement, Store) else 1
+            elements["scalar", _why_scalar(visit, lowered)] += times * count
+    for slow, count in elements.items():
+        if slow and (share := count / elements.total()) >= NOTABLE_SHARE:
+            yield slow[0], slow[1] + (f" ({share:.0%} of its elements)" if share < 1 else "")
 
 
-def _is_table(gather: Expr, lowered: Lowered) -> bool:
-    """256 bytes are looked up with shuffles."""
-    return gather.dtype.bits == 8 and buffers_of(lowered.plan)[gather.attr].shape[-1].equals(256)
-
-
-def _why_scalar(loop: Node, lowered: Lowered) -> str:
-    assert isinstance(loop, For)
-    try:
-        sweep(loop, loop.start, TRUE, lowered.kernel, lowered.machine)
-    except NotVectorizable as reason:
-        return "" if isinstance(reason, CarriesAValue) else str(reason)
-    return ""
+def _why_scalar(visit: Visit, lowered: Lowered) -> str:
+    loop = visit.loop
+    if isinstance(loop, Runs) or (isinstance(visit.statement, Store) and visit.statement.is_border):
+        return "a border or a seam is done a position at a time"
+    if isinstance(loop, For) and loop.to_vectorize and isinstance(loop.body[0], Store):
+        try:
+            Vectorized(loop, lowered.kernel, lowered.machine)
+        except NotVectorizable as reason:
+            return str(reason)
+    if not isinstance(visit.statement, Store):
+        return f"the {visit.length} terms of a reduction are taken one by one"
+    return (
+        f"a loop over {visit.length} {'position is' if visit.length == 1 else 'positions is'} too short for its vectors"
+    )

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from tdsl.lowering.cpu.build_loops import build_loops
 from tdsl.lowering.cpu.make_planar import make_planar
 from tdsl.lowering.cpu.place import place
+from tdsl.lowering.cpu.reductions import express_reductions, factor_reductions, merge_reductions
 from tdsl.lowering.cpu.runs import split_runs
 from tdsl.lowering.errors import CompilerBug, Error
 from tdsl.lowering.ir.expr import Expr
@@ -25,8 +26,8 @@ from tdsl.lowering.tensor.in_place import skip_unchanged
 from tdsl.lowering.tensor.inline import inline
 from tdsl.lowering.tensor.simplify import simplify
 from tdsl.lowering.tensor.tabulate import tabulate
-from tdsl.lowering.tensor.unroll_reductions import unroll_reductions
-from tdsl.lowering.vector.join_trees import join_trees
+from tdsl.lowering.tensor.unroll_reductions import unroll_fused_reductions, unroll_reductions
+from tdsl.lowering.vector.carry import carry_totals
 from tdsl.lowering.vector.lift import lift
 from tdsl.lowering.vector.vectorize import vectorize
 
@@ -49,10 +50,14 @@ def _grid_pass(module: str, name: str, takes: type[IR] = Program) -> Pass:
 PASSES = [
     Pass("check_schedule", check_schedule),
     Pass("unroll_reductions", unroll_reductions),
+    Pass("express_reductions", express_reductions, "cpu"),
     Pass("inline", inline),
     Pass("simplify", simplify),
     Pass("compare_codes", compare_codes),
-    Pass("read_epilogues", read_epilogues),
+    Pass("read_epilogues", read_epilogues, "gpu"),
+    Pass("merge_reductions", merge_reductions, "cpu"),
+    Pass("unroll_fused_reductions", unroll_fused_reductions, "cpu"),
+    Pass("factor_reductions", factor_reductions, "cpu"),
     Pass("skip_unchanged", skip_unchanged),
     Pass("tabulate", tabulate, "cpu"),
     Pass("make_planar", make_planar, "cpu"),
@@ -61,7 +66,7 @@ PASSES = [
     Pass("split_runs", split_runs, "cpu", LoopProgram),
     Pass("lift", lift, "cpu", LoopProgram),
     Pass("vectorize", vectorize, "cpu", LoopProgram),
-    Pass("join_trees", join_trees, "cpu", LoopProgram),
+    Pass("carry_totals", carry_totals, "cpu", LoopProgram),
     _grid_pass("distribute", "place_on_grid"),
     _grid_pass("distribute", "distribute"),
     _grid_pass("widen", "widen_lanes", LoopProgram),

@@ -6,6 +6,7 @@ Selected code is an expression graph too, so equal instructions are shared. Its 
 |---|---|---|---|
 | `code` | operands | (C with `@0`, `@1` for the operands, C type) | |
 | `element` | offset | memory name | An lvalue. |
+| `variable` | | (name, C type) | A register that a loop carries. |
 | `branch` | test, one side, the other | (group, C type) | Evaluates only one side. A group shares its `if`. |
 | `array` | registers | (C that stores `@0` at `@1`, C type) | Registers put in an array on the stack. |
 | `each` | lane variable, scalar | (count, C type) | An array whose first lanes are filled one at a time. |
@@ -50,11 +51,11 @@ def _evaluated_first(node: Expr) -> Sequence[Expr]:
 
 
 def _touching(roots: Sequence[Expr], memories: set[str] | None) -> set[Expr]:
-    """The nodes that depend on these memories, or on any."""
+    """The nodes that depend on a variable, or on these memories, or on any."""
     found: set[Expr] = set()
     for node in walk(*roots):
         is_access = node.op == "element" and (memories is None or node.attr in memories)
-        if is_access or not found.isdisjoint(node.args):
+        if is_access or node.op == "variable" or not found.isdisjoint(node.args):
             found.add(node)
     return found
 
@@ -191,6 +192,8 @@ class Writer:
     def _text(self, node: Expr) -> str:
         if node.op in ("size", "var"):
             return self.names.of(node.attr)
+        if node.op == "variable":
+            return self.names.of(node.attr[0])
         if node.op == "element":
             return f"{self.names.of(node.attr)}[{self.scope[node.args[0]]}]"
         template = node.attr[0]

@@ -1,7 +1,7 @@
 """A vector-stage kernel as a C file.
 
 The file defines two functions over a frame: flags, then the address, shape and strides of each parameter and result.
-`measure` checks the shapes and says what to allocate; `run` hands each nest to the caller's `parallel`.
+`measure` checks the shapes and says what to allocate; `run` hands each task to the caller's `parallel`.
 """
 
 import functools
@@ -29,21 +29,31 @@ CONTEXT = "const int64_t *frame, char *shared, char *local"
 TYPES = f"""typedef void tdsl_task({CONTEXT}, const int64_t *start, const int64_t *stop);
 typedef void tdsl_parallel(void *pool, tdsl_task *task, const int64_t *frame, char *shared, int rank,
                            const int64_t *extents, const int64_t *grains, double cycles);"""
-FIND = """/* Sets *row to the offset of the row with these keys. If it is not held, the one used longest ago gives way.
-   tags holds a clock, then for each slot when it was last used and its keys. */
-static inline int tdsl_find(int64_t *tags, int slots, int count, const int64_t *keys, int64_t size, int64_t *row) {
-    int chosen = 0, held = 0;
-    for (int slot = 0; slot < slots && !held; slot++) {
-        const int64_t *tag = tags + 1 + slot * (count + 1);
-        held = tag[0] != 0;
-        for (int k = 0; k < count; k++) held &= tag[1 + k] == keys[k];
-        if (held || tag[0] < tags[1 + chosen * (count + 1)]) chosen = slot;
-    }
-    tags[1 + chosen * (count + 1)] = ++tags[0];
-    for (int k = 0; k < count; k++) tags[2 + chosen * (count + 1) + k] = keys[k];
-    *row = chosen * size;
+HINTS = 64
+FIND = f"""static inline int tdsl_holds(const int64_t *tag, int count, const int64_t *keys) {{
+    int held = tag[0] != 0;
+    for (int k = 0; k < count; k++) held &= tag[1 + k] == keys[k];
     return held;
-}"""
+}}
+
+/* Sets *line to the offset of the line with these keys. If it is not held, the one used longest ago gives way.
+   tags holds a clock, the slots that recent last keys had, then each slot's last use and its keys. */
+static inline int tdsl_find(int64_t *tags, int slots, int count, const int64_t *keys, int64_t size, int64_t *line) {{
+    int64_t *hint = tags + 1 + (keys[count - 1] & {HINTS - 1}), *table = tags + 1 + {HINTS};
+    int64_t slot = slots > 1 ? *hint : 0;
+    int held = tdsl_holds(table + slot * (count + 1), count, keys);
+    if (!held) {{
+        for (int other = 0; other < slots && !held; other++) {{
+            held = tdsl_holds(table + other * (count + 1), count, keys);
+            if (held || table[other * (count + 1)] < table[slot * (count + 1)]) slot = other;
+        }}
+        for (int k = 0; k < count; k++) table[slot * (count + 1) + 1 + k] = keys[k];
+        *hint = slot;
+    }}
+    table[slot * (count + 1)] = ++tags[0];
+    *line = slot * size;
+    return held;
+}}"""
 
 
 @functools.cache
@@ -103,9 +113,11 @@ class Generator:
         self.kernel, self.selector, self.prefix = kernel, selector, prefix
         self.buffers = (*kernel.parameters, *kernel.results)
         self.slots = list(accumulate((1 + 2 * len(buffer.shape) for buffer in self.buffers), initial=1))
-        self.nests = [each for each in kernel.passes if isinstance(each, Task)]
-        caches = sorted((cache for nest in self.nests for cache in nest.caches), key=lambda cache: cache.slots)
-        tags = {f"{cache.name}.tags": const(1 + cache.slots * (len(cache.keys) + 1)) for cache in caches}
+        self.tasks = [each for each in kernel.passes if isinstance(each, Task)]
+        line_buffers = sorted(
+            (lines for task in self.tasks for lines in task.line_buffers), key=lambda lines: lines.slots
+        )
+        tags = {f"{lines.name}.tags": const(1 + HINTS + lines.slots * (len(lines.keys) + 1)) for lines in line_buffers}
         self.scratch = [*kernel.memories, *(Memory(name, S64, size, "thread") for name, size in tags.items())]
         self.offsets: dict[str, Expr] = {}
         self.totals = {"call": const(0), "thread": const(0)}
@@ -115,16 +127,18 @@ class Generator:
             self.totals[memory.scope] += lines * CACHE_LINE
         self.sizes = {b.name: product(b.shape) if b.is_dense else const(0) for b in self.buffers}
         self.sizes |= {memory.name: memory.size for memory in self.scratch}
-        self.caches: dict[str, tuple[LineBuffer, str]] = {}
+        self.line_buffers: dict[str, tuple[LineBuffer, str]] = {}
 
     def functions(self, linkage: str = "") -> Iterator[str]:
         tasks = []
-        for number, nest in enumerate(self.nests):
-            stem = Names().of(nest.name)
+        for number, task in enumerate(self.tasks):
+            stem = Names().of(task.name)
             tasks.append(f"{self.prefix}_pass{number}_{stem}")
-            self.caches = {c.name: (c, f"{tasks[-1]}_row{k}_{Names().of(c.name)}") for k, c in enumerate(nest.caches)}
-            yield from map(self.row_function, nest.caches)
-            yield self.task(nest, tasks[-1])
+            self.line_buffers = {
+                c.name: (c, f"{tasks[-1]}_line{k}_{Names().of(c.name)}") for k, c in enumerate(task.line_buffers)
+            }
+            yield from map(self.line_function, task.line_buffers)
+            yield self.task(task, tasks[-1])
         linkage = f"{linkage} ".lstrip()
         yield self.function(f"{linkage}int {self.prefix}_measure", "int64_t *frame, int64_t *scratch", self.measure)
         parameters = "const int64_t *frame, char *shared, tdsl_parallel *parallel, void *pool"
@@ -138,8 +152,8 @@ class Generator:
         for name in (*(b.name for b in self.buffers), *(s.attr for s in size_sources(self.kernel.parameters))):
             names.of(name)
         streamed = {result.name for result in self.kernel.results}
-        statements = Statements(Writer(names), self.selector, self.sizes, self.caches, streamed)
-        pointers = Statements(Writer(names), self.selector, self.sizes, self.caches, streamed)
+        statements = Statements(Writer(names), self.selector, self.sizes, self.line_buffers, streamed)
+        pointers = Statements(Writer(names), self.selector, self.sizes, self.line_buffers, streamed)
         write(statements)
         used = _words(statements.writer.lines)
         for memory in self.scratch:
@@ -169,23 +183,23 @@ class Generator:
                 if stride.op == "var":
                     yield index(stride.attr, f"frame[{slot + 1 + len(buffer.shape) + axis}]")
 
-    def row_function(self, cache: LineBuffer) -> str:
+    def line_function(self, lines: LineBuffer) -> str:
         names = Names()
-        own = [names.of(variable.attr) for variable in (cache.row, *cache.keys)]
+        own = [names.of(variable.attr) for variable in (lines.line, *lines.keys)]
         parameters = ", ".join([CONTEXT, *(f"int64_t {name}" for name in own)])
-        _, name = self.caches[cache.name]
-        return self.function(f"static void {name}", parameters, lambda c: c.block(cache.body), names)
+        _, name = self.line_buffers[lines.name]
+        return self.function(f"static void {name}", parameters, lambda c: c.block(lines.body), names)
 
-    def task(self, nest: Task, name: str) -> str:
+    def task(self, task: Task, name: str) -> str:
         def write(c: Statements) -> None:
             writer = c.writer
-            for k, share in enumerate(nest.shares):
+            for k, share in enumerate(task.shares):
                 start, stop = (writer.names.of(variable.attr) for variable in (share.start, share.stop))
                 writer.line(f"const int64_t {start} = start[{k}], {stop} = stop[{k}];")
-            for cache in nest.caches:
-                count = self.sizes[f"{cache.name}.tags"].attr
-                writer.line(f"memset({writer.names.of(f'{cache.name}.tags')}, 0, {count} * sizeof(int64_t));")
-            c.block(nest.body)
+            for lines in task.line_buffers:
+                count = self.sizes[f"{lines.name}.tags"].attr
+                writer.line(f"memset({writer.names.of(f'{lines.name}.tags')}, 0, {count} * sizeof(int64_t));")
+            c.block(task.body)
             if "stream" in _words(writer.lines):
                 writer.line(f"if (stream) {self.selector.isa.FENCE};")
 
@@ -206,13 +220,15 @@ class Generator:
             c.writer.line(f"scratch[{k}] = {c.text(total)[0]};")
         c.writer.line("return 0;")
 
-    def run(self, c: Statements, tasks: list[str]) -> None:
-        for nest, task in zip(self.nests, tasks):
-            work, *extents = c.bounds(nest.work, *(share.extent for share in nest.shares))
-            lists = [", ".join(map(str, values)) or "0" for values in (extents, [share.grain for share in nest.shares])]
+    def run(self, c: Statements, functions: list[str]) -> None:
+        for task, function in zip(self.tasks, functions):
+            work, *extents = c.bounds(task.work, *(share.extent for share in task.shares))
+            lists = [", ".join(map(str, values)) or "0" for values in (extents, [share.grain for share in task.shares])]
             arrays = ", ".join(f"(const int64_t[]){{{values}}}" for values in lists)
             with c.writer.block(f"if ({' && '.join(f'{extent} > 0' for extent in extents) or 1})"):
-                c.writer.line(f"parallel(pool, {task}, frame, shared, {len(extents)}, {arrays}, (double){work} / 16);")
+                c.writer.line(
+                    f"parallel(pool, {function}, frame, shared, {len(extents)}, {arrays}, (double){work} / 16);"
+                )
 
 
 def _words(lines: list[str]) -> set[str]:

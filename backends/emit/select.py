@@ -77,6 +77,8 @@ class Selector:
         return self.selected[root]
 
     def plan(self, node: Expr) -> Recipe:
+        if node.op == "carried":
+            return Recipe((), lambda: self.variables(node))
         if node.op == "ready":
             return Recipe((), lambda: list(node.args))
         special = self._plan_scalar(node) if node.lanes == 1 else self.plan_memory(node) or self._plan_vector(node)
@@ -92,6 +94,14 @@ class Selector:
             raise CompilerBug(f"no instruction for {node!r}")
         self.by_lanes.append(node)
         return self.each_lane(node, lambda operand: operand is not node)
+
+    def variables(self, node: Expr) -> Registers:
+        if node.lanes == 1:
+            return [Expr("variable", node.dtype, (), (node.attr, ctype(node.dtype)))]
+        kind, lanes = self.isa.register_type(node.dtype), self.isa.lanes(node.dtype)
+        return [
+            Expr("variable", node.dtype, (), (f"{node.attr}.{k}", kind), lanes) for k in range(self.isa.count(node))
+        ]
 
     def _table_for(self, node: Expr) -> Table:
         return self.isa.table if node.lanes > 1 else self._isa.scalar_table if self._isa else SCALAR

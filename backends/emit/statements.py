@@ -6,12 +6,25 @@ from math import gcd
 
 from tdsl.backends.emit.code import Writer
 from tdsl.backends.emit.select import Selector
-from tdsl.backends.emit.stores import Statement, select_store
+from tdsl.backends.emit.stores import Statement, select_store, select_values
 from tdsl.lowering.analysis.cost import certain_operands
 from tdsl.lowering.errors import CompilerBug
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.expr import Expr, walk
-from tdsl.lowering.ir.loops import Block, Fetch, For, If, LineBuffer, Runs, Store, Sweep, expressions, transform
+from tdsl.lowering.ir.loops import (
+    Assign,
+    Block,
+    Fetch,
+    For,
+    If,
+    Let,
+    LineBuffer,
+    Runs,
+    Store,
+    Sweep,
+    expressions,
+    transform,
+)
 from tdsl.lowering.ir.rewrite import substitution
 from tdsl.lowering.machine import CACHE_LINE
 
@@ -38,7 +51,11 @@ class Statements:
         writer = self.writer
         for node in block:
             if isinstance(node, Store):
+                if node.is_border:
+                    writer.line("/* A narrow border. */")
                 self.store(self.select(node))
+            elif isinstance(node, Let | Assign):
+                self.assign(node)
             elif isinstance(node, For):
                 name, (start, stop) = writer.names.of(node.variable.attr), self.bounds(node.start, node.stop)
                 advance = f"{name}++" if node.step == 1 else f"{name} += {node.step}"
@@ -59,6 +76,17 @@ class Statements:
             else:
                 raise CompilerBug(f"a CPU has no {type(node).__name__}")
 
+    def assign(self, node: Let | Assign) -> None:
+        selected = select_values(node.values, self.selector, self.sizes)
+        pairs = [
+            (variable, self.selector.isa.reinterpret(register, value.dtype) if value.lanes > 1 else register)
+            for carried, value, registers in zip(node.variables, node.values, selected)
+            for variable, register in zip(self.selector.variables(carried), registers)
+        ]
+        for (variable, _), text in zip(pairs, self.writer.values(*(value for _, value in pairs))):
+            name, kind = variable.attr
+            self.writer.line(f"{f'{kind} ' if isinstance(node, Let) else ''}{self.writer.names.of(name)} = {text};")
+
     def bounds(self, *limits: Expr) -> list[str]:
         """Each as a name or a number, so that it is evaluated once."""
         texts = self.text(*limits)
@@ -77,14 +105,13 @@ class Statements:
             for number, case in enumerate(runs.cases):
                 (test,) = self.text(case.test)
                 with writer.block(f"if ({at} < {stop} && ({test}))" if number else f"if ({test})"):
-                    is_edge = isinstance(case.body[0], Store)
-                    writer.line("/* A narrow border. */" if is_edge else "/* A run: every index is a straight line. */")
+                    writer.line("/* A run: every index is a straight line. */")
                     (end,) = self.bounds(case.stop)
                     self.block(case.body)
                     writer.line(f"{at} = {end};")
                 writer.forget(runs.variable)
             with writer.block(f"if ({at} == {before})"):
-                writer.line("/* One position of a border or a tail. */")
+                writer.line("/* One position of a border. */")
                 self.block(runs.general)
                 writer.line(f"{at}++;")
 
@@ -102,6 +129,7 @@ class Statements:
         def short_steps(end: str) -> None:
             with writer.block(f"for (; {x} < {end}; {x} += {shortest})"):
                 writer.line(f"{x} = tdsl_min({x}, {end} - {shortest}); /* The last step overlaps the one before. */")
+                self.block(sweep.steps[-1].body[:-1])
                 self.store(last)
 
         def long_steps(streams: str | None) -> str:
@@ -110,6 +138,7 @@ class Statements:
             limit = writer.names.fresh("limit")
             writer.line(f"const int64_t {limit} = {stop} - {main.length}{spare};")
             with writer.block(f"for (; {x} <= {limit}; {x} += {main.length})"):
+                self.block(main.body[:-1])
                 for test in writer.keep(*leave):
                     writer.line(f"if ({test}) break; /* The short steps have the code for rare values. */")
                 self.store(statements, streams)
@@ -181,12 +210,12 @@ class Statements:
             write(streaming=False)
 
     def fetch(self, fetch: Fetch) -> None:
-        writer, (cache, fill) = self.writer, self.fills[fetch.cache]
-        row, tags = writer.names.of(fetch.variable.attr), writer.names.of(f"{cache.name}.tags")
-        size, *keys = self.bounds(cache.row_size, *fetch.keys)
+        writer, (lines, fill) = self.writer, self.fills[fetch.buffer]
+        row, tags = writer.names.of(fetch.variable.attr), writer.names.of(f"{lines.name}.tags")
+        size, *keys = self.bounds(lines.line_size, *fetch.keys)
         listed = ", ".join(keys)
         writer.line(f"int64_t {row};")
-        is_held = f"tdsl_find({tags}, {cache.slots}, {len(keys)}, (const int64_t[]){{{listed}}}, {size}, &{row})"
+        is_held = f"tdsl_find({tags}, {lines.slots}, {len(keys)}, (const int64_t[]){{{listed}}}, {size}, &{row})"
         with writer.block(f"if (!{is_held})"):
             writer.line(f"{fill}(frame, shared, local, {row}, {listed});")
 

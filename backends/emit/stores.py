@@ -1,14 +1,14 @@
 """A store as C statements. Writes at constant distances from each other are arranged in registers together."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tdsl.backends.emit.isa import stored_type
 from tdsl.backends.emit.loads import Loads
 from tdsl.backends.emit.masks import as_bytes
 from tdsl.backends.emit.routed import Routed
-from tdsl.backends.emit.select import Selector
+from tdsl.backends.emit.select import Registers, Selector
 from tdsl.backends.route.pieces import plan_stores
 from tdsl.lowering.ir.build import clamp
 from tdsl.lowering.ir.expr import Expr
@@ -25,6 +25,11 @@ class Statement(NamedTuple):
     operands: tuple[Expr, ...]
     streaming: str = ""  # the same past the cache
     starts_a_row: bool = True  # otherwise it is aligned if the statement before is
+
+
+def select_values(values: Sequence[Expr], selector: Selector, sizes: Mapping[str, Expr]) -> list[Registers]:
+    selector.start_over(Loads(selector, sizes, values).plan)
+    return [selector.registers(value) for value in values]
 
 
 def select_store(store: Store, selector: Selector, sizes: Mapping[str, Expr]) -> list[Statement]:

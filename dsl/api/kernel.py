@@ -67,8 +67,10 @@ class Kernel(Caller):
             from tdsl.lowering.explain import explain
 
             variants, variant = self._select(*args, **kwargs)
-            lowered = variants.lower(variant)
-            return Listing(explain(lowered, variants.backend.by_lanes(lowered)), "text")
+            out = kwargs.pop("out", None)
+            operands = self._prepare(args, kwargs, out).operands if args or kwargs else []
+            arrays = [(operand.shape, operand.strides) for operand in operands]
+            return Listing(explain(variants.lower(variant), variants.backend.by_lanes, arrays), "text")
 
     def tune(self, /, *args: Any, **kwargs: Any) -> Tuning:
         """Times schedules on these arguments, and saves the best for this kernel and later compiles."""

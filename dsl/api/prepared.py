@@ -41,8 +41,9 @@ class PreparedCall:
             operands[first_result + k] if outputs and k not in self.copied else Operand.dense(port.dtype.numpy, shape)
             for k, (port, shape) in enumerate(zip(elaboration.results, shapes))
         ]
-        self.variant = self.variants.choose(self._inputs + self._results, in_place)
         self._invoker: Invoker | None = None
+        self.operands = self._inputs + self._results
+        self.variant = self.variants.choose(self.operands, in_place)
         self.shortcut: object = None  # by which a dispatcher repeats it
 
     def invoker(self) -> Invoker:

@@ -50,7 +50,7 @@ def emit(options: Namespace) -> None:
 def explain(options: Namespace) -> None:
     target = options.target or "cpu"
     lowered = open_function(options).lowered(target)
-    print(explanation(lowered, backend_for(target).by_lanes(lowered)))
+    print(explanation(lowered, backend_for(target).by_lanes))
 
 
 def opt(options: Namespace) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from tdsl.lowering.ir.expr import MEMORY_OPS, Expr, const, walk
+from tdsl.lowering.ir.expr import DATA_OPS, MEMORY_OPS, Expr, const, walk
 from tdsl.lowering.ir.ops import OPS
 from tdsl.lowering.ir.rewrite import Rewriter
 from tdsl.lowering.ir.types import INDEX
@@ -24,6 +24,8 @@ def certain_operands(node: Expr) -> Iterable[Expr]:
 def node_cost(node: Expr) -> float:
     if node.op in MEMORY_OPS:
         return GATHER_COST if any(arg.reads_memory for arg in node.args) else 1
+    if node.op == "reduce":
+        return 1  # for each term, like the rest of what is under it
     return OPS[node.op].cost if node.op in OPS and node.args[-1].dtype is not INDEX else 0
 
 
@@ -41,7 +43,7 @@ def typical(index: Expr, fixed: Mapping[Expr, int] | None = None) -> int:
     """An index's value when sizes are large, and positions and anything read from memory lie mid-way."""
 
     def sample(node: Expr) -> Expr | None:
-        if node.op in ("size", "var") or node.op in MEMORY_OPS:
+        if node.op in ("size", "var", "line") or node.op in DATA_OPS:
             return const(TYPICAL_SIZE if node.op == "size" else TYPICAL_SIZE // 2, node.dtype)
         return None
 

@@ -10,8 +10,9 @@ from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.rewrite import Rewriter
 from tdsl.lowering.ir.types import INDEX
 
-# Steps that one proof may take. Giving up is always safe: it only leaves a test or a clamp in the code.
-PROOF_STEPS = 48
+# Steps that one proof may take; a long sum counts as several.
+# Giving up is always safe: it only leaves a test or a clamp in the code.
+PROOF_STEPS, TERMS_IN_A_STEP = 48, 4
 
 
 def positive_part(extent: Expr) -> Expr:
@@ -63,10 +64,10 @@ class Facts:
     def _prove(self, goal: Expr, used: frozenset[Expr]) -> bool:
         if index.evidently_nonnegative(goal):
             return True
-        self._steps_left -= 1
+        polynomial = index.terms(goal)
+        self._steps_left -= 1 + (len(polynomial) // TERMS_IN_A_STEP) ** 2
         if goal.is_const or self._steps_left < 0:
             return False
-        polynomial = index.terms(goal)
         unsure = [f for m, c in polynomial.items() for f in m if c < 0 or f.op != "size"]
         # Variables go before sizes, since their bounds are sizes. With only sizes left, any fact on one may help.
         factors = [max(unsure, key=_urgency)] if unsure else [f for monomial in polynomial for f in monomial]
@@ -106,6 +107,9 @@ class Facts:
 
     def decide(self, node: Expr) -> Expr | None:
         """A simpler form of one node, if the facts allow one."""
+        if node.op == "reduce":
+            term, axis, extent = node.args
+            return rebuild(node, (self.within({axis: extent}).simplify(term), axis, extent))
         if len(node.args) != 2 or node.args[0].dtype is not INDEX or node.lanes > 1:
             return None
         a, b = node.args

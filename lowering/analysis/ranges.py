@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
-from tdsl.lowering.ir.expr import MEMORY_OPS, Expr, walk
+from tdsl.lowering.ir.expr import DATA_OPS, Expr, walk
 from tdsl.lowering.ir.types import DType
 
 Range = tuple[int, int]
@@ -38,7 +38,7 @@ def cannot_wrap(node: Expr) -> bool:
 
 
 def _operands(node: Expr) -> Sequence[Expr]:
-    opaque = node in _known or node.op in MEMORY_OPS or any(arg.dtype.is_float for arg in node.args)
+    opaque = node in _known or node.op in DATA_OPS or any(arg.dtype.is_float for arg in node.args)
     return () if opaque else node.args
 
 

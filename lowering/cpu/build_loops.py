@@ -1,208 +1,217 @@
-"""From placed stages to loop nests for a CPU."""
+"""From placed stages to the tasks of a CPU.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+stage y[i, j] in [H, W]       ->      task y, shared by j.start to j.stop of H * W
+  yield x[i, j] + 1                     for j from j.start to j.stop: y@(j) = x@(j) + 1
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from math import ceil
 
 from tdsl.lowering.analysis.cost import byte_cost
-from tdsl.lowering.analysis.facts import Facts
+from tdsl.lowering.cpu.arrange import Part, Request, arrange
 from tdsl.lowering.cpu.group import group_stages
-from tdsl.lowering.cpu.line_buffers import fetch_rows, row_size, with_slots
-from tdsl.lowering.cpu.reductions import is_ordered, reduce_across, reduce_along, split_for_threads
-from tdsl.lowering.cpu.row_blocks import best_rows, in_blocks, transposed_axis
+from tdsl.lowering.cpu.line_buffers import Storage, with_slots
+from tdsl.lowering.cpu.place import outer_axes
+from tdsl.lowering.cpu.tiles import TILE, windows
 from tdsl.lowering.errors import Error
-from tdsl.lowering.ir import index
-from tdsl.lowering.ir.build import ceil_div, in_bounds, lt, minimum, product
-from tdsl.lowering.ir.expr import Expr, const, var, walk
-from tdsl.lowering.ir.loops import Block, For, If, LineBuffer, LoopProgram, Memory, Share, Store, Task
-from tdsl.lowering.ir.program import Program, Schedule, Stage, is_short
-from tdsl.lowering.loops.sheets import Sheet, fold_periods, merge_axes, sheet_of, unroll_channels
-from tdsl.lowering.machine import Machine
-from tdsl.lowering.tensor.epilogues import absorb_epilogues
+from tdsl.lowering.ir.build import in_bounds, product
+from tdsl.lowering.ir.expr import Expr, const, var
+from tdsl.lowering.ir.loops import (
+    Block,
+    Fetch,
+    For,
+    If,
+    LineBuffer,
+    LoopProgram,
+    Memory,
+    Share,
+    Store,
+    Task,
+    Write,
+    descendants,
+)
+from tdsl.lowering.ir.program import Program, Schedule, Stage, reductions_in
+from tdsl.lowering.ir.rewrite import Rewriter
+from tdsl.lowering.loops.flatten import buffers_of
+from tdsl.lowering.loops.nest import Nest
+from tdsl.lowering.loops.rows import row_axis
+from tdsl.lowering.loops.transform import outer_of, rename, reorder, split
+from tdsl.lowering.machine import BLOCK_BYTES, Machine
 from tdsl.lowering.tensor.simplify import ALGEBRA, program_facts
 
 ROW_GRAIN = 1024  # threads cut a row at multiples of this, so that they seldom share a cache line
-TRANSPOSE_TILE = 64
-SMALL_WORK = 1 << 16  # a nest with less is not for threads to divide, so its bounds stay constants
+SMALL_WORK = 1 << 16  # a task with less is not for threads to divide, so its bounds stay constants
 Bounds = Mapping[Expr, tuple[Expr, Expr]]
 
 
 def build_loops(program: Program, machine: Machine) -> LoopProgram:
-    """One nest for each group of stored stages, whose innermost loops are plain `For`s around one `Store`."""
-    dtypes = {stage.name: stage.dtype for stage in program.stages}
-    program, epilogues = absorb_epilogues(program)
-    builder = _Builder(program, machine, epilogues)
-    nests = [nest for group in group_stages(program) for nest in builder.nests(group)]
+    """Tasks for each group of stored stages, whose innermost loops are plain `For`s around one `Store`."""
+    tasks = [task for group in group_stages(program) for task in _Group(group, program, machine).tasks()]
     stored = [s for s in program.stages if s.place == "store" and s.name not in program.result_names]
-    memories = [*(Memory(s.name, dtypes[s.name], product(s.shape), "call") for s in stored), *builder.memories]
-    # Several nests may ask for memory of one name. The largest sorts last, and is the one kept.
-    memories.sort(key=lambda memory: memory.size.attr if memory.size.is_const else 0)
-    caches = sorted((cache for nest in nests for cache in nest.caches), key=lambda cache: cache.slots)
-    memories += [Memory(cache.name, dtypes[cache.name], cache.row_size * cache.slots, "thread") for cache in caches]
-    largest = tuple({memory.name: memory for memory in memories}.values())
+    memories = {stage.name: Memory(stage.name, stage.dtype, product(stage.shape), "call") for stage in stored}
+    dtypes = {stage.name: stage.dtype for stage in program.stages}
+    # Several tasks may keep the same stage. The largest buffer sorts last, and is the one that stays.
+    for lines in sorted((lines for task in tasks for lines in task.line_buffers), key=lambda lines: lines.slots):
+        memories[lines.name] = Memory(lines.name, dtypes[lines.name], lines.line_size * lines.slots, "thread")
     signature = program.parameters, program.results, program.requirements
-    return LoopProgram(program.name, "loop", *signature, largest, tuple(nests), program.schedule)
+    return LoopProgram(program.name, "loop", *signature, tuple(memories.values()), tuple(tasks), program.schedule)
 
 
-class _Builder:
-    def __init__(self, program: Program, machine: Machine, epilogues: Mapping[str, Expr]) -> None:
-        self.program, self.machine, self.epilogues = program, machine, epilogues
-        self.facts = program_facts(program)
-        self.memories: list[Memory] = []
-        self.serials = count()
+class _Group:
+    """Stored stages that share a pass over memory, and the stages that are kept for them."""
 
-    def nests(self, group: list[Stage]) -> list[Task]:
-        first = self.program.results[0].name
-        group = sorted(group, key=lambda stage: stage.name != first)
-        schedule = self.program.schedule if group[0].name == first else Schedule()
-        sheets: list[Sheet] = []
-        for stage in group:
-            sheet = replace(sheet_of(stage, self.program, self.facts), epilogue=self.epilogues.get(stage.name))
-            twin = next((k for k, other in enumerate(sheets) if replace(sheet, writes=other.writes) == other), None)
-            if twin is None or sheet.reduction:
-                sheets.append(sheet)
-            else:
-                sheets[twin] = replace(sheet, writes=sheets[twin].writes + sheet.writes)
-        if len(sheets) > 1 or schedule.tile or schedule.order or schedule.rows or schedule.parallel is not None:
-            return [self.nest(group, sheets, schedule)]
-        parts = split_for_threads(merge_axes(fold_periods(sheets[0])), self.memories)
-        return [self.nest(group, [part], schedule) for part in parts]
+    def __init__(self, stages: list[Stage], program: Program, machine: Machine) -> None:
+        self.program, self.machine, self.facts = program, machine, program_facts(program)
+        self.stages = sorted(stages, key=lambda stage: stage.name != program.results[0].name)
+        self.first, self.kept = self.stages[0], _kept_for(stages, program)
+        self.schedule = program.schedule if self.first.name == program.results[0].name else Schedule()
+        self.buffers, self.serials = buffers_of(program), count()
+        has_tiles = any(stage.place == "tiles" for stage in self.kept)
+        self.tile_length, tiles = windows(self.first, self.kept) if has_tiles else (0, {})
+        self.storage = Storage(self.buffers, self.kept, tiles, self.facts)
 
-    def nest(self, group: list[Stage], sheets: list[Sheet], schedule: Schedule) -> Task:
-        sheet, name, axes = sheets[0], group[0].name, group[0].axes
-        alone, kept = len(sheets) == 1, self.kept_stages(group)
-        work = [(s.extents, s.values) for s in sheets] + [(stage.extents, [stage.body]) for stage in kept]
-        total = sum((self.work(extents, values) for extents, values in work), const(0))
-        if (schedule.rows or 1) > 1 and not (alone and sheet.outer):
-            raise Error(f"cannot compute rows of {name} together: it has no loop of its own over rows", schedule.at)
-        sheet, rows, default_tiles = self.blocking(sheet, schedule) if alone else (sheet, 1, {})
-        tiles = dict(zip(reversed(axes), reversed(schedule.tile))) or default_tiles
-
-        row = [sheet.vector] if alone and sheet.vector and not sheet.reduces_along_the_row else []
-        divided = [*sheet.outer, *row]
-        if total.is_const and total.attr < SMALL_WORK and alone and rows == 1 and not tiles and schedule == Schedule():
-            divided = []
-        chosen = divided if schedule.parallel is None else [axes[schedule.parallel]]
-        for axis in (*chosen, *(axis for axis, size in tiles.items() if axis not in sheet.channels)):
-            if axis not in divided:
-                reason = "it is unrolled, or shared with another result's loop"
-                raise Error(f"cannot divide axis {axes.index(axis)} of {name}: {reason}", schedule.at)
-        steps = {axis: rows if axis in sheet.outer[-1:] else 1 for axis in divided}
-        grains = {axis: ROW_GRAIN if axis in row else 1 for axis in chosen}
-        shares = {
-            axis: Share(
-                var(f"{axis.attr}.start"),
-                var(f"{axis.attr}.stop"),
-                ceil_div(sheet.extents[axis], steps[axis]),
-                grains.get(axis, 0),
+    def tasks(self) -> list[Task]:
+        nests = self.nests()
+        outer = outer_axes(self.first, self.program, self.buffers)
+        if (self.schedule.rows or 1) > 1 and (len(nests) > 1 or len(nests[0].loops) < 2):
+            raise Error(
+                f"cannot compute rows of {self.first.name} together: it has no loop of its own over rows",
+                self.schedule.at,
             )
-            for axis in divided
+        if len(nests) > 1:
+            return [self.shared_task(nests, outer)]
+        (nest,) = nests
+        if self.tile_length:
+            row = self.first.axes[row_axis(self.first.shape) or 0]
+            nest = rename(split(nest, row, const(self.tile_length)), {outer_of(row, nest): TILE})
+        return [self.task(part) for part in arrange(nest, self.facts, self.machine, self.request())]
+
+    def nests(self) -> list[Nest]:
+        """Stages with the same loops have one nest."""
+        nests: list[Nest] = []
+        for stage in self.stages:
+            nest = self.storage.nest(stage)
+            if stage is self.first and self.schedule.order:
+                nest = reorder(nest, (stage.axes[k] for k in self.schedule.order))
+            twin = next(
+                (k for k, other in enumerate(nests) if list(other.loops.values()) == list(nest.loops.values())), None
+            )
+            if twin is None:
+                nests.append(nest)
+            else:
+                writes = rename(nest, dict(zip(nest.loops, nests[twin].loops))).writes
+                nests[twin] = Nest(nests[twin].loops, nests[twin].writes + writes)
+        return nests
+
+    def request(self) -> Request | None:
+        schedule, axes = self.schedule, self.first.axes
+        if not (schedule.tile or schedule.order or schedule.rows or schedule.parallel is not None):
+            return None
+        vector = axes[schedule.order[-1]] if schedule.order else None
+        tiles = dict(zip(reversed(axes), reversed(schedule.tile)))
+        divided = axes[schedule.parallel : schedule.parallel + 1] if schedule.parallel is not None else ()
+        return Request(vector, tiles, schedule.rows, divided)
+
+    def task(self, part: Part) -> Task:
+        nest = part.nest
+        work = self.work([nest])
+        is_small = work.is_const and work.attr < SMALL_WORK and self.schedule == Schedule()
+        grains = {} if is_small else {v: 1 for v, extent in nest.loops.items() if not extent.uses_any(nest.loops)}
+        if part.has_vectors and (vector := list(nest.loops)[-1]) in grains:
+            grains[vector] = ROW_GRAIN
+        return self.finished(nest, grains, work, lambda bounds: self.loops(part, bounds))
+
+    def shared_task(self, nests: list[Nest], outer: list[Expr]) -> Task:
+        """Nests that have only their outer loops in common."""
+        loops = dict(list(nests[0].loops.items())[: len(outer)])
+        rows: Block = ()
+        for nest in nests:
+            nest = rename(nest, {own: var(f"{own.attr}.own") for own in nest.loops})
+            nest = rename(nest, dict(zip(nest.loops, loops)))
+            row = Nest(
+                {variable: extent for variable, extent in nest.loops.items() if variable not in loops}, nest.writes
+            )
+            facts = self.facts.within(loops)
+            rows += tuple(node for part in arrange(row, facts, self.machine) for node in self.loops(part, {}, loops))
+        return self.finished(
+            Nest(loops, ()), dict.fromkeys(loops, 1), self.work(nests), lambda b: _around(loops, b, rows)
+        )
+
+    def finished(self, nest: Nest, grains: dict[Expr, int], work: Expr, body_within: Callable[[Bounds], Block]) -> Task:
+        if self.schedule.parallel is not None:
+            axis = self.first.axes[self.schedule.parallel]
+            chosen = next((each for each in (var(f"{axis.attr}.outer"), axis) if each in grains), None)
+            if chosen is None:
+                reason = "it is unrolled, or shared with another result's loop"
+                raise Error(
+                    f"cannot divide axis {self.schedule.parallel} of {self.first.name}: {reason}", self.schedule.at
+                )
+            grains = {each: grain if each is chosen else 0 for each, grain in grains.items()}
+        shares = {
+            v: Share(var(f"{v.attr}.start"), var(f"{v.attr}.stop"), nest.loops[v], grain) for v, grain in grains.items()
         }
-        sizes = {axis: ceil(tiles[axis] / steps[axis]) for axis in divided if axis in tiles}
-        bounds = {axis: (share.start, share.stop) for axis, share in shares.items()}
-        for axis, size in sizes.items():
-            bounds[axis] = var(f"{axis.attr}.tile"), minimum(var(f"{axis.attr}.tile") + size, shares[axis].stop)
+        body = body_within({variable: (share.start, share.stop) for variable, share in shares.items()})
+        return Task(self.first.name, tuple(shares.values()), work, with_slots(self.line_buffers(body), body), body)
 
-        if not alone:
-            renamed = [_with_outer(other, sheet.outer) for other in sheets]
-            body = _loops(sheet.outer, bounds, tuple(n for other in renamed for n in self.rows(other, (), {})))
-        elif rows > 1:
-            body = self.row_blocks(sheet, rows, bounds)
-        else:
-            body = self.rows(sheet, sheet.outer, bounds)
-        for axis, size in reversed(sizes.items()):
-            body = (For(bounds[axis][0], shares[axis].start, shares[axis].stop, body, size),)
+    def work(self, nests: Sequence[Nest]) -> Expr:
+        kept = [Nest(stage.extents, (Write(stage.name, const(0), stage.body),)) for stage in self.kept]
+        return sum((_work(nest, self.machine.vector_bytes or BLOCK_BYTES) for nest in (*nests, *kept)), const(0))
 
-        return Task(name, tuple(shares.values()), total, with_slots([self.cache(s) for s in kept], body), body)
+    def line_buffers(self, body: Block) -> list[LineBuffer]:
+        """Those that the body fetches from, however indirectly."""
+        found: list[LineBuffer] = []
+        for stage in reversed(self.kept):
+            if any(isinstance(node, Fetch) and node.buffer == stage.name for node in descendants(*body, *found)):
+                found.insert(0, self.line_buffer(stage))
+        return found
 
-    def blocking(self, sheet: Sheet, schedule: Schedule) -> tuple[Sheet, int, dict[Expr, int]]:
-        """The sheet with its loops in the best order, how many rows to compute together, and the tiles that suit it."""
-        has_vectors = bool(self.machine.vector_bytes)
-        if sheet.reduction or schedule.order or not (transposed := transposed_axis(sheet)):
-            return sheet, schedule.rows or (best_rows(sheet, self.facts) if has_vectors else 1), {}
-        across, side = transposed
-        sheet = replace(sheet, outer=(*(axis for axis in sheet.outer if axis is not across), across))
-        tiles = {axis: TRANSPOSE_TILE for axis in (across, sheet.vector) if axis}
-        return sheet, schedule.rows or (side if has_vectors else 1), tiles
+    def line_buffer(self, stage: Stage) -> LineBuffer:
+        keys = {stage.axes[k]: stage.shape[k] for k in stage.keys}
+        parts = arrange(self.storage.nest(stage), self.facts.within(keys), self.machine)
+        body = tuple(node for part in parts for node in self.loops(part, {}, keys))
+        body = (If(in_bounds(keys, keys.values()), body),) if keys else body
+        line, size = var(f"{stage.name}.line"), self.storage.line_size(stage)
+        return LineBuffer(stage.name, self.storage.keys(stage, stage.axes), line, size, 1, body)
 
-    def work(self, extents: Mapping[Expr, Expr], values: list[Expr]) -> Expr:
-        instructions = byte_cost(*values) + sum(value.dtype.itemsize for value in values)
-        # The blocks of a long reduction have a length that depends on the block, and a constant limit.
-        largest = [n.args[1] if n.uses_any(extents) else n for n in extents.values()]
-        return product(largest) * ceil(8 * instructions / (self.machine.vector_bytes or 16))
-
-    def kept_stages(self, group: list[Stage]) -> list[Stage]:
-        wanted = {node.attr for stage in group for node in stage.reads}
-        kept: list[Stage] = []
-        for stage in reversed(self.program.stages):
-            if stage.keys and stage.name in wanted:
-                kept.insert(0, stage)
-                wanted.update(node.attr for node in stage.reads)
-        return kept
-
-    def cache(self, stage: Stage) -> LineBuffer:
-        sheet, row = merge_axes(sheet_of(stage, self.program, self.facts)), var(f"{stage.name}.row")
-        sheet = replace(sheet, writes=tuple(replace(write, offset=row + write.offset) for write in sheet.writes))
-        keys = tuple(stage.axes[k] for k in stage.keys)
-        exists = in_bounds(keys, (stage.shape[k] for k in stage.keys))
-        return LineBuffer(stage.name, keys, row, row_size(stage), 1, (If(exists, self.rows(sheet, sheet.outer, {})),))
-
-    def row_blocks(self, sheet: Sheet, rows: int, bounds: Bounds) -> Block:
-        y = sheet.outer[-1]
-        (start, stop), extent = bounds[y], sheet.extents[y]
-        if is_ordered(sheet) and sheet.reduces_along_the_row:
-            raise Error("cannot sum several rows of floats together", self.program.schedule.at)
-        blocks, facts = in_blocks(sheet, rows, self.facts)
-        whole = self.rows(blocks, (y,), {**bounds, y: (start, minimum(stop, extent // rows))}, facts)
-        rest = self.rows(sheet, (y,), {**bounds, y: (extent // rows * rows, extent)})
-        return _loops(sheet.outer[:-1], bounds, (*whole, If(lt(extent, stop * rows), rest)))
-
-    def rows(self, sheet: Sheet, loops: Sequence[Expr], bounds: Bounds, facts: Facts | None = None) -> Block:
-        """The given outer loops, the rows they need fetched, and the sheet's own row."""
-        bounds = {**{axis: (const(0), extent) for axis, extent in sheet.extents.items()}, **bounds}
-        if sheet.reduces_along_the_row and (is_ordered(sheet) or not _channels_share_loads(sheet)):
-            loops, sheet = (*loops, *sheet.channels), replace(sheet, channels=())
-        sheet = unroll_channels(sheet)
-        facts = (facts or self.facts).within(sheet.extents)
-        simplify = ALGEBRA.rewriter(facts.decide)
-        sheet, fetches = fetch_rows(sheet.map(simplify), self.program, facts, self.serials)
-        if sheet.reduces_along_the_row:
-            body = reduce_along(sheet, self.memories)
-        elif sheet.vector and sheet.reduction:
-            body = reduce_across(sheet, self.memories, *bounds[sheet.vector])
-        else:
-            body = _loops([sheet.vector] if sheet.vector else [], bounds, (Store(sheet.writes),))
+    def loops(self, part: Part, bounds: Bounds, outside: Mapping[Expr, Expr] | None = None) -> Block:
+        """With each line fetched as far out as its keys allow."""
+        facts = self.facts.within({**(outside or {}), **part.nest.loops})
+        nest, fetches = self.storage.fetched(part.nest.map(ALGEBRA.rewriter(facts.decide)), self.serials)
         keys = [key for fetch in fetches for key in fetch.keys]
-        level = max((k + 1 for k, axis in enumerate(loops) if any(key.uses(axis) for key in keys)), default=0)
-        return _loops(loops[:level], bounds, (*fetches, *_loops(loops[level:], bounds, body)))
+        loops = list(nest.loops.items())
+        level = max(
+            (k + 1 for k, (variable, _) in enumerate(loops) if any(key.uses(variable) for key in keys)), default=0
+        )
+        body = _around(dict(loops[level:]), bounds, (Store(nest.writes),), part.has_vectors)
+        return _around(dict(loops[:level]), bounds, (*fetches, *body))
 
 
-def _channels_share_loads(sheet: Sheet) -> bool:
-    """Whether they lie side by side in what is read, and are few enough to unroll."""
-    along = sheet.vector
-    assert along
-    reads = [node for node in walk(*sheet.values) if node.op in ("load", "read") and node.uses(along)]
-    steps = [index.divide(node.args[-1], axis)[0] for node in reads for axis in sheet.channels]
-    return is_short(product(sheet.extents[axis] for axis in sheet.channels)) and any(map(is_short, steps))
-
-
-def _loops(axes: Sequence[Expr], bounds: Bounds, body: Block) -> Block:
-    for axis in reversed(axes):
-        body = (For(axis, *bounds[axis], body),)
+def _around(loops: Mapping[Expr, Expr], bounds: Bounds, body: Block, has_vectors: bool = False) -> Block:
+    for variable, extent in reversed(list(loops.items())):
+        body = (For(variable, *bounds.get(variable, (const(0), extent)), body, to_vectorize=has_vectors),)
+        has_vectors = False
     return body
 
 
-def _with_outer(sheet: Sheet, outer: tuple[Expr, ...]) -> Sheet:
-    """The sheet under another's outer loops, its own axes renamed out of their way."""
-    names = {axis: var(f"{axis.attr}.own") if axis in outer else axis for axis in sheet.extents}
-    names |= dict(zip(sheet.outer, outer))
-    return Sheet(
-        {names[axis]: extent for axis, extent in sheet.extents.items()},
-        outer,
-        sheet.vector and names[sheet.vector],
-        tuple(names[axis] for axis in sheet.channels),
-        sheet.copies([names]).writes,
-        sheet.reduction and replace(sheet.reduction, axis=names[sheet.reduction.axis]),
-        sheet.epilogue,
-    )
+def _kept_for(group: Sequence[Stage], program: Program) -> list[Stage]:
+    wanted = {node.attr for stage in group for node in stage.reads}
+    kept: list[Stage] = []
+    for stage in reversed(program.stages):
+        if stage.place != "store" and stage.name in wanted:
+            kept.insert(0, stage)
+            wanted.update(node.attr for node in stage.reads)
+    return kept
+
+
+def _work(nest: Nest, vector_bytes: int) -> Expr:
+    """In sixteenths of a cycle."""
+    # The last tile or block of a loop is counted as a whole one.
+    longest = Rewriter(lambda node: node.args[1] if node.op == "min" and node.uses_any(nest.loops) else None)
+
+    def of_one(values: Sequence[Expr]) -> Expr:
+        instructions = byte_cost(*values) + sum(value.dtype.itemsize for value in values)
+        terms = (longest(node.args[2]) * of_one(node.args[:1]) for node in reductions_in(*values))
+        return sum(terms, const(ceil(8 * instructions / vector_bytes)))
+
+    return product(map(longest, nest.loops.values())) * of_one(nest.values)

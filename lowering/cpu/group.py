@@ -2,23 +2,24 @@
 
 from graphlib import CycleError, TopologicalSorter
 
-from tdsl.lowering.cpu.place import outer_extents
+from tdsl.lowering.cpu.place import outer_axes
 from tdsl.lowering.ir.program import Program, Stage
-from tdsl.lowering.loops.geometry import geometry
+from tdsl.lowering.loops.flatten import buffers_of
 
 
 def group_stages(program: Program) -> list[list[Stage]]:
     """Groups in an order they can run in. Stages join if they read the same data under the same outer loops."""
     stored = [stage for stage in program.stages if stage.place == "store"]
+    buffers, tiled = buffers_of(program), {stage.name for stage in program.stages if stage.place == "tiles"}
     sources: dict[str, set[str]] = {}
-    inputs: list[set[str]] = []  # of each stored stage, looking through the stages kept in rows
+    inputs: list[set[str]] = []  # of each stored stage, looking through the stages that are kept
     for stage in program.stages:
         names = {name for node in stage.reads for name in (node.attr, *sources.get(node.attr, ()))}
-        if stage.keys:
-            sources[stage.name] = names
-        else:
+        if stage.place == "store":
             inputs.append(names)
-    loops = [outer_extents(stage, program) or (stage.shape, geometry(stage, program)) for stage in stored]
+        else:
+            sources[stage.name] = names
+    loops = [[stage.extents[axis] for axis in outer_axes(stage, program, buffers)] or stage.shape for stage in stored]
     needs = [[j for j in range(k) if stored[j].name in inputs[k]] for k in range(len(stored))]
 
     def ordered(leaders: list[int]) -> list[int]:
@@ -28,10 +29,11 @@ def group_stages(program: Program) -> list[list[Stage]]:
         return list(graph.static_order())
 
     leaders = list(range(len(stored)))
-    for k, stage in enumerate(stored):
+    for k in range(len(stored)):
         for j in range(k):
-            apart = (stage.reduction or stored[j].reduction) and isinstance(loops[k], tuple)
-            if not apart and loops[j] == loops[k] and inputs[j] & inputs[k] and stored[j].name not in inputs[k]:
+            # Tiles are cut for one stage.
+            apart = stored[j].name in inputs[k] or tiled & (inputs[j] | inputs[k])
+            if not apart and loops[j] == loops[k] and inputs[j] & inputs[k]:
                 trial = [*leaders[:k], leaders[j], *leaders[k + 1 :]]
                 try:
                     ordered(trial)

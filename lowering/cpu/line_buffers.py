@@ -1,70 +1,136 @@
-"""Stages kept in rows: fetching a row before it is read, and how many rows to keep."""
+"""Stages kept in rows or tiles: where an element lies, fetching its line first, and how many lines to keep."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from tdsl.lowering.analysis.cost import TYPICAL_SIZE, typical
 from tdsl.lowering.analysis.facts import Facts
-from tdsl.lowering.ir.build import ceil_div, clamp, product
-from tdsl.lowering.ir.expr import Expr, const, load, var
+from tdsl.lowering.cpu.tiles import TILE, Window
+from tdsl.lowering.ir.build import apply, ceil_div, clamp, in_bounds, product
+from tdsl.lowering.ir.expr import Expr, const, var, walk
 from tdsl.lowering.ir.loops import Fetch, LineBuffer, Node, descendants
-from tdsl.lowering.ir.program import Program, Stage
+from tdsl.lowering.ir.program import Buffer, Stage
 from tdsl.lowering.ir.rewrite import Rewriter
-from tdsl.lowering.loops.flatten import buffers_of, flat_offset
-from tdsl.lowering.loops.sheets import Sheet
+from tdsl.lowering.ir.types import INDEX
+from tdsl.lowering.loops.flatten import flat_offset, nest_of
+from tdsl.lowering.loops.nest import Nest
+from tdsl.lowering.loops.rows import row_axis
+from tdsl.lowering.loops.transform import restrict
 from tdsl.lowering.machine import CACHE_LINE
 
-MAX_SLOTS = 64
+MAX_SLOTS = 128
 
 
-def fetch_rows(sheet: Sheet, program: Program, facts: Facts, serials: Iterator[int]) -> tuple[Sheet, list[Fetch]]:
-    """The sheet with loads in place of its reads, and the fetches that must come before it."""
-    stages = {stage.name: stage for stage in program.stages}
-    buffers = buffers_of(program)
-    fetches: dict[tuple[str, tuple[Expr, ...]], Fetch] = {}
+class Storage:
+    """Where each tensor's elements lie, in one task. The offset of a line is a `line` node until it is fetched."""
 
-    def flatten(node: Expr) -> Expr | None:
-        if node.op != "read":
-            return None
-        stage = stages[node.attr]
-        # Under a `when`, a key may be out of bounds.
-        keys = tuple(facts.simplify(clamp(node.args[k], 0, stage.shape[k] - 1)) for k in stage.keys)
-        if (stage.name, keys) not in fetches:
-            fetches[stage.name, keys] = Fetch(var(f"{stage.name}.row{next(serials)}"), stage.name, keys)
-        fetch = fetches[stage.name, keys]
-        within = [const(0) if k in stage.keys else i for k, i in enumerate(node.args)]
-        return load(stage.name, node.dtype, fetch.variable + flat_offset(buffers[stage.name], within))
+    def __init__(
+        self, buffers: Mapping[str, Buffer], kept: Sequence[Stage], windows: Mapping[str, Window], facts: Facts
+    ) -> None:
+        self.buffers, self.kept, self.windows, self.facts = buffers, {s.name: s for s in kept}, windows, facts
 
-    sheet = sheet.map(Rewriter(flatten))
-    # A fetch can evict rows of earlier stages, so later stages go first. Within a stage, go the way the rows slide.
-    order = list(stages)
-    return sheet, sorted(fetches.values(), key=lambda fetch: (-order.index(fetch.cache), _lead(fetch)))
+    def line_of(self, stage: Stage) -> Buffer:
+        shape = [const(1) if k in stage.keys else extent for k, extent in enumerate(stage.shape)]
+        if window := self.windows.get(stage.name):
+            shape[row_axis(stage.shape) or 0] = const(window.room)
+        return Buffer(stage.name, stage.dtype, tuple(shape))
+
+    def line_size(self, stage: Stage) -> Expr:
+        per_line = CACHE_LINE // stage.dtype.itemsize
+        return ceil_div(product(self.line_of(stage).shape), per_line) * per_line
+
+    def keys(self, stage: Stage, indices: Sequence[Expr]) -> tuple[Expr, ...]:
+        return (*(indices[k] for k in stage.keys), *([TILE] if stage.name in self.windows else []))
+
+    def within_line(self, stage: Stage, indices: Sequence[Expr]) -> Expr:
+        within = [const(0) if k in stage.keys else i for k, i in enumerate(indices)]
+        if window := self.windows.get(stage.name):
+            within[row_axis(stage.shape) or 0] -= window.start
+        return flat_offset(self.line_of(stage), within)
+
+    def nest(self, stage: Stage) -> Nest:
+        """For a kept stage, the loops within one line."""
+        facts = self.facts.within(stage.extents)
+
+        def locate(name: str, indices: Sequence[Expr]) -> Expr:
+            source = self.kept.get(name)
+            if source is None:
+                return flat_offset(self.buffers[name], indices)
+            if source is stage:
+                return var(f"{name}.line") + self.within_line(source, indices)
+            # Under a `when`, a key may be out of bounds.
+            held = [
+                facts.simplify(clamp(i, 0, n - 1)) if k in source.keys else i
+                for k, (i, n) in enumerate(zip(indices, source.shape))
+            ]
+            return Expr("line", INDEX, self.keys(source, held), name) + self.within_line(source, indices)
+
+        nest = nest_of(stage.with_body(self.with_guarded_keys(stage, facts)), locate)
+        keys = [stage.axes[k] for k in stage.keys]
+        nest = Nest({axis: extent for axis, extent in nest.loops.items() if axis not in keys}, nest.writes)
+        if window := self.windows.get(stage.name):
+            return restrict(nest, stage.axes[row_axis(stage.shape) or 0], window.start, window.length)
+        return nest
+
+    def with_guarded_keys(self, stage: Stage, facts: Facts) -> Expr:
+        """Lines are fetched ahead of any `when` that protects what their keys read."""
+
+        def guarded(node: Expr) -> Expr | None:
+            if node.op != "read":
+                return None
+            return apply("when", facts.simplify(in_bounds(node.args, self.buffers[node.attr].shape)), node, 0)
+
+        def guard_keys(node: Expr) -> Expr | None:
+            if node.op != "read" or node.attr not in self.kept:
+                return None
+            args = (Rewriter(guarded)(i) if k in self.kept[node.attr].keys else i for k, i in enumerate(node.args))
+            return Expr("read", node.dtype, tuple(args), node.attr)
+
+        return Rewriter(guard_keys)(stage.body) if any(node.op == "when" for node in walk(stage.body)) else stage.body
+
+    def fetched(self, nest: Nest, serials: Iterator[int]) -> tuple[Nest, list[Fetch]]:
+        """The nest with a variable for each line, and the fetches that bind them."""
+        fetches: dict[Expr, Fetch] = {}
+
+        def bind(node: Expr) -> Expr | None:
+            if node.op == "line" and node not in fetches:
+                fetches[node] = Fetch(var(f"{node.attr}.line{next(serials)}"), node.attr, node.args)
+            return fetches[node].variable if node.op == "line" else None
+
+        nest = nest.map(Rewriter(bind)) if self.kept else nest
+        # A fetch can evict lines of earlier stages, so later stages go first. Within a stage, go the way rows slide.
+        order = list(self.kept)
+        return nest, sorted(fetches.values(), key=lambda fetch: (-order.index(fetch.buffer), _lead(fetch)))
 
 
-def row_size(stage: Stage) -> Expr:
-    size = product(extent for k, extent in enumerate(stage.shape) if k not in stage.keys)
-    per_line = CACHE_LINE // stage.dtype.itemsize
-    return size if size.is_const else ceil_div(size, per_line) * per_line
+def keyed_loops(nest: Nest) -> list[Expr]:
+    """The loops that choose a line, and so must run outside its fetch."""
+    lines = [node for node in walk(*nest.values) if node.op == "line"]
+    return [variable for variable in nest.loops if any(line.uses(variable) for line in lines)]
 
 
-def with_slots(caches: Sequence[LineBuffer], body: Sequence[Node]) -> tuple[LineBuffer, ...]:
-    """Gives each cache room for what one reader needs at once, and for the lag between its readers."""
-    leads: dict[str, list[int]] = {cache.name: [] for cache in caches}
+def with_slots(buffers: Sequence[LineBuffer], body: Sequence[Node]) -> tuple[LineBuffer, ...]:
+    """Gives each buffer room for what one reader needs at once, and for the lag between its readers."""
+    leads: dict[str, set[int]] = {buffer.name: set() for buffer in buffers}
     needed = dict.fromkeys(leads, 1)
 
     def note(reader: Sequence[Node], lead: int) -> None:
         fetches = {node for node in descendants(*reader) if isinstance(node, Fetch)}
         for fetch in fetches:
-            leads[fetch.cache].append(lead + _lead(fetch))
-            needed[fetch.cache] = max(needed[fetch.cache], len({f.keys for f in fetches if f.cache == fetch.cache}))
+            leads[fetch.buffer].add(lead + _lead(fetch))
+            needed[fetch.buffer] = max(needed[fetch.buffer], len({f.keys for f in fetches if f.buffer == fetch.buffer}))
 
     note(body, 0)
-    for cache in reversed(caches):
-        note(cache.body, max(leads[cache.name], default=0))
-    spans = {name: max(values, default=0) - min(values, default=0) + 1 for name, values in leads.items()}
-    # One to spare, where a mirrored border turns the rows round.
-    slots = {name: max(needed[name], span + (span > 1) if span < MAX_SLOTS else 1) for name, span in spans.items()}
-    return tuple(replace(cache, slots=slots[cache.name]) for cache in caches)
+    for buffer in reversed(buffers):
+        note(buffer.body, max(leads[buffer.name], default=0))
+    return tuple(replace(each, slots=max(needed[each.name], _span(sorted(leads[each.name])))) for each in buffers)
+
+
+def _span(leads: Sequence[int]) -> int:
+    """The rows that are touched between two uses of one. That leaves one to spare, for a mirrored border."""
+    span = leads[-1] - leads[0] + 1 + max((b - a for a, b in pairwise(leads)), default=0) if leads else 1
+    return span if span <= MAX_SLOTS else 1
 
 
 def _lead(fetch: Fetch) -> int:

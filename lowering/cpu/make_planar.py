@@ -6,7 +6,7 @@ from typing import TypeVar
 from tdsl.lowering.ir.expr import Expr, read, walk
 from tdsl.lowering.ir.program import Program, Stage, is_short
 from tdsl.lowering.ir.rewrite import Rewriter
-from tdsl.lowering.loops.geometry import chooses_by
+from tdsl.lowering.loops.pieces import chooses_by
 from tdsl.lowering.machine import Machine
 
 T = TypeVar("T")
@@ -42,4 +42,4 @@ def _suits_planes(stage: Stage, program: Program) -> bool:
         return False  # it is read as one long row
     gathers = any(node.uses(stage.axes[-1]) and any(i.reads_memory for i in node.args) for node in stage.reads)
     read_apart = all(not node.args[-1].uses_any(reader.axes[-1:]) for reader, node in readers)
-    return gathers or read_apart or chooses_by(stage, stage.axes[-1])
+    return gathers or read_apart or chooses_by(stage.body, stage.axes[-1])

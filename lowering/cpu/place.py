@@ -1,80 +1,159 @@
-"""Decides, for each stage that was not inlined, whether a few of its rows will do."""
+"""Decides, for each stage that was not inlined, whether a part of it at a time will do.
+
+stage rows[y, x] in [H, W]       ->      stage rows[y, x] in [H, W] place=rows keys=[0]
+"""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 
+from tdsl.lowering.analysis.cost import TYPICAL_SIZE, typical
+from tdsl.lowering.analysis.strides import step_of
+from tdsl.lowering.cpu.tiles import Reach, reach_of, row_extent
 from tdsl.lowering.errors import Error
-from tdsl.lowering.ir.expr import Expr
-from tdsl.lowering.ir.program import Program, Stage, is_short, reads_in
-from tdsl.lowering.loops.geometry import geometry
+from tdsl.lowering.ir.expr import Expr, walk
+from tdsl.lowering.ir.layout import SHORT_AXIS, SHORT_ROW
+from tdsl.lowering.ir.program import Buffer, Program, Schedule, Stage, is_short, reads_in, reductions_in
+from tdsl.lowering.loops.flatten import buffers_of, flat_offset, locator, nest_of
+from tdsl.lowering.loops.rows import row_axis
 from tdsl.lowering.machine import Machine
 
-# A row that needs more rows of another stage than this reads it from memory.
-MAX_ROWS = 32
+MAX_ROWS = 64  # a row that needs more rows of another stage than this, or rows farther apart, reads it from memory
+
+Readers = list[tuple[Stage, Expr]]
 
 
 def place(program: Program, machine: Machine) -> Program:
-    """Leaves every stage placed. A stage is kept in rows if its readers all sit in one pass and read it by rows."""
-    results = program.result_names
-    readers: dict[str, list[tuple[Stage, Expr]]] = defaultdict(list)
-    roots: dict[str, dict[str, Stage]] = defaultdict(dict)  # the stored stages whose loops compute each stage
-    downstream: dict[str, set[str]] = defaultdict(set)
-    placed = []
-    for stage in reversed(program.stages):
-        name = stage.name
-        keys: tuple[int, ...] = ()
-        if name in results or name in program.schedule.store:
-            reason = "it is a result" if name in results else "the schedule stores it"
-        elif not _share_a_pass(list(roots[name].values()), downstream, program):
+    """A stage is kept in rows or tiles if its readers all sit in one pass, and read it a row or a tile at a time."""
+    placer = _Placer(program)
+    return replace(program, stages=tuple(reversed([placer.placed(stage) for stage in reversed(program.stages)])))
+
+
+def outer_axes(stage: Stage, program: Program, buffers: Mapping[str, Buffer]) -> list[Expr]:
+    """The axes that stay put for a whole row of the stage's work, outermost first."""
+    if stage.name == program.results[0].name and program.schedule.order:
+        return [stage.axes[k] for k in program.schedule.order[:-1]]
+    loops = nest_of(stage.with_body(stage.axes[0]), locator(buffers)).loops if stage.axes else {}
+    k = row_axis(list(loops.values()), _most_channels(program))
+    if k is None:
+        return []
+    axes = list(loops)
+    return axes[: k + 1] if _reduces_rows(stage, axes[k], buffers) else axes[:k]
+
+
+def _most_channels(program: Program) -> int:
+    """A schedule may ask for short rows to be kept."""
+    return SHORT_ROW if program.schedule == Schedule() else SHORT_AXIS
+
+
+def _reduces_rows(stage: Stage, axis: Expr, buffers: Mapping[str, Buffer]) -> bool:
+    """Whether the terms of each total lie closer together than those of its neighbours along this axis."""
+    for total in (node for node in walk(*reductions_in(stage.body)) if node.op == "reduce"):
+        for node in reads_in(total.args[0]):
+            offset = flat_offset(buffers[node.attr], node.args)
+            along, across = (abs(step_of(offset, each, TYPICAL_SIZE) or 0) for each in (total.args[1], axis))
+            if 0 < along <= SHORT_ROW < across:
+                return True
+    return False
+
+
+class _Placer:
+    """Takes the stages last first, so that each one's readers are placed already."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.buffers = program, buffers_of(program)
+        self.stages = {stage.name: stage for stage in program.stages}
+        self.readers: dict[str, Readers] = defaultdict(list)
+        self.roots: dict[str, dict[str, Stage]] = defaultdict(dict)  # the stored stages whose loops compute each
+        self.downstream: dict[str, set[str]] = defaultdict(set)
+        self.aligned: set[str] = set()  # the stages whose tiles are just those of their root
+
+    def placed(self, stage: Stage) -> Stage:
+        name, schedule = stage.name, self.program.schedule
+        stage, reason = replace(stage, place="store"), "it is not read a few rows at a time"
+        if name in self.program.result_names:
+            reason = "it is a result"
+        elif name in schedule.store:
+            reason = "the schedule stores it"
+        elif not self.share_a_pass(list(self.roots[name].values())):
             reason = "separate passes read it"
         else:
-            reason, keys = "it is not read a few rows at a time", _keys(stage, readers[name], program)
-        if not keys and name in program.schedule.keep:
-            raise Error(f"cannot keep rows of {name}: {reason}", program.schedule.at)
-        stage = replace(stage, place="rows" if keys else "store", keys=keys)
+            stage = self.in_rows(stage) or self.in_tiles(stage) or stage
+        if stage.place == "store" and name in schedule.keep:
+            raise Error(f"cannot keep rows of {name}: {reason}", schedule.at)
         for node in stage.reads:
-            readers[node.attr].append((stage, node))
-            roots[node.attr] |= roots[name] if keys else {name: stage}
-            downstream[node.attr] |= downstream[name] | {name}
-        placed.append(stage)
-    return replace(program, stages=tuple(reversed(placed)))
+            self.readers[node.attr].append((stage, node))
+            self.roots[node.attr] |= {name: stage} if stage.place == "store" else self.roots[name]
+            self.downstream[node.attr] |= self.downstream[name] | {name}
+        return stage
 
+    def outer_axes(self, stage: Stage) -> list[Expr]:
+        is_kept = stage.place != "store"
+        return [stage.axes[k] for k in stage.keys] if is_kept else outer_axes(stage, self.program, self.buffers)
 
-def outer_extents(stage: Stage, program: Program) -> list[Expr]:
-    return [stage.extents[axis] for axis in geometry(stage, program).outer]
+    def share_a_pass(self, roots: list[Stage]) -> bool:
+        if len(roots) == 1:
+            return True
+        loops = {tuple(root.extents[axis] for axis in self.outer_axes(root)) for root in roots}
+        names = {root.name for root in roots}
+        return len(loops) == 1 and not any(self.downstream[name] & names for name in names)
 
+    def in_rows(self, stage: Stage) -> Stage | None:
+        keys, readers = self.steady_axes(stage), self.readers[stage.name]
+        if not keys:
+            return None
+        # Rows are reused along the first axis that is read at several places, so they span all the axes after it.
+        sliding = [k for k in keys if any(node.args[k].op != "var" for _, node in readers)]
+        keys = [k for k in keys if not sliding or k <= sliding[0]]
+        rows = {(reader.name, tuple(node.args[k] for k in keys)) for reader, node in readers}
+        leads = [typical(row[-1]) for _, row in rows]
+        is_near = len(rows) <= MAX_ROWS and (
+            max(leads) - min(leads) <= MAX_ROWS or stage.name in self.program.schedule.keep
+        )
+        row = [extent for k, extent in enumerate(stage.shape) if k not in keys]
+        is_long = stage.reduces or row_axis(row, _most_channels(self.program)) is not None
+        return replace(stage, place="rows", keys=tuple(keys)) if is_long and is_near else None
 
-def _share_a_pass(roots: list[Stage], downstream: dict[str, set[str]], program: Program) -> bool:
-    names = {root.name for root in roots}
-    return len(roots) == 1 or all(
-        outer_extents(root, program) == outer_extents(roots[0], program) and not downstream[root.name] & names
-        for root in roots
-    )
+    def in_tiles(self, stage: Stage) -> Stage | None:
+        keys, readers, k = self.steady_axes(stage), self.readers[stage.name], row_axis(stage.shape)
+        root, *others = self.roots[stage.name].values()
+        if keys is None or k is None or others or root.origin or self.program.schedule != Schedule():
+            return None
+        spans_one_row = all(axis in keys or is_short(stage.shape[axis]) for axis in range(k))
+        are_plain = all(node.args[axis].op == "var" for _, node in readers for axis in keys)
+        if not (spans_one_row and are_plain and k not in keys and self.buffers[root.name].is_dense):
+            return None
+        names, reach = {reader.name for reader, _ in readers}, reach_of(stage, readers)
+        readers_are_aligned = names <= {root.name, *self.aligned}
+        if (
+            not reach
+            or any(reader.place == "rows" for reader, _ in readers)
+            or not (readers_are_aligned or len(names) == 1)
+        ):
+            return None
+        if readers_are_aligned and reach == Reach(1, 0, 0) and row_extent(stage) is row_extent(root):
+            self.aligned.add(stage.name)
+        return replace(stage, place="tiles", keys=tuple(keys))
 
+    def steady_axes(self, stage: Stage) -> list[int] | None:
+        """Those on which every reader stays put for a whole row of its own. None if that would repeat work."""
+        steady = [k for k, extent in enumerate(stage.shape) if not is_short(extent)]
+        by_reader: dict[str, Readers] = defaultdict(list)
+        for reader, node in self.readers[stage.name]:
+            by_reader[reader.name].append((reader, node))
+        for pairs in by_reader.values():
+            reader, nodes = pairs[0][0], [node for _, node in pairs]
+            outer = self.outer_axes(reader)
+            moving = {n for n in walk(*nodes) if n.op == "var" and n not in outer}
+            steady = [k for k in steady if not any(node.args[k].uses_any(moving) for node in nodes)]
+            # A row that the reader needs again on every turn of an outer loop is better computed once.
+            turns = [any(node.uses(axis) for node in nodes) for axis in outer if not is_short(reader.extents[axis])]
+            is_needed_again = turns != sorted(turns, reverse=True) or (not steady and not all(turns))
+            if is_needed_again or any(self.reads_rows(node.args[k]) for node in nodes for k in steady):
+                return None
+        return steady
 
-def _keys(stage: Stage, readers: list[tuple[Stage, Expr]], program: Program) -> tuple[int, ...]:
-    """The axes on which every reader stays put for a whole row of its own."""
-    candidates = [k for k, extent in enumerate(stage.shape) if not is_short(extent)]
-    for reader in {reader.name: reader for reader, _ in readers}.values():
-        steady = [reader.axes[k] for k in reader.keys] if reader.keys else geometry(reader, program).outer
-        moving = [axis for axis in reader.extents if axis not in steady]
-        nodes = [node for holder, node in readers if holder is reader]
-        candidates = [k for k in candidates if not any(node.args[k].uses_any(moving) for node in nodes)]
-        # A row that the reader needs again on every turn of an outer loop is better computed once.
-        turns = [any(node.uses(axis) for node in nodes) for axis in steady if not is_short(reader.extents[axis])]
-        is_needed_again = turns != sorted(turns, reverse=True)
-        if is_needed_again or any(_reads_rows(node.args[k], program) for node in nodes for k in candidates):
-            return ()
-    # Rows are reused along the first axis that is read at several places, so they span all the axes after it.
-    sliding = [k for k in candidates if any(node.args[k].op != "var" for _, node in readers)]
-    keys = tuple(k for k in candidates if not sliding or k <= sliding[0])
-    rows = {(reader.name, *(node.args[k] for k in keys)) for reader, node in readers}
-    spans_a_row = stage.reduction or any(not is_short(n) for k, n in enumerate(stage.shape) if k not in keys)
-    return keys if spans_a_row and len(rows) <= MAX_ROWS else ()
-
-
-def _reads_rows(key: Expr, program: Program) -> bool:
-    """Whether a key comes from a stage that might itself be kept in rows, and so could not be known in time."""
-    stages = {stage.name: stage for stage in program.stages}
-    sources = [stages[node.attr] for node in reads_in(key) if node.attr in stages]
-    return any(source.reduction or sum(not is_short(n) for n in source.shape) > 1 for source in sources)
+    def reads_rows(self, key: Expr) -> bool:
+        """Whether a key comes from a stage that might itself be kept, and so could not be known in time."""
+        sources = [self.stages[node.attr] for node in reads_in(key) if node.attr in self.stages]
+        return any(source.reduces or sum(not is_short(n) for n in source.shape) > 1 for source in sources)

@@ -1,160 +1,144 @@
-"""The loops of a reduction.
+"""Passes that shape a CPU's reductions: as expressions, merged where memory allows, and cut up where that is faster."""
 
-Integer reductions and min and max may go in any order. Float sums and products keep the fixed pairwise order: aligned
-blocks are summed as trees, and the blocks are combined on a stack, as carries are in a binary counter.
-"""
-
-from collections.abc import Callable
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import count
 
-from tdsl.lowering.analysis.cost import cost
-from tdsl.lowering.ir import index
-from tdsl.lowering.ir.build import apply, ceil_div, in_pairs, le, lt, minimum
-from tdsl.lowering.ir.expr import Expr, const, hole, load, var
-from tdsl.lowering.ir.loops import Block, For, If, Memory, Node, Store, Write
-from tdsl.lowering.ir.ops import identity
-from tdsl.lowering.ir.program import Reduction
-from tdsl.lowering.ir.rewrite import substitute
-from tdsl.lowering.loops.sheets import Sheet
+from tdsl.lowering.analysis.cost import TYPICAL_SIZE
+from tdsl.lowering.analysis.strides import magnitude, step_of
+from tdsl.lowering.ir.build import apply, cast, ceil_div, le, minimum, product, select
+from tdsl.lowering.ir.expr import Expr, const, read, reduction, var, walk
+from tdsl.lowering.ir.layout import SHORT_ROW
+from tdsl.lowering.ir.ops import is_ordered
+from tdsl.lowering.ir.program import Buffer, Program, Stage, is_short, reads_in, reductions_in
+from tdsl.lowering.ir.rewrite import Rewriter, substitute
+from tdsl.lowering.ir.types import BOOL, U8
+from tdsl.lowering.loops.flatten import buffers_of, flat_offset
+from tdsl.lowering.machine import Machine
 
-ROW_BLOCK, SHORT_BLOCK = 128, 16  # elements of a row summed as one tree, and of a short row or end
-ROWS_AT_ONCE = 4  # at most 4, up to which the pairwise order of a partial block is also the plain one
-MAX_COPIED_COST = 24  # a costlier term is reduced a row at a time
-TILE_BYTES = 8192  # of the accumulators of a reduction across rows, to stay in the first cache
-THREAD_BLOCK = 1 << 15
-STACK_DEPTH = 48
-
-
-def is_ordered(sheet: Sheet) -> bool:
-    return sheet.reduction is not None and sheet.reduction.op in ("add", "mul") and sheet.values[0].dtype.is_float
+THREAD_BLOCK = 1 << 15  # terms that are worth a thread's while
+STREAMS = 32  # rows that a CPU's prefetcher can follow at once
 
 
-def split_for_threads(sheet: Sheet, memories: list[Memory]) -> list[Sheet]:
-    """One long reduction as one per block, then one over those. Blocks are subtrees, so the order is the same."""
-    reduction = sheet.reduction
-    if reduction is None or sheet.outer or not sheet.reduces_along_the_row:
-        return [sheet]
-    if reduction.extent.is_const and reduction.extent.attr <= THREAD_BLOCK:
-        return [sheet]
-    (write,), axis = sheet.writes, reduction.axis
-    name, block, count = f"{write.memory}.blocks", var(f"{axis.attr}.block"), ceil_div(reduction.extent, THREAD_BLOCK)
-    row, size = const(0), count
-    for channel in sheet.channels:
-        row, size = row + channel * size, size * sheet.extents[channel]
-    memories.append(Memory(name, write.value.dtype, size, "call"))
-    length = minimum(reduction.extent - block * THREAD_BLOCK, THREAD_BLOCK)
-    partial = Write(name, row + block, substitute(write.value, {axis: block * THREAD_BLOCK + axis}))
-    total = replace(write, value=load(name, write.value.dtype, row + axis))
-    extents = {**sheet.extents, block: count, axis: length}
-    blocks = Sheet(extents, (block,), axis, sheet.channels, (partial,), replace(reduction, extent=length))
-    totals = replace(sheet, extents={**sheet.extents, axis: count}, writes=(total,))
-    return [blocks, replace(totals, reduction=replace(reduction, extent=count))]
+def express_reductions(program: Program, machine: Machine) -> Program:
+    """Makes each stage's reduction a `reduce` expression, which inlining can put in an epilogue or in another.
+
+    reduce add over r in W       ->     yield reduce(x[i, total.r], total.r, W; add)
+    yield x[i, r]
+    """
+
+    def expressed(stage: Stage) -> Stage:
+        if stage.reduction is None:
+            return stage
+        axis = var(f"{stage.name}.{stage.reduction.axis.attr}")
+        term = substitute(stage.body, {stage.reduction.axis: axis})
+        term = cast(term, U8) if stage.dtype is BOOL else term  # a vector of bools has no width of its own
+        total = cast(reduction(stage.reduction.op, term, axis, stage.reduction.extent), stage.dtype)
+        return replace(stage, body=total, reduction=None)
+
+    return program.map_stages(expressed)
 
 
-class _Accumulators:
-    """A stack of levels, each with an accumulator for every write at every position of a tile."""
+def merge_reductions(program: Program, machine: Machine) -> Program:
+    """Where order does not matter, nested reductions follow memory, and become one where it has no gaps.
 
-    def __init__(self, sheet: Sheet, memories: list[Memory], tile: int) -> None:
-        assert sheet.reduction
-        self.reduction: Reduction = sheet.reduction
-        self.writes, self.dtype, self.ordered = sheet.writes, sheet.values[0].dtype, is_ordered(sheet)
-        self.name, self.level_size = f"{self.writes[0].memory}.partial", tile * len(self.writes)
-        self.identity = const(identity(self.reduction.op, self.dtype), self.dtype)
-        self.epilogue, self.position = sheet.epilogue or hole(self.dtype), const(0)
-        self.over_tile: Callable[[Store], Node] = lambda store: store
-        size = self.level_size * (STACK_DEPTH if self.ordered else 1)
-        memories.append(Memory(self.name, self.dtype, const(size), "thread"))
+    reduce(reduce(x[r, s], s, W; max), r, H; max)       ->      reduce(x[s // W, s % W], s, H * W; max)
+    """
+    parameters = {parameter.name: parameter for parameter in program.parameters}
 
-    def at(self, level: Expr | int) -> list[Expr]:
-        first = self.position * len(self.writes) + level * self.level_size
-        return [load(self.name, self.dtype, first + k) for k in range(len(self.writes))]
+    def step(node: Expr) -> Expr | None:
+        if node.op != "reduce" or is_ordered(node.attr, node.dtype):
+            return None
+        term, loops = node, {}
+        while term.op == "reduce" and term.attr == node.attr:
+            term, axis, loops[axis] = term.args
+        moving = [each for each in reads_in(term) if each.uses_any(loops)]
+        # Another stage may be kept a row at a time, which needs the rows apart.
+        if len(loops) == 1 or not moving or any(each.attr not in parameters for each in moving):
+            return None
+        offset = flat_offset(parameters[moving[0].attr], moving[0].args)
+        *others, inner = sorted(loops, key=lambda axis: magnitude(offset, axis), reverse=True)
+        extent = loops[inner]
+        for outer in reversed(others):
+            merged = substitute(term, {outer: inner // extent, inner: inner % extent})
+            if _divides(merged, inner, parameters):
+                term, inner, extent = reduction(node.attr, term, inner, extent), outer, loops[outer]
+            else:
+                term, extent = merged, extent * loops[outer]
+        return reduction(node.attr, term, inner, extent)
 
-    def set(self, level: Expr | int, values: list[Expr]) -> Node:
-        return self.over_tile(Store(tuple(Write(self.name, at.args[0], v) for at, v in zip(self.at(level), values))))
-
-    def clear(self, level: Expr | int) -> Node:
-        return self.set(level, [self.identity] * len(self.writes))
-
-    def add(self, level: Expr | int, values: list[Expr]) -> Node:
-        return self.set(level, [apply(self.reduction.op, a, b) for a, b in zip(self.at(level), values)])
-
-    def values(self, position: Expr) -> list[Expr]:
-        return [substitute(write.value, {self.reduction.axis: position}) for write in self.writes]
-
-    def finish(self) -> Node:
-        epilogues = (substitute(self.epilogue, {hole(self.dtype): total}) for total in self.at(0))
-        return self.over_tile(Store(tuple(replace(write, value=value) for write, value in zip(self.writes, epilogues))))
-
-    def counter(self, block_size: int, push: Callable[[Expr, Expr], Block]) -> Block:
-        """Runs `push(level, start)` for each block, and combines the blocks in pairs into level 0."""
-        block, k = var(f"{self.name}.block"), var(f"{self.name}.carry")
-        count = ceil_div(self.reduction.extent, block_size)
-
-        def collapse(top: Expr, levels: Expr) -> Node:
-            return For(k, const(0), levels, (self.add(top - k - 1, self.at(top - k)),))
-
-        level, top = apply("popcount", block), apply("popcount", count) - 1
-        body = (*push(level, block * block_size), collapse(level, level + 1 - apply("popcount", block + 1)))
-        return If(lt(count, 1), (self.clear(0),)), For(block, const(0), count, body), collapse(top, top)
+    merge = Rewriter(step)
+    return program.map_stages(lambda stage: stage.with_body(merge(stage.body)))
 
 
-def reduce_along(sheet: Sheet, memories: list[Memory]) -> Block:
-    """One row down to one value for each write."""
-    totals = _Accumulators(sheet, memories, 1)
-    axis, extent, op = totals.reduction.axis, totals.reduction.extent, totals.reduction.op
-    if not totals.ordered:
-        return totals.clear(0), For(axis, const(0), extent, (totals.add(0, sheet.values),)), totals.finish()
-    (value,), staging = sheet.values, f"{totals.name}.terms"
-    memories.append(Memory(staging, value.dtype, const(ROW_BLOCK), "thread"))
-    line = index.linear(value.args[0], axis) if value.op == "load" else None
-
-    def tree(level: Expr | int, memory: str, first: Expr, size: int) -> Node:
-        return totals.set(level, [in_pairs(op, [load(memory, value.dtype, first + k) for k in range(size)])])
-
-    def fill(count: Expr, term: Expr) -> Node:
-        return For(axis, const(0), count, (Store((Write(staging, axis, term),)),))
-
-    def push(level: Expr, start: Expr) -> Block:
-        length, whole = minimum(extent - start, ROW_BLOCK), le(start + ROW_BLOCK, extent)
-        is_short = le(length, SHORT_BLOCK)
-        pad_short, pad_long = (fill(const(size), totals.identity) for size in (SHORT_BLOCK, ROW_BLOCK))
-        padded = (
-            If(is_short, (pad_short,), (If(~whole, (pad_long,)),)),
-            fill(length, totals.values(start + axis)[0]),
-            If(is_short, *((tree(level, staging, const(0), size),) for size in (SHORT_BLOCK, ROW_BLOCK))),
-        )
-        if line and line[0].equals(1):
-            return (If(whole, (tree(level, value.attr[0], line[1] + start, ROW_BLOCK),), padded),)
-        return padded
-
-    return *totals.counter(ROW_BLOCK, push), totals.finish()
+def _divides(term: Expr, axis: Expr, buffers: Mapping[str, Buffer]) -> bool:
+    """Whether a division of the axis is left once the reads are flat offsets."""
+    outside = list(walk(term, operands=lambda node: () if node.op == "read" else node.args))
+    offsets = [flat_offset(buffers[node.attr], node.args) for node in outside if node.op == "read" and node.uses(axis)]
+    return any(node.op in ("floordiv", "mod") and node.uses(axis) for node in (*outside, *walk(*offsets)))
 
 
-def reduce_across(sheet: Sheet, memories: list[Memory], start: Expr, stop: Expr) -> Block:
-    """Many rows down to one, between `start` and `stop`, a tile at a time."""
-    x = sheet.vector
-    assert x is not None
-    width = TILE_BYTES // (sheet.values[0].dtype.itemsize << (len(sheet.writes) - 1).bit_length())
-    totals, tile = _Accumulators(sheet, memories, width), var(f"{x.attr}.block")
-    totals.position = x - tile
-    totals.over_tile = lambda store: For(x, tile, minimum(tile + width, stop), (store,))
-    axis, extent, op = totals.reduction.axis, totals.reduction.extent, totals.reduction.op
-    rows = ROWS_AT_ONCE if cost(*sheet.values) <= MAX_COPIED_COST else 1
+def factor_reductions(program: Program, machine: Machine) -> Program:
+    """Gives blocks of a long reduction a stage of their own: for threads, or to read memory in few streams.
 
-    def trees(first: Expr) -> list[Expr]:
-        return [in_pairs(op, terms) for terms in zip(*(totals.values(first + k) for k in range(rows)))]
+        yield reduce(x[r], r, N; add)       ->      stage total.blocks[b] in [(N + 32767) // 32768] ...
+                                                    yield reduce(total.blocks[r], r, (N + 32767) // 32768; add)
 
-    def one_by_one(level: Expr | int, first: Expr) -> Block:
-        return (For(axis, first, extent, (totals.add(level, sheet.values),)),) if rows > 1 else ()
+    Aligned blocks of a power of two are subtrees, so the order stays the same.
+    """
+    factoring = _Factoring(program)
+    return replace(program, stages=tuple(each for stage in program.stages for each in factoring.stages(stage)))
 
-    def push(level: Expr, first: Expr) -> Block:
-        whole = (totals.set(level, trees(first)),)
-        partial = totals.clear(level), *one_by_one(level, first)
-        return (If(le(first + rows, extent), whole, partial),) if rows > 1 else whole
 
-    if totals.ordered:
-        body = totals.counter(rows, push)
-    else:
-        blocks = For(axis, const(0), extent // rows, (totals.add(0, trees(axis * rows)),))
-        body = totals.clear(0), blocks, *one_by_one(0, extent // rows * rows)
-    return (For(tile, start, stop, (*body, totals.finish()), width),)
+class _Factoring:
+    def __init__(self, program: Program) -> None:
+        self.buffers = buffers_of(program)
+
+    def stages(self, stage: Stage) -> Iterator[Stage]:
+        for node in reductions_in(stage.body):
+            if block := self.best_block(node, stage):
+                blocks, total = self.factored(node, stage, block)
+                yield from self.stages(blocks) if block == 1 else (blocks,)
+                stage = stage.with_body(substitute(stage.body, {node: total}))
+        yield stage
+
+    def best_block(self, node: Expr, stage: Stage) -> int | None:
+        term, axis, extent = node.args
+        totals = product(stage.shape)
+        if totals.is_const and 0 < totals.attr <= SHORT_ROW:
+            block = THREAD_BLOCK >> (totals.attr - 1).bit_length()
+        elif any(self.walks_down_columns(each, axis, stage) for each in reads_in(term)):
+            block = STREAMS
+        else:
+            return None
+        if reductions_in(term):
+            return 1
+        return None if extent.is_const and extent.attr <= block else block
+
+    def walks_down_columns(self, node: Expr, axis: Expr, stage: Stage) -> bool:
+        """Whether each of the elements read goes into one total alone, and the next term lies far away."""
+        offset = flat_offset(self.buffers[node.attr], node.args)
+        long = [own for own, extent in stage.extents.items() if not is_short(extent)]
+        is_window = any(position.uses(axis) and position.uses_any(long) for position in node.args)
+        is_far = abs(step_of(offset, axis, TYPICAL_SIZE) or 0) > SHORT_ROW
+        return is_far and not is_window and all(node.uses(own) for own in long)
+
+    def factored(self, node: Expr, stage: Stage, block: int) -> tuple[Stage, Expr]:
+        """The stage of the blocks' totals, and what stands for the reduction."""
+        (term, axis, extent), op = node.args, node.attr
+        name = next(name for k in count() if (name := f"{stage.name}.blocks{k or ''}") not in self.buffers)
+        number, blocks = var(f"{name}.b"), ceil_div(extent, block)
+        if block == 1:
+            body = substitute(term, {axis: number})
+        else:
+            length = minimum(extent - number * block, block)
+            body = reduction(op, substitute(term, {axis: number * block + axis}), axis, length)
+        is_alone = le(extent, block)
+        may_be_alone = block == STREAMS and not is_alone.is_const
+        blocks = select(is_alone, const(0), blocks) if may_be_alone else blocks
+        total = reduction(op, read(name, node.dtype, (axis, *stage.axes)), axis, blocks)
+        if may_be_alone:
+            # A single block needs no pass of its own. One of the two reductions is empty, and gives the identity.
+            total = apply(op, total, reduction(op, term, axis, select(is_alone, extent, 0)))
+        self.buffers[name] = Buffer(name, node.dtype, (blocks, *stage.shape))
+        return Stage(name, (number, *stage.axes), (blocks, *stage.shape), body, line=stage.line), total

@@ -8,19 +8,19 @@ from itertools import islice
 from tdsl.lowering.analysis.cost import TYPICAL_SIZE, cost, typical
 from tdsl.lowering.analysis.facts import Facts, gaps
 from tdsl.lowering.ir import index
-from tdsl.lowering.ir.build import FALSE, TRUE, all_of, eq, le, maximum, minimum
+from tdsl.lowering.ir.build import FALSE, TRUE, all_of, ceil_div, eq, le, lt, maximum, minimum, select
 from tdsl.lowering.ir.expr import Expr, const, var, walk
 from tdsl.lowering.ir.loops import Block, Case, For, If, LoopProgram, Node, Runs, Store, Task, expressions, transform
 from tdsl.lowering.ir.rewrite import substitute, substitution
 from tdsl.lowering.ir.types import BOOL, INDEX
 from tdsl.lowering.machine import Machine
 from tdsl.lowering.tensor.simplify import ALGEBRA, program_facts
-from tdsl.lowering.vector.lanes import MAX_PERIOD
+from tdsl.lowering.vector.vectorize import MAX_PERIOD
 
-NARROW = 16  # a run that is never longer than this is left to the general body
+NARROW = 32  # a run that is never longer than this is left to the general body
 MAX_CASES = 12
 MAX_PIECES = 200
-MAX_EDGE_COST = 150
+MAX_BORDER_COST = 400
 MAX_ROW_TESTS = 4  # nested around one row, each with a copy of it for either outcome
 LOOP_COST, UNDECIDED_COST = 4, 1000  # added to a copy's cost; the second if a test is still left in it
 SPARE_COST = 40  # the copies together may cost this much more than two would
@@ -32,32 +32,32 @@ def split_runs(kernel: LoopProgram, machine: Machine) -> LoopProgram:
 
     def split(nest: Task) -> Task:
         facts = required.given(*(le(0, s.start) & le(s.stop, s.extent) for s in nest.shares))
-        caches = tuple(replace(cache, body=_visit(cache.body, required)) for cache in nest.caches)
-        return replace(nest, caches=caches, body=_visit(nest.body, facts))
+        buffers = tuple(replace(each, body=_visit(each.body, required)) for each in nest.line_buffers)
+        return replace(nest, line_buffers=buffers, body=_visit(nest.body, facts))
 
     return replace(kernel, passes=tuple(split(each) for each in kernel.passes if isinstance(each, Task)))
 
 
 def row_store(node: Node) -> Store | None:
-    """The store, if this is an innermost loop."""
+    """The store, if this is a loop that vectors are to run along."""
     match node:
-        case For(step=1, body=(Store() as store,)):
+        case For(to_vectorize=True, body=(Store() as store,)):
             return store
     return None
 
 
 def _visit(block: Block, facts: Facts) -> Block:
-    def visit(node: Node) -> Node:
+    def visit(node: Node) -> Block:
         if isinstance(node, If):
             then, otherwise = facts.given(node.test), facts.given(~node.test)
-            return If(node.test, _visit(node.then, then), _visit(node.otherwise, otherwise))
+            return (If(node.test, _visit(node.then, then), _visit(node.otherwise, otherwise)),)
         if not isinstance(node, For):
-            return node
+            return (node,)
         inside = facts.given(le(node.start, node.variable), le(node.variable + 1, node.stop))
         store = row_store(node)
-        return _unswitch(node, store, inside) if store else replace(node, body=_visit(node.body, inside))
+        return _unswitch(node, store, inside) if store else (replace(node, body=_visit(node.body, inside)),)
 
-    return tuple(map(visit, block))
+    return tuple(each for node in block for each in visit(node))
 
 
 def _assuming(store: Store, known: dict[Expr, Expr], facts: Facts) -> Store:
@@ -69,13 +69,23 @@ def _row_tests(store: Store, x: Expr) -> list[Expr]:
     """Tests that choose between values and do not change along the row."""
     tests = [node.args[0] for node in walk(*expressions(store)) if node.op in ("select", "when") and node.uses(x)]
     parts = walk(*tests, operands=lambda node: node.args if node.op in ("and", "or", "not") and node.uses(x) else ())
-    steady = [part for part in parts if not part.uses(x) and not part.reads_memory]
+    steady = [part for part in parts if not part.uses_any((x, *_reduced_axes(store))) and not part.reads_memory]
     # The one guard that reads memory is a flag for the whole call.
     flags = [node.args[0] for node in walk(*expressions(store)) if node.op == "when" and not node.args[0].free]
     return [*steady, *(flag for flag in flags if flag.op == "cast")]
 
 
-def _unswitch(loop: For, store: Store, facts: Facts) -> Node:
+def _reduced_axes(store: Store) -> dict[Expr, Expr]:
+    """With their extents. Where copies of one reduction differ in that, it is taken to depend on the axis."""
+    found: dict[Expr, Expr] = {}
+    for node in walk(*expressions(store)):
+        if node.op == "reduce":
+            _, axis, extent = node.args
+            found[axis] = extent if found.get(axis, extent) is extent else axis
+    return found
+
+
+def _unswitch(loop: For, store: Store, facts: Facts) -> Block:
     x = loop.variable
 
     def tree(store: Store, facts: Facts, depth: int) -> tuple[float, Node]:
@@ -93,54 +103,58 @@ def _unswitch(loop: For, store: Store, facts: Facts) -> Node:
         return _runs(loop, store, facts)
     size, every_outcome = tree(store, facts, MAX_ROW_TESTS)
     if size <= 2 * cost(*expressions(store)) + SPARE_COST:
-        return _visit((every_outcome,), facts)[0]
+        return _visit((every_outcome,), facts)
     usual = {test: const(typical(test), BOOL) for test in tests}
     test = all_of(test if outcome.attr else ~test for test, outcome in usual.items())
     known = facts.given(test)
-    return If(test, (_runs(loop, _assuming(store, usual, known), known),), (_runs(loop, store, facts),))
+    return (If(test, _runs(loop, _assuming(store, usual, known), known), _runs(loop, store, facts)),)
 
 
-def _runs(loop: For, store: Store, facts: Facts) -> Node:
+def _runs(loop: For, store: Store, facts: Facts) -> Block:
     x, at = loop.variable, var(f"{loop.variable.attr}.at")
-    splitter = _Splitter(loop, at, store)
-    cases = []
-    for limits, affine in islice(splitter.regimes(store, facts, []), MAX_CASES):
+    cases: list[Case] = []
+    for limits, affine in islice(_Splitter(loop, at, store).regimes(store, facts, []), MAX_CASES):
         if not limits:
-            return replace(loop, body=(store,))
+            return (replace(loop, body=(store,)),)
         lines = [line for line in (index.linear(gap, x) for gap in limits) if line]
+        is_interior = not cases and not any(limit.uses(at) for limit in limits)
+        if is_interior and (block := _with_borders(loop, store, affine, facts, lines)):
+            return block
         stop = reduce(minimum, (rest // -slope + 1 for slope, rest in lines if slope.attr < 0), loop.stop)
         here = facts.given(le(loop.start, at), le(at + 1, loop.stop))
         test = here.simplify(all_of(le(0, slope * at + rest) for slope, rest in lines))
         stop = here.simplify(stop)
-        cases.append(Case(test, stop, (For(x, at, stop, (affine,)),)))
-        if len(cases) == 1 and not any(limit.uses(at) for limit in limits):
-            before, after = _edges(loop, at, store, facts, lines)
-            cases = [*before, *cases, *after]
-    return Runs(at, loop.start, loop.stop, tuple(cases), (transform(store, expr=substitution({x: at})),))
+        cases.append(Case(test, stop, (replace(loop, start=at, stop=stop, body=(affine,)),)))
+    return (Runs(at, loop.start, loop.stop, tuple(cases), (transform(store, expr=substitution({x: at})),)),)
 
 
-def _edges(
-    loop: For, at: Expr, store: Store, facts: Facts, lines: list[tuple[Expr, Expr]]
-) -> tuple[list[Case], list[Case]]:
-    """Cases that do the few positions either side of the interior at once, each simplified for its place."""
-    first = reduce(maximum, (-rest for slope, rest in lines if slope.equals(1)), const(0))
-    ends = [rest + 1 for slope, rest in lines if slope.equals(-1)]
-    # The positions of one store are read before any is written, so they cannot add to the same total.
-    if not all(write.offset.uses(loop.variable) for write in store.writes):
-        return [], []
-    if not first.is_const or not ends or (end := reduce(minimum, ends)).reads_memory:
-        return [], []
-    after = next((n for n in range(NARROW + 1) if facts.at_most(loop.stop, end + n)), None)
-    if after is None or max(first.attr, after) * cost(*expressions(store)) > MAX_EDGE_COST:
-        return [], []
+def _with_borders(
+    loop: For, store: Store, interior: Store, facts: Facts, lines: list[tuple[Expr, Expr]]
+) -> Block | None:
+    """The interior, and the few positions either side of it written out, each simplified for its place."""
+    x, start, stop = loop.variable, loop.start, loop.stop
+    first = reduce(maximum, (ceil_div(-rest, slope) for slope, rest in lines if slope.attr > 0), const(0))
+    ends = [rest // -slope + 1 for slope, rest in lines if slope.attr < 0]
+    end = reduce(minimum, ends) if ends else stop
+    if not first.is_const or end.reads_memory or any(slope.equals(0) for slope, _ in lines):
+        return None
+    after = next((n for n in range(NARROW + 1) if facts.at_most(stop, end + n)), None)
+    if after is None or first.attr > NARROW or max(first.attr, after) * cost(*expressions(store)) > MAX_BORDER_COST:
+        return None
+    outside = Facts(tuple(gap for gap in facts.known if not gap.uses(x)))
+    known, low, high = outside.given(lt(first, end)), maximum(start, first), minimum(stop, end)
 
-    def edge(start: Expr, count: int, test: Expr) -> list[Case]:
-        test = all_of([eq(at, start), test, le(first + 1, end)])
-        known = Facts(tuple(gap for gap in facts.known if not gap.uses(loop.variable))).given(le(first + 1, end))
-        stores = [_assuming(store, {loop.variable: start + k}, known) for k in range(count)]
-        return [Case(test, start + count, (Store(tuple(w for each in stores for w in each.writes)),))] if count else []
+    def border(test: Expr, origin: Expr, count: int) -> Block:
+        stores = [_assuming(store, {x: origin + k}, known) for k in range(count)]
+        return (If(test, (Store(tuple(w for each in stores for w in each.writes), is_border=True),)),) if count else ()
 
-    return edge(const(0), first.attr, le(first, loop.stop)), edge(end, after, eq(loop.stop, end + after))
+    fits, is_whole = lt(low, high) & (eq(start, 0) | le(first, start)), eq(stop, end + after)
+    row = replace(loop, start=low, stop=high, body=(interior,))
+    body = *border(lt(start, first), const(0), first.attr), row, *border(is_whole, end, after)
+    # A row that is all border, or a thread's part of one that starts or stops within a border.
+    rest = For(x, outside.simplify(select(fits, select(is_whole, stop, high), start)), stop, (store,))
+    fits = outside.simplify(fits)
+    return body if fits is TRUE and rest.start is stop else (If(fits, body), rest)
 
 
 class _Splitter:
@@ -154,7 +168,7 @@ class _Splitter:
         self.ends = [self.x - loop.start, loop.stop - 1 - self.x]
         # A limit is evaluated outside of any `when`, so it must not read what one protects.
         self.may_read = not any(node.op == "when" for node in walk(*expressions(store)))
-        self.pieces_left = MAX_PIECES
+        self.pieces_left, self.reduced = MAX_PIECES, _reduced_axes(store)
 
     def regimes(self, store: Store, facts: Facts, limits: list[Expr]) -> Iterator[tuple[list[Expr], Store]]:
         found = ((node, self.sides(node)) for node in walk(*expressions(store)) if node.uses(self.x))
@@ -190,7 +204,7 @@ class _Splitter:
         a, b = node.args
         if node.op in ("floordiv", "mod"):
             slope = self.slope(a)
-            if not slope or self.slope(b) != 0 or (b.is_const and b.attr <= MAX_PERIOD):
+            if not slope or self.slope(b) != 0 or node.uses_any(self.reduced) or (b.is_const and b.attr <= MAX_PERIOD):
                 return []
             quotient = substitute(a, {self.x: self.at}) // b
             rest = a - quotient * b
@@ -209,10 +223,21 @@ class _Splitter:
         if len(sides) < 2:
             return []
         sides.sort(key=lambda side: typical(side[0][0]) < 0)
+        if node.uses_any(self.reduced):
+            return [([limit], value) for (gap,), value in sides[:1] if (limit := self.for_every_term(gap))]
         if node.op in ("min", "max") and a.uses(self.x) != b.uses(self.x):
             # The flat side of a clamp is mostly a guard that never acts.
             return [side for side in sides if side[1].uses(self.x) or self.is_typically_wide(side[0][0])]
         return sides
+
+    def for_every_term(self, limit: Expr) -> Expr | None:
+        """A limit that holds where this one does all along the reduced axes."""
+        for axis, extent in self.reduced.items():
+            line = index.linear(limit, axis)
+            if line is None or not line[0].is_const or (limit.uses(axis) and extent.uses_any([self.x, *self.reduced])):
+                return None
+            limit = line[1] + (line[0] * (extent - 1) if line[0].attr < 0 else 0)
+        return limit
 
     def is_typically_wide(self, limit: Expr) -> bool:
         return any(typical(limit, {self.x: x}) >= 0 for x in (2 * NARROW, TYPICAL_SIZE - 2 * NARROW))

@@ -17,7 +17,8 @@ from tdsl.lowering.ir.loops import Block, For, Launch, Memory, Node, Store, Writ
 from tdsl.lowering.ir.program import Buffer, Program, Stage, is_short
 from tdsl.lowering.ir.rewrite import Rewriter, substitution
 from tdsl.lowering.ir.types import DType
-from tdsl.lowering.loops.flatten import flat_offset, merged
+from tdsl.lowering.loops.flatten import flat_offset
+from tdsl.lowering.loops.transform import walks_as_one
 from tdsl.lowering.machine import Machine
 
 # A loop over `LANE` has a constant length and one store, and becomes vector code.
@@ -121,9 +122,9 @@ def _merge_axes(domain: Domain) -> Domain:
     for outer, inner in pairwise(list(domain.extents)):
         extents = dict(domain.extents)
         trial = domain.changed(extents, Rewriter(partial(_tested_flat, outer, inner, extents[inner])))
-        if replacements := merged(trial.roots, outer, inner, extents[inner]):
+        if walks_as_one(trial.roots, outer, inner, extents[inner]):
             extents[inner] *= extents.pop(outer)
-            domain = trial.changed(extents, substitution(replacements))
+            domain = trial.changed(extents, substitution({outer: const(0)}))
     return domain
 
 

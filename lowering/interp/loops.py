@@ -23,7 +23,7 @@ def run_kernel(
 ) -> list[Array]:
     """The results for one array per parameter, which are left unchanged.
 
-    Each nest is cut into `threads` parts. `in_place` pairs results with the parameters whose memory they share.
+    Each task is cut into `threads` parts. `in_place` pairs results with the parameters whose memory they share.
     """
     variables = bind_sizes(kernel.parameters, kernel.requirements, arrays) | {loops.IN_PLACE: int(bool(in_place))}
     memories: dict[str, _Memory] = {}
@@ -47,7 +47,7 @@ def run_kernel(
         if isinstance(each, loops.Launch):
             call.launch(each)
         else:
-            call.nest(each, threads)
+            call.task(each, threads)
     for name in (buffer.name for buffer in kernel.results):
         if len(missed := np.argwhere(~memories[name].written[places[name]])):
             raise Error(f"the kernel never writes {name}{missed[0].tolist()}")
@@ -100,9 +100,10 @@ class _Worker:
         self, kernel: loops.LoopProgram, variables: Variables, memories: dict[str, _Memory], fixed: dict[Expr, Array]
     ) -> None:
         self.kernel, self.variables, self.memories, self.fixed = kernel, variables, memories, fixed
-        self.caches: dict[str, loops.LineBuffer] = {}
+        self.line_buffers: dict[str, loops.LineBuffer] = {}
         # For each cache, the slot of each row that it holds, least recently used first.
         self.rows: dict[str, dict[tuple[int, ...], int]] = {}
+        self.carried: dict[Expr, Array] = {}
 
     def with_own(self, scope: str, names: Sequence[Expr] = (), values: Sequence[int] = ()) -> "_Worker":
         own = {
@@ -121,27 +122,30 @@ class _Worker:
                 if not all(reached):
                     raise Error(f"only some items of a group reach a barrier in {launch.name}")
 
-    def nest(self, nest: loops.Task, threads: int) -> None:
-        extents = [self.index(share.extent, self.variables) for share in nest.shares]
+    def task(self, task: loops.Task, threads: int) -> None:
+        extents = [self.index(share.extent, self.variables) for share in task.shares]
         if min(extents, default=1) <= 0:
             return
         parts = [[(0, extent)] for extent in extents]
-        grains = {axis: -(-extents[axis] // share.grain) for axis, share in enumerate(nest.shares) if share.grain}
+        grains = {axis: -(-extents[axis] // share.grain) for axis, share in enumerate(task.shares) if share.grain}
         if grains:
             axis = max(grains, key=grains.__getitem__)
-            length = -(-grains[axis] // threads) * nest.shares[axis].grain
+            length = -(-grains[axis] // threads) * task.shares[axis].grain
             parts[axis] = [(start, min(start + length, extents[axis])) for start in range(0, extents[axis], length)]
-        names = [limit for share in nest.shares for limit in (share.start, share.stop)]
+        names = [limit for share in task.shares for limit in (share.start, share.stop)]
         for box in product(*parts):
             thread = self.with_own("thread", names, [limit for limits in box for limit in limits])
-            thread.caches = {cache.name: cache for cache in nest.caches}
-            list(thread.block(nest.body, thread.variables))
+            thread.line_buffers = {lines.name: lines for lines in task.line_buffers}
+            list(thread.block(task.body, thread.variables))
 
     def block(self, block: loops.Block, variables: Variables) -> Barriers:
         for node in block:
             match node:
                 case loops.Store():
                     self.store(node, variables)
+                case loops.Let() | loops.Assign():
+                    known: dict[Expr, Array] = {}
+                    self.carried.update(zip(node.variables, [self.value(x, variables, known) for x in node.values]))
                 case loops.For():
                     for position in range(*self.limits(node, variables), node.step):
                         yield from self.block(node.body, variables | {node.variable.attr: position})
@@ -177,21 +181,21 @@ class _Worker:
             raise Error(f"steps of {last.length} cannot sweep from {start} to {stop}")
         for step in sweep.steps:
             while start + step.length <= stop:
-                self.store(step.store, variables | {sweep.variable.attr: start})
+                list(self.block(step.body, variables | {sweep.variable.attr: start}))
                 start += step.length
         if start < stop:
-            self.store(last.store, variables | {sweep.variable.attr: stop - last.length})
+            list(self.block(last.body, variables | {sweep.variable.attr: stop - last.length}))
 
     def fetch(self, fetch: loops.Fetch, variables: Variables) -> int:
-        cache, rows = self.caches[fetch.cache], self.rows.setdefault(fetch.cache, {})
+        lines, rows = self.line_buffers[fetch.buffer], self.rows.setdefault(fetch.buffer, {})
         keys = tuple(self.index(key, variables) for key in fetch.keys)
         missing = keys not in rows
         if missing:
-            rows[keys] = len(rows) if len(rows) < cache.slots else rows.pop(next(iter(rows)))
+            rows[keys] = len(rows) if len(rows) < lines.slots else rows.pop(next(iter(rows)))
         rows[keys] = rows.pop(keys)
-        offset = rows[keys] * self.index(cache.row_size, self.variables)
+        offset = rows[keys] * self.index(lines.line_size, self.variables)
         if missing:
-            list(self.block(cache.body, _bound(self.variables, (cache.row, *cache.keys), (offset, *keys))))
+            list(self.block(lines.body, _bound(self.variables, (lines.line, *lines.keys), (offset, *keys))))
         return offset
 
     def store(self, store: loops.Store, variables: Variables) -> None:
@@ -210,6 +214,8 @@ class _Worker:
         def needed(node: Expr) -> Iterable[Expr]:
             if node in self.fixed:
                 known[node] = self.fixed[node]
+            if node.op == "reduce":
+                return node.args[2:]
             return () if node in known else chosen(*node.args) if node.op == "when" else node.args
 
         def chosen(test: Expr, if_true: Expr, if_false: Expr) -> Iterator[Expr]:
@@ -223,6 +229,14 @@ class _Worker:
                 count = max(known[node.args[1]].item(), 0) if len(node.args) > 1 else None
                 known[node] = np.zeros(node.lanes, node.dtype.numpy)
                 known[node][:count] = self.memories[node.attr[0]].read((known[node.args[0]] + node.attr[1])[:count])
+            elif node.op == "carried":
+                known[node] = self.carried[node]
+            elif node.op == "reduce":
+                term, axis, extent = node.args
+                terms = [self.value(term, variables | {axis.attr: k}, {}) for k in range(known[extent].item())]
+                known[node] = reduce_in_pairs(
+                    node.attr, node.dtype, np.array(terms, node.dtype.numpy).reshape(-1, node.lanes).T
+                )
             elif node.op == "gather":
                 known[node] = self.memories[node.attr].read(known[node.args[0]])
             else:

@@ -7,28 +7,46 @@ import numpy as np
 
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.expr import Expr, walk
-from tdsl.lowering.ir.ops import Array, evaluate, reduce_in_pairs
+from tdsl.lowering.ir.ops import Array, evaluate, identity, reduce_in_pairs
 from tdsl.lowering.ir.program import Buffer, Program, Requirement, Stage, size_sources
 
 
 def value_of(root: Expr, variables: Mapping[str, Array | int], tensors: Mapping[str, Array] | None = None) -> Array:
     """An expression's value. Variables may be arrays, which broadcast."""
-    nodes = list(walk(root))
-    uses_left = Counter(arg for node in nodes for arg in node.args)
+    nodes = list(walk(root, operands=_operands))
+    uses_left = Counter(arg for node in nodes for arg in _operands(node))
     values: dict[Expr, Array] = {}
     for node in nodes:
-        args = [values[arg] for arg in node.args]
-        if node.op == "read":
+        args = [values[arg] for arg in _operands(node)]
+        if node.op == "reduce":
+            values[node] = _reduce(node, args[0], variables, tensors)
+        elif node.op == "read":
             values[node] = _read((tensors or {})[node.attr], args)
         elif args:
             values[node] = evaluate(node.op, node.dtype, *args)
         else:
             values[node] = np.asarray(node.attr if node.is_const else variables[node.attr], node.dtype.numpy)
-        for arg in node.args:
+        for arg in _operands(node):
             uses_left[arg] -= 1
             if not uses_left[arg]:
                 del values[arg]
     return values[root]
+
+
+def _operands(node: Expr) -> tuple[Expr, ...]:
+    return node.args[2:] if node.op == "reduce" else node.args
+
+
+def _reduce(
+    node: Expr, extent: Array, variables: Mapping[str, Array | int], tensors: Mapping[str, Array] | None
+) -> Array:
+    """The reduced axis becomes the last of every array. Where the extent varies, identities fill the shorter ones."""
+    term, axis, _ = node.args
+    positions = np.arange(extent.max(initial=0))
+    inner = {name: np.asarray(value)[..., None] for name, value in variables.items()} | {axis.attr: positions}
+    nothing = np.asarray(identity(node.attr, node.dtype), node.dtype.numpy)
+    terms = np.where(positions < extent[..., None], value_of(term, inner, tensors), nothing)
+    return reduce_in_pairs(node.attr, node.dtype, terms)
 
 
 def _read(tensor: Array, indices: list[Array]) -> Array:

@@ -8,8 +8,10 @@
 | `size` | | name | A run-time size, never negative. |
 | `var` | | name | An axis, a loop counter or a stride. |
 | `read` | indices | tensor name | Tensor stage. The indices are in bounds. |
+| `reduce` | term, axis, extent | a reducing op | Of the terms along the axis, as `ops.reduce_in_pairs` does. |
 | `load` | offset | (memory name, lane offsets) | Lane k is the element at offset + lane offsets[k]. |
 | `load` | offset, count | the same | Vector stage, neighbouring lanes: those from `count` on are 0, and not read. |
+| `carried` | | name | The value that a `Let` or an `Assign` last gave it. |
 | `gather` | offsets | memory name | Vector stage: one offset for each lane. |
 | `splat` | scalar | | Vector stage: the scalar in every lane. |
 | `vector` | | the values | Vector stage: a constant for each lane. |
@@ -28,6 +30,7 @@ from zlib import crc32
 from tdsl.lowering.ir.types import INDEX, DType
 
 MEMORY_OPS = frozenset({"read", "load", "gather"})
+DATA_OPS = MEMORY_OPS | {"reduce", "carried"}  # which sizes and positions alone say nothing about
 T = TypeVar("T")
 
 
@@ -60,14 +63,14 @@ class Expr:
         node = super().__new__(cls)
         node.op, node.dtype, node.args, node.attr, node.lanes = op, dtype, args, attr, lanes
         free = frozenset([attr] if op in ("size", "var") else ())
-        node.reads_memory, node.depth = op in MEMORY_OPS, 0
+        node.reads_memory, node.depth = op in DATA_OPS, 0
         digest = crc32(f"{op}{dtype.name}{spelling}".encode())
         for arg in args:
             free = arg.free if free <= arg.free else free | arg.free
             node.reads_memory |= arg.reads_memory
             node.depth = max(node.depth, arg.depth + 1)
             digest = hash((digest, arg.digest))
-        node.free, node.digest = free, digest
+        node.free, node.digest = free - args[1].free if op == "reduce" else free, digest
         return cls._interned.setdefault(key, node)
 
     @property
@@ -143,6 +146,14 @@ def var(name: str) -> Expr:
 
 def read(name: str, dtype: DType, indices: Iterable[Expr]) -> Expr:
     return Expr("read", dtype, tuple(indices), name)
+
+
+def reduction(op: str, term: Expr, axis: Expr, extent: Expr) -> Expr:
+    return Expr("reduce", term.dtype, (term, axis, extent), op, term.lanes)
+
+
+def carried(name: str, dtype: DType, lanes: int = 1) -> Expr:
+    return Expr("carried", dtype, (), name, lanes)
 
 
 def hole(dtype: DType) -> Expr:

@@ -8,6 +8,9 @@ from typing import NamedTuple
 # A last axis whose size is a constant up to this is part of the row, like the channels of a pixel.
 SHORT_AXIS = 16
 
+# Last axes with up to so many elements in all may be written out, so that vectors run across such rows.
+SHORT_ROW = 64
+
 # Up to this stride one vector of memory holds several elements, so that knowing the stride saves loads.
 SMALL_STRIDE = 16
 

@@ -38,15 +38,35 @@ class Store(Node):
     """Evaluates all its values, then writes them."""
 
     writes: tuple[Write, ...]
+    is_border: bool = False  # the few positions at one end of a row, written out
+
+
+@dataclass(frozen=True)
+class Assign(Node):
+    """Evaluates all its values, then gives them to the `carried` variables."""
+
+    variables: tuple[Expr, ...]
+    values: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Let(Node):
+    """The same, for variables that start here and last for the rest of the block. They live in registers."""
+
+    variables: tuple[Expr, ...]
+    values: tuple[Expr, ...]
 
 
 @dataclass(frozen=True)
 class For(Node):
+    """A loop `to_vectorize` is around one store, in which no position reads what another writes."""
+
     variable: Expr
     start: Expr
     stop: Expr
     body: Block
     step: int = 1
+    to_vectorize: bool = False
 
 
 @dataclass(frozen=True)
@@ -78,10 +98,16 @@ class Runs(Node):
 
 @dataclass(frozen=True)
 class Step(Node):
-    """A store that covers `length` values of its sweep's variable at once."""
+    """Covers `length` values of its sweep's variable at once. The body ends in its one store to the sweep's row."""
 
     length: int
-    store: Store
+    body: Block
+
+    @property
+    def store(self) -> Store:
+        last = self.body[-1]
+        assert isinstance(last, Store)
+        return last
 
 
 @dataclass(frozen=True)
@@ -101,24 +127,24 @@ class Sweep(Node):
 
 @dataclass(frozen=True)
 class Fetch(Node):
-    """Has a `LineBuffer` hold the row with these keys, and binds `variable` to its offset for the rest of the block."""
+    """Has a `LineBuffer` hold the line with these keys. `variable` is its offset for the rest of the block."""
 
     variable: Expr
-    cache: str
+    buffer: str
     keys: tuple[Expr, ...]
 
 
 @dataclass(frozen=True)
 class LineBuffer(Node):
-    """The `slots` rows of a stage that were fetched last, in the thread's memory of the same name.
+    """The `slots` lines of a stage that were fetched last, in the thread's memory of the same name.
 
-    On a miss, `body` computes the row for the `keys` variables at the offset that `row` is bound to.
+    A line is a row or a tile. On a miss, `body` computes the one for the `keys` variables, at the offset `line`.
     """
 
     name: str
     keys: tuple[Expr, ...]
-    row: Expr
-    row_size: Expr
+    line: Expr
+    line_size: Expr
     slots: int
     body: Block
 
@@ -140,7 +166,7 @@ class Task(Node):
     name: str
     shares: tuple[Share, ...]
     work: Expr
-    caches: tuple[LineBuffer, ...]
+    line_buffers: tuple[LineBuffer, ...]
     body: Block
 
 
@@ -206,15 +232,21 @@ def expressions(*roots: Node) -> list[Expr]:
 
 
 def transform(
-    root: N, *, node: Callable[[Node], Node] = lambda same: same, expr: Callable[[Expr], Expr] = lambda same: same
+    root: N,
+    *,
+    node: Callable[[Node], Node | Block] = lambda same: same,
+    expr: Callable[[Expr], Expr] = lambda same: same,
 ) -> N:
-    """A copy with `expr` applied to every expression and `node` to every node, children first."""
+    """A copy with `expr` applied to each expression and `node` to each node, children first. One may become many."""
 
     def visit(part: Any) -> Any:
         if isinstance(part, Node):
             return node(replace(part, **{field.name: visit(getattr(part, field.name)) for field in fields(part)}))
         if isinstance(part, tuple):
-            return tuple(map(visit, part))
+            visited = ((each, visit(each)) for each in part)
+            return tuple(
+                x for old, new in visited for x in (new if isinstance(old, Node) and isinstance(new, tuple) else (new,))
+            )
         return expr(part) if isinstance(part, Expr) else part
 
     result: N = visit(root)

@@ -170,6 +170,11 @@ def identity(op: str, dtype: DType) -> float:
     return {"add": 0, "mul": 1, "min": dtype.max, "max": dtype.min}[op]
 
 
+def is_ordered(op: str, dtype: DType) -> bool:
+    """Whether the order of a reduction shows in its result."""
+    return dtype.is_float and op in ("add", "mul")
+
+
 def reduce_in_pairs(op: str, dtype: DType, values: Array) -> Array:
     """Reduce the last axis in the one fixed order: neighbours in pairs, then pairs of pairs; an odd one out waits."""
     if values.shape[-1] == 0:

@@ -88,8 +88,9 @@ class Reduction:
 class Stage:
     """A tensor: `name[axes] = body`, for every position in `shape`.
 
-    `place` is where its values live: `auto` until that is decided, then `store` (all of them in memory) or `rows`
-    (a few rows at a time, a row being all values that share the `keys` axes). An inlined stage is gone.
+    `place` is where its values live: `auto` until that is decided, then `store` (all of them in memory), `rows`
+    (a few rows at a time, a row being all values that share the `keys` axes) or `tiles` (the part of such a row that
+    one tile of its reader needs). An inlined stage is gone.
     With an `origin`, the stage is only the box of its result that starts there, and several may share a name.
     """
 
@@ -118,6 +119,10 @@ class Stage:
     def reads(self) -> list[Expr]:
         return reads_in(self.body)
 
+    @property
+    def reduces(self) -> bool:
+        return bool(self.reduction or reductions_in(self.body))
+
     def with_body(self, body: Expr) -> "Stage":
         return replace(self, body=body)
 
@@ -132,8 +137,17 @@ class Stage:
 
 
 def reads_in(root: Expr) -> list[Expr]:
-    nodes = walk(root, operands=lambda node: [arg for arg in node.args if arg.reads_memory])
-    return [node for node in nodes if node.op == "read"]
+    return [node for node in walk(root, operands=_data_operands) if node.op == "read"]
+
+
+def reductions_in(*roots: Expr) -> list[Expr]:
+    """Those that lie in no other."""
+    nodes = walk(*roots, operands=lambda node: () if node.op == "reduce" else _data_operands(node))
+    return [node for node in nodes if node.op == "reduce"]
+
+
+def _data_operands(node: Expr) -> list[Expr]:
+    return [arg for arg in node.args if arg.reads_memory]
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,13 @@
 """Making new expressions from old ones."""
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 
+from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import rebuild
 from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.labels import inherit
+from tdsl.lowering.ir.types import INDEX
 
 
 class Rewriter:
@@ -16,11 +19,42 @@ class Rewriter:
 
     def __call__(self, root: Expr) -> Expr:
         done = self.done
-        for node in walk(root, operands=lambda node: () if node in done else node.args):
+        sums: dict[Expr, list[tuple[Expr, int]]] = {}
+
+        def operands(node: Expr) -> Sequence[Expr]:
+            if node in done:
+                return ()
+            if _is_sum(node) and _is_sum(node.args[0]):
+                return [summand for summand, _ in sums.setdefault(node, self._summands(node))]
+            return node.args
+
+        for node in walk(root, operands=operands):
             if node not in done:
-                fresh = inherit(rebuild(node, [done[arg] for arg in node.args]), node)
+                fresh = self._sum(node, sums[node]) if node in sums else rebuild(node, [done[arg] for arg in node.args])
+                fresh = inherit(fresh, node)
                 done[node] = inherit(self.step(fresh) or fresh, fresh)
         return done[root]
+
+    def _summands(self, node: Expr) -> list[tuple[Expr, int]]:
+        """With their signs. Putting each partial sum in normal form would take time that grows as a square."""
+        summands = []
+        while _is_sum(node) and node not in self.done:
+            summands.append((node.args[1], 1 if node.op == "add" else -1))
+            node = node.args[0]
+        return [(node, 1), *reversed(summands)]
+
+    def _sum(self, node: Expr, summands: list[tuple[Expr, int]]) -> Expr:
+        if all(self.done[summand] is summand for summand, _ in summands):
+            return node
+        total: dict[index.Monomial, int] = defaultdict(int)
+        for summand, sign in summands:
+            for monomial, coefficient in index.terms(self.done[summand]).items():
+                total[monomial] += sign * coefficient
+        return index.from_terms(total)
+
+
+def _is_sum(node: Expr) -> bool:
+    return node.dtype is INDEX and node.lanes == 1 and node.op in ("add", "sub")
 
 
 def substitution(replacements: Mapping[Expr, Expr]) -> Rewriter:

@@ -14,11 +14,11 @@ from tdsl.lowering.ir.types import BOOL, INDEX, DType
 
 # Beside `OPS` and the leaves, which every stage has.
 STAGE_OPS = {
-    "tensor": {"read"},
-    "loop": {"load"},
-    "vector": {"load", "gather", "splat", "vector", "shuffle", "horizontal"},
+    "tensor": {"read", "reduce"},
+    "loop": {"load", "reduce", "carried"},
+    "vector": {"load", "reduce", "carried", "gather", "splat", "vector", "shuffle", "horizontal"},
 }
-PLACES = ("auto", "store", "rows")
+PLACES = ("auto", "store", "rows", "tiles")
 SCOPES = {loops.Task: ("call", "thread"), loops.Launch: ("call", "group", "item")}
 MAX_RANK = 32
 
@@ -110,6 +110,10 @@ class _Checker:
             if args or not isinstance(attr, tuple) or len(attr) != node.lanes:
                 return "a vector needs one constant for each lane"
             return next(filter(None, (_value_fault(value, node.dtype) for value in attr)), None)
+        if op == "carried":
+            return None  # `check_block` knows which are in scope
+        if op == "reduce":
+            return _reduction_fault(node)
         if op == "shuffle":
             return _shuffle_fault(node)
         if op == "load" and len(args) == 2:
@@ -147,6 +151,14 @@ def _accepts(op: str, dtype: DType) -> bool:
 
 def _are_neighbours(offsets: tuple[int, ...]) -> bool:
     return len(offsets) > 1 and offsets == tuple(range(offsets[0], offsets[0] + len(offsets)))
+
+
+def _reduction_fault(node: Expr) -> str | None:
+    if len(node.args) != 3 or node.args[1].op != "var" or (node.args[2].dtype, node.args[2].lanes) != (INDEX, 1):
+        return "reduce takes a term, a variable and its extent"
+    if (node.args[0].dtype, node.args[0].lanes) != (node.dtype, node.lanes):
+        return "reduce gives the type of its term"
+    return None if node.attr in REDUCING_OPS and _accepts(node.attr, node.dtype) else f"{node.attr} cannot reduce"
 
 
 def _shuffle_fault(node: Expr) -> str | None:
@@ -236,8 +248,9 @@ class _KernelChecker(_Checker):
     def __init__(self, kernel: loops.LoopProgram) -> None:
         super().__init__(kernel, kernel.stage)
         self.kernel = kernel
-        self.caches: dict[str, loops.LineBuffer] = {}
+        self.line_buffers: dict[str, loops.LineBuffer] = {}
         self.in_launch = False
+        self.carried: frozenset[Expr] = frozenset()
 
     def check(self) -> None:
         kernel = self.kernel
@@ -259,42 +272,47 @@ class _KernelChecker(_Checker):
             if isinstance(each, loops.Launch):
                 self.check_launch(each, scope)
             else:
-                self.check_nest(each, scope)
+                self.check_task(each, scope)
 
     def check_launch(self, launch: loops.Launch, scope: Scope) -> None:
         ranks = {len(part) for part in (launch.group, launch.group_counts, launch.item, launch.group_shape)}
         self.need(len(ranks) == 1 and ranks.pop() <= 3, "groups and items need the same axes, and three at most")
         self.need(all(extent > 0 for extent in launch.group_shape), "a group cannot be empty")
         self.scalars(scope, *launch.group_counts)
-        self.caches = {}
+        self.line_buffers = {}
         self.check_block(launch.body, self.bind(scope, *launch.group, *launch.item))
 
-    def check_nest(self, nest: loops.Task, scope: Scope) -> None:
-        self.scalars(scope, nest.work, *(share.extent for share in nest.shares))
-        self.need(all(share.grain >= 0 for share in nest.shares), "a grain cannot be negative")
-        scope = self.bind(scope, *(limit for share in nest.shares for limit in (share.start, share.stop)))
-        self.distinct(cache.name for cache in nest.caches)
-        self.caches = {cache.name: cache for cache in nest.caches}
+    def check_task(self, task: loops.Task, scope: Scope) -> None:
+        self.scalars(scope, task.work, *(share.extent for share in task.shares))
+        self.need(all(share.grain >= 0 for share in task.shares), "a grain cannot be negative")
+        scope = self.bind(scope, *(limit for share in task.shares for limit in (share.start, share.stop)))
+        self.distinct(lines.name for lines in task.line_buffers)
+        self.line_buffers = {lines.name: lines for lines in task.line_buffers}
         own = {memory.name for memory in self.kernel.memories if memory.scope == "thread"}
-        for cache in nest.caches:
-            self.need(cache.name in own and cache.slots > 0, f"cache {cache.name} needs slots, in a thread's memory")
-            self.scalars(scope, cache.row_size)
-            self.check_block(cache.body, self.bind(scope, cache.row, *cache.keys))
+        for lines in task.line_buffers:
+            self.need(
+                lines.name in own and lines.slots > 0, f"the line buffer {lines.name} needs slots, in a thread's memory"
+            )
+            self.scalars(scope, lines.line_size)
+            self.check_block(lines.body, self.bind(scope, lines.line, *lines.keys))
         fetches = {
-            cache.name: [node.cache for node in loops.descendants(cache) if isinstance(node, loops.Fetch)]
-            for cache in nest.caches
+            lines.name: [node.buffer for node in loops.descendants(lines) if isinstance(node, loops.Fetch)]
+            for lines in task.line_buffers
         }
         try:
             TopologicalSorter(fetches).prepare()
         except CycleError as cycle:
-            self.need(False, f"cache {cycle.args[1][0]} needs its own rows")
-        self.check_block(nest.body, scope)
+            self.need(False, f"the line buffer {cycle.args[1][0]} needs its own rows")
+        self.check_block(task.body, scope)
 
     def check_block(self, block: loops.Block, scope: Scope) -> None:
+        outer = self.carried
         for node in block:
             match node:
                 case loops.Store():
                     self.check_store(node, scope)
+                case loops.Let() | loops.Assign():
+                    self.check_assignment(node, scope)
                 case loops.For():
                     self.need(node.step > 0, "a loop's step must be positive")
                     self.check_block(node.body, self.check_range(node, scope))
@@ -314,15 +332,35 @@ class _KernelChecker(_Checker):
                     ordered = lengths and lengths == sorted(lengths, reverse=True) and lengths[-1] > 0
                     self.need(ordered, "a sweep needs steps of positive length, longest first")
                     self.scalars(scope, node.exact, dtype=BOOL)
-                    self.check_block(tuple(step.store for step in node.steps), self.check_range(node, scope))
+                    for step in node.steps:
+                        self.need(step.body and isinstance(step.body[-1], loops.Store), "a step must end in a store")
+                        self.check_block(step.body, self.check_range(node, scope))
                 case loops.Fetch():
-                    self.need(node.cache in self.caches, f"there is no cache {node.cache}")
-                    self.need(len(node.keys) == len(self.caches[node.cache].keys), f"wrong keys for {node.cache}")
+                    self.need(node.buffer in self.line_buffers, f"there is no line buffer {node.buffer}")
+                    self.need(
+                        len(node.keys) == len(self.line_buffers[node.buffer].keys), f"wrong keys for {node.buffer}"
+                    )
                     self.scalars(scope, *node.keys)
                     scope = self.bind(scope, node.variable)
                 case _:
                     barrier = isinstance(node, loops.Barrier) and self.in_launch
                     self.need(barrier, f"a {type(node).__name__.lower()} cannot be a statement here")
+        self.carried = outer
+
+    def check_assignment(self, node: loops.Let | loops.Assign, scope: Scope) -> None:
+        self.need(len(node.variables) == len(node.values), "each variable needs one value")
+        for variable, value in zip(node.variables, node.values):
+            self.value(scope, value)
+            self.need(variable.op == "carried", f"{variable} is assigned, but is not carried")
+            self.need((variable.dtype, variable.lanes) == (value.dtype, value.lanes), f"{variable.attr} changes type")
+            self.need(isinstance(node, loops.Let) or variable in self.carried, f"{variable.attr} is not in scope")
+        self.carried |= frozenset(node.variables)
+
+    def value(self, scope: Scope, root: Expr) -> None:
+        self.expression(scope, root)
+        for node in walk(root, operands=lambda node: node.args if node.reads_memory else ()):
+            if node.op == "carried":
+                self.need(node in self.carried, f"{node.attr} is not in scope")
 
     def check_range(self, loop: loops.For | loops.Runs | loops.Sweep, scope: Scope) -> Scope:
         self.scalars(scope, loop.start, loop.stop)
@@ -332,7 +370,7 @@ class _KernelChecker(_Checker):
         for write in store.writes:
             name, value = write.memory, write.value
             self.scalars(scope, write.offset)
-            self.expression(scope, value)
+            self.value(scope, value)
             self.need(all(name != buffer.name for buffer in self.kernel.parameters), f"the parameter {name} is written")
             self.need(name in self.types, f"there is no memory {name}")
             self.need(self.types[name] is value.dtype, f"{name} holds {self.types[name]}, not {value.dtype}")

@@ -1,21 +1,20 @@
-"""From tensors to flat memory: offsets, and axes that can be walked as one."""
+"""From tensors to flat memory: offsets, and a stage as a nest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from tdsl.lowering.analysis.facts import positive_part
-from tdsl.lowering.ir import index
-from tdsl.lowering.ir.expr import Expr, const, walk
-from tdsl.lowering.ir.program import Buffer, Program
-from tdsl.lowering.ir.rewrite import substitution
-from tdsl.lowering.ir.types import INDEX
+from tdsl.lowering.analysis.strides import magnitude
+from tdsl.lowering.ir.expr import Expr, const, load, walk
+from tdsl.lowering.ir.loops import Write
+from tdsl.lowering.ir.program import Buffer, Program, Stage
+from tdsl.lowering.ir.rewrite import Rewriter, substitution
+from tdsl.lowering.loops.nest import Nest
+
+Locator = Callable[[str, Sequence[Expr]], Expr]  # the offset of an element of the tensor with this name
 
 
 def buffers_of(program: Program) -> dict[str, Buffer]:
-    """How every tensor is laid out. For a stage kept in rows, that is one row, with its keys taken as 1 long."""
-    scratch = [
-        Buffer(s.name, s.dtype, tuple(const(1) if k in s.keys else n for k, n in enumerate(s.shape)))
-        for s in program.stages
-    ]
+    """How every tensor would be laid out whole."""
+    scratch = [Buffer(stage.name, stage.dtype, stage.shape) for stage in program.stages]
     return {buffer.name: buffer for buffer in (*scratch, *program.parameters, *program.results)}
 
 
@@ -30,25 +29,20 @@ def flat_offset(buffer: Buffer, indices: Sequence[Expr]) -> Expr:
     return offset
 
 
-def merged(roots: Sequence[Expr], outer: Expr, inner: Expr, inner_extent: Expr) -> Mapping[Expr, Expr] | None:
-    """If `outer` only ever appears in `outer * inner_extent + inner`, the roots with `inner` standing for all that."""
-
-    def operands(node: Expr) -> Sequence[Expr]:
-        if node.uses_any((outer, inner)) and _is_sum(node):
-            return [factor for monomial in index.terms(node) for factor in monomial if factor not in (outer, inner)]
-        return node.args if node.uses_any((outer, inner)) else ()
-
-    for node in filter(_is_sum, walk(*roots, operands=operands)):
-        step, slope = index.divide(node, outer)[0], index.divide(node, inner)[0]
-        whole_rows = slope * inner_extent, slope * positive_part(inner_extent)
-        if slope.uses_any((outer, inner)) or step not in whole_rows:
-            return None
-    without = substitution({outer: const(0)})
-    return {root: without(root) for root in roots}
+def locator(buffers: Mapping[str, Buffer]) -> Locator:
+    return lambda name, indices: flat_offset(buffers[name], indices)
 
 
-def _is_sum(node: Expr) -> bool:
-    """A polynomial, unless it is a product too large to multiply out."""
-    if node.dtype is not INDEX:
-        return False
-    return node.op in ("var", "add", "sub", "neg") or (node.op == "mul" and (node,) not in index.terms(node))
+def flattener(locate: Locator) -> Rewriter:
+    """Turns reads into loads."""
+    return Rewriter(
+        lambda node: load(node.attr, node.dtype, locate(node.attr, node.args)) if node.op == "read" else None
+    )
+
+
+def nest_of(stage: Stage, locate: Locator) -> Nest:
+    """With the loops in the order of the memory that they write. A `Stage.reduction` is left to the caller."""
+    position = [axis + start for axis, start in zip(stage.axes, stage.origin)] if stage.origin else stage.axes
+    write = Write(stage.name, locate(stage.name, position), flattener(locate)(stage.body))
+    order = sorted(zip(stage.axes, stage.shape), key=lambda loop: magnitude(write.offset, loop[0]), reverse=True)
+    return Nest(dict(order), (write,))

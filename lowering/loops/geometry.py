@@ -3,9 +3,10 @@
 from math import prod
 from typing import NamedTuple
 
-from tdsl.lowering.ir.expr import Expr, walk
+from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.layout import SHORT_AXIS
 from tdsl.lowering.ir.program import Program, Stage, is_short
+from tdsl.lowering.loops.pieces import chooses_by
 
 
 class Geometry(NamedTuple):
@@ -35,7 +36,7 @@ def geometry(stage: Stage, program: Program) -> Geometry:
             continue
         # The channels of a pixel, or of a row that is kept, come from the same place.
         shared = any(i.uses(axis) for n in moving for i in (n.args[-1:] if n.attr in parameters else n.args[-2:]))
-        if shared or chooses_by(stage, axis) or axes.index(axis) > axes.index(vector or axis):
+        if shared or chooses_by(stage.body, axis) or axes.index(axis) > axes.index(vector or axis):
             channels.insert(0, axis)
     return Geometry(tuple(a for a in axes if a is not vector and a not in channels), vector, tuple(channels))
 
@@ -50,9 +51,3 @@ def _runs_along(stage: Stage, reduced: Expr, rival: Expr, program: Program) -> b
         if nearest is not None and node.uses(reduced):
             votes += -1 if nearest.uses(rival) else 1
     return votes > 0
-
-
-def chooses_by(stage: Stage, axis: Expr) -> bool:
-    """Whether positions along the axis take their values from different places, as after `stack`."""
-    tests = (node.args[0] for node in walk(stage.body) if node.op in ("when", "select"))
-    return any(test.free == {axis.attr} and not test.reads_memory for test in tests)

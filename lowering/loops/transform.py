@@ -1,6 +1,6 @@
 """The transformations of a nest. None changes what is written, and none decides whether it is worth doing."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise, product
 
 from tdsl.lowering.analysis.facts import Facts, positive_part
@@ -15,6 +15,13 @@ from tdsl.lowering.loops.nest import Nest
 def reorder(nest: Nest, order: Iterable[Expr]) -> Nest:
     """`for y: for x: f(y, x)` becomes `for x: for y: f(y, x)`."""
     return Nest({variable: nest.loops[variable] for variable in order}, nest.writes)
+
+
+def rename(nest: Nest, names: Mapping[Expr, Expr]) -> Nest:
+    renamed = substitution(names)
+    return Nest(
+        {renamed(variable): renamed(extent) for variable, extent in nest.loops.items()}, nest.map(renamed).writes
+    )
 
 
 def split(nest: Nest, variable: Expr, length: Expr, facts: Facts | None = None) -> Nest:
@@ -40,9 +47,29 @@ def outer_of(variable: Expr, nest: Nest) -> Expr:
 def whole_blocks(extent: Expr, length: Expr, facts: Facts) -> Expr | None:
     """How many blocks of this length make up the extent, if none is left short."""
     count, rest = index.divide(positive_part(extent), length)
-    if rest.equals(0):
+    if rest.equals(0) and not (length.is_const and length.attr < 1):
         return count
     return extent // length if length.is_const and facts.at_most(extent % length, 0) else None
+
+
+def split_periods(nest: Nest, facts: Facts) -> Nest:
+    """`for x in 2 * N: f(x // 2, x % 2)` becomes `for x.outer in N: for x in 2: f(x.outer, x)`."""
+    for node in walk(*nest.roots):
+        if node.op not in ("floordiv", "mod") or node.dtype is not INDEX or node.reads_memory:
+            continue
+        position, period = node.args
+        variable = next((each for each in nest.loops if index.linear(position, each) and position.uses(each)), None)
+        if variable is None or period.uses_any(nest.loops) or position - variable is not _multiple(position, period):
+            continue
+        extent = nest.loops[variable]
+        if (count := whole_blocks(extent, period, facts)) and not count.equals(1) and not extent.uses_any(nest.loops):
+            parts = split(nest, variable, period, facts)
+            return split_periods(parts.map(facts.within(parts.loops).simplify), facts)
+    return nest
+
+
+def _multiple(position: Expr, period: Expr) -> Expr:
+    return index.divide(position, period)[0] * period
 
 
 def merge(nest: Nest, outer: Expr, inner: Expr) -> Nest | None:
@@ -74,10 +101,13 @@ def unroll(nest: Nest, *variables: Expr) -> Nest:
     return Nest(loops, tuple(write for copy in copies for write in copy.writes))
 
 
-def jam(nest: Nest, variable: Expr, count: int) -> Nest:
-    """`for y: for x: f(y, x)` becomes `for y: for x: f(y, x); f(y + 1, x)`, whose y is to advance by the count."""
-    copies = [nest.map(substitution({variable: variable + k})) for k in range(count)]
-    return Nest(nest.loops, tuple(write for copy in copies for write in copy.writes))
+def jam(nest: Nest, variable: Expr, count: int, blocks: Expr, first: Expr | None = None) -> Nest:
+    """`for y in H: for x: f(y, x)` becomes `for y in blocks: for x: f(2 * y, x); f(2 * y + 1, x)`, for a count of 2.
+
+    What the blocks leave is for `restrict`. `first` may say where each one starts instead, so that two can overlap.
+    """
+    copies = [nest.map(substitution({variable: (first or variable * count) + k})) for k in range(count)]
+    return Nest({**nest.loops, variable: blocks}, tuple(write for copy in copies for write in copy.writes))
 
 
 def restrict(nest: Nest, variable: Expr, start: Expr, count: Expr) -> Nest:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tdsl.lowering.interp.tensors import value_of
 from tdsl.lowering.ir.build import apply
-from tdsl.lowering.ir.expr import Expr, const, hole, read
+from tdsl.lowering.ir.expr import Expr, const, hole, read, reduction
 from tdsl.lowering.ir.ops import OPS
 from tdsl.lowering.ir.program import Program
 from tdsl.lowering.ir.rewrite import Rewriter, substitute
@@ -26,10 +26,15 @@ def compare_codes(program: Program, machine: Machine) -> Program:
     facts = program_facts(program)
     deferred: dict[str, tuple[Expr, Expr]] = {}
 
+    def is_extreme(op: str, extent: Expr) -> bool:
+        return op in ("min", "max") and facts.at_most(1, extent)
+
     def step(node: Expr) -> Expr | None:
         if node.op == "read" and node.attr in deferred:
             function, code = deferred[node.attr]
             return substitute(function, {code: read(node.attr, code.dtype, node.args)})
+        if node.op == "reduce" and is_extreme(node.attr, node.args[2]) and (found := _rising_function(node.args[0])):
+            return substitute(found[0], {hole(found[1].dtype): reduction(node.attr, found[1], *node.args[1:])})
         if node.op not in ("min", "max", "eq", "ne", "lt", "le"):
             return None
         first, second = map(_rising_function, node.args)
@@ -43,9 +48,8 @@ def compare_codes(program: Program, machine: Machine) -> Program:
     stages = []
     for stage in program.stages:
         stage = stage.with_body(Rewriter(step)(stage.body))
-        reduction = stage.reduction
-        is_extreme = reduction and reduction.op in ("min", "max") and facts.at_most(1, reduction.extent)
-        if is_extreme and stage.name not in program.result_names and (found := _rising_function(stage.body)):
+        found = None if stage.name in program.result_names else _rising_function(stage.body)
+        if found and (is_extreme(whole.op, whole.extent) if (whole := stage.reduction) else found[1].op == "reduce"):
             deferred[stage.name] = found[0], hole(found[1].dtype)
             stage = stage.with_body(found[1])
         stages.append(stage)

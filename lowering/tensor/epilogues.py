@@ -1,10 +1,9 @@
 """A reduction's epilogue only transforms each total, as a mean divides it. The totals then need no memory."""
 
-from collections import Counter
 from dataclasses import replace
 
 from tdsl.lowering.ir.expr import Expr, hole, read
-from tdsl.lowering.ir.program import Program, Schedule, Stage
+from tdsl.lowering.ir.program import Program, Stage
 from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.machine import Machine
 
@@ -43,23 +42,6 @@ def is_epilogue(reader: Stage, stage: Stage) -> bool:
         return False
     reads_only_it = reader.reads == [read(stage.name, stage.dtype, reader.axes)]
     return reads_only_it and not _of_a_total(reader, stage).uses_any(reader.axes)
-
-
-def absorb_epilogues(program: Program) -> tuple[Program, dict[str, Expr]]:
-    """Stored reductions under the names of their epilogues, and each epilogue as a function of `hole`."""
-    uses = Counter(node.attr for stage in program.stages for node in stage.reads)
-    results = program.result_names
-    by_columns = {result.name for result in program.results if result.is_column_major}
-    stages: dict[str, Stage] = {}
-    epilogues: dict[str, Expr] = {}
-    for stage in program.stages if program.schedule == Schedule() else ():
-        source = stages.get(stage.reads[0].attr) if stage.reads and stage.name not in by_columns else None
-        is_free = source and uses[source.name] == 1 and source.name not in (*results, *epilogues)
-        if source and is_free and source.place == stage.place == "store" and is_epilogue(stage, source):
-            epilogues[stage.name] = _of_a_total(stage, source)
-            stage = replace(stages.pop(source.name), name=stage.name)
-        stages[stage.name] = stage
-    return replace(program, stages=tuple(stages.values())) if epilogues else program, epilogues
 
 
 def _of_a_total(reader: Stage, stage: Stage) -> Expr:

@@ -59,7 +59,7 @@ def skip_unchanged(program: Program, machine: Machine) -> Program:
 
 def _unchanged_box(stage: Stage, parameter: str, required: Facts) -> Box | None:
     """Where the stage copies the parameter, provided that it reads no other element that it changes."""
-    if stage.reduction:
+    if stage.reduces:
         return None
     facts = required.within(stage.extents)
     for node in stage.reads:

@@ -1,23 +1,28 @@
 """Fusion: replace each read of a stage by its body, unless that repeats more work than memory would cost."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import takewhile
 from math import prod
+from typing import NamedTuple
 
-from tdsl.lowering.analysis.cost import cost
+from tdsl.lowering.analysis.cost import cost, typical
 from tdsl.lowering.analysis.ranges import fits
+from tdsl.lowering.analysis.strides import is_piecewise, is_seam
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import rebuild
-from tdsl.lowering.ir.expr import Expr, walk
+from tdsl.lowering.ir.expr import Expr, read, walk
 from tdsl.lowering.ir.labels import Label, attach, inherit
-from tdsl.lowering.ir.program import Program, Stage, is_short, reads_in
-from tdsl.lowering.ir.rewrite import substitute
+from tdsl.lowering.ir.program import Program, Schedule, Stage, is_short, reductions_in
+from tdsl.lowering.ir.rewrite import Rewriter, substitute
+from tdsl.lowering.loops.pieces import MANY_PIECES, choices
+from tdsl.lowering.loops.rows import row_axis
 from tdsl.lowering.machine import Machine
 
 # What it costs, in simple instructions an element, to put a value in memory and read it back.
-ROWS_COST, STORE_COST, GPU_STORE_COST = 7, 40, 160
+ROWS_COST, GPU_STORE_COST = 7, 160
 # Copies of one stage may add this much code, whatever they save; a schedule may ask for up to the second limit.
 MAX_COPIED_COST, MAX_SCHEDULED_COST = 400, 20_000
 # A C compiler's time grows faster than a loop's length, and at this length memory costs next to nothing.
@@ -25,42 +30,58 @@ MAX_FUSED_COST = 600
 # How often a value is taken to be reused along an axis that it does not depend on.
 BROADCAST_REUSE = 64
 GPU_BROADCAST_REUSE = 2  # there a small stage costs a whole launch, and a little arithmetic is free
+# A vector at a border costs about so many plain ones, and an image's row holds about so many elements.
+BORDER_COST, TYPICAL_WIDTH = 16, 512
+COPY_COST = 3
+# The cases of two piecewise indices multiply when one is put into the other, and so does the time to prove things.
+MAX_SEAMS = 40
 
-# A read, in the axes of the stage that will finally hold it.
-Site = tuple[Stage, Expr]
+
+class Site(NamedTuple):
+    """A read, in the axes of the stage that will finally hold it."""
+
+    holder: Stage
+    node: Expr
+    loops: Mapping[Expr, Expr]  # the holder's axes, then those of the reductions that the read lies in
+    is_guarded: bool  # under a `when`, or part of a subscript
 
 
 def inline(program: Program, machine: Machine) -> Program:
     """Leaves only results, reductions and the stages worth their memory. Readers are decided before what they read."""
-    program = _share_result_axes(program)
+    program = _share_result_axes(_without_copied_totals(program))
     results = program.result_names
-    costs = _exclusive_costs(program)
-    sites: dict[str, dict[tuple[object, Expr], Site]] = defaultdict(dict)
+    costs, epilogues = _exclusive_costs(program), _epilogues(program)
+    sites: dict[str, dict[tuple[object, ...], Site]] = defaultdict(dict)
     bodies: dict[Expr, Expr] = {}
     fused: dict[str, dict[str, None]] = defaultdict(dict)
     sizes: dict[str, float] = defaultdict(float)
     kept = []
 
-    def note_reads(holder: Stage, body: Expr) -> None:
+    def note_reads(within: Site) -> None:
         # Results of one shape share a loop, and so share the values they have in common.
+        holder = within.holder
         loop = holder.shape if holder.name in results and not holder.reduction else holder.name
-        for node in reads_in(body):
-            sites[node.attr][loop, node] = holder, node
+        for site in _sites_in(within):
+            sites[site.node.attr][loop, site.node, site.is_guarded and site.node.attr in epilogues] = site
 
     for stage in reversed(program.stages):
         readers = list(sites[stage.name].values())
-        inlined = _should_inline(stage, readers, costs[stage.name], program, machine)
-        is_full = any(sizes[holder.name] > MAX_FUSED_COST for holder, _ in readers) and cost(stage.body) > 1
-        inlined = inlined and (not is_full or machine.is_gpu or stage.name in program.schedule.inline)
-        for holder, node in readers if inlined else ():
-            sizes[holder.name] += cost(stage.body)
-            body = substitute(stage.body, dict(zip(stage.axes, node.args)))
-            bodies[node] = attach(body, Label(stage.name, stage.line))
-            fused[holder.name][stage.name] = None
-            note_reads(holder, body)
+        inlined = _is_scheduled(stage, readers, costs[stage.name], program.schedule)
+        if inlined is None and stage.name in epilogues:
+            inlined = stage.name not in results and _is_computed_once(stage, readers, machine)
+        elif inlined is None:
+            is_full = any(sizes[site.holder.name] > MAX_FUSED_COST for site in readers) and cost(stage.body) > 1
+            is_cheap = _is_worth_repeating(stage, readers, costs[stage.name], program, machine)
+            inlined = is_cheap and (machine.is_gpu or not (is_full or _has_costly_seams(stage, readers)))
+        for site in readers if inlined else ():
+            sizes[site.holder.name] += cost(stage.body)
+            body = substitute(stage.body, dict(zip(stage.axes, site.node.args)))
+            bodies[site.node] = attach(body, Label(stage.name, stage.line))
+            fused[site.holder.name][stage.name] = None
+            note_reads(site._replace(node=body))
         if stage.name in results or (readers and not inlined):
             kept.append(stage)
-            note_reads(stage, stage.body)
+            note_reads(Site(stage, stage.body, stage.extents, is_guarded=False))
 
     done: dict[Expr, Expr] = {}
     roots = [attach(stage.body, Label(stage.name, stage.line)) for stage in kept]
@@ -71,6 +92,60 @@ def inline(program: Program, machine: Machine) -> Program:
             done[node] = inherit(rebuild(node, [done[arg] for arg in node.args]), node)
     stages = (replace(s, body=done[s.body], fused=(*s.fused, *reversed(fused[s.name]))) for s in reversed(kept))
     return replace(program, stages=tuple(stages)).without_unread_stages()
+
+
+def _sites_in(within: Site) -> Iterator[Site]:
+    def operands(node: Expr) -> list[Expr]:
+        return [] if node.op == "reduce" else [arg for arg in node.args if arg.reads_memory]
+
+    nodes = list(walk(within.node, operands=operands))
+    guards = (arg for node in nodes if node.op in ("read", "when") for arg in operands(node))
+    guarded = set(walk(*guards, operands=operands))
+    for node in nodes:
+        site = within._replace(node=node, is_guarded=within.is_guarded or node in guarded)
+        if node.op == "read":
+            yield site
+        elif node.op == "reduce":
+            term, axis, extent = node.args
+            yield from _sites_in(site._replace(node=term, loops={**site.loops, axis: extent}))
+
+
+def _epilogues(program: Program) -> set[str]:
+    """The stages that hold a `reduce` expression, or that would with what only they read, element for element."""
+    readers = Counter(name for stage in program.stages for name in {node.attr for node in stage.reads})
+    found: dict[str, Stage] = {}
+    for stage in program.stages:
+        sources = [(found[n.attr], n) for n in stage.reads if n.attr in found and readers[n.attr] == 1]
+        if reductions_in(stage.body) or any(s.shape == stage.shape and n.args == stage.axes for s, n in sources):
+            found[stage.name] = stage
+    return set(found)
+
+
+def _without_copied_totals(program: Program) -> Program:
+    """A result that only copies a reduction takes its place, so that the other readers read the result."""
+    stages, results, epilogues = (
+        {stage.name: stage for stage in program.stages},
+        program.result_names,
+        _epilogues(program),
+    )
+    scheduled = (*program.schedule.store, *program.schedule.keep, *program.schedule.inline)
+    names: dict[str, str] = {}
+    for result in (stage for stage in program.stages if stage.name in results):
+        source = stages.get(result.body.attr) if result.body.op == "read" and result.body.args == result.axes else None
+        if (
+            source
+            and source.shape == result.shape
+            and source.name in epilogues
+            and source.name not in (*results, *scheduled)
+        ):
+            names.setdefault(source.name, result.name)
+    renamed = Rewriter(lambda n: read(names[n.attr], n.dtype, n.args) if n.op == "read" and n.attr in names else None)
+    others = (stage for stage in program.stages if stage.name not in names.values())
+    return (
+        replace(program, stages=tuple(replace(s, name=names.get(s.name, s.name), body=renamed(s.body)) for s in others))
+        if names
+        else program
+    )
 
 
 def _share_result_axes(program: Program) -> Program:
@@ -95,19 +170,34 @@ def _exclusive_costs(program: Program) -> dict[str, float]:
     for stage, nodes in zip(program.stages, reads):
         below = sum(passed_on.get(node.attr, 0) for node in nodes if counts[node.attr] == 1)
         costs[stage.name] = cost(stage.body) + below
-        passed_on[stage.name] = 0 if stage.reduction else max(costs[stage.name] - 1, 0)
+        passed_on[stage.name] = 0 if stage.reduces else max(costs[stage.name] - 1, 0)
     return costs
 
 
-def _should_inline(stage: Stage, sites: list[Site], work: float, program: Program, machine: Machine) -> bool:
-    schedule, body = program.schedule, stage.body
+def _is_scheduled(stage: Stage, sites: list[Site], work: float, schedule: Schedule) -> bool | None:
+    """Whether to inline the stage, if that is not a matter of cost."""
     if stage.name in schedule.inline:
-        if stage.reduction:
+        if stage.reduces:
             raise Error(f"cannot inline {stage.name}: it is a reduction", schedule.at)
         if len(sites) * work > MAX_SCHEDULED_COST:
             raise Error(f"cannot inline {stage.name}: its {len(sites)} copies would be too much code", schedule.at)
         return True
-    if stage.reduction or stage.origin or stage.place != "auto" or stage.name in (*schedule.store, *schedule.keep):
+    is_placed = stage.origin or stage.place != "auto" or stage.name in (*schedule.store, *schedule.keep)
+    return False if stage.reduction or is_placed else None
+
+
+def _is_computed_once(stage: Stage, sites: list[Site], machine: Machine) -> bool:
+    """Whether one read takes each element at most once, from a place where a loop can go."""
+    if len(sites) != 1 or (site := sites[0]).is_guarded or any(i.reads_memory for i in site.node.args):
+        return False
+    moves = all(site.node.uses(axis) or extent.equals(1) for axis, extent in site.loops.items())
+    is_straight = not any(is_piecewise(node, axis) for node in walk(site.node) for axis in site.loops)
+    return moves and is_straight and _evaluations(stage, site, machine) <= 1
+
+
+def _is_worth_repeating(stage: Stage, sites: list[Site], work: float, program: Program, machine: Machine) -> bool:
+    body = stage.body
+    if (own := _seams(body)) and any(own * _seams(site.node) > MAX_SEAMS for site in sites):
         return False
     if cost(body) <= 1 and not any(arg.reads_memory for node in stage.reads for arg in node.args):
         return True  # it only moves data, so whatever it reads is decided in its turn
@@ -116,34 +206,66 @@ def _should_inline(stage: Stage, sites: list[Site], work: float, program: Progra
         return True  # stored, it would take more room and lose its range
     if (len(sites) - 1) * work > MAX_COPIED_COST * (8 if machine.is_gpu else 1):
         return False
-    repeats = sum(_evaluations(stage, *site, machine) for site in sites)
-    has_rows = sum(not is_short(extent) for extent in stage.shape) > 1
+    repeats = sum(_evaluations(stage, site, machine) for site in sites)
     # Neighbouring rows of a result are computed together, and share some of what is repeated.
-    in_results = {holder.name for holder, _ in sites} <= program.result_names
-    rows_cost = 2 * ROWS_COST if in_results else ROWS_COST
-    budget = GPU_STORE_COST if machine.is_gpu else rows_cost if has_rows else STORE_COST
+    in_results = {site.holder.name for site in sites} <= program.result_names
+    budget = GPU_STORE_COST if machine.is_gpu else 2 * ROWS_COST if in_results else ROWS_COST
     is_trivial = work <= 2 and (machine.is_gpu or repeats < BROADCAST_REUSE)
     return is_trivial or (repeats - 1) * work <= budget
 
 
-def _evaluations(stage: Stage, holder: Stage, node: Expr, machine: Machine) -> float:
+def _seams(root: Expr) -> int:
+    """The clamps, tests and divisions of positions in it, counting as one those that differ only by a distance."""
+    nodes = (node for node in walk(root) if is_seam(node) and any(part.op == "var" for part in walk(node)))
+    return len({(node.op, node.depth) for node in nodes})
+
+
+def _has_costly_seams(stage: Stage, sites: list[Site]) -> bool:
+    """Whether the stage's borders and joins cost its readers more than copying its rows would."""
+    k = row_axis(stage.shape)
+    if k is None or not sites:
+        return False
+    if len(choices(stage.body)) > MANY_PIECES and stage.body.args[0].uses_any(stage.axes[: k + 1]):
+        return True
+    if not any(is_piecewise(node, stage.axes[k]) for node in walk(stage.body)):
+        return False
+    taps: dict[Expr, int] = {}
+    for site in sites:
+        position = site.node.args[k]
+        reduced = [n for axis, n in site.loops.items() if position.uses(axis) and axis not in site.holder.axes]
+        if reduced and not position.uses_any(site.holder.axes):
+            return True  # a reduction's loop is not cut into runs
+        taps[position] = prod(map(typical, reduced))
+    if len(stage.shape) == 1 and all(count == 1 for count in taps.values()):
+        return False
+    width = stage.shape[k].attr if stage.shape[k].is_const else TYPICAL_WIDTH
+    reads = sum(taps[site.node.args[k]] for site in sites) / len({site.node.args[k + 1 :] for site in sites})
+    return (sum(taps.values()) - 1) * reads * BORDER_COST > COPY_COST * width
+
+
+def _evaluations(stage: Stage, site: Site, machine: Machine) -> float:
     """How often one read would evaluate each of the stage's elements."""
-    loops = [axis for axis, extent in holder.extents.items() if not is_short(extent)]
+    node, extents = site.node, site.loops
+    loops = [axis for axis, extent in extents.items() if not is_short(extent)]
     used = [node.uses(axis) for axis in loops]
     # A value is hoisted out of the inner loops that it does not depend on, but not out of the outer ones.
     reuse = GPU_BROADCAST_REUSE if machine.is_gpu else BROADCAST_REUSE
     skips_an_outer_loop = used != sorted(used, reverse=True)
     count = float(reuse if skips_an_outer_loop else 1)
     if any(used):
-        outside = takewhile(lambda item: item[0] is not loops[-1], holder.extents.items())
+        outside = takewhile(lambda item: item[0] is not loops[-1], extents.items())
         count *= prod(extent.attr for axis, extent in outside if is_short(extent) and not node.uses(axis))
     for position, extent in zip(node.args, stage.shape):
+        steps = {m[0]: abs(c) for m, c in index.terms(position).items() if len(m) == 1 and m[0] in extents}
         if position.reads_memory and len(stage.shape) < sum(used):
             count *= BROADCAST_REUSE  # a lookup table
         elif position.is_const and is_short(extent):
             count /= extent.attr
-        elif steps := [abs(c) for m, c in index.terms(position).items() if len(m) == 1 and m[0].op == "var"]:
-            count /= min(steps)
+        elif steps:
+            # The positions visited, over the length of the range that they lie in.
+            lengths = {axis: max(typical(extents[axis]), 1) for axis in steps}
+            reach = sum(step * (lengths[axis] - 1) for axis, step in steps.items()) + min(steps.values())
+            count *= prod(lengths.values()) / reach
         else:
             divisions = [n.args for n in walk(position) if n.op == "floordiv"]
             count *= max((b.attr for a, b in divisions if b.is_const and a.uses_any(loops)), default=1)

@@ -11,9 +11,9 @@ from math import prod
 
 from tdsl.lowering.analysis.cost import byte_cost
 from tdsl.lowering.ir.build import apply, cast, clamp, eq, in_bounds, in_pairs, rebuild, sat_cast, select
-from tdsl.lowering.ir.expr import Expr, const, hole, read, var, walk
+from tdsl.lowering.ir.expr import Expr, const, hole, read, reduction, var, walk
 from tdsl.lowering.ir.ops import OPS
-from tdsl.lowering.ir.program import Program, Reduction, Stage, is_short, reads_in
+from tdsl.lowering.ir.program import Program, Stage, is_short, reads_in
 from tdsl.lowering.ir.rewrite import Rewriter, substitute
 from tdsl.lowering.ir.types import BOOL, F32, INDEX, S8, S32, U8
 from tdsl.lowering.loops.flatten import buffers_of
@@ -58,6 +58,7 @@ class _Tables:
         short = {axis: extent for axis, extent in stage.extents.items() if is_short(extent)}
         self.buffers, self.facts = buffers_of(program), program_facts(program).within(short)
         self.long = [axis for axis, extent in stage.extents.items() if not is_short(extent)]
+        self.long += [node.args[1] for node in walk(stage.body) if node.op == "reduce"]
         self.stages: list[Stage] = []
 
     def is_parameter(self, node: Expr) -> bool:
@@ -69,14 +70,19 @@ class _Tables:
         body = Rewriter(_into_guard)(self.stage.body)
         inputs: dict[Expr, frozenset[Expr]] = {}  # what varies below each node; two are as good as many
         for node in walk(body):
-            varies = (node.op == "read" and not self.is_parameter(node)) or node in self.long
+            varies = (node.op == "read" and not self.is_parameter(node)) or node.op == "reduce" or node in self.long
             below = frozenset().union(*(inputs[arg] for arg in node.args))
             inputs[node] = frozenset([node]) if varies else frozenset(list(below)[:2])
         lookups: dict[Expr, Expr] = {}
 
         def operands(node: Expr) -> tuple[Expr, ...]:
             leaf = next(iter(inputs[node])) if len(inputs[node]) == 1 else node
-            if leaf is not node and {node.dtype, leaf.dtype} <= {U8, S8} and (lookup := self.lookup(node, leaf)):
+            if (
+                leaf is not node
+                and leaf.op == "read"
+                and {node.dtype, leaf.dtype} <= {U8, S8}
+                and (lookup := self.lookup(node, leaf))
+            ):
                 lookups[node] = lookup
                 return ()
             return node.args
@@ -100,8 +106,8 @@ class _Tables:
         entry = cast(code, leaf.dtype)
 
         def reduced(suffix: str, op: str, body: Expr) -> Expr:
-            reduction = Reduction(op, code, const(256))
-            self.stages.append(Stage(name + suffix, axes, shape, body, reduction, self.stage.line))
+            total = reduction(op, body, code, const(256))
+            self.stages.append(Stage(name + suffix, axes, shape, total, line=self.stage.line))
             return read(name + suffix, body.dtype, axes)
 
         entries = substitute(alone, {probe: entry})

@@ -31,7 +31,7 @@ def parse(text: str, file: str = "<dump>") -> Program | LoopProgram:
     parser.header()
     line = parser.line
     if _KINDS.get(line.token.text) not in (Program, LoopProgram):
-        raise line.expected("'program' or 'kernel'")
+        raise line.expected("'program' or 'loops'")
     ir: Program | LoopProgram = parser.record(0)
     parser.line.expect("")
     return ir

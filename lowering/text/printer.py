@@ -157,7 +157,9 @@ class _Printer:
         # A stage's own value needs no second name.
         label = label_of(node) if node.reads_memory and node is not self.yielded else None
         shared = self.uses[node] > 1 and (node.reads_memory or len(text) > INLINE_WIDTH // 2)
-        if node.op in ("const", "size", "var") or not (label or shared or (len(text) > INLINE_WIDTH and not is_root)):
+        if node.op in ("const", "size", "var", "carried") or not (
+            label or shared or (len(text) > INLINE_WIDTH and not is_root)
+        ):
             return text
         name = f"%{label.name}" if label and syntax.NAME.fullmatch(label.name) else f"%{next(self.numbers)}"
         if name in self.names:

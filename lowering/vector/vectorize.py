@@ -1,195 +1,137 @@
-"""Gives each innermost loop vector steps."""
+"""Gives vector steps to the loops that are marked for them.
 
-from collections import defaultdict
+for x from 0 to N           sweep x from 0 to N: step 32 ...; step 8: y@(x)[0..7] = a@(x)[0..7] + 1
+  y@(x) = a@(x) + 1    ->   if N < 8: y@(0)[0..7] count=N = a@(0, N)[0..7] + 1
+"""
+
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from math import gcd, lcm
 
-from tdsl.lowering.analysis.cost import byte_cost
-from tdsl.lowering.cpu.runs import row_store
 from tdsl.lowering.errors import Error
-from tdsl.lowering.ir import index
-from tdsl.lowering.ir.build import FALSE, TRUE, all_of, apply, eq, le, lt, ne, select
-from tdsl.lowering.ir.expr import Expr, load, var, walk
+from tdsl.lowering.ir.build import FALSE, all_of, ceil_div, le, lt, maximum, minimum, ne, select
+from tdsl.lowering.ir.expr import Expr, var, walk
 from tdsl.lowering.ir.loops import (
     IN_PLACE,
-    Case,
+    Block,
     For,
+    If,
     LoopProgram,
     Node,
-    Runs,
     Step,
     Store,
     Sweep,
     Task,
-    Write,
-    descendants,
     expressions,
     transform,
 )
-from tdsl.lowering.ir.ops import REDUCING_OPS
 from tdsl.lowering.ir.rewrite import substitute, substitution
+from tdsl.lowering.ir.types import INDEX
 from tdsl.lowering.machine import Machine
-from tdsl.lowering.vector.lanes import SMALL_INDEX, Lanes, NotVectorizable, period_of
-from tdsl.lowering.vector.step_sizes import element_sizes, is_contiguous, reads_under_a_block, unrolling
+from tdsl.lowering.vector.lanes import SMALL_INDEX, NotVectorizable
+from tdsl.lowering.vector.steps import MAX_LANES, Stepper, packed, with_count
 
-MAX_LANES = 1024
-PART_LANES = 8  # the shortest vector
-
-
-class CarriesAValue(NotVectorizable):
-    """Each step needs the one before, as when the partial sums of a reduction are combined."""
+MAX_PERIOD = 32  # division by a constant up to this is a pattern across lanes, not a run
 
 
-def vectorize(kernel: LoopProgram, machine: Machine) -> LoopProgram:
-    """Turns innermost loops into sweeps. Positions that no whole vector covers are left to a general, scalar body."""
-    schedule = kernel.schedule
+def vectorize(program: LoopProgram, machine: Machine) -> LoopProgram:
+    """A loop that cannot have vectors keeps its mark, so that `explain` can say why."""
     if not machine.vector_bytes:
-        if schedule.vector or schedule.unroll:
-            raise Error("the c target leaves vector width and unrolling to the C compiler", schedule.at)
-        return replace(kernel, stage="vector")
-    in_runs = {case.body[0] for case in descendants(kernel) if isinstance(case, Case)}
+        if program.schedule.vector or program.schedule.unroll:
+            raise Error("the c target leaves vector width and unrolling to the C compiler", program.schedule.at)
+        return replace(program, stage="vector")
 
-    def swept(case: Case, at: Expr, once: bool) -> list[Case]:
-        loop = case.body[0]
-        with suppress(NotVectorizable):
-            if isinstance(loop, For):
-                return sweep(loop, at, case.test, kernel, machine, once)
-        return [case]
-
-    def visit(node: Node, once: bool) -> Node:
-        if isinstance(node, Runs):
-            return replace(node, cases=tuple(swept(case, node.variable, once)[0] for case in node.cases))
-        if not isinstance(node, For) or node in in_runs or not (store := row_store(node)):
-            return node
-        at, case = var(f"{node.variable.attr}.at"), Case(TRUE, node.stop, (node,))
-        cases = swept(case, at, once)
-        if cases == [case]:
-            return node
-        from_the_start = transform(cases[0], expr=substitution({at: node.start}))
-        if from_the_start.test is TRUE and from_the_start.stop is node.stop:
-            return from_the_start.body[0]
-        general = transform(store, expr=substitution({node.variable: at}))
-        return Runs(at, node.start, node.stop, tuple(cases), (general,))
-
-    nests = [nest for nest in kernel.passes if isinstance(nest, Task)]
-    passes = (transform(nest, node=partial(visit, once=nest.work.is_const and not nest.shares)) for nest in nests)
-    return replace(kernel, passes=tuple(passes), stage="vector")
-
-
-def sweep(loop: For, at: Expr, test: Expr, kernel: LoopProgram, machine: Machine, once: bool = False) -> list[Case]:
-    """The case that covers the loop from `at` onwards with vectors, and perhaps one for rows too short for that.
-
-    A loop that does a little work `once` a call gets the least code.
-    """
-    x, store = loop.variable, row_store(loop)
-    assert store
-    exact = _must_be_exact(store, kernel)
-    period = phases = period_of(expressions(store), x)
-    if period > MAX_LANES:
-        raise NotVectorizable("its indices repeat with too long a period")
-    if period > 1 and any(node.op == "when" and node.args[0].uses(x) for node in walk(*expressions(store))):
-        # Each phase becomes a channel of its own, in which the test is decided.
-        copies = [transform(store, expr=substitution({x: x * period + phase})) for phase in range(period)]
-        store, phases = Store(tuple(write for copy in copies for write in copy.writes)), 1
-    bundles = _bundles(store, x, Lanes(x, phases, 1))
-    small: list[Expr] = []
-
-    def step(periods: int) -> Step:
-        if periods * phases * max(map(len, bundles)) > MAX_LANES:
-            if kernel.schedule.vector or kernel.schedule.unroll:
-                raise Error(f"cannot make steps of more than {MAX_LANES} elements", kernel.schedule.at)
-            raise NotVectorizable("its indices repeat with too long a period")
-        lanes = Lanes(x, phases, periods)
-        vectors = Store(tuple(_vector_write(bundle, lanes) for bundle in bundles))
-        small.extend(lanes.assumed_small)
-        return Step(periods, vectors)
-
-    def case(*steps: Step) -> Case:
-        first, last, least = at // period, loop.stop // period, steps[-1].length
-        end = select(exact, first + (last - first) // least * least, last)
-        are_small = [lt(-SMALL_INDEX, i) & lt(i, SMALL_INDEX) for i in small]
-        fit = [substitute(is_small, {x: edge}) for is_small in are_small for edge in (first, last)]
-        tests = all_of([test, eq(at % period, 0), le(first + least, last), *fit])
-        return Case(tests, end * period, (Sweep(x, first, end, tuple(dict.fromkeys(steps)), exact),))
-
-    sizes = element_sizes(store, x)
-    native, fewest = machine.vector_bytes // min(sizes), machine.vector_bytes // max(sizes)
-    whole = step(lcm(*(native // gcd(native, phases * len(bundle)) for bundle in bundles)))
-    if reads_under_a_block(whole.store, x):
-        whole = step(whole.length * 2)
-    if wanted := kernel.schedule.vector:
-        if wanted % ((machine.narrowest_vector_bytes or machine.vector_bytes) // max(sizes)):
-            reason = f"{machine.name} holds {fewest} of these elements in a register"
-            raise Error(f"cannot make vectors of {wanted}: {reason}", kernel.schedule.at)
-        whole = step(lcm(whole.length, wanted // gcd(wanted, period)))
-    main = step(whole.length * (1 if once else kernel.schedule.unroll or unrolling(store, whole, x, phases, machine)))
-    # Where lanes are plain neighbours, the narrower types may fill just part of a register.
-    in_parts = phases == 1 and len(bundles) == len(store.writes) and is_contiguous(whole.store)
-    last = step(min(max(fewest, PART_LANES), whole.length)) if in_parts else whole
-    cases = [case(last) if once else case(main, last)]
-    if in_parts and last.length > PART_LANES and any(write.value.uses(x) for write in store.writes):
-        cases.append(case(step(PART_LANES)))
-    if (length := loop.stop - loop.start).is_const:
-        cases = [each for each in cases if not substitute(each.test, {at: loop.stop - length}).equals(False)][:1]
-    if not cases:
-        raise NotVectorizable("the row is shorter than a vector")
-    return cases
-
-
-def _must_be_exact(store: Store, kernel: LoopProgram) -> Expr:
-    """Whether repeating a step would change the result, because it reads what it writes."""
-    accumulates = False
-    for node in walk(*(write.value for write in store.writes)):
-        distances = [node.args[0] - w.offset for w in store.writes if node.op == "load" and node.attr[0] == w.memory]
-        accumulates = accumulates or bool(distances)
-        near = [distance.attr for distance in distances if distance.is_const and abs(distance.attr) < MAX_LANES]
-        if near and 0 not in near:
-            raise CarriesAValue
-    if accumulates and not all(write.value.op in ("min", "max") for write in store.writes):
-        return TRUE
-    kinds = {(parameter.dtype, parameter.shape) for parameter in kernel.parameters}
-    results = {result.name for result in kernel.results if (result.dtype, result.shape) in kinds}
-    return ne(var(IN_PLACE), 0) if any(write.memory in results for write in store.writes) else FALSE
-
-
-def _bundles(store: Store, x: Expr, probe: Lanes) -> list[tuple[Write, ...]]:
-    """Neighbouring channels that are computed alike share their vectors, and need no shuffle to be stored."""
-    families: dict[tuple[str, Expr], list[Write]] = defaultdict(list)
-    for write in store.writes:
-        families[write.memory, index.split_constant(write.offset)[0]].append(write)
-    bundles: list[tuple[Write, ...]] = []
-    for family in families.values():
-        family.sort(key=lambda write: index.constant_term(write.offset))
-        line = probe.affine(tuple(write.offset for write in family))
-        step = index.linear(family[0].offset, x)
-        values = tuple(write.value for write in family)
-        # One value in every channel is cheaper to compute once.
-        is_repeated = len(set(values)) == 1 and byte_cost(values[0]) > 2 * values[0].dtype.itemsize
-        is_gapless = line and step and step[0].equals(len(family)) and line[1] == tuple(range(len(line[1])))
-        if is_gapless and not is_repeated:
+    def visit(node: Node, once: bool) -> Node | Block:
+        if isinstance(node, For) and node.to_vectorize:
             with suppress(NotVectorizable):
-                probe.vector(values)
-                bundles.append(tuple(family))
-                continue
-        bundles += [(write,) for write in family]
-    return bundles
+                return Vectorized(node, program, machine, once).block()
+        if isinstance(node, If) and node.then and isinstance(border := node.then[0], Store) and border.is_border:
+            return replace(node, then=(replace(packed(border, var(""), machine), is_border=True),))
+        return node
+
+    tasks = [task for task in program.passes if isinstance(task, Task)]
+    passes = (transform(task, node=partial(visit, once=task.work.is_const and not task.shares)) for task in tasks)
+    return replace(program, passes=tuple(passes), stage="vector")
 
 
-def _vector_write(bundle: tuple[Write, ...], lanes: Lanes) -> Write:
-    first = bundle[0]
-    if not first.offset.uses(lanes.x):
-        total = load(first.memory, first.value.dtype, first.offset)
-        if first.value is total:
-            return first
-        if first.value.op not in REDUCING_OPS or total not in first.value.args:
-            raise NotVectorizable("every step writes the same element")
-        a, b = first.value.args
-        term = b if a is total else a
-        part = Expr("horizontal", term.dtype, (lanes.vector((term,)),), first.value.op)
-        return replace(first, value=apply(first.value.op, total, part))
-    line = lanes.affine(tuple(write.offset for write in bundle))
-    if line is None:
-        raise NotVectorizable("the elements of the result's rows are not evenly spaced at a constant distance")
-    return Write(first.memory, line[0], lanes.vector(tuple(write.value for write in bundle)), line[1])
+class Vectorized:
+    """One loop, whose variable comes to count periods. A loop that does a little work `once` gets the least code."""
+
+    def __init__(self, loop: For, program: LoopProgram, machine: Machine, once: bool = False) -> None:
+        (store,), x = loop.body, loop.variable
+        assert isinstance(store, Store)
+        self.loop, self.x, self.machine, self.schedule = loop, x, machine, program.schedule
+        self.period, self.exact = period_of(store, x), _may_be_in_place(store, program)
+        if self.period * len(store.writes) > MAX_LANES // 4 and self.period > 1:
+            raise NotVectorizable("its indices repeat with too long a period")
+        phases = [_at(store, x, x * self.period + phase) for phase in range(self.period)]
+        self.stepper = Stepper(Store(tuple(w for phase in phases for w in phase.writes)), x, machine, self.period)
+        whole = self.scheduled(self.stepper.whole_length())
+        self.shortest = self.stepper.shortest_length()
+        self.longest = whole * (self.schedule.unroll or (1 if once else self.stepper.unrolling(whole)))
+        is_scheduled = self.schedule.vector or self.schedule.unroll
+        if is_scheduled and self.longest * self.period > MAX_LANES:
+            raise Error(f"cannot make steps of more than {MAX_LANES} elements", self.schedule.at)
+        self.stepper.step(self.shortest)
+
+    def scheduled(self, whole: int) -> int:
+        if not (wanted := self.schedule.vector):
+            return whole
+        fewest = (self.machine.narrowest_vector_bytes or self.machine.vector_bytes) // max(self.stepper.sizes)
+        if wanted % fewest:
+            reason = f"{self.machine.name} holds {fewest} of these elements in a register"
+            raise Error(f"cannot make vectors of {wanted}: {reason}", self.schedule.at)
+        return lcm(whole, wanted // gcd(wanted, self.period))
+
+    def block(self) -> Block:
+        loop, period = self.loop, self.period
+        first, last = ceil_div(loop.start, period), loop.stop // period
+        length = max((last - first).attr, 0) if (last - first).is_const else MAX_LANES + 1
+        is_brief = length <= 2 * self.longest and length * max(map(len, self.stepper.bundles)) <= MAX_LANES
+        if is_brief and not self.stepper.assumed_small:
+            vectors = (_at(self.stepper.step(length), self.x, first),) if length else ()
+            head = minimum(first * period, loop.stop) if period > 1 else loop.start
+            return *self.scalars(loop.start, head), *vectors, *self.scalars(maximum(last * period, head), loop.stop)
+        return self.swept(first, last)
+
+    def swept(self, first: Expr, last: Expr) -> Block:
+        loop, x, period, least = self.loop, self.x, self.period, self.shortest
+        steps = tuple(Step(n, (self.stepper.step(n),)) for n in dict.fromkeys((self.longest, least)))
+        are_small = [lt(-SMALL_INDEX, i) & lt(i, SMALL_INDEX) for i in self.stepper.assumed_small]
+        has_steps = all_of(
+            [le(first + least, last), *(substitute(t, {x: e}) for t in are_small for e in (first, last))]
+        )
+        end = select(self.exact, first + (last - first) // least * least, last)
+        sweep = If(has_steps, (Sweep(x, first, end, steps, self.exact),))
+        head = minimum(first * period, loop.stop) if period > 1 else loop.start
+        rest = select(has_steps, end * period, head)
+        partial = None if are_small or period > 1 else with_count(steps[-1].store, x, least, last - x)
+        tail = (If(lt(rest, last), (_at(partial, x, rest),)),) if partial else self.scalars(rest, loop.stop)
+        return *self.scalars(loop.start, head), *(sweep.then if has_steps.equals(True) else (sweep,)), *tail
+
+    def scalars(self, start: Expr, stop: Expr) -> Block:
+        is_empty = le(stop, start).equals(True) or (start.equals(0) and stop.op == "min" and start in stop.args)
+        return () if is_empty else (For(self.x, start, stop, self.loop.body),)
+
+
+def period_of(store: Store, x: Expr) -> int:
+    """After how many steps of x the divisions of it by constants come round again."""
+    periods: dict[Expr, int] = {}
+    for node in walk(*expressions(store)):
+        period = lcm(*(periods[arg] for arg in node.args))
+        divides = node.op in ("floordiv", "mod") and node.dtype is INDEX and node.args[1].is_const and node.uses(x)
+        repeats = divides and 0 < node.args[1].attr <= MAX_PERIOD and not node.args[0].reads_memory
+        periods[node] = period * node.args[1].attr if repeats else period
+    return lcm(*periods.values())
+
+
+def _at(store: Store, x: Expr, position: Expr) -> Store:
+    return store if position is x else transform(store, expr=substitution({x: position}))
+
+
+def _may_be_in_place(store: Store, program: LoopProgram) -> Expr:
+    """Whether the store may read what it writes, so that no position can be done twice."""
+    kinds = {(parameter.dtype, parameter.shape) for parameter in program.parameters}
+    results = {result.name for result in program.results if (result.dtype, result.shape) in kinds}
+    return ne(var(IN_PLACE), 0) if any(write.memory in results for write in store.writes) else FALSE

@@ -76,7 +76,7 @@ def test_a_chain_of_stencils_keeps_rows():
     [
         ('store=("rows",)', "stored, u16[H + 2, W]"),
         ('keep=("rows",), rows=2', "kept, "),
-        ("tile=(8, 64), vector=32, unroll=3, parallel=1", "96 elements a step"),
+        ("tile=(8, 256), vector=64, unroll=3, parallel=1", "192 elements a step"),
         ("order=(1, 0)", "scalar (line"),
     ],
 )

@@ -1,0 +1,218 @@
+"""Chooses the transformations of a nest for a CPU: by what they cost, or as a schedule says."""
+
+from collections.abc import Mapping
+from math import ceil, prod
+from typing import NamedTuple
+
+from tdsl.lowering.analysis.cost import cost, typical
+from tdsl.lowering.analysis.facts import Facts
+from tdsl.lowering.analysis.strides import step_of
+from tdsl.lowering.cpu.cost_model import element_cost
+from tdsl.lowering.cpu.line_buffers import keyed_loops
+from tdsl.lowering.ir.build import ceil_div, lt, minimum, ne, select
+from tdsl.lowering.ir.expr import Expr, const, var, walk
+from tdsl.lowering.ir.layout import SHORT_AXIS, SHORT_ROW
+from tdsl.lowering.ir.loops import IN_PLACE
+from tdsl.lowering.ir.program import is_short, reductions_in
+from tdsl.lowering.loops.nest import Nest
+from tdsl.lowering.loops.pieces import MANY_PIECES, choices, chooses_by, partition
+from tdsl.lowering.loops.transform import jam, merge_all, outer_of, reorder, restrict, split, split_periods, unroll
+from tdsl.lowering.machine import BLOCK_BYTES, Machine
+
+TRANSPOSE_TILE = 64
+MAX_COPIES = 8  # of one value, written to several places at once
+MAX_JAMMED_COST = 10  # for each register of the machine; more would not fit them
+MAX_JAMMED_WRITES = 8
+LEAST_SAVING = 0.12
+
+
+class Part(NamedTuple):
+    """A nest that is ready to become loops."""
+
+    nest: Nest
+    has_vectors: bool  # along its last loop
+
+
+class Request(NamedTuple):
+    """A schedule, in terms of a nest's loops."""
+
+    vector: Expr | None = None
+    tiles: Mapping[Expr, int] | None = None
+    rows: int | None = None
+    fixed: tuple[Expr, ...] = ()  # loops that are not to be unrolled
+
+
+def arrange(nest: Nest, facts: Facts, machine: Machine, request: Request | None = None) -> list[Part]:
+    """Parts that together write what the nest does. With a request, loops are neither split by period nor merged."""
+    if request is None:
+        if pieces := _many_pieces(nest):
+            return [part for piece in pieces for part in arrange(piece, facts, machine)]
+        nest = unroll(nest, *(variable for variable, extent in nest.loops.items() if extent.equals(1)))
+        nest = merge_all(split_periods(nest, facts))
+    request = request or Request()
+    vector: Expr | None
+    if request.vector:
+        nest, vector = (
+            reorder(nest, [*(each for each in nest.loops if each is not request.vector), request.vector]),
+            request.vector,
+        )
+    else:
+        nest, vector = _with_vector_loop(nest, request.fixed, machine)
+    outer = [variable for variable in nest.loops if variable is not vector]
+    tiles, rows, transposes = dict(request.tiles or {}), request.rows, False
+    if vector and not request.vector and (crossing := _crossing(nest, vector, outer)):
+        across, side = crossing
+        outer, transposes = [*(each for each in outer if each is not across), across], not rows
+        nest, rows = reorder(nest, [*outer, vector]), rows or (side if machine.vector_bytes else 1)
+        tiles = tiles or {across: TRANSPOSE_TILE, vector: TRANSPOSE_TILE}
+    elif vector and outer and not rows and machine.vector_bytes:
+        rows = _best_rows(nest, outer[-1], vector, facts, machine)
+    parts = [Part(nest, vector is not None)]
+    if outer and rows and rows > 1:
+        tiles |= {outer[-1]: ceil(tiles[outer[-1]] / rows)} if outer[-1] in tiles else {}
+        parts = _in_blocks(parts[0], outer[-1], rows, transposes)
+    return [parts[0]._replace(nest=_tiled(parts[0].nest, tiles)), *parts[1:]]
+
+
+def _many_pieces(nest: Nest) -> list[Nest] | None:
+    if len(nest.writes) > 1 or len(choices(nest.values[0])) <= MANY_PIECES:
+        return None
+    test, loops = nest.values[0].args[0], list(nest.loops)
+    variable = next((each for each in loops if test.uses(each)), None)
+    if variable is None or any(extent.uses(variable) for extent in nest.loops.values()):
+        return None
+    return (
+        None
+        if _count({each: nest.loops[each] for each in loops[loops.index(variable) :]})
+        else partition(nest, variable)
+    )
+
+
+def _count(loops: Mapping[Expr, Expr]) -> int | None:
+    """Their positions, if they are few enough to write out."""
+    count = prod(extent.attr if extent.is_const else SHORT_ROW + 1 for extent in loops.values())
+    return count if 0 < count <= SHORT_ROW else None
+
+
+def _with_vector_loop(nest: Nest, fixed: tuple[Expr, ...], machine: Machine) -> tuple[Nest, Expr | None]:
+    """The nest with its channels unrolled, and its last loop if vectors are to run along that."""
+    loops, keyed = list(nest.loops), keyed_loops(nest)
+    totals = [
+        node for node in walk(*reductions_in(*nest.values)) if node.op == "reduce" and not reductions_in(node.args[0])
+    ]
+    costs: dict[tuple[Expr | None, tuple[Expr, ...]], float] = {}
+    for k in reversed(range(len(loops) + 1)):
+        channels = {each: nest.loops[each] for each in loops[k:]}
+        if not _count(channels) or any(each in fixed for each in channels):
+            break
+        for total in totals[:1]:
+            costs[None, tuple(channels)] = element_cost(nest, total.args[1], total.args[2], channels, machine)
+        if k and (last := loops[k - 1]) not in keyed:
+            costs[last, tuple(channels)] = element_cost(nest, last, nest.loops[last], channels, machine)
+    vector, inner = min(costs, key=costs.__getitem__, default=(None, ()))
+    shared = _sharing_loops(nest, vector, inner, fixed) if vector else []
+    return unroll(nest, *shared, *inner), vector
+
+
+def _sharing_loops(nest: Nest, vector: Expr, channels: tuple[Expr, ...], fixed: tuple[Expr, ...]) -> list[Expr]:
+    """The short outer loops whose positions take what they need from the same places, such as the planes of a pixel."""
+    moving = [node.args[0] for node in nest.loads if node.uses(vector)]
+    count, copies = prod(nest.loops[each].attr for each in channels), 1
+    shared: list[Expr] = []
+    for variable, extent in reversed(list(nest.loops.items())):
+        if (
+            variable in (vector, *channels, *fixed)
+            or not is_short(extent)
+            or any(n.uses(variable) for n in nest.loops.values())
+        ):
+            continue
+        if not any(value.uses(variable) for value in nest.values):
+            is_worth_it = copies * extent.attr <= MAX_COPIES
+            copies *= extent.attr if is_worth_it else 1
+        else:
+            lies_between = any(_lies_between(offset, variable, vector, nest) for offset in moving)
+            is_chosen = any(chooses_by(value, variable) for value in nest.values)
+            is_worth_it = (
+                lies_between or is_chosen or variable in keyed_loops(nest)
+            ) and count * extent.attr <= SHORT_AXIS
+            count *= extent.attr if is_worth_it else 1
+        shared[:0] = [variable] if is_worth_it else []
+    return shared
+
+
+def _lies_between(offset: Expr, variable: Expr, vector: Expr, nest: Nest) -> bool:
+    """Whether the variable picks among the elements that a step of the vector loop passes over, or within a line."""
+    own, step = (step_of(offset, each, typical(nest.loops[each])) for each in (variable, vector))
+    if step is None:
+        return own is not None and abs(own) <= SHORT_AXIS
+    is_in_line = any(node.op == "line" for node in walk(offset))
+    return own is not None and (0 < abs(own) < abs(step) or is_in_line)
+
+
+def _crossing(nest: Nest, vector: Expr, outer: list[Expr]) -> tuple[Expr, int] | None:
+    """For a transpose: the outer loop that a load runs along, and how many of its positions fill a block."""
+    keyed = keyed_loops(nest)
+    for node in nest.loads if not reductions_in(*nest.values) else ():
+        step = step_of(node.args[0], vector, typical(nest.loops[vector]))
+        is_far = step is not None and abs(step) > SHORT_AXIS
+        for variable in outer if is_far and not keyed else ():
+            own = abs(step_of(node.args[0], variable, typical(nest.loops[variable])) or 0) * node.dtype.itemsize
+            is_free = not any(extent.uses_any(nest.loops) for extent in nest.loops.values())
+            if node.dtype.itemsize <= own < BLOCK_BYTES and is_free and typical(nest.loops[variable]) > 1:
+                return variable, min(ceil(BLOCK_BYTES / own), typical(nest.loops[variable]))
+    return None
+
+
+def _best_rows(nest: Nest, row: Expr, vector: Expr, facts: Facts, machine: Machine) -> int:
+    """How many rows have enough work in common, as those of a stencil do."""
+    if keyed_loops(nest) or nest.loops[vector].uses(row):
+        return 1
+
+    def moving_cost(block: Nest) -> float:
+        values = list(map(facts.within(block.loops).simplify, block.values))
+        steady = [arg for node in walk(*values) if node.uses(vector) for arg in node.args if not arg.uses(vector)]
+        return cost(*values) - cost(*steady)
+
+    best, single = 1, moving_cost(nest)
+    least = single
+    for rows in (2, 4):
+        is_too_much = rows * single > MAX_JAMMED_COST * machine.registers or rows * len(nest.writes) > MAX_JAMMED_WRITES
+        if is_too_much or rows > typical(nest.loops[row]):
+            break
+        shared = moving_cost(jam(nest, row, rows, nest.loops[row] // rows)) / rows
+        if shared >= (1 - LEAST_SAVING) * least:
+            break
+        best, least = rows, shared
+    return best
+
+
+def _in_blocks(part: Part, row: Expr, rows: int, overlaps: bool) -> list[Part]:
+    """Blocks of rows, then the rows that are left. If the last block `overlaps` the one before, that is seldom any."""
+    nest, extent = part.nest, part.nest.loops[row]
+    blocks, first = extent // rows, None
+    if overlaps and not (extent % rows).equals(0):
+        cannot = lt(extent, rows) | ne(var(IN_PLACE), 0)
+        blocks, first = select(cannot, blocks, ceil_div(extent, rows)), minimum(row * rows, extent - rows)
+        left = select(cannot, extent % rows, const(0))
+    else:
+        left = extent % rows
+    whole = Part(jam(nest, row, rows, blocks, first), part.has_vectors)
+    rest = Part(restrict(nest, row, extent - left, left), part.has_vectors and not overlaps)
+    return [whole] if left.equals(0) else [whole, rest]
+
+
+def _tiled(nest: Nest, tiles: Mapping[Expr, int]) -> Nest:
+    """The loops over tiles go outside all the loops that are tiled."""
+    tiled = [
+        each
+        for each, extent in nest.loops.items()
+        if each in tiles and not (extent.is_const and extent.attr <= tiles[each])
+    ]
+    if not tiled:
+        return nest
+    order, corners = list(nest.loops), []
+    for variable in tiled:
+        corners.append(outer_of(variable, nest))
+        nest = split(nest, variable, const(tiles[variable]))
+    first = min(order.index(each) for each in order if each in tiles)
+    return reorder(nest, [*order[:first], *corners, *order[first:]])

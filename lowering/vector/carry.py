@@ -1,0 +1,177 @@
+"""Turns `reduce` expressions into loops that carry their totals.
+
+                                            let total = 0
+    y@(i) = reduce(x@(r), r, N; add)   ->   for r from 0 to N step 64: total = total + horizontal(x@(r)[0..63]; add)
+                                            y@(i) = total
+
+A total that is a vector takes its terms in blocks. One that is a scalar takes them in vectors, where it can.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+from math import ceil
+from typing import NamedTuple
+
+from tdsl.lowering.analysis.cost import byte_cost, cost
+from tdsl.lowering.ir.build import cast, ceil_div, in_pairs, lt, minimum, select, splat
+from tdsl.lowering.ir.expr import Expr, const, var, walk
+from tdsl.lowering.ir.loops import Block, For, LoopProgram, Memory, Node, Store, transform
+from tdsl.lowering.ir.ops import is_ordered
+from tdsl.lowering.ir.program import reductions_in
+from tdsl.lowering.ir.rewrite import substitute, substitution
+from tdsl.lowering.ir.types import BOOL, INDEX, DType, integer
+from tdsl.lowering.loops.reductions import STACK, Accumulator, Total
+from tdsl.lowering.machine import Machine
+from tdsl.lowering.vector.lanes import Lanes, NotVectorizable, constants
+from tdsl.lowering.vector.steps import MAX_LANES, counted
+
+BLOCK_INSTRUCTIONS = 256
+MOST_TERMS, MOST_UNORDERED_TERMS, MOST_VECTORS = 8, 4, 16  # in a block
+TAIL_VECTORS = 2
+
+
+def carry_totals(program: LoopProgram, machine: Machine) -> LoopProgram:
+    """Leaves no `reduce`."""
+    carrier = _Carrier(machine)
+
+    def visit(node: Node) -> Node | Block:
+        if not isinstance(node, Store) or not reductions_in(*(write.value for write in node.writes)):
+            return node
+        block, values = carrier.lowered([write.value for write in node.writes])
+        return *block, Store(tuple(replace(write, value=value) for write, value in zip(node.writes, values)))
+
+    program = transform(program, node=visit)
+    stacks = (Memory(f"{STACK}{dtype}", dtype, const(size), "thread") for dtype, size in carrier.stack_sizes.items())
+    return replace(program, memories=(*program.memories, *stacks))
+
+
+class _Blocks(NamedTuple):
+    """Terms taken `length` at a time, from where the longer blocks stopped up to `stop`."""
+
+    length: int
+    stop: Expr
+    trees: list[Expr]
+
+
+class _Carrier:
+    def __init__(self, machine: Machine) -> None:
+        self.machine, self.serials = machine, count()
+        self.stack_sizes: Counter[DType] = Counter()
+        self.in_use: Counter[DType] = Counter()  # by the reductions that this one lies in
+
+    def stack(self, dtype: DType, size: int) -> tuple[str, Expr]:
+        self.in_use[dtype] += size
+        self.stack_sizes |= self.in_use
+        return f"{STACK}{dtype}", const(self.in_use[dtype] - size)
+
+    def lowered(self, roots: Sequence[Expr]) -> tuple[Block, list[Expr]]:
+        """Statements, and what the roots are after them. Reductions of one length share a loop."""
+        block: Block = ()
+        while nodes := reductions_in(*roots):
+            group = [node for node in nodes if (node.args[2], node.lanes > 1) == (nodes[0].args[2], nodes[0].lanes > 1)]
+            outer = self.in_use.copy()
+            statements, values = self.loop(group)
+            block, roots = block + statements, list(map(substitution(dict(zip(group, values))), roots))
+            self.in_use = outer
+        return block, list(roots)
+
+    def loop(self, group: Sequence[Expr]) -> tuple[Block, list[Expr]]:
+        name, extent = f"total{next(self.serials)}", group[0].args[2]
+        axis = var(f"{name}.term")
+        terms = [substitute(node.args[0], {node.args[1]: axis}) for node in group]
+        totals = [Total(node.attr, node.dtype, node.lanes) for node in group]
+        lengths, trees = self.in_vectors(terms, totals, axis) or self.one_by_one(terms, totals, axis)
+        accumulator = Accumulator(name, totals, self.stack)
+        if extent.is_const:
+            done = const(extent.attr // lengths[0] * lengths[0])
+            blocks = [_Blocks(lengths[0], done, trees(lengths[0]))] if done.attr > 0 else []
+            rest = (
+                [substitute(tree, {axis: done}) for tree in trees(extent.attr - done.attr)]
+                if extent.attr > done.attr
+                else None
+            )
+        else:
+            blocks, rest = self.cascade(lengths, trees, totals, axis, extent), None
+        body: Block = ()
+        start = const(0)
+        for length, stop, values in blocks:
+            inner, values = self.lowered(values)
+            body += (For(axis, start, stop, (*inner, *accumulator.add(values, axis, length)), length),)
+            start = stop
+        inner, rest = self.lowered(rest) if rest else ((), None)
+        block = *accumulator.start(), *body, *inner, *accumulator.finish(start, rest)
+        return block, accumulator.values
+
+    def cascade(
+        self, lengths: list[int], trees: Callable[[int], list[Expr]], totals: list[Total], axis: Expr, extent: Expr
+    ) -> list[_Blocks]:
+        """Blocks of each length in turn. If loads can stop short, the second length's last block takes what is left."""
+        blocks = [_Blocks(length, extent // length * length, trees(length)) for length in lengths]
+        if len(blocks) > 1 and all(tree.op == "horizontal" for tree in blocks[-2].trees):
+            length, left = lengths[-2], extent - axis
+            if vectors := counted([tree.args[0] for tree in blocks[-2].trees], axis, length, left):
+                padded = [_horizontal(total.op, _padded(vector, total, left)) for total, vector in zip(totals, vectors)]
+                return [*blocks[:-2], _Blocks(length, ceil_div(extent, length) * length, padded)]
+        return blocks
+
+    def one_by_one(
+        self, terms: list[Expr], totals: list[Total], axis: Expr
+    ) -> tuple[list[int], Callable[[int], list[Expr]]]:
+        def trees(length: int) -> list[Expr]:
+            copies = [substitution({axis: axis + k}) for k in range(length)]
+            return [in_pairs(total.op, [copy(term) for copy in copies]) for total, term in zip(totals, terms)]
+
+        is_any_ordered = any(is_ordered(total.op, total.dtype) for total in totals)
+        work = max(cost(*terms), byte_cost(*terms) * totals[0].lanes / (self.machine.vector_bytes or 1), 1)
+        most = 1 if reductions_in(*terms) else MOST_TERMS if is_any_ordered else MOST_UNORDERED_TERMS
+        return sorted({_power_of_two(min(BLOCK_INSTRUCTIONS / work, most)), 1}, reverse=True), trees
+
+    def in_vectors(
+        self, terms: list[Expr], totals: list[Total], axis: Expr
+    ) -> tuple[list[int], Callable[[int], list[Expr]]] | None:
+        if not self.machine.vector_bytes or totals[0].lanes > 1 or reductions_in(*terms):
+            return None
+
+        def trees(length: int) -> list[Expr]:
+            lanes = Lanes(axis, length)
+            vectors = [lanes.vector((term,)) for term in terms]
+            if lanes.assumed_small or any(map(_jumps, walk(*vectors))):
+                raise NotVectorizable("its terms lie far apart")
+            return [_horizontal(total.op, vector) for total, vector in zip(totals, vectors)]
+
+        sizes = [node.dtype.itemsize for node in walk(*terms) if node.uses(axis) and node.dtype not in (BOOL, INDEX)]
+        native = self.machine.vector_bytes // min(sizes, default=totals[0].dtype.itemsize)
+        work = max(byte_cost(*terms) * native / self.machine.vector_bytes, 1) + len(terms)
+        vectors = _power_of_two(min(BLOCK_INSTRUCTIONS / work, MOST_VECTORS, MAX_LANES // native))
+        with suppress(NotVectorizable):
+            trees(native)
+            return sorted({native * vectors, native * min(TAIL_VECTORS, ceil(vectors / 4)), 1}, reverse=True), trees
+        return None
+
+
+def _jumps(node: Expr) -> bool:
+    return node.op == "gather" and not node.args[0].reads_memory
+
+
+def _horizontal(op: str, vector: Expr) -> Expr:
+    return Expr("horizontal", vector.dtype, (vector,), op) if vector.lanes > 1 else vector
+
+
+def _padded(vector: Expr, total: Total, count: Expr) -> Expr:
+    """With the lanes from `count` on made to change nothing."""
+    if total.op == "add" and vector.dtype.is_integer:
+        if vector.op == "load" and len(vector.args) > 1:
+            return vector
+        if vector.op == "cast" and vector.args[0].dtype.is_integer:
+            return cast(_padded(vector.args[0], total._replace(dtype=vector.args[0].dtype), count), vector.dtype)
+    lanes = vector.lanes
+    dtype = integer(vector.dtype.bits, vector.dtype.bits > 8)
+    is_wanted = lt(constants(range(lanes), dtype), splat(cast(minimum(count, lanes), dtype), lanes))
+    return select(is_wanted, vector, total._replace(lanes=lanes).nothing)
+
+
+def _power_of_two(limit: float) -> int:
+    return 1 << max(int(limit).bit_length() - 1, 0)
