@@ -49,6 +49,14 @@ def test_there_are_no_seams(expression):
         assert_array_equal(lazy.compute(scheduler="sync"), SPLITTABLE[expression], strict=True)
 
 
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "cubic"])
+def test_enlarging_by_a_whole_factor_has_no_seams(mode):
+    kernel = kernel_of(f"resize(cast(x, f32), (2 * H, 3 * W), '{mode}')")
+    lazy = kernel(da.from_array(X, (16, 12)), BIAS)
+    assert lazy.numblocks == (3, 3)
+    assert_array_equal(lazy.compute(scheduler="sync"), kernel(X, BIAS), strict=True)
+
+
 def test_several_results_mixed_chunks_and_a_reduction_within_chunks():
     kernel = kernel_of("x + bias, reduce_sum(x, axis=1)", "cpu")
     total, sums = kernel(da.from_array(X, (10, -1)), da.from_array(BIAS))
