@@ -110,6 +110,10 @@ class Backend(ABC):
     machine: Machine
     fingerprint: str  # all that `build` depends on outside tdsl: compiler, flags, CPU features, device, driver
 
+    def tuning_keys(self) -> list[str]:
+        """What its tuning records are named by: today's key, which outlives upgrades, then earlier releases'."""
+        return [self.machine.name]
+
     def warm_up(self) -> None:  # noqa: B027
         """A build is coming: starts, in the background, whatever can be done without the program."""
 

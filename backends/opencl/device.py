@@ -62,10 +62,12 @@ class Device:
             local_bytes=device.local_mem_size,
             wave=family.wave,
         )
-        self.options = ["-cl-std=CL1.2", "-w", *family.options]
-        if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
-            self.options += ["-cl-fp32-correctly-rounded-divide-sqrt", "-DEXACT_DIVIDE_SQRT"]
-        self.fingerprint = repr((self.name, device.platform.version, device.driver_version, self.options))
+        is_exact = bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
+        options = ["-cl-std=CL1.2", "-w", *family.options, *["-cl-fp32-correctly-rounded-divide-sqrt"] * is_exact]
+        # As release 0.1 had it, which the names of its tuning records hold.
+        self.released_fingerprint = repr((self.name, device.platform.version, device.driver_version, options))
+        self.options = [*options, *["-DEXACT_DIVIDE_SQRT"] * is_exact]
+        self.fingerprint = repr((self.released_fingerprint, self.options))
 
     def program(self, source: str, macros: tuple[str, ...]) -> cl.Program:
         """Built from the binary in the cache, or else from source."""

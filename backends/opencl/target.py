@@ -27,6 +27,9 @@ class OpenCL(Backend):
         self.device, self.machine, self.fingerprint = device, device.machine, device.fingerprint
         self._copiers: dict[tuple[int, int], Executable] = {}
 
+    def tuning_keys(self) -> list[str]:
+        return [f"opencl on {self.device.name}", self.device.released_fingerprint]
+
     def source(self, lowered: Lowered) -> str:
         from tdsl.backends.opencl.generate import generate
 

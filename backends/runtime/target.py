@@ -13,7 +13,7 @@ from tdsl.backends.description import Cpu, Feature
 from tdsl.backends.host import host
 from tdsl.backends.interface import Array, Backend, Dispatcher, Executable, Status
 from tdsl.backends.machines import CPUS
-from tdsl.backends.runtime import dispatcher
+from tdsl.backends.runtime import dispatcher, released
 from tdsl.backends.runtime.allocation import address_of
 from tdsl.backends.runtime.launch import InProcess, NativeExecutable, Runner
 from tdsl.backends.runtime.toolchain import Compiler, in_background, which, words
@@ -41,6 +41,14 @@ class Native(Backend):
         self.fingerprint = key(self._kernel_compiler.fingerprint, host.architecture)
         self.detail = f"{name}{' with ' * bool(usable)}{', '.join(usable)}, built by {compiler.name}"
         self._warming: list[threading.Thread] = []
+
+    def tuning_keys(self) -> list[str]:
+        name, has_fp16 = self.machine.name, "fp16" in self.machine.features
+        target = CPUS[name].stands_in_for or name
+        return [
+            name,
+            released.fingerprint(target, has_fp16, self.compiler.command, words("TDSL_CFLAGS"), host.architecture),
+        ]
 
     def warm_up(self) -> None:
         if not self._warming:

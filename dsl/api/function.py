@@ -83,9 +83,9 @@ class CompiledFunction:
         wrapped = {k: dtype for k, dtype in enumerate(calling.results) if wraps and isinstance(dtype, QuantizedType)}
         return Packing(calling.returns_tuple, wrapped)
 
-    def record_name(self, elaboration: Elaboration) -> str:
-        """It leaves out tdsl's version and the files' places, so that a record outlives an upgrade or a move."""
-        return cache.key(self.file.texts, self.name, elaboration.kind, self.backend.fingerprint)
+    def record_names(self, elaboration: Elaboration) -> list[str]:
+        """Today's, then earlier releases'. They leave out the files' places, so that a record outlives a move."""
+        return [cache.key(self.file.texts, self.name, elaboration.kind, key) for key in self.backend.tuning_keys()]
 
     def _elaborate(self, kind: tuple[Any, ...], examples: dict[str, Any]) -> Elaboration:
         program, calling = self.file.elaborate(self.name, examples, self._machine)
@@ -103,7 +103,7 @@ class CompiledFunction:
         """A record is only advice: it may have been made for other strides, or by another release."""
         if self._choices is not None:
             return [self._choices]
-        recorded = records.read(self.record_name(elaboration))
+        recorded = records.read(self.record_names(elaboration))
         return [recorded, {}] if recorded else [{}]
 
     def _variants_of(self, elaboration: Elaboration) -> Variants:

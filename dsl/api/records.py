@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 from tdsl.lowering.errors import Error
@@ -14,10 +15,10 @@ _LARGEST = 1 << 30
 Choices = dict[str, Any]  # fields of a `Schedule`
 
 
-def read(name: str) -> Choices:
-    """Nothing if there is no record, or none that this release understands."""
-    path = _path(name)
-    if not os.path.exists(path):
+def read(names: Sequence[str]) -> Choices:
+    """The first of these records that exists. Nothing if there is none, or this release does not understand it."""
+    path = next(filter(os.path.exists, map(_path, names)), None)
+    if path is None:
         return {}
     import json
 

@@ -86,7 +86,7 @@ def tune(function: CompiledFunction, args: Sequence[Any], kwargs: Mapping[str, A
         if all(_speedup(timed(best), timed(challenger)) > _CLEAR_GAIN for _ in range(2)):
             best, chosen = challenger, choices
     speedup = _speedup(timed(first), timed(best)) if chosen else 1.0
-    record = records.write(call.function.record_name(call.elaboration), function.name, backend.machine.name, chosen)
+    record = records.write(call.function.record_names(call.elaboration)[0], function.name, backend.machine.name, chosen)
     return Tuning(chosen, speedup, len(seen) - 1, record)
 
 
