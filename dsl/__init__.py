@@ -1,8 +1,9 @@
 """tdsl: a small tensor compiler. The names here are its public interface; everything below them may change."""
 
+from tdsl import ops
 from tdsl.api.arguments import Quantized
 from tdsl.api.kernel import Kernel
-from tdsl.api.module import Module, compile, kernel, ops, schedule
+from tdsl.api.module import Module, compile, kernel, schedule
 from tdsl.api.targets import targets, to_device
 from tdsl.dtypes import qasymm8, qasymm8_signed, qasymm16, qsymm8, qsymm16
 from tdsl.lowering.errors import Error

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tdsl.lowering.errors import Error
+from tdsl.lowering.errors import Error, user_facing
 from tdsl.lowering.ir.types import ELEMENT_TYPES, S8, S16, U8, U16, DType
 
 PLAIN_TYPES = {dtype.name: dtype for dtype in ELEMENT_TYPES}
@@ -39,26 +39,31 @@ def _quantized(name: str, stored: DType, scale: Any, offset: Any) -> QuantizedTy
     return QuantizedType(name, stored, float(np.float32(float(scale))), int(offset))
 
 
+@user_facing
 def qasymm8(scale: float, offset: int) -> QuantizedType:
     """Quantized values stored as u8."""
     return _quantized("qasymm8", U8, scale, offset)
 
 
+@user_facing
 def qasymm8_signed(scale: float, offset: int) -> QuantizedType:
     """Quantized values stored as s8."""
     return _quantized("qasymm8_signed", S8, scale, offset)
 
 
+@user_facing
 def qasymm16(scale: float, offset: int) -> QuantizedType:
     """Quantized values stored as u16."""
     return _quantized("qasymm16", U16, scale, offset)
 
 
+@user_facing
 def qsymm8(scale: float) -> QuantizedType:
     """Quantized values stored as s8, with no offset."""
     return _quantized("qsymm8", S8, scale, 0)
 
 
+@user_facing
 def qsymm16(scale: float) -> QuantizedType:
     """Quantized values stored as s16, with no offset."""
     return _quantized("qsymm16", S16, scale, 0)

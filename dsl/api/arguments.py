@@ -8,9 +8,9 @@ import numpy as np
 from tdsl.api.scalars import as_python, scalar_array
 from tdsl.backends.interface import Array, Backend
 from tdsl.dtypes import QuantizedType, Type, as_type, fits, storage
-from tdsl.frontend.interface import MOST_CHANNELS, NumberArgument, Parameter, Signature, TensorArgument
+from tdsl.frontend.interface import MOST_CHANNELS, ListValue, NumberArgument, Parameter, Signature, TensorArgument
 from tdsl.frontend.suggestions import suggest
-from tdsl.lowering.errors import Error
+from tdsl.lowering.errors import Error, user_facing
 from tdsl.lowering.ir.types import DType
 
 MAX_NESTING = 8
@@ -23,6 +23,7 @@ class Quantized:
 
     __slots__ = ("array", "dtype")
 
+    @user_facing
     def __init__(self, array: Any, dtype: QuantizedType) -> None:
         if not isinstance(dtype, QuantizedType):
             raise Error(f"{dtype!r} is not a quantized type", hint="use one such as tdsl.qasymm8(0.5, 10)")
@@ -86,7 +87,8 @@ def with_arrays(values: Mapping[str, Any], arrays: Mapping[Place, Array]) -> dic
             array = arrays[name, path]
             return Quantized(array, value.dtype) if isinstance(value.dtype, QuantizedType) else array
         if isinstance(value, tuple):
-            return tuple(argument(item, name, (*path, k)) for k, item in enumerate(value))
+            items = (argument(item, name, (*path, k)) for k, item in enumerate(value))
+            return list(items) if isinstance(value, ListValue) else tuple(items)
         return value.value if isinstance(value, NumberArgument) else value
 
     return {name: argument(value, name, ()) for name, value in values.items()}
@@ -164,7 +166,8 @@ class Arguments:
         if isinstance(value, tuple | list):
             if len(path) >= MAX_NESTING:
                 raise Error(f"{name} has tuples nested more than {MAX_NESTING} deep")
-            return tuple(self._untyped(parameter, item, (*path, k)) for k, item in enumerate(value))
+            items = (self._untyped(parameter, item, (*path, k)) for k, item in enumerate(value))
+            return ListValue(items) if isinstance(value, list) else tuple(items)
         if parameter.kind != "any" and not path:
             raise Error(f"{name} must be a compile-time {parameter.kind}, not {type(value).__name__}")
         if isinstance(value, Quantized):
@@ -233,7 +236,7 @@ def _kind_of(value: Any) -> Any:
         shape = value.shape
         return value.dtype, len(shape), shape[-1] if len(shape) > 1 and shape[-1] <= MOST_CHANNELS else None
     if isinstance(value, tuple):
-        return tuple(map(_kind_of, value))
+        return type(value)(map(_kind_of, value))
     # By its text, because 1 == 1.0 == True and 0.0 == -0.0.
     return type(value.value).__name__ if isinstance(value, NumberArgument) else repr(value)
 
@@ -241,4 +244,4 @@ def _kind_of(value: Any) -> Any:
 def _example(value: Any) -> Any:
     if isinstance(value, _Tensor):
         return TensorArgument(value.dtype, tuple(map(int, value.shape)))
-    return tuple(map(_example, value)) if isinstance(value, tuple) else value
+    return type(value)(map(_example, value)) if isinstance(value, tuple) else value

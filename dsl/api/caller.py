@@ -43,13 +43,17 @@ class Caller:
     def _call(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         """A dispatcher, where there is one, has been tried before this."""
         try:
-            key = (self._loaded or self._function).keys.of(args, kwargs, out)
-        except NotPlain:
-            key = None
-        if key is None:
-            return self._convert_and_call(args, kwargs, out)
-        call, results = self._run(key, args, kwargs, out)
-        return call.packing.returned(results, out)
+            try:
+                key = (self._loaded or self._function).keys.of(args, kwargs, out)
+            except NotPlain:
+                key = None
+            if key is None:
+                return self._convert_and_call(args, kwargs, out)
+            call, results = self._run(key, args, kwargs, out)
+            return call.packing.returned(results, out)
+        except Error as error:  # as `user_facing` does, without the cost of its call
+            error.forget_frames()
+            raise
 
     def _convert_and_call(self, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any) -> Any:
         arguments = self._arguments(args, kwargs)

@@ -11,7 +11,7 @@ from tdsl.api.compiling import COMPILING
 from tdsl.api.function import CompiledFunction
 from tdsl.api.variants import Variant, Variants
 from tdsl.frontend.interface import Signature
-from tdsl.lowering.errors import Error
+from tdsl.lowering.errors import Error, user_facing
 
 if TYPE_CHECKING:
     from tdsl.api.tuning import Tuning
@@ -27,6 +27,17 @@ class Kernel(Caller):
         super().__init__(load)
         self.__name__, self.__doc__ = name, doc
 
+    @staticmethod
+    def of(function: CompiledFunction) -> Kernel:
+        return Kernel(lambda: function, function.name, function.signature.doc)
+
+    @user_facing
+    def bind(self, /, **values: Any) -> Kernel:
+        """A kernel without these parameters. Arrays are copied, and what depends only on them is worked out once."""
+        from tdsl.api.bound import bound
+
+        return Kernel.of(bound(self._function, values))
+
     def _select(self, /, *args: Any, out: Any = None, **kwargs: Any) -> tuple[Variants, Variant]:
         """What a call with these arguments would run. With none, the code for dense arrays of any size."""
         if args or kwargs:
@@ -41,6 +52,7 @@ class Kernel(Caller):
         variants, variant = self._select(*args, **kwargs)
         return variants.lower(variant)
 
+    @user_facing
     def ir(self, stage: str = "tensor", /, *args: Any, **kwargs: Any) -> str:
         """The "tensor", "loop" or "vector" stage of the IR. A generic function needs example arguments."""
         if all(parameter.name != "stage" for parameter in self._function.signature.parameters):
@@ -55,12 +67,14 @@ class Kernel(Caller):
             with labels.recording(lowered.labels):
                 return Listing(dump(lowered.at(stage)), "python")
 
+    @user_facing
     def source(self, /, *args: Any, **kwargs: Any) -> str:
         """The generated C or OpenCL C."""
         with COMPILING:
             variants, variant = self._select(*args, **kwargs)
             return Listing(variants.backend.source(variants.lower(variant)), "c")
 
+    @user_facing
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """What fused, what is stored, and what is not vectorized and why."""
         with COMPILING:
@@ -72,6 +86,7 @@ class Kernel(Caller):
             arrays = [(operand.shape, operand.strides) for operand in operands]
             return Listing(explain(variants.lower(variant), variants.backend.by_lanes, arrays), "text")
 
+    @user_facing
     def tune(self, /, *args: Any, **kwargs: Any) -> Tuning:
         """Times schedules on these arguments, and saves the best for this kernel and later compiles."""
         from tdsl.api.tuning import tune

@@ -1,25 +1,28 @@
-"""The ways to get a kernel: `compile`, the `kernel` decorator and `ops`."""
+"""The ways to get a kernel: `compile` and the `kernel` decorator."""
 
 from __future__ import annotations
 
 import copyreg
+import inspect
 import os
-from collections.abc import Callable, Iterable
-from functools import cache, lru_cache, partial
-from inspect import Signature
+import sys
+from collections.abc import Callable
+from functools import partial
+from types import FrameType
 from typing import Any, TypeVar, overload
 
 from tdsl.api.compiling import COMPILING
 from tdsl.api.function import CompiledFunction
-from tdsl.api.kernel import Kernel, python_signature
+from tdsl.api.kernel import Kernel
+from tdsl.api.operators import check_threads, library_kernel, no_function
 from tdsl.api.source_file import SourceFile
 from tdsl.api.targets import backend_for
 from tdsl.frontend import sources
 from tdsl.frontend.interface import Source
-from tdsl.frontend.suggestions import suggest
-from tdsl.lowering.errors import Error
+from tdsl.lowering.errors import Error, user_facing
 
-MAX_THREADS = 1024
+_RESTORED_KEPT = 32
+_restored: dict[str, Module] = {}
 _Function = TypeVar("_Function")
 
 
@@ -27,7 +30,7 @@ class Module:
     """The functions of one source, as attributes."""
 
     def __init__(self, source: Source, target: str, threads: int | None) -> None:
-        _check_threads(threads)
+        check_threads(threads)
         backend, file = backend_for(target), SourceFile(source)
         with COMPILING:
             is_known = file.recall()
@@ -41,10 +44,11 @@ class Module:
                         functions[name].declared_variants()
                 file.remember()
         self.__file, self.__options = file, (target, threads)
-        vars(self).update({name: _kernel_of(function) for name, function in functions.items()})
+        vars(self).update({name: Kernel.of(function) for name, function in functions.items()})
 
+    @user_facing
     def __getattr__(self, name: str) -> Kernel:
-        raise _no_function(name, self.__file.signatures)
+        raise no_function(name, self.__file.signatures)
 
     def __dir__(self) -> list[str]:
         return list(self.__file.signatures)
@@ -56,6 +60,7 @@ class Module:
         return restore, (self.__file.source, self.__file.files, *self.__options)
 
 
+@user_facing
 def compile(source: str | os.PathLike[str], target: str = "cpu", threads: int | None = None) -> Module:
     """The functions in a `.tdsl` file or in source text. Fully typed ones are checked now, and built on first use."""
     if isinstance(source, os.PathLike) or (isinstance(source, str) and source.endswith(".tdsl") and "\n" not in source):
@@ -69,74 +74,47 @@ def compile(source: str | os.PathLike[str], target: str = "cpu", threads: int | 
 def kernel(function: Callable[..., Any], /) -> Kernel: ...
 @overload
 def kernel(*, target: str = "cpu", threads: int | None = None) -> Callable[[Callable[..., Any]], Kernel]: ...
+@user_facing
 def kernel(function: Any = None, /, *, target: str = "cpu", threads: int | None = None) -> Any:
-    """Compiles the source of a Python function as tdsl. Python never runs its body."""
+    """Compiles the source of a Python function as tdsl. Python never runs its body.
+
+    It sees the names of its file and of its enclosing function as they are when it is first used.
+    """
     if function is None:
         return partial(kernel, target=target, threads=threads)
-    module = Module(sources.from_function(function), target, threads)
-    return getattr(module, function.__name__)
+    from tdsl.api.capture import PythonFunction  # only decorating pays for the import
+
+    check_threads(threads)
+    backend_for(target)
+    python = PythonFunction(function, _enclosing_names(function))
+    modules: dict[str, Module] = {}
+
+    def load() -> CompiledFunction:
+        with COMPILING:
+            if (key := repr(source := python.source())) not in modules:
+                modules[key] = Module(source, target, threads)
+        found: Kernel = vars(modules[key])[python.name]
+        return found._function
+
+    if python.stands_alone:
+        load()  # so that its mistakes show at once
+    result = Kernel(load, python.name, inspect.getdoc(function) or "")
+    vars(result).update(__wrapped__=python.function, __module__=function.__module__)
+    return result
+
+
+def _enclosing_names(function: Any) -> dict[str, Any]:
+    """The locals of the running function in which this one is being defined."""
+    code = getattr(function, "__code__", None)
+    frame: FrameType | None = sys._getframe()
+    while frame and not any(each is code for each in frame.f_code.co_consts):
+        frame = frame.f_back
+    return frame.f_locals if frame and frame.f_locals is not frame.f_globals else {}
 
 
 def schedule(**options: Any) -> Callable[[_Function], _Function]:
     """Lets Python accept `@tdsl.schedule(...)` on a `kernel` function. It is read from the source, with the rest."""
     return lambda function: function
-
-
-class Operator:
-    """A function of the standard library. Beside its own arguments it takes `out`, `target` and `threads`."""
-
-    def __init__(self, name: str) -> None:
-        self.__name__ = name
-        self.__doc__ = _library().signatures[name].doc
-
-    def __call__(self, /, *args: Any, target: str = "cpu", threads: int | None = None, **kwargs: Any) -> Any:
-        if not isinstance(target, str):
-            backend_for(target)
-        _check_threads(threads)
-        return _library_kernel(self.__name__, target, threads)(*args, **kwargs)
-
-    @property
-    def __signature__(self) -> Signature:
-        return python_signature(_library().signatures[self.__name__], out=None, target="cpu", threads=None)
-
-    def __repr__(self) -> str:
-        return f"<tdsl.ops.{self.__name__}{self.__signature__}>"
-
-
-class Operators:
-    """The standard library, called directly: `tdsl.ops.sub(a, b, policy="wrap", target="opencl")`."""
-
-    def __getattr__(self, name: str) -> Operator:
-        if name.startswith("_"):
-            raise _no_function(name, ())
-        if name not in _library().signatures:
-            raise _no_function(name, _library().signatures)
-        return vars(self).setdefault(name, Operator(name))  # type: ignore[no-any-return]
-
-    def __dir__(self) -> list[str]:
-        return list(_library().signatures)
-
-
-ops = Operators()
-
-
-@cache
-def _library() -> SourceFile:
-    file = SourceFile(None)
-    with COMPILING:
-        if not file.recall():
-            file.parse()
-            file.remember()
-    return file
-
-
-@cache
-def _library_kernel(name: str, target: str, threads: int | None) -> Kernel:
-    return _kernel_of(CompiledFunction(_library(), name, target, threads))
-
-
-def _kernel_of(function: CompiledFunction) -> Kernel:
-    return Kernel(lambda: function, function.name, function.signature.doc)
 
 
 def _pickled(kernel: Kernel) -> tuple[Any, ...]:
@@ -147,31 +125,17 @@ def _pickled(kernel: Kernel) -> tuple[Any, ...]:
 copyreg.pickle(Kernel, _pickled)
 
 
+@user_facing
 def restore(source: Source | None, files: dict[str, str], target: str, threads: int | None, name: str = "") -> Any:
     """A module or one of its kernels, from what its pickle holds."""
     if source is None:
-        return _library_kernel(name, target, threads)
-    module = _restored(source, tuple(files.items()), target, threads)
-    return getattr(module, name) if name else module
-
-
-# A worker process is sent the same kernel with every task.
-@lru_cache(maxsize=32)
-def _restored(source: Source, files: tuple[tuple[str, str], ...], target: str, threads: int | None) -> Module:
-    for path, text in files:
-        if sources.from_path(path).text != text:
-            raise Error(f"{path} has changed since the kernel was pickled")
-    return Module(source, target, threads)
-
-
-class _NoFunction(Error, AttributeError):
-    """Both, so that `hasattr` works."""
-
-
-def _no_function(name: str, names: Iterable[str]) -> Error:
-    return _NoFunction(f"there is no function {name}", hint=suggest(name, names))
-
-
-def _check_threads(threads: object) -> None:
-    if threads is not None and (type(threads) is not int or not 1 <= threads <= MAX_THREADS):
-        raise Error(f"threads must be None or a whole number from 1 to {MAX_THREADS}, not {threads!r}")
+        return library_kernel(name, target, threads)
+    # A worker process is sent the same kernel with every task. The key is text, because 1 == 1.0.
+    if (key := repr((source, files, target, threads))) not in _restored:
+        for path, text in files.items():
+            if sources.contents(path) != text:
+                raise Error(f"{path} has changed since the kernel was pickled")
+        if len(_restored) >= _RESTORED_KEPT:
+            _restored.clear()
+        _restored[key] = Module(source, target, threads)
+    return vars(_restored[key])[name] if name else _restored[key]

@@ -28,7 +28,7 @@ class SourceFile:
     def recall(self) -> bool:
         """Takes the signatures from the cache, if they are there and no import has changed."""
         entry = cache.get(self._key)
-        if entry is None or not all(_reads(path, text) for path, text in entry.notes[1].items()):
+        if entry is None or not all(sources.contents(path) == text for path, text in entry.notes[1].items()):
             return False
         self.signatures, self.files = entry.notes
         return True
@@ -68,10 +68,3 @@ class SourceFile:
         from tdsl.frontend import namespaces
 
         return namespaces.load(self.source) if self.source else namespaces.library()
-
-
-def _reads(path: str, text: str) -> bool:
-    try:
-        return sources.from_path(path).text == text
-    except Error:
-        return False

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from tdsl.backends.interface import MODULES, Backend, Status
-from tdsl.lowering.errors import Error
+from tdsl.lowering.errors import Error, user_facing
 
 
 def targets() -> dict[str, Status]:
@@ -19,6 +19,7 @@ def backend_for(target: str) -> Backend:
     return backend
 
 
+@user_facing
 def to_device(array: Any, queue: Any = None) -> Any:
     """A copy of the array on the OpenCL device. Kernels that are given device arrays return device arrays."""
     from tdsl.api.arguments import Quantized, as_numpy

@@ -6,14 +6,14 @@ from tdsl.dtypes import QUANTIZED_TYPES, Type
 from tdsl.frontend.arithmetic import adopt, convert
 from tdsl.frontend.functions import Function, Scope
 from tdsl.frontend.graph import Graph
-from tdsl.frontend.interface import STATIC_KINDS
+from tdsl.frontend.interface import STATIC_KINDS, ListValue
 from tdsl.frontend.parser import parse_expression
 from tdsl.frontend.statics import size_expression, static
 from tdsl.frontend.syntax import Node, line_of, name_of, spell, subtrees
-from tdsl.frontend.values import LITERALS, TYPES, Builtin, Tensor, Value, describe, index_value
+from tdsl.frontend.values import LITERALS, TYPES, Builtin, Tensor, Value, describe, index_value, is_constant_size
 from tdsl.lowering.errors import Error
 
-STATIC_CLASSES = dict(zip(STATIC_KINDS, ((int,), (int, float), (str,), (bool,), (tuple,), TYPES)))
+STATIC_CLASSES = dict(zip(STATIC_KINDS, ((int,), (int, float), (str,), (bool,), (tuple, ListValue), TYPES)))
 
 
 class Evaluator(Protocol):
@@ -78,6 +78,8 @@ def check_arguments(evaluator: Evaluator, function: Function, scope: Scope) -> N
             continue
         if kind := static_kind(formal.annotation):
             if type(known := static(graph, value)) not in STATIC_CLASSES[kind]:
+                if scope.follows_numpy and kind in ("int", "float") and isinstance(value, Tensor) and not value.shape:
+                    continue  # NumPy code passes sizes and single elements as numbers
                 message = f"{formal.name} of {function.name} must be a compile-time {kind}, not {describe(value)}"
                 hint = "name a type, without quotes, such as s32, f32 or qasymm8(0.5, 10)"
                 raise Error(message, hint=hint if kind == "dtype" else None)
@@ -93,21 +95,23 @@ def check_arguments(evaluator: Evaluator, function: Function, scope: Scope) -> N
         _check_sizes(evaluator, *entry, scope)
 
 
-def check_result(evaluator: Evaluator, value: Value, annotation: Node, scope: Scope) -> Value:
+def check_result(evaluator: Evaluator, value: Value, annotation: Node, scope: Scope, what: str = "the result") -> Value:
     node = unquoted(annotation)
     if node.data == "subscript" and name_of(node.children[0]) == "tuple" and node.children[1].data == "tuple":
         node = node.children[1]
     if node.data == "tuple":
         if not isinstance(value, tuple) or len(value) != len(subtrees(node)):
-            raise Error(f"the result must be {spell(node)}, not {describe(value)}")
-        return tuple(check_result(evaluator, item, part, scope) for item, part in zip(value, subtrees(node)))
+            raise Error(f"{what} must be {spell(node)}, not {describe(value)}")
+        return tuple(check_result(evaluator, item, part, scope, what) for item, part in zip(value, subtrees(node)))
+    if static_kind(node) and scope.follows_numpy and isinstance(value, Tensor) and not value.shape:
+        return static(evaluator.graph, value) if is_constant_size(value) else value
     if (kind := static_kind(node)) and not (kind == "bool" and isinstance(value, Tensor)):
         if type(known := static(evaluator.graph, value)) not in STATIC_CLASSES[kind]:
-            raise Error(f"the result must be a compile-time {kind}, not {describe(value)}")
+            raise Error(f"{what} must be a compile-time {kind}, not {describe(value)}")
         return known
     expected = tensor_type(evaluator, node, scope)
-    tensor = _as_declared(evaluator, value, expected, "the result", node)
-    _check_sizes(evaluator, tensor, expected, "the result", node, scope)
+    tensor = _as_declared(evaluator, value, expected, what, node)
+    _check_sizes(evaluator, tensor, expected, what, node, scope)
     return tensor
 
 

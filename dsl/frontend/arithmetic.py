@@ -7,6 +7,7 @@ from math import isfinite, prod
 from tdsl.dtypes import QuantizedType, Type, fits, storage
 from tdsl.frontend.graph import NODE_STEPS, Graph, stored
 from tdsl.frontend.interface import HOST_OPS, Formula
+from tdsl.frontend.suggestions import Rewrite
 from tdsl.frontend.values import (
     HOST_NUMBERS,
     LITERALS,
@@ -145,9 +146,11 @@ def _with_one_type(graph: Graph, op: str, values: Sequence[Value]) -> list[Tenso
             return [x if x.dtype == types[0] else graph.call(graph.library("quantize"), x, types[0]) for x in typed]
     if len(types) > 1 or (indices and types and (types[0] in (BOOL, U64) or quantized)):
         a, b = [*types, S64][:2]
-        raise Error(
-            f"{name} needs operands of one type, not {a} and {b}", hint=f"convert one, as in cast(x, {_wider(a, b)})"
-        )
+        message = f"{name} needs operands of one type, not {a} and {b}"
+        if op == "mul" and BOOL in types and not graph.site.in_library:
+            kept, test = ("{1}", "{0}") if getattr(values[0], "dtype", None) is BOOL else ("{0}", "{1}")
+            raise Rewrite(message, hint=f"write `select({test}, {kept}, 0)`")
+        raise Error(message, hint=f"convert one, as in cast(x, {_wider(a, b)})")
     if not types:
         if default_type(*(x for x in values if isinstance(x, LITERALS))) is not F32:
             # A number beside a size is headed for a shape, and the library's index arithmetic for a subscript.
@@ -166,8 +169,10 @@ def _wider(*types: Type) -> DType:
 def _combine(graph: Graph, op: str, tests: list[Tensor], values: list[Tensor]) -> Tensor:
     dtype, is_index = values[0].dtype, values[0].is_index
     if storage(dtype).numpy.kind not in OPS[op].kinds:
-        hint = "use // to floor, or cast to f32" if op == "div" else "cast it to another type first"
-        raise Error(f"{SPELLINGS.get(op, op)} is not defined on {dtype}", hint=hint)
+        message = f"{SPELLINGS.get(op, op)} is not defined on {'sizes and indices' if is_index else dtype}"
+        if op == "div" and dtype is not BOOL and not graph.site.in_library:
+            raise Rewrite(message, hint="write `cast({0}, f32) / cast({1}, f32)`, or `{0} // {1}` to round down")
+        raise Error(message, hint="cast it to another type first")
     shape = graph.sizes.broadcast([x.shape for x in (*tests, *values)])
     # The sides of a `when` may read out of bounds where they are not chosen, so they cannot be stages.
     bodies = [graph.stretched(x, shape, share=op != "when") for x in (*tests, *values)]

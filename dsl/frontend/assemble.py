@@ -7,12 +7,13 @@ from functools import cache
 from typing import NamedTuple
 
 from tdsl.frontend.graph import REDUCED, Draft, Graph, axes, stored
-from tdsl.frontend.interface import Formula, NumberFeed, TensorFeed
+from tdsl.frontend.interface import ConstantFeed, Feed, Formula, NumberFeed, TensorFeed
 from tdsl.frontend.values import Tensor
 from tdsl.lowering.ir.build import TRUE
 from tdsl.lowering.ir.expr import Expr, read, var
 from tdsl.lowering.ir.program import Buffer, Program, Requirement, Stage
 from tdsl.lowering.ir.rewrite import Rewriter
+from tdsl.lowering.tensor.fold_constants import fold_constants
 
 
 class Names:
@@ -33,7 +34,7 @@ class Names:
 
 class Assembled(NamedTuple):
     program: Program
-    feeds: tuple[TensorFeed | NumberFeed, ...]
+    feeds: tuple[Feed, ...]
     stages_of: dict[str, list[str]]  # what each name in a schedule stands for
 
 
@@ -59,6 +60,8 @@ def assemble(graph: Graph, name: str, results: Sequence[tuple[str, Tensor]]) -> 
     wishes |= {
         draft.stage.name: draft.name for draft in (*outputs, *sorted(drafts.values(), key=lambda d: not d.is_variable))
     }
+    constants = [buffer for buffer in graph.constants.values() if reads[buffer.name]]
+    wishes |= {buffer.name: graph.constant_names[buffer.name] for buffer in constants}
     renamed = {old: names.fresh(wish) for old, wish in wishes.items()}
 
     finish = _finisher(graph, names, renamed)
@@ -69,7 +72,7 @@ def assemble(graph: Graph, name: str, results: Sequence[tuple[str, Tensor]]) -> 
         name,
         tuple(
             replace(p, name=renamed.get(p.name, p.name), shape=tuple(map(resolve, p.shape)))
-            for p in parameters.values()
+            for p in (*parameters.values(), *constants)
         ),
         tuple(Buffer(stage.name, stage.dtype, stage.shape) for stage in stages[len(drafts) :]),
         tuple(stages),
@@ -79,7 +82,12 @@ def assemble(graph: Graph, name: str, results: Sequence[tuple[str, Tensor]]) -> 
     stages_of |= {
         variable: [renamed[key] for key in held if key in drafts] for variable, held in graph.variables.items()
     }
-    return Assembled(program, tuple(parameters), stages_of)
+    if graph.constants or graph.uses_numpy:
+        program = fold_constants(program)
+        left = {stage.name for stage in program.stages}
+        stages_of = {variable: [name for name in held if name in left] for variable, held in stages_of.items()}
+    feeds = (*parameters, *(ConstantFeed(buffer.array) for buffer in program.parameters[len(parameters) :]))
+    return Assembled(program, feeds, stages_of)
 
 
 def _result_draft(graph: Graph, key: str, name: str, tensor: Tensor) -> Draft:

@@ -1,19 +1,22 @@
-"""The functions and attributes that the front end itself provides. Those named `_like_this` are for the library."""
+"""The functions that the front end itself provides. Those named `_like_this` are for the library."""
 
+import math
+import os
+import re
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache, partial, reduce
+from functools import partial, reduce
 
-import numpy as np
-
-from tdsl.dtypes import PLAIN_TYPES, QUANTIZED_TYPES, QuantizedType, Type, storage
+from tdsl.dtypes import PLAIN_TYPES, QUANTIZED_TYPES, Type, storage
 from tdsl.frontend import limits, statics
 from tdsl.frontend.arithmetic import adopt, apply, as_index, convert, magnitude, on_host, rearranged
+from tdsl.frontend.constants import apply_with_lists, constant, from_list, read_array
 from tdsl.frontend.graph import NODE_STEPS, Graph, axes
-from tdsl.frontend.namespaces import library
+from tdsl.frontend.interface import ListValue
+from tdsl.frontend.namespaces import Definition
 from tdsl.frontend.statics import integer, size_expression, static
 from tdsl.frontend.subscripts import elements
-from tdsl.frontend.suggestions import FOREIGN_NAMES, suggest
+from tdsl.frontend.suggestions import INSTEAD_OF_LOOPS
 from tdsl.frontend.values import (
     HOST_NUMBERS,
     LITERALS,
@@ -21,7 +24,6 @@ from tdsl.frontend.values import (
     Builtin,
     Tensor,
     Value,
-    default_type,
     describe,
     index_value,
     is_constant_size,
@@ -34,7 +36,7 @@ from tdsl.lowering.ir.build import le
 from tdsl.lowering.ir.ops import OPS
 from tdsl.lowering.ir.types import INDEX
 
-BUILTINS: dict[str, Value] = dict(PLAIN_TYPES)
+BUILTINS: dict[str, Value] = {**PLAIN_TYPES, "pi": math.pi, "inf": math.inf, "nan": math.nan}
 
 
 def builtin(name: str) -> Callable[[Callable[..., Value]], Callable[..., Value]]:
@@ -74,21 +76,45 @@ def _compute(graph: Graph, shape: Value, function: Value) -> Value:
 @builtin("select")
 def _select(graph: Graph, test: Value, a: Value, b: Value) -> Value:
     """As the library's, but with the user's own rules for index arithmetic. See `Site.in_library`."""
-    return apply(graph, "select", test, a, b)
+    return apply_with_lists(graph, "select", test, a, b)
+
+
+def sizes_of(graph: Graph, value: Value) -> tuple[Tensor, ...]:
+    return tuple(index_value(graph.sizes.resolve(extent)) for extent in shape_of(value))
+
+
+@builtin("array")
+def _array(graph: Graph, values: Value, dtype: Value = None) -> Value:
+    tensor = from_list(graph, values)
+    if dtype is None and isinstance(tensor, (Tensor, *LITERALS)):
+        return tensor
+    tensor = adopt(graph, tensor, None if dtype is None else _type(dtype))
+    if tensor.dtype != dtype:
+        raise Error(f"these values are {tensor.dtype}, not {dtype}", hint=f"convert them with cast(x, {dtype})")
+    return tensor
+
+
+def load(definition: Definition, graph: Graph, file: Value, name: Value = None) -> Value:
+    """An array from a file beside the source of the definition that calls this."""
+    if not isinstance(file, str) or not isinstance(name, str | None):
+        raise Error('load takes the names of a file and of an array in it, as in load("weights.npz", "bias")')
+    if (path := os.path.join(definition.source.folder, file)) not in definition.namespace.files:
+        raise Error(f"the name {file!r} must be written out in full, and end in .npz or .npy")
+    return constant(graph, read_array(path, name), name=re.sub(r"\W", "_", name or "") or "constant")
 
 
 @builtin("len")
 def _len(graph: Graph, value: Value) -> Value:
     if not isinstance(value, tuple | str) and not shape_of(value):
         raise Error(f"{describe(value)} has no length")
-    return len(value) if isinstance(value, tuple | str) else attribute(graph, value, "shape")[0]
+    return len(value) if isinstance(value, tuple | str) else sizes_of(graph, value)[0]
 
 
 @builtin("range")
 def _range(graph: Graph, first: Value, stop: Value = None, step: Value = 1) -> Value:
     bounds = (0, first, step) if stop is None else (first, stop, step)
     if any(kind_of(bound) == "index" and not is_constant_size(bound) for bound in bounds):
-        raise Error("a size is not known at compile time, so it cannot bound a loop", hint="use compute() or arange()")
+        raise Error("a size is not known at compile time, so it cannot bound a loop", hint=INSTEAD_OF_LOOPS)
     start, stop, step = (integer(graph, bound, "a bound of range") for bound in bounds)
     if step == 0:
         raise Error("the step of range cannot be 0")
@@ -111,7 +137,17 @@ def _enumerate(graph: Graph, sequence: Value, start: Value = 0) -> Value:
 
 @builtin("tuple")
 def _tuple(graph: Graph, sequence: Value = ()) -> Value:
-    return elements(graph, sequence)
+    return tuple(elements(graph, sequence))
+
+
+@builtin("list")
+def _list(graph: Graph, sequence: Value = ()) -> Value:
+    return ListValue(elements(graph, sequence))
+
+
+@builtin("slice")
+def _slice(graph: Graph, first: Value, *rest: Value) -> Value:
+    return slice(first, *rest[:2])
 
 
 @builtin("reversed")
@@ -238,49 +274,3 @@ def _broadcast(graph: Graph, *operands: Value) -> Value:
 def _same_size(graph: Graph, a: Value, b: Value, message: str) -> Value:
     left, right = (size_expression(graph, n, "a size") for n in (a, b))
     return index_value(graph.sizes.unify(left, right, message))
-
-
-def attribute(graph: Graph, value: Value, name: str) -> Value:
-    known: dict[str, Value] = {}
-    if isinstance(value, (Tensor, *LITERALS)):
-        if name == "shape":
-            return tuple(index_value(graph.sizes.resolve(extent)) for extent in shape_of(value))
-        dtype = value.dtype if isinstance(value, Tensor) else default_type(value)
-        known = {"shape": None, "ndim": len(shape_of(value)), "dtype": dtype}
-    elif isinstance(value, TYPES):
-        known = _type_attributes(value)
-    elif isinstance(value, tuple):
-        known = {"index": Builtin("index", partial(_position_in, value))}
-    if name not in known:
-        hint = suggest(name, known)
-        if "shape" in known and (not hint or name in FOREIGN_NAMES or name in library().definitions):
-            hint = "a tensor has shape, ndim and dtype; everything else is a function, such as cast(x, f32)"
-        raise Error(f"{describe(value)} has no attribute {name}", hint=hint)
-    return known[name]
-
-
-def _position_in(sequence: tuple[Value, ...], graph: Graph, item: Value) -> int:
-    graph.budget.spend(len(sequence) // 4)
-    for position, candidate in enumerate(sequence):
-        if statics.truth(graph, statics.equal(graph, candidate, item)):
-            return position
-    raise Error(f"{describe(item)} is not in the tuple")
-
-
-@lru_cache(maxsize=64)
-def _type_attributes(dtype: Type) -> dict[str, Value]:
-    plain = storage(dtype)
-    largest = float(np.finfo(plain.numpy).max) if plain.is_float else plain.max
-    return {
-        "name": dtype.name,
-        "bits": plain.bits,
-        "is_float": plain.is_float,
-        "is_integer": plain.is_integer and plain is dtype,
-        "is_signed": plain.is_signed,
-        "is_quantized": plain is not dtype,
-        "min": -largest if plain.is_float else plain.min,
-        "max": largest,
-        "storage": plain,
-        "scale": dtype.scale if isinstance(dtype, QuantizedType) else 1.0,
-        "offset": dtype.offset if isinstance(dtype, QuantizedType) else 0,
-    }

@@ -25,9 +25,11 @@ from tdsl.frontend.interface import (
     TensorFeed,
 )
 from tdsl.frontend.namespaces import Namespace
+from tdsl.frontend.numpy import selections
 from tdsl.frontend.schedules import read_schedule
+from tdsl.frontend.statics import like
 from tdsl.frontend.syntax import Node, name_of, spell, subtrees
-from tdsl.frontend.values import LITERALS, TYPES, Number, Tensor, Value, describe
+from tdsl.frontend.values import LITERALS, TYPES, Number, Selection, Tensor, Value, describe
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.expr import const, read, walk
 from tdsl.lowering.ir.program import Buffer, Program
@@ -36,12 +38,12 @@ from tdsl.lowering.ir.program import Buffer, Program
 def signature(namespace: Namespace, name: str) -> Signature:
     definition = namespace.function(name)
     evaluator = Evaluator(definition.source)
-    function: Function = evaluator.value_of(definition)
+    function: Function = evaluator.lookup.value_of(definition)
     opening = function.body.children[0]
     has_doc = opening.data == "discard" and opening.children[0].data == "string"
     doc = inspect.cleandoc("".join(token.value for token in opening.children[0].children)) if has_doc else ""
     try:
-        parameters = tuple(_parameter(evaluator, function, formal) for formal in function.formals)
+        parameters = tuple(_parameter(evaluator, function, formal) for formal in function.open_formals)
         found = Signature(definition.name, doc, parameters, spell(function.returns))
     except RecursionError:
         raise evaluator.locate(Error("this signature is nested too deeply"), definition.node, function.scope) from None
@@ -55,12 +57,13 @@ def _check_names(evaluator: Evaluator, function: Function, root: Node) -> None:
     nodes = list(walk(root.children[2], function.body, operands=subtrees))
     binders = [node.children[1] for node in nodes if node.data in ("loop", "each")]
     binders += [target for node in nodes if node.data == "assign" for target in node.children[:-1]]
-    binders += [node for node in nodes if node.data in ("parameters", "lambda_parameters")]
+    binders += [node.children[0] for node in nodes if node.data == "declare"]
+    binders += [node for node in nodes if node.data in ("parameters", "lambda_parameters", "alias")]
     tokens = (x for node in walk(*binders, operands=subtrees) for x in node.children if isinstance(x, Token))
     bound = {token.value for token in tokens if token.type == "NAME"}
     bound |= {node.children[1].value for node in nodes if node.data == "function"} | {"tdsl", "dtype"}
     scope = function.scope.child(dict.fromkeys(bound))
-    for node in walk(function.body, operands=subtrees):
+    for node in walk(function.body, operands=lambda node: () if node.data == "raise" else subtrees(node)):
         if node.data == "name":
             evaluator.evaluate(node, scope)
 
@@ -106,7 +109,7 @@ def elaborate(
     definition = namespace.function(name)
     evaluator = Evaluator(definition.source)
     graph = evaluator.graph
-    function: Function = evaluator.value_of(definition)
+    function: Function = evaluator.lookup.value_of(definition)
     place: Any = definition.node.children[1]
     try:
         value, statement = evaluator.invoke(function, _Arguments(evaluator, function).declare(arguments))
@@ -115,6 +118,7 @@ def elaborate(
         place = statement
         evaluator.begin("value", statement.children[0], function.scope)
         results = [_result(graph, item) for item in (value if isinstance(value, tuple) and value else (value,))]
+        evaluator.doubles.check(graph, results, statement.children[1])
         wishes = _result_names(None if namespace.is_library else statement.children[1], len(results))
         program, feeds, stages_of = assemble(graph, name, list(zip(wishes, results)))
     except Error as error:
@@ -124,6 +128,8 @@ def elaborate(
 
 
 def _result(graph: Graph, value: Value) -> Tensor:
+    if isinstance(value, Selection):
+        raise selections.refusal()
     if not isinstance(value, (Tensor, *LITERALS)):
         raise Error(f"a result must be a tensor or a number, not {describe(value)}")
     return adopt(graph, value)
@@ -140,7 +146,7 @@ class _Arguments:
 
     def __init__(self, evaluator: Evaluator, function: Function) -> None:
         self.graph, self.function = evaluator.graph, function
-        self.types = {formal.name: _declared_type(evaluator, function, formal) for formal in function.formals}
+        self.types = {formal.name: _declared_type(evaluator, function, formal) for formal in function.open_formals}
         scope = function.scope.child(dict.fromkeys(self.types))
         self.size_names = {new_size_name(size, scope) for t in self.types.values() if t for size in t.sizes}
         self.names = Names([*self.types, *filter(None, self.size_names)])
@@ -163,9 +169,8 @@ class _Arguments:
         if isinstance(example, NumberArgument):
             return example.value if feed.path else Number(Formula("argument", (feed.argument,)), example.value)
         if isinstance(example, tuple):
-            return tuple(
-                self._value(TensorFeed(feed.argument, (*feed.path, k)), item) for k, item in enumerate(example)
-            )
+            items = (self._value(TensorFeed(feed.argument, (*feed.path, k)), item) for k, item in enumerate(example))
+            return like(example, tuple(items))
         if not _is_plain(self.graph, example):
             raise Error(f"{feed.argument} cannot be a {type(example).__name__}")
         return example

@@ -2,30 +2,43 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tdsl.frontend.namespaces import Definition
 from tdsl.frontend.suggestions import suggest
-from tdsl.frontend.syntax import Node
-from tdsl.frontend.values import Value
+from tdsl.frontend.syntax import Node, spell
+from tdsl.frontend.values import Tensor, Value
 from tdsl.lowering.errors import Error
 
 
 class Scope:
     """The local names of a call, a lambda or a comprehension, somewhere within a top-level definition."""
 
-    __slots__ = ("definition", "in_library", "names", "parent")
+    __slots__ = ("arguments", "definition", "early_returns", "follows_numpy", "in_library", "names", "parent")
 
     def __init__(
         self, definition: Definition, parent: Scope | None = None, names: dict[str, Value] | None = None
     ) -> None:
         self.definition, self.parent, self.names = definition, parent, names or {}
-        self.in_library = definition.namespace.is_library
+        self.in_library, self.follows_numpy = definition.namespace.is_library, definition.namespace.follows_numpy
+        self.arguments: tuple[Value, ...] = ()
+        self.early_returns: tuple[tuple[Tensor, Value], ...] = ()  # each with the run-time test that it is made under
 
     def child(self, names: dict[str, Value]) -> Scope:
         return Scope(self.definition, self, names)
+
+    def holder(self, name: str) -> Scope | None:
+        """The innermost scope that has this name."""
+        scope: Scope | None = self
+        while scope and name not in scope.names:
+            scope = scope.parent
+        return scope
+
+    def visible(self) -> list[str]:
+        return [*self.names, *(self.parent.visible() if self.parent else ())]
 
 
 class Formal(NamedTuple):
@@ -39,7 +52,32 @@ class Formal(NamedTuple):
     is_rest: bool = False
 
 
-def formals_of(parameters: Node) -> list[Formal]:
+# What Python's type hints are made of, and tdsl's are not.
+_HINT_WORDS = {
+    "ndarray",
+    "NDArray",
+    "ArrayLike",
+    "DTypeLike",
+    "Any",
+    "Optional",
+    "Union",
+    "Literal",
+    "Callable",
+    "None",
+}
+_HINT_WORDS |= {"Tuple", "List", "list", "Sequence", "Iterable", "|"}
+
+
+def own_annotation(node: Node | None, scope: Scope) -> Node | None:
+    """The annotation, unless it is one of Python's type hints, which NumPy code may have and which say nothing."""
+    if node is None or not scope.follows_numpy:
+        return node
+    words = set(re.findall(r"\w+|\|", text := spell(node)))
+    is_hint = words & _HINT_WORDS or re.search(r"tuple\[(int|float|bool|str|tuple)\b", text)
+    return None if is_hint else node
+
+
+def formals_of(parameters: Node, scope: Scope) -> list[Formal]:
     formals, keyword_only = [], False
     for node in parameters.children:
         if node.data == "rest":
@@ -47,7 +85,7 @@ def formals_of(parameters: Node) -> list[Formal]:
                 formals.append(Formal(name.value, node, is_rest=True))
             keyword_only = True
         else:
-            annotation = node.children[1] if node.data == "parameter" else None
+            annotation = own_annotation(node.children[1], scope) if node.data == "parameter" else None
             formals.append(Formal(node.children[0].value, node, annotation, node.children[-1], keyword_only))
     return formals
 
@@ -60,10 +98,15 @@ class Function:
     body: Node  # a block, or a lambda's expression
     scope: Scope
     returns: Node | None = None
+    bound: dict[str, Value] = field(default_factory=dict)  # the parameters that `kernel.bind` has fixed
+
+    @property
+    def open_formals(self) -> list[Formal]:
+        return [formal for formal in self.formals if formal.name not in self.bound] if self.bound else self.formals
 
     def bind(self, positional: Sequence[Value], keywords: Mapping[str, Value]) -> dict[str, Value]:
         bound, rest = {}, list(positional)
-        for formal in self.formals:
+        for formal in self.open_formals:
             if formal.is_rest:
                 bound[formal.name], rest = tuple(rest), []
             elif rest and not formal.keyword_only:
@@ -75,7 +118,7 @@ class Function:
             raise Error(
                 f"{self.name} takes at most {len(bound)} positional arguments, not {len(positional)}", hint=by_keyword
             )
-        names = [formal.name for formal in self.formals]
+        names = [formal.name for formal in self.open_formals]
         for name, value in keywords.items():
             if name not in names:
                 hint = suggest(name, names) or f"its parameters are {', '.join(names)}"
@@ -84,6 +127,6 @@ class Function:
                 raise Error(f"{self.name} is given {name} twice")
             bound[name] = value
         bound = self.defaults | bound
-        if len(bound) < len(names) and (missing := [name for name in names if name not in bound]):
+        if missing := [name for name in names if name not in bound]:
             raise Error(f"{self.name} needs a value for {', '.join(missing)}")
-        return bound
+        return bound | self.bound

@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from tdsl.dtypes import Type, storage
 from tdsl.frontend import limits
 from tdsl.frontend.interface import Formula, NumberFeed, TensorFeed
 from tdsl.frontend.sizes import Sizes
-from tdsl.frontend.values import Number, Shape, Tensor, Value
+from tdsl.frontend.values import Aliases, Number, Shape, Tensor, Value
 from tdsl.lowering.ir.build import cast
 from tdsl.lowering.ir.expr import Expr, const, read, var
 from tdsl.lowering.ir.program import Buffer, Reduction, Stage
@@ -49,18 +50,25 @@ class Draft:
 
 
 class Graph:
-    def __init__(self, call: Callable[..., Value], library: Callable[[str], Value]) -> None:
+    def __init__(self, call: Callable[..., Value], library: Callable[..., Value]) -> None:
         self.call = call  # takes a function, then its arguments
-        self.library = library  # takes a name
+        self.library = library  # takes a name, and perhaps `namespaces.numpy_library`
         self.budget = limits.Budget()
         self.sizes = Sizes(self.budget)
         self.site = Site("value", 0)
         self.parameters: dict[TensorFeed | NumberFeed, Buffer] = {}
+        self.numbers: dict[str, tuple[Number, DType]] = {}  # what each parameter that is fed a number holds
+        self.constants: dict[str, Buffer] = {}
+        self.constant_names: dict[str, str] = {}
         self.guards: dict[Formula, str] = {}
         self.drafts: dict[str, Draft] = {}
         self.variables: dict[str, list[str]] = {}  # the stages that each of the user's variables has held
         self.positions: dict[Expr, Expr] = {}  # the parameters of compute() lambdas, with their extents
         self.magnitudes: dict[Expr, int] = {}
+        self.aliases = Aliases()
+        self.exact: dict[Tensor, Callable[[], Value]] = {}  # see `numpy.promotion`
+        self.uses_numpy = False
+        self.asks_for_f64 = False
         self._staged: dict[tuple[object, ...], str] = {}
 
     def bake(self, value: Value) -> Value:
@@ -75,7 +83,14 @@ class Graph:
         buffer = self.parameters.setdefault(
             NumberFeed(number.formula, dtype), Buffer(f"#{len(self.parameters)}.", dtype, ())
         )
+        self.numbers[buffer.name] = number, dtype
         return read(buffer.name, dtype, ())
+
+    def constant(self, name: str, dtype: Type, shape: tuple[int, ...], values: bytes) -> Tensor:
+        key = self._staged.setdefault((storage(dtype), shape, values), f"#constant{len(self.constants)}")
+        buffer = self.constants.setdefault(key, Buffer(key, storage(dtype), tuple(map(const, shape)), values=values))
+        self.constant_names.setdefault(key, name)
+        return Tensor(buffer.shape, read(key, buffer.dtype, axes(len(shape))), dtype)
 
     def substitute(self, body: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
         rewriter = substitution(replacements)
@@ -132,6 +147,9 @@ class Graph:
     def name(self, tensor: Tensor, name: str) -> None:
         """Makes the value of a user's variable a stage, so that schedules and reports can refer to it."""
         held = self.variables.setdefault(name, [])
+        if tensor.body.op == "read" and self.constant_names.get(tensor.body.attr) == "constant":
+            self.constant_names[tensor.body.attr] = name
+            return
         if not self._can_stage(tensor) or (
             tensor.body.op == "read" and not tensor.body.args and not self.whole_stage(tensor)
         ):

@@ -28,6 +28,20 @@ class Source(NamedTuple):
     file: str  # as errors show it
     folder: str  # where its imports are
     first_line: int = 1  # of the text within that file
+    captured: tuple[tuple[str, Any], ...] | None = None  # for a Python function, the names from around it
+    bound: tuple[tuple[str, str, Any], ...] = ()  # the function, parameter and value of each that `bind` has fixed
+
+
+class ListValue(tuple[Any, ...]):
+    """A tuple that was written as a list. As a subscript it picks elements."""
+
+    def __repr__(self) -> str:
+        return repr(list(self))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ListValue) and super().__eq__(other)
+
+    __hash__ = tuple.__hash__
 
 
 class Parameter(NamedTuple):
@@ -100,6 +114,10 @@ def _bounded(function: Callable[[Any, Any], Any], bits: Callable[[int, int], int
     return checked
 
 
+MATH_FUNCTIONS = (
+    *("sqrt", "exp", "expm1", "log", "log2", "log10", "log1p", "pow", "hypot", "fabs", "floor", "ceil", "trunc"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "radians", "degrees"),
+)
 # What operations mean on compile-time numbers.
 HOST_OPS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "floordiv", "mod", "neg", "abs", "xor")},
@@ -119,6 +137,7 @@ HOST_OPS: dict[str, Callable[..., Any]] = {
     "round": _to_whole(round),
     "sqrt": math.sqrt,
     "fma": lambda a, b, c: a * b + c,
+    **{f"math.{name}": getattr(math, name) for name in MATH_FUNCTIONS},
     "int": int,
     "float": float,
     "bool": bool,

@@ -10,6 +10,7 @@ RANK = 16
 LENGTH = 65_536  # of a tuple, a range or a string
 INTEGER_BITS = 4096
 ELEMENTS = 1 << 40  # in one tensor
+KNOWN_ELEMENTS = 1 << 22  # in a tensor whose values are needed at compile time
 # Evaluating one piece of syntax is one step. Each piece that the user wrote earns some back the first time it is met,
 # so a program may be as long as its file, while a loop or a recursion that runs away is soon stopped.
 STEPS = 400_000

@@ -8,12 +8,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
 from lark import Token
 
 from tdsl import stdlib
 from tdsl.backends import cache as disk
 from tdsl.frontend import limits, sources
+from tdsl.frontend.captured import Imported
 from tdsl.frontend.interface import Source
 from tdsl.frontend.parser import parse
 from tdsl.frontend.suggestions import suggest
@@ -41,6 +43,8 @@ class Namespace:
     """What the top level of a source names. `files` has the text of each import, by path."""
 
     is_library: bool = False
+    follows_numpy: bool = False  # it is Python, or imports NumPy
+    captured: dict[str, Any] = field(default_factory=dict)
     definitions: dict[str, Definition] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
 
@@ -58,18 +62,27 @@ class Namespace:
 
 @cache
 def library() -> Namespace:
+    return _installed(Path(stdlib.__file__).parent, follows_numpy=False)
+
+
+@cache
+def numpy_library() -> Namespace:
+    return _installed(Path(__file__).with_name("numpy"), follows_numpy=True)
+
+
+def _installed(folder: Path, follows_numpy: bool) -> Namespace:
     """Parsed once for each installation. Its trees stay packed until they are needed."""
-    entry = disk.get(key := disk.key("library", disk.installation())) or disk.put(key, b"", _packed_library())
-    namespace = Namespace(is_library=True)
+    entry = disk.get(key := disk.key(folder.name, disk.installation())) or disk.put(key, b"", _packed(folder))
+    namespace = Namespace(is_library=True, follows_numpy=follows_numpy)
     namespace.definitions = {name: Definition(namespace, source, name, *rest) for name, source, *rest in entry.notes}
     return namespace
 
 
-def _packed_library() -> list[tuple[str, Source, bool, bytes]]:
+def _packed(folder: Path) -> list[tuple[str, Source, bool, bytes]]:
     packed = []
-    for path in sorted(Path(stdlib.__file__).parent.glob("*.tdsl")):
-        for each in load(sources.from_text(path.read_text("utf-8"), f"stdlib/{path.name}", "/")).definitions.values():
-            packed.append((each.name, each.source, each.is_function, pack(each.node)))
+    for path in sorted(folder.glob("*.tdsl")):
+        source = sources.from_text(path.read_text("utf-8"), f"{folder.name}/{path.name}", "/")
+        packed += [(each.name, source, each.is_function, pack(each.node)) for each in load(source).definitions.values()]
     return packed
 
 
@@ -77,8 +90,17 @@ def load(source: Source) -> Namespace:
     return _load(source, [os.path.realpath(source.file)], {})
 
 
+def load_imported(imported: Imported) -> Definition:
+    namespace = load(imported.source)
+    for path, text in imported.files:
+        if namespace.files.get(path) != text:
+            raise Error(f"{path} has changed since {imported.name} was compiled", hint="call tdsl.compile() again")
+    return namespace.definitions[imported.name]
+
+
 def _load(source: Source, importers: list[str], loaded: dict[str, Namespace]) -> Namespace:
-    namespace = Namespace()
+    namespace = Namespace(follows_numpy=source.captured is not None, captured=dict(source.captured or ()))
+    namespace.files |= sources.data_files(source)
     for node in parse(source):
         for token, definition in _definitions(node, namespace, source, importers, loaded):
             if namespace.definitions.setdefault(token.value, definition) is not definition:
@@ -92,9 +114,14 @@ def _definitions(
     if node.data == "function":
         _check_parameters(node.children[2], source)
         yield node.children[1], Definition(namespace, source, node.children[1].value, True, node)
-    elif node.data == "assign":
-        for token in _assigned(node.children[:-1], source):
+    elif node.data in ("assign", "declare"):
+        for token in _assigned(node.children[: -1 if node.data == "assign" else 1], source):
             yield token, Definition(namespace, source, token.value, False, node)
+    elif node.data == "use":
+        name, alias = node.children[1].children
+        check_package(name, source)
+        namespace.follows_numpy |= name.value == "numpy"
+        yield alias or name, Definition(namespace, source, (alias or name).value, False, node)
     elif node.data == "import":
         other = _import(node.children[0], namespace, source, importers, loaded)
         for name, alias in (entry.children for entry in subtrees(node)):
@@ -104,6 +131,12 @@ def _definitions(
             yield alias or name, other.definitions[name.value]
     elif node.data != "discard" or node.children[0].data != "string":
         raise Error("the top level takes only functions, constants and imports", span(source, node))
+
+
+def check_package(name: Token, source: Source) -> None:
+    if name.value not in ("numpy", "math", "tdsl"):
+        hint = f"for a .tdsl file beside this one, write `from {name} import f`"
+        raise Error("only numpy, math and tdsl can be imported whole", span(source, name), hint)
 
 
 def _assigned(targets: Iterable[Node], source: Source) -> Iterator[Token]:

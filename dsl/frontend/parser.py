@@ -26,7 +26,7 @@ CONSTANTS = {"TRUE": True, "FALSE": False, "NONE": None, "ELLIPSIS": ...}
 FOREIGN_KEYWORDS = {
     **dict.fromkeys(keyword.kwlist),
     "while": "use `for` over a compile-time range",
-    "raise": 'write `assert test, "message"`',
+    "try": "test the case with `if`, or catch the error around the call",
 }
 SPELLINGS = {"_NEWLINE": "end of line", "_INDENT": "indent", "_DEDENT": "end of block", "$END": "end of file"}
 # What to say is missing: the first of these that the parser would accept.
@@ -148,19 +148,13 @@ def parse(source: Source) -> list[Node]:
         raise Error(fault.message, span(source, fault.token), fault.hint) from None
     except UnexpectedCharacters as error:
         message = "this string is never closed" if error.char in "'\"" else f"unexpected character {error.char!r}"
-        raise Error(message, span(source, error)) from None
+        hint = "a kernel cannot make a dictionary or a set; use tuples" if error.char == "{" else None
+        raise Error(message, span(source, error), hint) from None
     except UnexpectedToken as error:
         raise _unexpected(error.token, error.accepts or error.expected, span(source, error.token)) from None
 
 
 def _unexpected(token: Token, accepted: set[str], at: Span) -> Error:
-    if token == "=" and (before := at.text[: at.column - 1]).endswith(tuple("+-*/%&|^<>")):
-        name = before.rstrip("+-*/%&|^<>").strip()
-        return Error("values never change once made", at, f"write {name} = {before.strip()} ...")
-    if token == "import":
-        return Error(
-            "tdsl cannot import a whole module", at, "write `from helpers import f` for a .tdsl file beside this one"
-        )
     message = f"unexpected {SPELLINGS.get(token.type, repr(str(token)))}"
     missing = next((text for kind, text in EXPECTATIONS.items() if kind in accepted), None)
     return Error(f"{message}: expected {missing}" if missing and token.type != "_INDENT" else message, at)

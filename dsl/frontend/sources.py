@@ -2,7 +2,9 @@
 
 import inspect
 import os
+import re
 from collections.abc import Callable
+from hashlib import file_digest
 from typing import Any
 
 from tdsl.frontend import limits
@@ -27,6 +29,23 @@ def from_path(path: str | os.PathLike[str]) -> Source:
         raise Error(f"cannot read {file}: {error}", hint="source files are UTF-8 text") from None
 
 
+def data_files(source: Source) -> dict[str, str]:
+    """The `contents` of each file that the source names for `load`, by path."""
+    names = re.findall(r"""["']([^"'\n]+\.np[yz])["']""", f"{source.text} {source.captured}")
+    return {path: contents(path) for path in (os.path.join(source.folder, name) for name in names)}
+
+
+def contents(path: str) -> str:
+    """What tells whether a file has changed: the text of a source, and the digest of arrays. Empty if it is gone."""
+    try:
+        if not path.endswith((".npy", ".npz")):
+            return from_path(path).text
+        with open(path, "rb") as stream:
+            return file_digest(stream, "sha256").hexdigest()
+    except (Error, OSError, ValueError):
+        return ""
+
+
 def from_function(function: Callable[..., Any]) -> Source:
     """The function as it stands in its file, indentation and decorators included, so that errors point there."""
     try:
@@ -35,4 +54,5 @@ def from_function(function: Callable[..., Any]) -> Source:
         hint = "define it in a file or a notebook, or pass its text to tdsl.compile()"
         raise Error(f"cannot find the source of {function!r}", hint=hint) from None
     file = inspect.getfile(function)
-    return from_text("".join(lines), file, os.path.dirname(file) if os.path.isfile(file) else ".", first_line)
+    folder = os.path.dirname(file) if os.path.isfile(file) else "."
+    return from_text("".join(lines), file, folder, first_line)._replace(captured=())

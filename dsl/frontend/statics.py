@@ -1,20 +1,25 @@
 """Values that are needed at compile time: tests, counts, sequences and text."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from tdsl.dtypes import storage
 from tdsl.frontend import limits
 from tdsl.frontend.arithmetic import BINARY, adopt, apply, as_index, on_host
+from tdsl.frontend.constants import apply_with_lists, known
 from tdsl.frontend.graph import Graph
+from tdsl.frontend.interface import ListValue
 from tdsl.frontend.values import (
     LITERALS,
     TYPES,
     Number,
+    Selection,
     Tensor,
     Untyped,
     Value,
     describe,
     is_constant_size,
+    kind_of,
+    shape_of,
 )
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.expr import Expr, const
@@ -22,31 +27,48 @@ from tdsl.lowering.ir.types import BOOL, INDEX
 
 _SIMPLE = {str, int, float, bool, type(None), *TYPES}
 
+Apply = Callable[..., Value]  # takes the graph, an operation and its operands
+
+
+def exact(graph: Graph, value: Value) -> Value:
+    """A number that NumPy code has made of sizes, as Python would have it. Anything else is left as it is."""
+    return graph.exact[value]() if isinstance(value, Tensor) and value in graph.exact else value
+
 
 def static(graph: Graph, value: Value) -> Value:
-    """The Python value of a number or a constant size. Anything else is left as it is."""
-    return value.body.attr if is_constant_size(value) else graph.bake(value)
+    """The Python value of a number, a constant size or an element of a constant. Anything else is left as it is."""
+    if is_constant_size(value):
+        return value.body.attr
+    if isinstance(value, Tensor) and not (value.shape or value.is_index) and value.dtype is storage(value.dtype):
+        return value if (element := known(graph, exact(graph, value))) is None else element.item()
+    return graph.bake(value)
 
 
 def integer(graph: Graph, value: Value, what: str) -> int:
-    if not isinstance(known := static(graph, value), int) or isinstance(known, bool):
-        raise Error(f"{what} must be a compile-time integer, not {describe(value)}")
-    return known
+    if not isinstance(number := static(graph, value), int) or isinstance(number, bool):
+        raise Error(f"{what} must be a compile-time integer, not {describe(value)}", hint=_whole(number))
+    return number
+
+
+def _whole(number: Value) -> str | None:
+    return "make it one with int(...), or divide with //" if isinstance(number, float) else None
 
 
 def size_expression(graph: Graph, value: Value, what: str) -> Expr:
     """An integer that is the same throughout a call and known before it starts."""
     if isinstance(value, Untyped) and value.default.is_integer:
         value = adopt(graph, value, INDEX)
-    if isinstance(known := graph.bake(value), int) and not isinstance(known, bool):
-        return const(max(-4 * limits.ELEMENTS, min(known, 4 * limits.ELEMENTS)))
+    value = exact(graph, value)
+    number = static(graph, value) if isinstance(value, Tensor) and value.body.reads_memory else graph.bake(value)
+    if isinstance(number, int) and not isinstance(number, bool):
+        return const(max(-4 * limits.ELEMENTS, min(number, 4 * limits.ELEMENTS)))
     if (
         not isinstance(value, Tensor)
         or value.shape
         or value.dtype is not storage(value.dtype)
         or not value.body.dtype.is_integer
     ):
-        raise Error(f"{what} must be an integer or a size, not {describe(value)}")
+        raise Error(f"{what} must be an integer or a size, not {describe(value)}", hint=_whole(number))
     if value.body.reads_memory:
         raise Error(f"{what} cannot depend on a run-time value", hint="use a size, or a parameter annotated `int`")
     if graph.positions_in(value.body):
@@ -71,6 +93,8 @@ def truth(graph: Graph, value: Value) -> bool:
             return bool(value.body.attr)
         hint = "choose between values with select(test, a, b), or check sizes with assert"
         raise Error("a size or index is not known at compile time, so it cannot decide a branch", hint=hint)
+    if not isinstance(element := static(graph, value), Tensor | Untyped):
+        return bool(element)
     hint = "choose with select(test, a, b), and combine tests with & | ~"
     raise Error("a tensor's values are not known at compile time, so they cannot decide a branch", hint=hint)
 
@@ -106,7 +130,7 @@ def _folded(test: Value, *operands: Value) -> Value:
     return test.body.attr if isinstance(test, Tensor) and all(map(is_static, operands)) else test
 
 
-def compare(graph: Graph, symbol: str, a: Value, b: Value) -> Value:
+def compare(graph: Graph, symbol: str, a: Value, b: Value, apply: Apply = apply_with_lists) -> Value:
     if symbol == "==" and type(a) in _SIMPLE and type(b) in _SIMPLE:
         return a == b
     if symbol in ("is", "is not"):
@@ -121,7 +145,8 @@ def compare(graph: Graph, symbol: str, a: Value, b: Value) -> Value:
         graph.budget.spend(len(b) // 4)
         found = join(graph, "or", (equal(graph, a, item) for item in b))
         return found if symbol == "in" else negate(graph, found)
-    if symbol in ("==", "!=") and not all(isinstance(x, (Tensor, *LITERALS)) for x in (a, b)):
+    is_elementwise = all(isinstance(x, (Tensor, Selection, *LITERALS)) for x in (a, b)) or _list_meets_tensor(a, b)
+    if symbol in ("==", "!=") and not is_elementwise:
         return equal(graph, a, b) if symbol == "==" else negate(graph, equal(graph, a, b))
     if symbol in (">", ">="):
         symbol, a, b = symbol.replace(">", "<"), b, a
@@ -129,19 +154,28 @@ def compare(graph: Graph, symbol: str, a: Value, b: Value) -> Value:
 
 
 def is_static(value: Value) -> bool:
-    return is_constant_size(value) or not isinstance(value, Tensor | Untyped | Number)
+    return is_constant_size(value) or not isinstance(value, Tensor | Untyped | Number | Selection)
 
 
-def binary(graph: Graph, symbol: str, a: Value, b: Value) -> Value:
-    if symbol == "*" and isinstance(b, tuple | str):
-        a, b = b, a
-    if not isinstance(a, tuple | str) or not (symbol == "*" or (symbol == "+" and type(a) is type(b))):
+def _list_meets_tensor(*operands: Value) -> bool:
+    return any(isinstance(x, tuple) for x in operands) and any(map(shape_of, operands))
+
+
+def binary(graph: Graph, symbol: str, a: Value, b: Value, apply: Apply = apply_with_lists) -> Value:
+    if symbol == "+" and isinstance(a, tuple | str) and kind_of(a) == kind_of(b):
+        return charged(graph, like(a, a + b))
+    sequence, count = (b, a) if isinstance(b, tuple | str) else (a, b)
+    is_data = shape_of(count) or kind_of(count) == "tensor" or isinstance(count, Selection)
+    if symbol != "*" or not isinstance(sequence, tuple | str) or is_data:
         return apply(graph, BINARY[symbol], a, b)
-    if symbol == "+":
-        return charged(graph, a + b)
-    count = max(integer(graph, b, "the number of repeats"), 0) if a else 0
-    limits.check(len(a) * count, limits.LENGTH, "the length")
-    return charged(graph, a * count)
+    count = max(integer(graph, count, "the number of repeats"), 0) if sequence else 0
+    limits.check(len(sequence) * count, limits.LENGTH, "the length")
+    return charged(graph, like(sequence, sequence * count))
+
+
+def like(original: Value, items: Value) -> Value:
+    """What is made of a list is a list."""
+    return ListValue(items) if isinstance(original, ListValue) else items
 
 
 def charged(graph: Graph, sequence: Value) -> Value:

@@ -1,21 +1,29 @@
 """`x[...]`: NumPy's slicing and indexing, with computed subscripts clamped."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
 
+import numpy as np
+
 from tdsl.frontend import limits
 from tdsl.frontend.arithmetic import adopt, as_index, rearranged
+from tdsl.frontend.constants import constant, from_list, known
 from tdsl.frontend.graph import Graph, axes
-from tdsl.frontend.statics import charged, integer, size_expression
-from tdsl.frontend.values import HOST_NUMBERS, Shape, Tensor, Untyped, Value, describe
+from tdsl.frontend.interface import ListValue
+from tdsl.frontend.statics import charged, exact, integer, like, size_expression, static
+from tdsl.frontend.suggestions import INSTEAD_OF_LOOPS
+from tdsl.frontend.values import HOST_NUMBERS, Shape, Tensor, Untyped, Value, describe, index_value
 from tdsl.lowering.analysis.facts import Facts, positive_part
 from tdsl.lowering.errors import Error
-from tdsl.lowering.ir.build import ceil_div, eq, lt, maximum, minimum, select
+from tdsl.lowering.ir.build import apply, ceil_div, eq, lt, maximum, minimum, select
 from tdsl.lowering.ir.expr import Expr, const
+from tdsl.lowering.ir.ops import Array
 from tdsl.lowering.ir.types import BOOL, INDEX, DType
 
 # What a proof costs for each level of its indices, in steps of the budget.
 PROOF_STEPS = 80
+MAX_LISTED = 16  # a longer list of subscripts is read from a table
 
 
 def subscript(graph: Graph, value: Value, key: Value) -> Value:
@@ -23,11 +31,22 @@ def subscript(graph: Graph, value: Value, key: Value) -> Value:
         return _item(graph, value, key)
     if not isinstance(value, (Tensor, Untyped, *HOST_NUMBERS)):
         raise Error(f"{describe(value)} cannot be subscripted")
-    keys = [_key(graph, each) for each in (key if isinstance(key, tuple) else (key,))]
+    keys = keys_of(graph, key)
     return rearranged(graph, value, lambda tensor: _read(graph, tensor, keys))
 
 
-def elements(graph: Graph, value: Value) -> tuple[Value, ...]:
+def split_key(key: Value) -> tuple[Value, ...]:
+    """What stands between a subscript's commas. A list is one key, unless it holds slices and the like."""
+    is_one = isinstance(key, ListValue) and not any(x is None or x is ... or isinstance(x, slice) for x in key)
+    return key if isinstance(key, tuple) and not is_one else (key,)
+
+
+def keys_of(graph: Graph, key: Value) -> list[Value]:
+    """Each key as None, `...`, a slice, an int, an array of constant positions, or a tensor of integers."""
+    return [_key(graph, each) for each in split_key(key)]
+
+
+def elements(graph: Graph, value: Value, pick: Callable[..., Value] = subscript) -> tuple[Value, ...]:
     """What a loop or an unpacking goes through."""
     if isinstance(value, tuple):
         graph.budget.spend(len(value) // 16)
@@ -35,21 +54,22 @@ def elements(graph: Graph, value: Value) -> tuple[Value, ...]:
     if not isinstance(value, Tensor | Untyped) or not value.shape:
         raise Error(f"expected a tuple, not {describe(value)}")
     if not (length := graph.sizes.resolve(value.shape[0])).is_const:
-        hint = "use compute() or a reduction"
+        hint = INSTEAD_OF_LOOPS
         raise Error(
             f"cannot loop over an axis of size {graph.sizes.show(length)}, which is not known at compile time",
             hint=hint,
         )
     limits.check(length.attr, limits.LENGTH, "the length")
-    return tuple(subscript(graph, value, k) for k in range(length.attr))
+    return tuple(pick(graph, value, k) for k in range(length.attr))
 
 
 def _item(graph: Graph, sequence: tuple[Value, ...] | str, key: Value) -> Value:
     if isinstance(key, slice):
         bounds = [x if x is None else integer(graph, x, "a tuple's slice bound") for x in (key.start, key.stop)]
-        return charged(graph, sequence[bounds[0] : bounds[1] : _step(graph, key)])
-    if isinstance(key, Tensor) and not key.body.is_const:
-        raise Error("a tuple's subscript must be known at compile time", hint="make it a tensor with stack()")
+        return charged(graph, like(sequence, sequence[bounds[0] : bounds[1] : _step(graph, key)]))
+    if isinstance(static(graph, key), Tensor):
+        hint = "make it a tensor with array(...), or with stack() if it holds tensors"
+        raise Error("a tuple's subscript must be known at compile time", hint=hint)
     if not -len(sequence) <= (position := integer(graph, key, "a tuple's subscript")) < len(sequence):
         raise Error(f"subscript {describe(position)} is out of range for {describe(sequence)}")
     return sequence[position]
@@ -62,7 +82,9 @@ def _step(graph: Graph, key: slice) -> int:
 
 
 def _key(graph: Graph, key: Value) -> Value:
-    key = graph.bake(key)
+    key = graph.bake(exact(graph, key))
+    if isinstance(key, tuple):
+        key = from_list(graph, _baked(graph, key)) if key else constant(graph, np.zeros(0, np.int64))
     if isinstance(key, Untyped):
         key = adopt(graph, key, INDEX if key.default.is_integer else None)
     if isinstance(key, bool) or (isinstance(key, Tensor) and key.dtype is BOOL):
@@ -70,15 +92,42 @@ def _key(graph: Graph, key: Value) -> Value:
     is_gather = isinstance(key, Tensor) and isinstance(key.dtype, DType) and key.dtype.is_integer
     if not (is_gather or key is None or key is ... or isinstance(key, int | slice)):
         raise Error(f"a subscript must be an integer or a slice, not {describe(key)}")
-    return key
+    is_table = is_gather and key.body.op == "read" and key.body.attr in graph.constants
+    return positions if is_table and (positions := known(graph, key)) is not None else key
+
+
+def _baked(graph: Graph, item: Value) -> Value:
+    return tuple(_baked(graph, inner) for inner in item) if isinstance(item, tuple) else static(graph, item)
+
+
+def _positions(graph: Graph, key: Array, extent: Expr, axis: int) -> Tensor:
+    """Constant subscripts are checked, and count from the end. Where it can be, the result is arithmetic."""
+    for extreme in (key.min(), key.max()) if key.size else ():
+        constant_index(graph, int(extreme), extent, axis)
+    shape, numbers = tuple(map(const, key.shape)), key.tolist()
+    if key.ndim == 0:
+        return index_value(constant_index(graph, numbers, extent, axis))
+    if key.ndim == 1 and key.size:
+        (position,), steps = axes(1), np.diff(key.astype(np.int64))
+        if (steps == steps[:1]).all() and (numbers[0] < 0) == (numbers[-1] < 0):
+            step = int(steps[0]) if steps.size else 0
+            return index_value(constant_index(graph, numbers[0], extent, axis) + position * step, shape)
+        if key.size <= MAX_LISTED:
+            *others, body = (constant_index(graph, number, extent, axis) for number in numbers)
+            for k, other in reversed(list(enumerate(others))):
+                body = apply("when", eq(position, k), other, body)
+            return index_value(body, shape)
+    body = as_index(graph, constant(graph, key, name="positions")).body
+    return index_value(select(lt(body, 0), body + extent, body) if (key < 0).any() else body, shape)
 
 
 def _read(graph: Graph, tensor: Tensor, keys: list[Value]) -> Tensor:
     spare = len(tensor.shape) - sum(key is not None and key is not ... for key in keys)
     if spare < 0:
         raise Error(f"{len(tensor.shape) - spare} subscripts are too many for a tensor of rank {len(tensor.shape)}")
-    if keys.count(...) > 1:
+    if sum(key is ... for key in keys) > 1:
         raise Error("a subscript can have only one `...`")
+    keys = _with_positions(graph, tensor, keys, spare)
     # As in NumPy, the gathered axes replace their subscripts if those are neighbours, and otherwise come first.
     picks = [k for k, key in enumerate(keys) if isinstance(key, int | Tensor)]
     are_neighbours = bool(picks) and picks[-1] - picks[0] == len(picks) - 1
@@ -99,13 +148,15 @@ def _read(graph: Graph, tensor: Tensor, keys: list[Value]) -> Tensor:
         extent = graph.sizes.resolve(tensor.shape[len(indices)])
         if isinstance(key, slice):
             axis = next(slice_axes)
-            start, step, extents[axis] = _slice(graph, key, extent)
+            start, step, extents[axis] = slice_range(graph, key, extent)
             indices.append(start + axis * step)
         elif isinstance(key, int):
-            indices.append(_constant_index(graph, key, extent, len(indices)))
+            indices.append(constant_index(graph, key, extent, len(indices)))
         else:
             computed.append(len(indices))
             indices.append(_gather_index(graph, key, gathered, gather_axes, len(own)))
+            if key.body.dtype is INDEX and not key.is_index:  # NumPy's positions, which count from the end
+                indices[-1] = select(lt(indices[-1], 0), indices[-1] + extent, indices[-1])
 
     domain = {axis: graph.sizes.resolve(n) for axis, n in (graph.positions_in(*indices) | extents).items()}
     for k in computed:
@@ -113,7 +164,16 @@ def _read(graph: Graph, tensor: Tensor, keys: list[Value]) -> Tensor:
     return replace(tensor, shape=tuple(extents[axis] for axis in own), body=graph.at(tensor, indices))
 
 
-def _constant_index(graph: Graph, key: int, extent: Expr, axis: int) -> Expr:
+def _with_positions(graph: Graph, tensor: Tensor, keys: list[Value], spare: int) -> list[Value]:
+    axis, changed = 0, []
+    for key in keys:
+        is_listed = isinstance(key, np.ndarray)
+        changed.append(_positions(graph, key, graph.sizes.resolve(tensor.shape[axis]), axis) if is_listed else key)
+        axis += spare if key is ... else key is not None
+    return changed
+
+
+def constant_index(graph: Graph, key: int, extent: Expr, axis: int) -> Expr:
     position = size_expression(graph, key, "a subscript")
     message = f"subscript {describe(key)} is out of range for axis {axis}, of size {graph.sizes.show(extent)}"
     graph.sizes.require(lt(position if key >= 0 else -1 - position, extent), message)
@@ -135,11 +195,12 @@ def _clamped(graph: Graph, index: Expr, extent: Expr, domain: dict[Expr, Expr], 
     if not facts.nonnegative(last):
         test = reduce(lambda either, n: either | eq(n, 0), domain.values(), lt(0, extent))
         graph.sizes.require(test, f"cannot read axis {axis}, which is empty")
+    index = facts.simplify(index) if index.op == "select" and graph.uses_numpy else index
     raised = index if facts.nonnegative(index) else maximum(index, 0)
     return raised if facts.at_most(index, last) else minimum(raised, last)
 
 
-def _slice(graph: Graph, key: slice, extent: Expr) -> tuple[Expr, int, Expr]:
+def slice_range(graph: Graph, key: slice, extent: Expr) -> tuple[Expr, int, Expr]:
     """The start, step and length. A bound is left unclamped on the side where overshooting leaves nothing."""
     step = _step(graph, key)
     if key.start is None and key.stop is None and step == 1:

@@ -64,20 +64,65 @@ def name_of(node: Node | None) -> str | None:
     return str(node.children[0].value) if node is not None and node.data == "name" else None
 
 
-def spell(node: Node | None) -> str:
-    """An annotation as text."""
-    if node is None:
-        return ""
-    first, *rest = [spell(child) if isinstance(child, Node) else str(child) for child in node.children] or [""]
+def is_list(node: Node) -> bool:
+    """Whether a tuple is written in square brackets."""
+    return isinstance(node.children[0], Token) and node.children[0] == "["
+
+
+# From the loosest to the tightest: kinds of node, and the symbols of chains.
+_LEVELS = (
+    "lambda conditional",
+    "logic",
+    "not",
+    "comparison",
+    "|",
+    "^",
+    "&",
+    "<< >>",
+    "+ -",
+    "* / // % @",
+    "unary",
+    "**",
+)
+_PRECEDENCE = {key: level for level, keys in enumerate(_LEVELS) for key in keys.split()}
+_FORMS = {
+    "attribute": "{}.{}",
+    "keyword": "{}={}",
+    "conditional": "{} if {} else {}",
+    "lambda": "{} {}: {}",
+    "each": "{} {} in {}",
+    "only": "if {}",
+    "listed": "{}{}]",
+}
+
+
+def _precedence(node: Node) -> int:
+    return _PRECEDENCE.get(str(node.children[1]) if node.data == "chain" else node.data, len(_LEVELS))
+
+
+def spell(node: Node | Token | None, within: int = -1) -> str:
+    """An expression as text. `within` is the precedence of the operator that it is an operand of."""
+    if not isinstance(node, Node):
+        return str(node or "")
+    if _precedence(node) <= within:
+        return f"({spell(node)})"
+    if node.data in ("call", "subscript", "attribute"):
+        owner, *rest = node.children
+        if node.data == "subscript" and rest[0].data == "tuple" and not is_list(rest[0]):
+            rest = subtrees(rest[0]) or rest
+        form = {"call": "{}({})", "subscript": "{}[{}]", **_FORMS}[node.data]
+        return form.format(spell_operand(owner), ", ".join(map(spell, rest)))
     if node.data == "tuple":
-        return f"({', '.join(map(spell, subtrees(node)))})"
-    if node.data == "subscript":
-        return f"{first}[{rest[0][1:-1] or '()' if node.children[1].data == 'tuple' else rest[0]}]"
-    if node.data == "call":
-        return f"{first}({', '.join(rest)})"
-    if node.data == "chain":
-        return " ".join(
-            f"({part})" if getattr(child, "data", "") == "chain" else part
-            for child, part in zip(node.children, [first, *rest])
-        )
-    return {"attribute": ".", "keyword": "="}.get(node.data, "").join([first, *rest])
+        items = list(map(spell, subtrees(node)))
+        return f"[{', '.join(items)}]" if is_list(node) else f"({', '.join(items)}{',' * (len(items) == 1)})"
+    if node.data == "slice":
+        return ":".join(map(spell, subtrees(node)))
+    parts = [spell(child, _precedence(node) if _precedence(node) < len(_LEVELS) else -1) for child in node.children]
+    if node.data in _FORMS:
+        return _FORMS[node.data].format(*parts)
+    return {"unary": "", "starred": "", "lambda_parameters": ", "}.get(node.data, " ").join(filter(None, parts))
+
+
+def spell_operand(node: Node) -> str:
+    """As text that any operator, subscript or attribute may follow."""
+    return spell(node, len(_LEVELS) - 1)

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tdsl.dtypes import QuantizedType, Type
-from tdsl.frontend.interface import Formula
+from tdsl.frontend.captured import Package, Record
+from tdsl.frontend.interface import Formula, ListValue
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.types import BOOL, F32, S32, S64, DType
 
@@ -59,6 +60,25 @@ class Builtin:
     run: Callable[..., Value]  # takes the graph, then the call's arguments
 
 
+@dataclass(eq=False, repr=False)
+class Selection:
+    """`x[mask]`, whose length only the data decides: all the `values`, and the `test` that picks among them."""
+
+    values: Tensor
+    test: Tensor
+    trailing: int  # how many axes follow those of the mask
+
+
+@dataclass
+class Aliases:
+    """How NumPy code shares memory and changes it. `numpy.assignment` keeps this."""
+
+    views: dict[Tensor, tuple[Tensor, Value]] = field(default_factory=dict)  # what each views, and by which subscript
+    latest: dict[Tensor, Tensor] = field(default_factory=dict)  # what an assignment has turned a tensor into
+    written: set[Tensor] = field(default_factory=set)  # on any side of a branch
+    lost: set[Tensor] = field(default_factory=set)  # changed in a way that is not followed
+
+
 HOST_NUMBERS = (bool, int, float, Number)
 LITERALS = (*HOST_NUMBERS, Untyped)
 TYPES = (DType, QuantizedType)
@@ -105,7 +125,11 @@ def describe(value: Value) -> str:
             return "a size or index"
         return f"a tensor of {value.dtype}" if value.shape else f"a run-time {value.dtype}"
     if isinstance(value, tuple):
-        return f"a tuple of {len(value)}"
+        return f"a {'list' if isinstance(value, ListValue) else 'tuple'} of {len(value)}"
+    if isinstance(value, Selection):
+        return "the elements that a mask picks"
+    if isinstance(value, Package | Record):
+        return value.path if isinstance(value, Package) else "a Python object"
     if isinstance(value, Untyped):
         return "a tensor of literals"
     if isinstance(value, Builtin):

@@ -86,7 +86,7 @@ def run_program(program: Program, arrays: Sequence[Array]) -> list[Array]:
     tensors = {parameter.name: array for parameter, array in zip(program.parameters, arrays)}
     tensors |= {result: tensors[parameter].copy() for result, parameter in program.in_place}
     for stage in program.stages:
-        values = _run_stage(stage, sizes, tensors)
+        values = run_stage(stage, sizes, tensors)
         if stage.origin is None:
             tensors[stage.name] = values
         else:
@@ -95,7 +95,7 @@ def run_program(program: Program, arrays: Sequence[Array]) -> list[Array]:
     return [np.array(tensors[result.name], order="C") for result in program.results]
 
 
-def _run_stage(stage: Stage, sizes: dict[str, int], tensors: dict[str, Array]) -> Array:
+def run_stage(stage: Stage, sizes: dict[str, int], tensors: dict[str, Array]) -> Array:
     extents = stage.extents
     shape = shape_of(list(extents.values()), sizes)
     axes = {axis.attr: positions for axis, positions in zip(extents, np.indices(shape, np.int64, sparse=True))}

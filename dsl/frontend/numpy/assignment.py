@@ -1,0 +1,177 @@
+"""`x[...] = v` and `x += v`, with NumPy's meaning, though no tensor ever changes.
+
+An assignment makes a new tensor and notes that the old one has become it. Every name is read through those notes, so
+other names for the same array, and slices of it, see the change as they do in NumPy.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tdsl.dtypes import storage
+from tdsl.frontend.arithmetic import adopt, as_index
+from tdsl.frontend.graph import Graph, axes, stored
+from tdsl.frontend.namespaces import numpy_library
+from tdsl.frontend.numpy import promotion, selections
+from tdsl.frontend.statics import integer, like
+from tdsl.frontend.subscripts import constant_index, keys_of, slice_range, split_key, subscript
+from tdsl.frontend.suggestions import Rewrite
+from tdsl.frontend.values import Selection, Tensor, Value, describe
+from tdsl.lowering.errors import Error
+from tdsl.lowering.ir.build import all_of, apply, eq, le, lt, select
+from tdsl.lowering.ir.expr import Expr, const
+
+REARRANGED = object()  # in place of a subscript, for a view that a function such as `reshape` has made
+
+
+def copied(graph: Graph, value: Value) -> Value:
+    """The same values in memory of their own."""
+    if not isinstance(value, Tensor) or not value.shape:
+        return value
+    return replace(value)
+
+
+def view(graph: Graph, value: Value, key: Value) -> Value:
+    """`value[key]`."""
+    keys = split_key(key)
+    if isinstance(value, Selection):
+        raise selections.refusal()
+    if isinstance(value, Tensor) and any(map(selections.is_mask, keys)):
+        return selections.select(graph, value, keys)
+    part = subscript(graph, value, key)
+    is_basic = not any(isinstance(k, tuple) or (isinstance(k, Tensor) and k.shape) for k in keys)
+    if isinstance(value, Tensor) and is_basic and part.shape:
+        graph.aliases.views[part] = value, key
+    return part
+
+
+def current(graph: Graph, value: Value, name: str) -> Value:
+    """What a value has become."""
+    aliases = graph.aliases
+    if not aliases.written:
+        return value
+    if isinstance(value, tuple):
+        graph.budget.spend(len(value) // 4)
+        return like(value, tuple(current(graph, item, name) for item in value))
+    if not isinstance(value, Tensor):
+        return value
+    while value in aliases.latest:
+        value = aliases.latest[value]
+    whole, key = aliases.views.get(value, (None, None))
+    now = current(graph, whole, name)
+    if value in aliases.lost or (now is not whole and key is REARRANGED):
+        hint = "take a .copy() before the assignment, or make this value again after it"
+        raise Error(f"{name} shares memory with an array that has since been assigned to", hint=hint)
+    if now is not whole:
+        value = aliases.latest[value] = view(graph, now, key)
+    return value
+
+
+def become(graph: Graph, old: Tensor, new: Tensor) -> Tensor:
+    """Notes that an array now holds other values, and so does any that it is a view of."""
+    aliases, new = graph.aliases, replace(new)
+    aliases.latest[old] = new
+    aliases.written.add(old)
+    whole, key = aliases.views.get(old, (None, None))
+    if whole and key is not REARRANGED:
+        aliases.views[new] = assign(graph, whole, key, new), key
+    while whole and key is REARRANGED:
+        aliases.lost.add(whole)
+        whole = aliases.views.get(whole, (None,))[0]
+    return new
+
+
+def updated(graph: Graph, old: Value, new: Value, symbol: str, in_place: bool = True) -> Value:
+    """The result of `+=` and its kin, which keep an array's type."""
+    typed = old.values if isinstance(old, Selection) else old
+    if not isinstance(typed, Tensor) or not typed.shape:
+        return new
+    before, after = storage(typed.dtype), storage((new.values if isinstance(new, Selection) else new).dtype)
+    if not np.can_cast(after.numpy, before.numpy, "same_kind"):
+        message = f"the result is {after}, which NumPy does not write into an array of {before}"
+        raise Rewrite(message, hint=f"write `{{0}} = {{0}} {symbol} {{1}}`" if symbol else "leave out `out`")
+    if not in_place or isinstance(new, Selection) or not _has_same_shape(graph, old, new):
+        return new
+    return become(graph, old, promotion.cast(graph, new, old.dtype) if after is not before else new)
+
+
+def _has_same_shape(graph: Graph, a: Tensor, b: Tensor) -> bool:
+    return [*map(graph.sizes.resolve, a.shape)] == [*map(graph.sizes.resolve, b.shape)]
+
+
+def with_item(graph: Graph, items: tuple[Value, ...], key: Value, value: Value) -> tuple[Value, ...]:
+    if not -len(items) <= (position := integer(graph, key, "a list's subscript")) < len(items):
+        raise Error(f"subscript {position} is out of range for {describe(items)}")
+    return tuple(value if k == position % len(items) else item for k, item in enumerate(items))
+
+
+def assign(graph: Graph, tensor: Tensor, key: Value, value: Value) -> Tensor:
+    """`tensor[key] = value`. Gives what the tensor has become."""
+    graph.uses_numpy = True
+    target, keys = view(graph, tensor, key), split_key(key)
+    if isinstance(target, Selection):
+        value = _as_type_of(graph, selections.spread(graph, value, target), tensor)
+        value = promotion.operate(graph, "select", target.test, value, target.values)
+        target, key = target.values, selections.without_mask(keys)
+    elif isinstance(value, Selection):
+        raise selections.refusal()
+    value = graph.call(graph.library("_fitted", numpy_library), _as_type_of(graph, value, tensor), target)
+    tests, source = _places(graph, tensor, keys_of(graph, key))
+    body = apply("when", all_of(tests), stored(graph.at(value, source)), stored(graph.body(tensor)))
+    return become(graph, tensor, replace(tensor, body=body, is_index=False))
+
+
+def _as_type_of(graph: Graph, value: Value, tensor: Tensor) -> Value:
+    if isinstance(value, Tensor) and value.dtype == tensor.dtype:
+        return value
+    return graph.call(graph.library("np_array", numpy_library), value, tensor.dtype)
+
+
+def _places(graph: Graph, tensor: Tensor, keys: list[Value]) -> tuple[list[Expr], list[Expr]]:
+    """The tests for an element of the tensor to be assigned, and the indices of the element that it then takes."""
+    picks = [k for k, key in enumerate(keys) if isinstance(key, int | Tensor | np.ndarray)]
+    arrays = [key for key in keys if getattr(key, "shape", ())]
+    is_one_list = len(arrays) == 1 and isinstance(arrays[0], np.ndarray) and arrays[0].ndim == 1
+    if arrays and not (is_one_list and picks[-1] - picks[0] == len(picks) - 1):
+        hint = "compare positions, as in np.where(np.arange(n) == indices[..., None], value, {0})"
+        raise Rewrite("a kernel cannot yet assign through an array of subscripts, but for one constant list", hint=hint)
+    gap = next((k for k, key in enumerate(keys) if key is ...), len(keys))
+    spare = len(tensor.shape) - sum(key is not None and key is not ... for key in keys)
+    own = iter(zip(axes(len(tensor.shape)), map(graph.sizes.resolve, tensor.shape)))
+    tests, source = [], []
+    for key in (*keys[:gap], *[slice(None)] * spare, *keys[gap + 1 :]):
+        if key is None:
+            source.append(const(0))
+            continue
+        position, extent = next(own)
+        if isinstance(key, slice):
+            start, step, length = slice_range(graph, key, extent)
+            distance = position - start if step > 0 else start - position
+            source.append(distance // abs(step))
+            if length is not extent:
+                tests += [le(0, distance), lt(distance, length * abs(step)), eq(distance % abs(step), 0)]
+        elif isinstance(key, np.ndarray):
+            test, chosen = _listed(position, [constant_index(graph, int(k), extent, 0) for k in key.ravel()])
+            tests.append(test)
+            source += [chosen] * key.ndim
+        else:
+            tests.append(eq(position, _single(graph, key, extent)))
+    return tests, source
+
+
+def _listed(position: Expr, listed: list[Expr]) -> tuple[Expr, Expr]:
+    """Whether a position is in the list, and the last place where it is."""
+    found, place = ~all_of([]), const(0)
+    for k, each in enumerate(listed):
+        found, place = found | eq(position, each), select(eq(position, each), k, place)
+    return found, place
+
+
+def _single(graph: Graph, key: Value, extent: Expr) -> Expr:
+    if isinstance(key, int):
+        return constant_index(graph, key, extent, 0)
+    if key.body.reads_memory:
+        hint = "compare positions, as in np.where(np.arange(n) == i, value, {0})"
+        raise Rewrite("a kernel cannot yet assign through a subscript that depends on data", hint=hint)
+    position = as_index(graph, adopt(graph, key)).body
+    return select(lt(position, 0), position + extent, position)

@@ -1,0 +1,107 @@
+"""Whatever depends only on constants is worked out now, once, and becomes a constant itself.
+
+    y[i, c] = x[i, c] * (w[c] / sqrt(v[c])) + w[0]        w and v are constants
+    y[i, c] = x[i, c] * y_table[c] + 0.25
+
+The interpreter does the work, so the bits are those that any target would have computed.
+"""
+
+from dataclasses import replace
+from itertools import count
+from math import prod
+
+import numpy as np
+
+from tdsl.lowering.analysis.cost import cost
+from tdsl.lowering.interp.tensors import run_stage
+from tdsl.lowering.ir.build import apply, eq
+from tdsl.lowering.ir.expr import Expr, const, read, walk
+from tdsl.lowering.ir.ops import Array
+from tdsl.lowering.ir.program import Buffer, Program, Stage, reads_in
+from tdsl.lowering.ir.rewrite import substitute
+from tdsl.lowering.ir.types import BOOL, INDEX, DType
+
+MAX_WRITTEN_OUT = 4  # so few values go into the code itself, where unrolled channels turn them into numbers
+MAX_GROWN = 1 << 16  # elements of a table that is larger than the constants that it is made from
+READ_COST = 8  # arithmetic on positions that is cheaper than this is not worth a table
+
+
+def fold_constants(program: Program) -> Program:
+    """New constants follow the parameters, and those that nothing reads any more are gone."""
+    folder = _Folder(program)
+    stages = tuple(map(folder.folded, program.stages))
+    read_names = {node.attr for stage in _live(program, stages) for node in stage.reads}
+    kept = [p for p in (*program.parameters, *folder.tables) if p.values is None or p.name in read_names]
+    return replace(program, parameters=tuple(kept), stages=_live(program, stages))
+
+
+def _live(program: Program, stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
+    return replace(program, stages=stages).without_unread_stages().stages
+
+
+class _Folder:
+    def __init__(self, program: Program) -> None:
+        self.arrays = {p.name: p.array for p in program.parameters if p.values is not None}
+        self.tables: list[Buffer] = []
+        self.taken = {each.name for each in (*program.parameters, *program.stages)}  # type: ignore[attr-defined]
+        self.taken |= {name for stage in program.stages for name in stage.body.free}
+
+    def folded(self, stage: Stage) -> Stage:
+        extents = {axis: extent for axis, extent in stage.extents.items() if extent.is_const}
+        names = {axis.attr for axis in extents}
+        fixed: set[Expr] = set()
+        for node in walk(stage.body):
+            is_known = node.free <= names and (node.op != "read" or node.attr in self.arrays)
+            if is_known and fixed.issuperset(node.args):
+                fixed.add(node)
+
+        if stage.body in fixed and len(extents) == len(stage.extents) and self._is_small(stage.body, extents):
+            values = self.arrays[stage.name] = run_stage(stage, {}, self.arrays)
+            if stage.reduction or self._is_worth_it(stage.body, extents):
+                return replace(stage, body=self._table(stage, values, stage.axes, stage.dtype), reduction=None)
+
+        tables: dict[Expr, Expr] = {}
+
+        def operands(node: Expr) -> tuple[Expr, ...]:
+            own = {axis: extent for axis, extent in extents.items() if node.uses(axis)}
+            if node not in fixed or not self._is_worth_it(node, own) or not self._is_small(node, own):
+                return node.args
+            values = run_stage(Stage("", tuple(own), tuple(own.values()), node), {}, self.arrays)
+            tables[node] = self._table(stage, values, tuple(own), node.dtype)
+            return ()
+
+        list(walk(stage.body, operands=operands))
+        return stage.with_body(substitute(stage.body, tables))
+
+    def _is_small(self, node: Expr, extents: dict[Expr, Expr]) -> bool:
+        sources = {each.attr for each in reads_in(node)}
+        return _elements(extents) <= max(MAX_GROWN, sum(self.arrays[name].size for name in sources))
+
+    def _is_worth_it(self, node: Expr, extents: dict[Expr, Expr]) -> bool:
+        """Positions and tests on them stay as they are, since proofs need them."""
+        if node.dtype is INDEX or (node.dtype is BOOL and not node.reads_memory):
+            return False
+        if node.op == "read" and not any(index.reads_memory for index in node.args):
+            return _elements(extents) <= MAX_WRITTEN_OUT
+        return node.reads_memory or cost(node) > READ_COST
+
+    def _table(self, stage: Stage, values: Array, axes: tuple[Expr, ...], dtype: DType) -> Expr:
+        if values.size <= MAX_WRITTEN_OUT:
+            return _written_out(values, axes, dtype)
+        name = next(name for k in count() if (name := f"{stage.name}_table{k or ''}") not in self.taken)
+        self.taken.add(name)
+        self.tables.append(Buffer(name, dtype, tuple(map(const, values.shape)), values=values.tobytes()))
+        return read(name, dtype, axes)
+
+
+def _elements(extents: dict[Expr, Expr]) -> int:
+    return int(prod(extent.attr for extent in extents.values()))
+
+
+def _written_out(values: Array, axes: tuple[Expr, ...], dtype: DType) -> Expr:
+    if not axes or not values.size:
+        return const(values.item() if values.size else 0, dtype)
+    *others, chosen = (_written_out(np.asarray(row), axes[1:], dtype) for row in values)
+    for position, other in reversed(list(enumerate(others))):
+        chosen = apply("when", eq(axes[0], position), other, chosen)
+    return chosen
