@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from tdsl.backends.arm import neon_moves
 from tdsl.backends.arm.machines import ROUNDINGS
+from tdsl.backends.arm.neon_moves import HELPERS, MOVES
 from tdsl.backends.emit.code import code
 from tdsl.backends.emit.isa import Isa, Locate
 from tdsl.backends.emit.rows import Row
@@ -249,12 +249,11 @@ SCALAR_ROWS = [
 class Neon(Isa):
     vector_bytes = 16
     table = Table(ROWS, _spellings)
-    moves = neon_moves.MOVES
-    helpers = neon_moves.HELPERS
+    moves = MOVES
+    helpers = HELPERS
     scalar_table = Table([*SCALAR_ROWS, *SCALAR.rows], SCALAR.spellings)
     LOAD = "vld1q_$t(&@0)"
     STORE = "vst1q_$t(&@1, @0)"
-    LOAD_FIRST, STORE_FIRST = neon_moves.LOAD_FIRST, neon_moves.STORE_FIRST
     SPLAT = "vdupq_n_$t(@0)"
     CONSTANTS = "($r){@0}"
     FIRST_LANE = "vgetq_lane_$t(@0, 0)"

@@ -54,9 +54,11 @@ def _as_pieces(size: int, operand: str) -> str:
 MOVES = Moves(
     WIDTH,
     SHUFFLES,
+    load_first={1: "tdsl_load_first(&@0, @1 - {start})"},
+    store_first={1: "tdsl_store_first(&@2, @0, @1 - {start})"},
     union="vorrq_u8(@0, @1)",
     broadcast={n: _as_bytes(n, f"vdupq_n_u{8 * n}(tdsl_load{8 * n}(&@0))") for n in SIZES},
-    load_first_slot={8: "vcombine_u8(vld1_u8((const uint8_t *)&@0), vdup_n_u8(0))"},
+    load_low={8: "vcombine_u8(vld1_u8((const uint8_t *)&@0), vdup_n_u8(0))"},
     insert={
         n: _as_bytes(n, f"vsetq_lane_u{8 * n}(tdsl_load{8 * n}(&@0), {_as_pieces(n, '@1')}, {{slot}})") for n in SIZES
     },
@@ -64,9 +66,6 @@ MOVES = Moves(
     channels=(2, 3, 4),
 )
 
-# For a count of bytes that only the run knows.
-LOAD_FIRST = {1: "tdsl_load_first(&@0, @1 - {start})"}
-STORE_FIRST = {1: "tdsl_store_first(&@2, @0, @1 - {start})"}
 HELPERS = {
     "tdsl_load_first": """static inline uint8x16_t tdsl_load_first(const void *start, int64_t count) {
     const uint8_t *from = (const uint8_t *)start;

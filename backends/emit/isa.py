@@ -36,9 +36,6 @@ class Isa(ABC):
     STORE: str  # of @0 at the element @1
     STREAM = ""  # the same past the cache, at an aligned element
     FENCE = ""
-    # By the least size of element: of the bytes from `{start}` on, those before byte @1. A load leaves the rest 0.
-    LOAD_FIRST: Mapping[int, str]  # at the element @0
-    STORE_FIRST: Mapping[int, str]  # of @0 at the element @2
     SPLAT: str
     CONSTANTS: str
     FIRST_LANE: str
@@ -114,7 +111,7 @@ class Isa(ABC):
         return code(f"({ctype(dtype)}){text}", dtype, ctype(dtype), self.reinterpret(register, stored_type(dtype)))
 
     def counted(self, forms: Mapping[int, str], dtype: DType, lane: int) -> str:
-        """The best of `LOAD_FIRST` or `STORE_FIRST`, for the register that starts at this lane."""
+        """The best of `moves.load_first` or `moves.store_first`, for the register that starts at this lane."""
         code = forms[max(size for size in forms if size <= dtype.itemsize)]
         return code.replace("{start}", str(lane * dtype.itemsize))
 

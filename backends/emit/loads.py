@@ -196,7 +196,7 @@ class Loads:
         def registers(end: list[Expr]) -> list[Expr]:
             loaded = []
             for lane in range(0, node.lanes, isa.lanes(dtype)):
-                text = isa.counted(isa.LOAD_FIRST, dtype, lane)
+                text = isa.counted(isa.moves.load_first, dtype, lane)
                 loaded.append(isa.reinterpret(isa.op(text, U8, self._element(node, lane), end[0]), dtype))
             return loaded
 

@@ -63,7 +63,7 @@ def _counted(write: Write, count: Expr, selector: Selector) -> Iterator[Statemen
     for k, register in enumerate(selector.registers(_stored(write))):
         lane = k * isa.lanes(dtype)
         start = _element(write, write.offset + write.lane_offsets[lane], selector)
-        yield Statement(isa.counted(isa.STORE_FIRST, dtype, lane), (isa.reinterpret(register, U8), end, start))
+        yield Statement(isa.counted(isa.moves.store_first, dtype, lane), (isa.reinterpret(register, U8), end, start))
 
 
 def _routed(writes: list[Write], selector: Selector) -> Iterator[Statement]:

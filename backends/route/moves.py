@@ -33,9 +33,12 @@ class Moves(NamedTuple):
     shuffles: Sequence[Shuffle]  # among them a blend of bytes, and a shuffle of each block's bytes that zeroes
     union: str  # the bits of @0 or @1
     broadcast: Mapping[int, str]  # by size: the piece at @0, in every slot
-    load_first_slot: Mapping[int, str]  # the same in the first slot alone, where that is cheaper
+    load_low: Mapping[int, str]  # the same in the first slot alone, where that is cheaper
     insert: Mapping[int, str]  # @1 with the piece at @0 in a slot. Less than a block goes only into the first block.
     store: Mapping[int, str]  # a slot of @0 to @1
+    # By the least size of element. Counting this register's bytes from `{start}`, those before byte @1.
+    load_first: Mapping[int, str]  # from @0, leaving the rest 0
+    store_first: Mapping[int, str]  # of @0 to @2
     channels: Sequence[int] = ()  # how many interleaved registers one instruction can load or store
     masked_load: str = ""  # the bytes at @0 whose `{bits}` are set
     masked_store: str = ""  # those bytes of @0 to @1

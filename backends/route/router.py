@@ -5,7 +5,6 @@ wanted  a0 b0 c0 d0    a1 b1 c1 d1    ...     ->     two rounds of zips on a[0:4
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from math import gcd, inf
 
 from tdsl.backends.route.moves import zipped
@@ -20,6 +19,7 @@ from tdsl.backends.route.steps import (
     below,
     power_of_two_above,
     register,
+    unit_of,
 )
 from tdsl.backends.route.windows import Sources
 from tdsl.lowering.machine import BLOCK_BYTES
@@ -83,14 +83,10 @@ class _Router:
             contest = Contest(self.paid, limit)
             for way in self.transpositions(family):
                 contest.enter(way)
-            steps = self.directly(family, contest)
-            self.paid.update(below(*steps or ()))
-            yield from (None,) if steps is None else steps
-
-    def directly(self, registers: list[Wanted], contest: Contest) -> list[Step] | None:
-        for way in self.sources.ways(registers, contest):
-            contest.enter(way)
-        return contest.winner
+            self.sources.enter(family, contest)
+            self.paid.update(below(*contest.winner or ()))
+            limit -= contest.cost
+            yield from (None,) if contest.winner is None else contest.winner
 
     def transpositions(self, family: list[Wanted]) -> Iterator[Iterator[Step | None]]:
         pattern = family[0]
@@ -99,8 +95,7 @@ class _Router:
         if len(family) == 1 or most_sources <= 2 or ZERO in pattern:
             return
         shifts = [_first(wanted) - _first(pattern) for wanted in family]
-        breaks = [k for k, (a, b) in enumerate(pairwise(pattern), 1) if b is not None and a != b - 1]
-        unit, count = gcd(BLOCK_BYTES, *shifts, *breaks), power_of_two_above(len(family))
+        unit, count = gcd(unit_of(pattern), *shifts), power_of_two_above(len(family))
         # A square of single units takes its rows just as they lie. At the end of a span it starts further back.
         positions = [(a % ROOM, self.sources.lengths[a // ROOM]) for a in pattern[::unit] if a is not None]
         excess = max(position + BLOCK_BYTES - length for position, length in positions)
@@ -142,9 +137,10 @@ class _Router:
             yield step and self.sources.permute([step], picks)
 
     def alone(self, wanted: Wanted) -> Step:
-        steps = self.directly([wanted], Contest(self.paid))
-        assert steps
-        return steps[0]
+        contest = Contest(self.paid)
+        self.sources.enter([wanted], contest)
+        assert contest.winner
+        return contest.winner[0]
 
     def zip(self, a: Step | None, b: Step | None, picks: list[int]) -> Step | None:
         if a and b:

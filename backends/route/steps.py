@@ -6,19 +6,26 @@ The answer is a graph of steps, in which equal steps are done once.
 """
 
 from collections.abc import Iterable, Iterator
-from math import inf
+from itertools import pairwise
+from math import gcd, inf
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from tdsl.lowering.ir.expr import walk
 from tdsl.lowering.ir.types import U8, DType
+from tdsl.lowering.machine import BLOCK_BYTES
 
 ROOM = 1 << 80
 ZERO = -1  # in place of an address. None stands where any byte will do.
 Wanted = tuple[int | None, ...]
 
-# In shuffles within a block. Cores load two or three pieces in the time of one store, and hold only so many constants.
-LOAD_COST, INSERT_COST, STORE_COST, CONSTANT_COST = 0.5, 1.25, 1.5, 0.2
+# Costs count shuffles within a block. A core has room for only so many constants.
+INSERT_COST, STORE_COST, CONSTANT_COST = 1.2, 1.5, 0.2
+
+
+def load_cost(size: int) -> float:
+    """Cores load two or three pieces at once, but a longer one more often straddles two cache lines."""
+    return 0.4 + size / 96
 
 
 class Step(NamedTuple):
@@ -64,8 +71,14 @@ def cost_of(*roots: Step) -> float:
     return sum(step.cost for step in below(*roots))
 
 
-def addresses(wanted: Wanted) -> list[int]:
+def addresses(wanted: Iterable[int | None]) -> list[int]:
     return [address for address in wanted if address is not None and address != ZERO]
+
+
+def unit_of(wanted: Wanted) -> int:
+    """The largest size of slot, up to a block, in each of which the bytes are neighbours."""
+    pairs = enumerate(pairwise(wanted), 1)
+    return gcd(BLOCK_BYTES, *(k for k, (before, address) in pairs if address is not None and before != address - 1))
 
 
 def power_of_two_above(count: int) -> int:
@@ -84,17 +97,16 @@ class Contest:
         """A way gives up by yielding None. It is followed only as long as it may still win."""
         steps, cost = [], 0.0
         counted: set[Step] = set()
-
-        def unpaid(steps: Iterable[Step]) -> list[Step]:
-            return [step for step in steps if step not in counted and step not in self.paid]
-
         for step in way:
             if step is None:
                 return
-            new = list(walk(*unpaid([step]), operands=lambda each: unpaid(each.operands)))
-            counted.update(new)
             steps.append(step)
-            cost += sum(each.cost for each in new)
+            pending = [step]
+            while pending:
+                if (each := pending.pop()) not in counted and each not in self.paid:
+                    counted.add(each)
+                    cost += each.cost
+                    pending += each.operands
             if cost >= self.cost:
                 return
         self.winner, self.cost = steps, cost

@@ -6,25 +6,42 @@ The windows may be whole registers, blocks, or smaller pieces down to single ele
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 from tdsl.backends.route.permute import Permuter
 from tdsl.backends.route.steps import (
     INSERT_COST,
-    LOAD_COST,
     ROOM,
     ZERO,
     Contest,
     Step,
     Wanted,
     addresses,
+    cost_of,
     element,
+    load_cost,
     register,
+    unit_of,
 )
 from tdsl.lowering.machine import BLOCK_BYTES
 
+JOIN_COST = 0.6  # about the least that it takes to put a piece beside another
+MOST_WAYS = 5  # the likeliest are worked out in full
+
 Slots = list[int | None]  # where each slot of a register is read from
+
+
+class Layout(NamedTuple):
+    """Registers of windows, and where among them each wanted byte is. Any other comes from a source held whole."""
+
+    size: int
+    layers: list[Slots]
+    homes: dict[int, int]
+
+
+Arrange = Callable[[Wanted, int], Layout | None]
 
 
 class Sources:
@@ -48,23 +65,34 @@ class Sources:
     def in_memory(self, address: int) -> bool:
         return self.itemsizes[address // ROOM] > 0
 
-    def ways(self, registers: Sequence[Wanted], contest: Contest) -> Iterator[Iterator[Step | None]]:
-        """Each way makes all the registers alike, so that they can share their windows."""
-        itemsize = max((self.itemsizes[address // ROOM] for address in addresses(registers[0])), default=0)
-        if not itemsize:
-            yield (self._shuffled(wanted, [], {}) for wanted in registers)
-            return
-        for count in self.moves.channels:
-            yield (self._channel(wanted, count, itemsize) for wanted in registers)
-        for size in self._sizes(self.width, itemsize):
-            most = contest.cost / len(registers) / LOAD_COST + 1
-            yield (self._in_place(wanted, size, most) for wanted in registers)
-            yield (self._covered(wanted, size, most) for wanted in registers)
+    def enter(self, registers: Sequence[Wanted], contest: Contest) -> None:
+        """Enters the ways that might win. Each makes all the registers alike, so that they can share their windows."""
+        first = registers[0]
+        itemsize = max((self.itemsizes[address // ROOM] for address in addresses(first)), default=0)
+        for count in self.moves.channels if itemsize else ():
+            contest.enter(self._channel(wanted, count, itemsize) for wanted in registers)
+        ways = []
+        for arrange, layout in self._layouts(first, self.width, itemsize):
+            windows = sum(len(set(layer) - {None}) for layer in layout.layers)
+            held = {address // ROOM for k, address in enumerate(first) if address and k not in layout.homes} - {ZERO}
+            merging = (len(layout.layers) + len(held) - 1) * self.permute.blend_cost(unit_of(first)) * len(registers)
+            ways.append(
+                (
+                    windows * load_cost(layout.size) + (windows - len(layout.layers)) * JOIN_COST + merging,
+                    arrange,
+                    layout,
+                )
+            )
+        for least, arrange, layout in sorted(ways, key=lambda way: way[0])[:MOST_WAYS]:
+            if least < contest.cost:
+                layouts = (layout if wanted is first else arrange(wanted, layout.size) for wanted in registers)
+                contest.enter(each and self._shuffled(wanted, each) for wanted, each in zip(registers, layouts))
 
-    def _sizes(self, longest: int, itemsize: int) -> list[int]:
-        return [
-            size for size in (self.width, *sorted(self.moves.broadcast, reverse=True)) if itemsize <= size <= longest
-        ]
+    def _layouts(self, wanted: Wanted, longest: int, itemsize: int) -> Iterator[tuple[Arrange, Layout]]:
+        for size in (self.width, *sorted(self.moves.broadcast, reverse=True)) if itemsize else (self.width,):
+            for arrange in (self._in_place, self._covered) if itemsize <= size <= longest else ():
+                if layout := arrange(wanted, size):
+                    yield arrange, layout
 
     def _channel(self, wanted: Wanted, count: int, itemsize: int) -> Step | None:
         """One of several interleaved channels, where an instruction reads them all."""
@@ -79,46 +107,36 @@ class Sources:
         channels = Step("channels", (element(source * ROOM + start),), count, data=count)
         return Step("channel", (channels,), data=(position - start) // itemsize)
 
-    def _in_place(self, wanted: Wanted, size: int, most: float) -> Step | None:
+    def _in_place(self, wanted: Wanted, size: int) -> Layout | None:
         """Windows that put each byte straight where it is wanted, so that at most blends are left to do."""
-        layers: list[Slots] = []
-        homes: dict[tuple[int, int], int] = {}
+        layers: dict[int, Slots] = defaultdict(lambda: [None] * len(starts))
         starts: list[dict[int, int]] = [{} for _ in range(self.width // size)]
+        homes = {}
         for k, address in enumerate(wanted):
-            if address is None or address == ZERO or not self.in_memory(address):
-                continue
-            if not 0 <= address % ROOM - k % size <= self.lengths[address // ROOM] - size:
-                return None
-            slot, start = k // size, address - k % size
-            layer = starts[slot].setdefault(start, len(starts[slot]))
-            layers += [[None] * len(starts)] if layer == len(layers) else []
-            layers[layer][slot], homes[k, address] = start, layer * self.width + k
-        if sum(len(set(layer) - {None}) for layer in layers) > most or (len(layers) > 1 and size < BLOCK_BYTES):
-            return None
-        return self._shuffled(wanted, [self._assembled(layer, size) for layer in layers], homes)
+            if address is not None and address != ZERO and self.in_memory(address):
+                slot, start = k // size, address - k % size
+                layer = starts[slot].setdefault(start, len(starts[slot]))
+                is_inside = 0 <= address % ROOM - k % size <= self.lengths[address // ROOM] - size
+                if not is_inside or (layer and size < BLOCK_BYTES):
+                    return None
+                layers[layer][slot], homes[k] = start, layer * self.width + k
+        return Layout(size, list(layers.values()), homes) if layers else None
 
-    def _covered(self, wanted: Wanted, size: int, most: float) -> Step | None:
+    def _covered(self, wanted: Wanted, size: int) -> Layout:
         """As few windows as will do. Those that are smaller than a register go to the block that wants them."""
         reach = max(size, BLOCK_BYTES)
-        layers: list[Slots] = []
-        homes: dict[tuple[int, int], int] = {}
+        layers: dict[int, Slots] = defaultdict(lambda: [None] * (self.width // size))
+        homes: dict[int, int] = {}
         for first in range(0, self.width, reach):
             part = wanted[first : first + reach]
             loaded = [a for a in addresses(part) if self.in_memory(a) and self.lengths[a // ROOM] >= size]
-            starts = self._cover(loaded, size)
-            numbers = {start: number for number, start in enumerate(dict.fromkeys(starts.values()))}
-            for start, number in numbers.items():
+            starts, positions = self._cover(loaded, size), {}
+            for number, start in enumerate(dict.fromkeys(starts.values())):
                 layer, slot = divmod(number, reach // size)
-                layers += [[None] * (self.width // size)] if layer == len(layers) else []
                 layers[layer][first // size + slot] = start
-            for k, address in enumerate(part, first):
-                if address in starts:
-                    layer, slot = divmod(numbers[starts[address]], reach // size)
-                    homes[k, address] = layer * self.width + first + slot * size + address - starts[address]
-        held = {address // ROOM for k, address in enumerate(wanted) if address and (k, address) not in homes}
-        if len(held) - 1 + sum(len(set(layer) - {None}) for layer in layers) > most:
-            return None
-        return self._shuffled(wanted, [self._assembled(layer, size) for layer in layers], homes)
+                positions[start] = layer * self.width + first + slot * size
+            homes |= {k: positions[starts[a]] + a - starts[a] for k, a in enumerate(part, first) if a in starts}
+        return Layout(size, list(layers.values()), homes)
 
     def _cover(self, needed: Sequence[int], size: int) -> dict[int, int]:
         """The start of each address's window."""
@@ -138,17 +156,16 @@ class Sources:
             starts |= min(grid, fewest, key=lambda cover: len(set(cover.values())))
         return starts
 
-    def _shuffled(self, wanted: Wanted, windows: list[Step], homes: dict[tuple[int, int], int]) -> Step:
-        """`homes` says where among the windows a byte is. Any other comes from a source that is held whole."""
+    def _shuffled(self, wanted: Wanted, layout: Layout) -> Step:
         held: dict[int, int] = {}
         picks: list[int | None] = []
         for k, address in enumerate(wanted):
-            if address is None or address == ZERO:
-                picks.append(address)
-            elif (k, address) in homes:
-                picks.append(homes[k, address])
+            if address is None or address == ZERO or k in layout.homes:
+                picks.append(layout.homes.get(k, address))
             else:
-                picks.append(held.setdefault(address // ROOM, len(windows) + len(held)) * self.width + address % ROOM)
+                number = held.setdefault(address // ROOM, len(layout.layers) + len(held))
+                picks.append(number * self.width + address % ROOM)
+        windows = [self._assembled(layer, layout.size) for layer in layout.layers]
         return self.permute([*windows, *map(self._whole, held)], picks)
 
     def _whole(self, source: int) -> Step:
@@ -158,21 +175,17 @@ class Sources:
             return register(source)
         if source not in self._held:
             wanted = tuple(start + k if k < length else None for k in range(self.width))
-            contest = Contest(set())
-            for size in self._sizes(length, itemsize):
-                contest.enter([self._in_place(wanted, size, self.width)])
-                contest.enter([self._covered(wanted, size, self.width)])
+            ways = [self._shuffled(wanted, layout) for _, layout in self._layouts(wanted, length, itemsize)]
             if masked := self.moves.masked_load.replace("{bits}", hex((1 << length) - 1)):
-                contest.enter([Step(masked, (element(start),), INSERT_COST, data=length)])
-            assert contest.winner
-            self._held[source] = contest.winner[0]
+                ways.append(Step(masked, (element(start),), INSERT_COST, data=length))
+            self._held[source] = min(ways, key=cost_of)
         return self._held[source]
 
     def _assembled(self, slots: Slots, size: int) -> Step:
         """A register with a piece of memory in each slot."""
         width, starts = self.width, [start for start in dict.fromkeys(slots) if start is not None]
         if size == width:
-            return Step("load", (element(starts[0]),), LOAD_COST)
+            return Step("load", (element(starts[0]),), load_cost(size))
         if len(starts) == 1 or (size in self.moves.insert and (size >= BLOCK_BYTES or width == BLOCK_BYTES)):
             return self._inserted(slots, size)
         if size not in self.moves.insert:
@@ -193,9 +206,9 @@ class Sources:
     def _inserted(self, slots: Slots, size: int) -> Step:
         """The commonest piece goes everywhere, and the others over it."""
         ((common, count),) = Counter(start for start in slots if start is not None).most_common(1)
-        is_first_alone = count == 1 and slots[0] == common and size in self.moves.load_first_slot
-        code = (self.moves.load_first_slot if is_first_alone else self.moves.broadcast)[size]
-        step = Step(code, (element(common),), LOAD_COST, data=size)
+        is_first_alone = count == 1 and slots[0] == common and size in self.moves.load_low
+        code = (self.moves.load_low if is_first_alone else self.moves.broadcast)[size]
+        step = Step(code, (element(common),), load_cost(size), data=size)
         for slot, start in enumerate(slots):
             if start is not None and start != common:
                 code = self.moves.insert[size].replace("{slot}", str(slot))

@@ -7,7 +7,7 @@ from tdsl.backends.emit.isa import Locate
 from tdsl.backends.emit.rows import Row
 from tdsl.backends.emit.scalar import FLOATS, INTEGERS, SIGNED, UNSIGNED
 from tdsl.backends.emit.table import Table
-from tdsl.backends.x86 import avx2_moves
+from tdsl.backends.x86.avx2_moves import HELPERS, MOVES
 from tdsl.backends.x86.common import (
     COMMON_ROWS,
     NARROW,
@@ -167,13 +167,12 @@ static inline __m256i tdsl_look_up(const __m128i *table, __m256i positions) {
 
 
 class Avx2(X86):
-    helpers = MappingProxyType({**avx2_moves.HELPERS, "tdsl_look_up": LOOK_UP})
+    helpers = MappingProxyType({**HELPERS, "tdsl_look_up": LOOK_UP})
     vector_bytes = 32
     table = Table(ROWS, _spellings)
-    moves = avx2_moves.MOVES
+    moves = MOVES
     LOAD = "_mm256_loadu_$r((const $p *)&@0)"
     STORE = "_mm256_storeu_$r(($p *)&@1, @0)"
-    LOAD_FIRST, STORE_FIRST = avx2_moves.LOAD_FIRST, avx2_moves.STORE_FIRST
     STREAM = "_mm256_stream_$r(($p *)&@1, @0)"
     FENCE = "_mm_sfence()"
     SPLAT = "_mm256_set1_$x(@0)"

@@ -32,13 +32,21 @@ BLOCK = "_mm_loadu_si128((const __m128i *)&@0)"
 MOVES = Moves(
     WIDTH,
     SHUFFLES,
+    load_first={
+        4: "_mm256_maskload_epi32((const int *)&@0, tdsl_words_before(@1, {start}))",
+        1: "tdsl_load_first(&@0, @1 - {start})",
+    },
+    store_first={
+        4: "_mm256_maskstore_epi32((int *)&@2, tdsl_words_before(@1, {start}), @0)",
+        1: "tdsl_store_first(&@2, @0, @1 - {start})",
+    },
     union="_mm256_or_si256(@0, @1)",
     broadcast={
         16: f"_mm256_broadcastsi128_si256({BLOCK})",
         8: "_mm256_set1_epi64x((int64_t)tdsl_load64(&@0))",
         **{size: f"_mm256_set1_epi{8 * size}((int{8 * size}_t)tdsl_load{8 * size}(&@0))" for size in (4, 2, 1)},
     },
-    load_first_slot={16: f"_mm256_castsi128_si256({BLOCK})"},
+    load_low={16: f"_mm256_castsi128_si256({BLOCK})"},
     insert={
         16: f"_mm256_inserti128_si256(@1, {BLOCK}, {{slot}})",
         **{
@@ -56,15 +64,6 @@ MOVES = Moves(
     },
 )
 
-# For a count of bytes that only the run knows.
-LOAD_FIRST = {
-    4: "_mm256_maskload_epi32((const int *)&@0, tdsl_words_before(@1, {start}))",
-    1: "tdsl_load_first(&@0, @1 - {start})",
-}
-STORE_FIRST = {
-    4: "_mm256_maskstore_epi32((int *)&@2, tdsl_words_before(@1, {start}), @0)",
-    1: "tdsl_store_first(&@2, @0, @1 - {start})",
-}
 HELPERS = {
     "tdsl_words_before": """/* Which words of the register at byte `start` begin before byte `end`. */
 static inline __m256i tdsl_words_before(int64_t end, int start) {

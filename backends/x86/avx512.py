@@ -7,7 +7,7 @@ from tdsl.backends.description import Feature
 from tdsl.backends.emit.isa import Locate
 from tdsl.backends.emit.masks import PREDICATE_TYPES, PREDICATES, predicate
 from tdsl.backends.emit.table import Table
-from tdsl.backends.x86 import avx512_moves
+from tdsl.backends.x86.avx512_moves import HELPERS, MOVES, MOVES_WITH_VBMI
 from tdsl.backends.x86.avx512_rows import ROWS
 from tdsl.backends.x86.common import X86, spellings
 from tdsl.lowering.ir.expr import Expr
@@ -46,7 +46,7 @@ static inline __m512i tdsl_look_up_pairs(const __m512i_u *table, __m512i positio
 class Avx512(X86):
     helpers = MappingProxyType(
         {
-            **avx512_moves.HELPERS,
+            **HELPERS,
             "tdsl_look_up_bytes": LOOK_UP_BYTES,
             "tdsl_look_up_pairs": LOOK_UP_PAIRS,
             **{f"tdsl_even_lanes{bits}": _even_lanes(bits) for bits in (8, 16, 32)},
@@ -57,7 +57,6 @@ class Avx512(X86):
     masks, test_mask = PREDICATES, staticmethod(predicate)
     LOAD = "_mm512_loadu_$r(&@0)"
     STORE = "_mm512_storeu_$r(&@1, @0)"
-    LOAD_FIRST, STORE_FIRST = avx512_moves.LOAD_FIRST, avx512_moves.STORE_FIRST
     STREAM = "_mm512_stream_$r(($p *)&@1, @0)"
     FENCE = "_mm_sfence()"
     SPLAT = "_mm512_set1_$i(@0)"
@@ -68,7 +67,7 @@ class Avx512(X86):
 
     def __init__(self, features: Sequence[Feature] = ()) -> None:
         super().__init__(features)
-        self.moves = avx512_moves.MOVES_WITH_VBMI if "vbmi" in self.features else avx512_moves.MOVES
+        self.moves = MOVES_WITH_VBMI if "vbmi" in self.features else MOVES
 
     def register_type(self, dtype: DType) -> str:
         return f"__mmask{self.lanes(dtype)}" if dtype in PREDICATE_TYPES.values() else super().register_type(dtype)

@@ -37,13 +37,15 @@ HALF = "_mm256_loadu_si256((const __m256i *)&@0)"
 MOVES = Moves(
     WIDTH,
     SHUFFLES,
+    load_first={1: "_mm512_maskz_loadu_epi8(tdsl_first_bits(@1 - {start}), &@0)"},
+    store_first={1: "_mm512_mask_storeu_epi8(&@2, tdsl_first_bits(@1 - {start}), @0)"},
     union="_mm512_or_si512(@0, @1)",
     broadcast={
         32: f"_mm512_broadcast_i64x4({HALF})",
         16: f"_mm512_broadcast_i32x4({BLOCK})",
         **{size: f"_mm512_set1_epi{8 * size}((int{8 * size}_t)tdsl_load{8 * size}(&@0))" for size in (8, 4, 2, 1)},
     },
-    load_first_slot={32: f"_mm512_castsi256_si512({HALF})", 16: f"_mm512_castsi128_si512({BLOCK})"},
+    load_low={32: f"_mm512_castsi256_si512({HALF})", 16: f"_mm512_castsi128_si512({BLOCK})"},
     insert={
         32: f"_mm512_inserti64x4(@1, {HALF}, {{slot}})",
         16: f"_mm512_inserti32x4(@1, {BLOCK}, {{slot}})",
@@ -67,9 +69,6 @@ MOVES = Moves(
 )
 MOVES_WITH_VBMI = MOVES._replace(shuffles=[*SHUFFLES, *_permutes(1)])
 
-# For a count of bytes that only the run knows.
-LOAD_FIRST = {1: "_mm512_maskz_loadu_epi8(tdsl_first_bits(@1 - {start}), &@0)"}
-STORE_FIRST = {1: "_mm512_mask_storeu_epi8(&@2, tdsl_first_bits(@1 - {start}), @0)"}
 HELPERS = {
     "tdsl_first_bits": """static inline uint64_t tdsl_first_bits(int64_t count) {
     return _bzhi_u64(UINT64_MAX, (unsigned)tdsl_min(tdsl_max(count, 0), 64));
