@@ -10,7 +10,7 @@ from tdsl.frontend.interface import Formula, NumberFeed, TensorFeed
 from tdsl.frontend.sizes import Sizes
 from tdsl.frontend.values import Aliases, Number, Shape, Tensor, Value
 from tdsl.lowering.ir.build import cast
-from tdsl.lowering.ir.expr import Expr, const, read, var
+from tdsl.lowering.ir.expr import Expr, const, read, var, walk
 from tdsl.lowering.ir.program import Buffer, Reduction, Stage
 from tdsl.lowering.ir.rewrite import substitution
 from tdsl.lowering.ir.types import BOOL, INDEX, S64, DType
@@ -128,9 +128,9 @@ class Graph:
         return self._staged[key]
 
     def shared(self, tensor: Tensor) -> Tensor:
-        """The tensor, ready to be read many times: as a stage, unless it only moves data."""
+        """The tensor, ready to be read many times: as a stage, unless it only moves data and has no border."""
         body = self.body(tensor)
-        moves_data = body.op == "read" and not any(index.reads_memory for index in body.args)
+        moves_data = body.op == "read" and not any(n.reads_memory or (n.op in ("min", "max") and n.uses_any(_AXES)) for n in walk(*body.args))
         if not moves_data and tensor.shape and self._can_stage(tensor):
             self._draft((tensor.shape, body), tensor.shape, body)
         return replace(tensor, body=self.body(tensor))

@@ -39,6 +39,19 @@ def byte_cost(*roots: Expr) -> float:
     return sum(node_cost(node) * node.dtype.itemsize for node in walk(*roots, operands=usual_operands))
 
 
+def longest(extent: Expr) -> Expr:
+    """An extent that is shorter in the last tile or block, as it is in the others."""
+
+    def whole(node: Expr) -> Expr | None:
+        return node.args[1] if node.op == "min" and any(part.op == "var" for part in walk(node.args[0])) else None
+
+    return Rewriter(whole)(extent)
+
+
+def typical_extent(extent: Expr) -> int:
+    return max(typical(longest(extent)), 1)
+
+
 def typical(index: Expr, fixed: Mapping[Expr, int] | None = None) -> int:
     """An index's value when sizes are large, and positions and anything read from memory lie mid-way."""
 

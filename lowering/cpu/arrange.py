@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from math import ceil, prod
 from typing import NamedTuple
 
-from tdsl.lowering.analysis.cost import cost, typical
+from tdsl.lowering.analysis.cost import cost, typical_extent
 from tdsl.lowering.analysis.facts import Facts
 from tdsl.lowering.analysis.strides import step_of
 from tdsl.lowering.cpu.cost_model import element_cost
@@ -142,7 +142,7 @@ def _sharing_loops(nest: Nest, vector: Expr, channels: tuple[Expr, ...], fixed: 
 
 def _lies_between(offset: Expr, variable: Expr, vector: Expr, nest: Nest) -> bool:
     """Whether the variable picks among the elements that a step of the vector loop passes over, or within a line."""
-    own, step = (step_of(offset, each, typical(nest.loops[each])) for each in (variable, vector))
+    own, step = (step_of(offset, each, typical_extent(nest.loops[each])) for each in (variable, vector))
     if step is None:
         return own is not None and abs(own) <= SHORT_AXIS
     is_in_line = any(node.op == "line" for node in walk(offset))
@@ -153,19 +153,19 @@ def _crossing(nest: Nest, vector: Expr, outer: list[Expr]) -> tuple[Expr, int] |
     """For a transpose: the outer loop that a load runs along, and how many of its positions fill a block."""
     keyed = keyed_loops(nest)
     for node in nest.loads if not reductions_in(*nest.values) else ():
-        step = step_of(node.args[0], vector, typical(nest.loops[vector]))
+        step = step_of(node.args[0], vector, typical_extent(nest.loops[vector]))
         is_far = step is not None and abs(step) > SHORT_AXIS
         for variable in outer if is_far and not keyed else ():
-            own = abs(step_of(node.args[0], variable, typical(nest.loops[variable])) or 0) * node.dtype.itemsize
+            own = abs(step_of(node.args[0], variable, typical_extent(nest.loops[variable])) or 0) * node.dtype.itemsize
             is_free = not any(extent.uses_any(nest.loops) for extent in nest.loops.values())
-            if node.dtype.itemsize <= own < BLOCK_BYTES and is_free and typical(nest.loops[variable]) > 1:
-                return variable, min(ceil(BLOCK_BYTES / own), typical(nest.loops[variable]))
+            if node.dtype.itemsize <= own < BLOCK_BYTES and is_free and typical_extent(nest.loops[variable]) > 1:
+                return variable, min(ceil(BLOCK_BYTES / own), typical_extent(nest.loops[variable]))
     return None
 
 
 def _best_rows(nest: Nest, row: Expr, vector: Expr, facts: Facts, machine: Machine) -> int:
     """How many rows have enough work in common, as those of a stencil do."""
-    if keyed_loops(nest) or nest.loops[vector].uses(row):
+    if nest.loops[vector].uses(row):
         return 1
 
     def moving_cost(block: Nest) -> float:
@@ -177,7 +177,7 @@ def _best_rows(nest: Nest, row: Expr, vector: Expr, facts: Facts, machine: Machi
     least = single
     for rows in (2, 4):
         is_too_much = rows * single > MAX_JAMMED_COST * machine.registers or rows * len(nest.writes) > MAX_JAMMED_WRITES
-        if is_too_much or rows > typical(nest.loops[row]):
+        if is_too_much or rows > typical_extent(nest.loops[row]):
             break
         shared = moving_cost(jam(nest, row, rows, nest.loops[row] // rows)) / rows
         if shared >= (1 - LEAST_SAVING) * least:

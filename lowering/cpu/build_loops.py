@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from math import ceil
 
-from tdsl.lowering.analysis.cost import byte_cost
+from tdsl.lowering.analysis.cost import byte_cost, longest
 from tdsl.lowering.cpu.arrange import Part, Request, arrange
 from tdsl.lowering.cpu.group import group_stages
 from tdsl.lowering.cpu.line_buffers import Storage, with_slots
@@ -32,7 +32,6 @@ from tdsl.lowering.ir.loops import (
     descendants,
 )
 from tdsl.lowering.ir.program import Program, Schedule, Stage, reductions_in
-from tdsl.lowering.ir.rewrite import Rewriter
 from tdsl.lowering.loops.flatten import buffers_of
 from tdsl.lowering.loops.nest import Nest
 from tdsl.lowering.loops.rows import row_axis
@@ -206,8 +205,6 @@ def _kept_for(group: Sequence[Stage], program: Program) -> list[Stage]:
 
 def _work(nest: Nest, vector_bytes: int) -> Expr:
     """In sixteenths of a cycle."""
-    # The last tile or block of a loop is counted as a whole one.
-    longest = Rewriter(lambda node: node.args[1] if node.op == "min" and node.uses_any(nest.loops) else None)
 
     def of_one(values: Sequence[Expr]) -> Expr:
         instructions = byte_cost(*values) + sum(value.dtype.itemsize for value in values)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from math import ceil, prod
 from typing import NamedTuple
 
-from tdsl.lowering.analysis.cost import byte_cost, cost, typical
+from tdsl.lowering.analysis.cost import byte_cost, cost, typical_extent
 from tdsl.lowering.analysis.strides import is_piecewise, step_of
 from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.index import split_constant
@@ -37,22 +37,22 @@ def accesses(nest: Nest) -> Iterator[Access]:
 
 def element_cost(nest: Nest, along: Expr, extent: Expr, channels: Mapping[Expr, Expr], machine: Machine) -> float:
     """With vectors along a loop of the nest or of a reduction in it, and the channels written out."""
-    width, length = machine.vector_bytes or BLOCK_BYTES, max(typical(extent), 1)
+    width, length = machine.vector_bytes or BLOCK_BYTES, typical_extent(extent)
     count = prod(each.attr for each in channels.values())
     code = count * cost(*nest.values)
-    if channels and code > MAX_CODE:
+    nodes = list(walk(*nest.roots))
+    if (channels and code > MAX_CODE) or any(node.op == "reduce" and node.args[2].uses(along) for node in nodes):
         return float("inf")
     work = byte_cost(*nest.values) / width
     work += sum(_access_cost(access, along, length, channels, width) for access in accesses(nest))
-    nodes = list(walk(*nest.roots))
     lanes = width // max(node.dtype.itemsize if node.dtype not in (INDEX, BOOL) else 1 for node in nodes)
     idle_lanes = ceil(length / lanes) * lanes / length
     if any(node.op == "when" and is_piecewise(node.args[0], along) and node.args[0].op == "eq" for node in nodes):
         idle_lanes = lanes  # each position is a run of its own
     is_seamed = along not in nest.loops or any(is_piecewise(node, along) for node in nodes)
     row = SEAMED_ROW_COST if is_seamed else FIXED_ROW_COST if extent.is_const else ROW_COST
-    repeats = max((typical(n.args[2]) for n in nodes if n.op == "reduce" and along in nest.loops), default=1)
-    return work * idle_lanes + row / (length * count * max(repeats, 1)) + code * CODE_COST * bool(channels) / lanes
+    repeats = max((typical_extent(n.args[2]) for n in nodes if n.op == "reduce" and along in nest.loops), default=1)
+    return work * idle_lanes + row / (length * count * repeats) + code * CODE_COST * bool(channels) / lanes
 
 
 def _access_cost(access: Access, along: Expr, length: int, channels: Mapping[Expr, Expr], width: int) -> float:

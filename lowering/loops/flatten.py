@@ -21,7 +21,9 @@ def buffers_of(program: Program) -> dict[str, Buffer]:
 def flat_offset(buffer: Buffer, indices: Sequence[Expr]) -> Expr:
     """The offset of an element, in which the quotients and remainders of a reshape cancel."""
     offset = sum((i * stride for i, stride in zip(indices, buffer.strides)), const(0))
-    for remainder in [i for i in indices if i.op == "mod"]:
+    remainders = [i for i in indices if i.op == "mod"]
+    # That of the slowest axis goes first, as it holds the quotient of the next.
+    for remainder in sorted(remainders, key=lambda node: -node.depth):
         a, b = remainder.args
         whole = substitution({remainder: a - a // b * b})(offset)
         if not any(node is a // b for node in walk(whole)):

@@ -204,9 +204,11 @@ def _is_worth_repeating(stage: Stage, sites: list[Site], work: float, program: P
     converts_a_read = body.op in ("cast", "sat_cast") and body.args[0].op == "read"
     if converts_a_read and body.dtype.is_integer and fits(body.args[0], body.dtype):
         return True  # stored, it would take more room and lose its range
-    if (len(sites) - 1) * work > MAX_COPIED_COST * (8 if machine.is_gpu else 1):
-        return False
     repeats = sum(_evaluations(stage, site, machine) for site in sites)
+    # If no element is computed twice, what the stage reads is better judged in its own turn.
+    copied = cost(body) if round(repeats, 3) <= 1 else work
+    if (len(sites) - 1) * copied > MAX_COPIED_COST * (8 if machine.is_gpu else 1):
+        return False
     # Neighbouring rows of a result are computed together, and share some of what is repeated.
     in_results = {site.holder.name for site in sites} <= program.result_names
     budget = GPU_STORE_COST if machine.is_gpu else 2 * ROWS_COST if in_results else ROWS_COST

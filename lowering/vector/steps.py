@@ -92,7 +92,7 @@ class Stepper:
 def packed(store: Store, x: Expr, machine: Machine) -> Store:
     """A store that is in no loop over x, with neighbouring writes as vectors if that is cheaper."""
     lanes = Lanes(x, 1)
-    vectors = Store(tuple(_vector_write(run, lanes) for run in _runs(store.writes)))
+    vectors = Store(tuple(_vector_write(run, lanes) for run in neighbouring_writes(store.writes)))
     return store if lanes.assumed_small else min(store, vectors, key=lambda each: step_cost(each, None, machine))
 
 
@@ -165,7 +165,7 @@ def _bundlings(store: Store, x: Expr, phases: int) -> list[Bundling]:
     """Neighbours together, as memory has them; each channel across the phases; and each write by itself."""
     writes, probe = store.writes, Lanes(x, 2)
     together: Bundling = []
-    for run in _runs(writes):
+    for run in neighbouring_writes(writes):
         fills_blocks = probe.slope(run[0].offset) == len(run) or len(run) * run[0].value.dtype.itemsize >= BLOCK_BYTES
         together += [run] if fills_blocks else [(write,) for write in run]
     channels = len(writes) // phases
@@ -175,7 +175,7 @@ def _bundlings(store: Store, x: Expr, phases: int) -> list[Bundling]:
     return list({tuple(map(len, bundling)): bundling for bundling in found}.values())
 
 
-def _runs(writes: Sequence[Write]) -> Iterator[tuple[Write, ...]]:
+def neighbouring_writes(writes: Sequence[Write]) -> Iterator[tuple[Write, ...]]:
     """Writes to elements that lie side by side, in order."""
     families: dict[tuple[str, Expr], dict[int, Write]] = defaultdict(dict)
     for write in writes:

@@ -30,6 +30,7 @@ from tdsl.lowering.ir.rewrite import substitute, substitution
 from tdsl.lowering.ir.types import INDEX
 from tdsl.lowering.machine import Machine
 from tdsl.lowering.vector.lanes import SMALL_INDEX, NotVectorizable
+from tdsl.lowering.vector.reroll import rerolled
 from tdsl.lowering.vector.steps import MAX_LANES, Stepper, packed, with_count
 
 MAX_PERIOD = 32  # division by a constant up to this is a pattern across lanes, not a run
@@ -45,7 +46,7 @@ def vectorize(program: LoopProgram, machine: Machine) -> LoopProgram:
     def visit(node: Node, once: bool) -> Node | Block:
         if isinstance(node, For) and node.to_vectorize:
             with suppress(NotVectorizable):
-                return Vectorized(node, program, machine, once).block()
+                return Vectorized(rerolled(node), program, machine, once).block()
         if isinstance(node, If) and node.then and isinstance(border := node.then[0], Store) and border.is_border:
             return replace(node, then=(replace(packed(border, var(""), machine), is_border=True),))
         return node
