@@ -130,7 +130,9 @@ class Graph:
     def shared(self, tensor: Tensor) -> Tensor:
         """The tensor, ready to be read many times: as a stage, unless it only moves data and has no border."""
         body = self.body(tensor)
-        moves_data = body.op == "read" and not any(n.reads_memory or (n.op in ("min", "max") and n.uses_any(_AXES)) for n in walk(*body.args))
+        moves_data = body.op == "read" and not any(
+            n.reads_memory or (n.op in ("min", "max") and n.uses_any(_AXES)) for n in walk(*body.args)
+        )
         if not moves_data and tensor.shape and self._can_stage(tensor):
             self._draft((tensor.shape, body), tensor.shape, body)
         return replace(tensor, body=self.body(tensor))

@@ -21,9 +21,10 @@ from tdsl.lowering.machine import BLOCK_BYTES, Machine
 
 TRANSPOSE_TILE = 64
 MAX_COPIES = 8  # of one value, written to several places at once
-MAX_JAMMED_COST = 10  # for each register of the machine; more would not fit them
+MAX_JAMMED_COST = 12  # for each register of the machine; more would not fit them
 MAX_JAMMED_WRITES = 8
 LEAST_SAVING = 0.12
+UNALIGNED_COST = 1  # more for each load of a stencil, which mostly crosses cache lines
 
 
 class Part(NamedTuple):
@@ -171,7 +172,8 @@ def _best_rows(nest: Nest, row: Expr, vector: Expr, facts: Facts, machine: Machi
     def moving_cost(block: Nest) -> float:
         values = list(map(facts.within(block.loops).simplify, block.values))
         steady = [arg for node in walk(*values) if node.uses(vector) for arg in node.args if not arg.uses(vector)]
-        return cost(*values) - cost(*steady)
+        loads = sum(node.op == "load" and node.uses(vector) for node in walk(*values))
+        return cost(*values) - cost(*steady) + UNALIGNED_COST * loads
 
     best, single = 1, moving_cost(nest)
     least = single

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from tdsl.lowering.analysis.cost import byte_cost, cost
 from tdsl.lowering.ir.build import cast, ceil_div, in_pairs, lt, minimum, select, splat
 from tdsl.lowering.ir.expr import Expr, const, var, walk
-from tdsl.lowering.ir.loops import Block, For, LoopProgram, Memory, Node, Store, transform
+from tdsl.lowering.ir.loops import Block, For, LoopProgram, Memory, Node, Store, Task, Write, transform
 from tdsl.lowering.ir.ops import is_ordered
 from tdsl.lowering.ir.program import reductions_in
 from tdsl.lowering.ir.rewrite import substitute, substitution
@@ -26,11 +26,12 @@ from tdsl.lowering.ir.types import BOOL, INDEX, DType, integer
 from tdsl.lowering.loops.reductions import STACK, Accumulator, Total
 from tdsl.lowering.machine import Machine
 from tdsl.lowering.vector.lanes import Lanes, NotVectorizable, constants
-from tdsl.lowering.vector.steps import MAX_LANES, counted
+from tdsl.lowering.vector.steps import MAX_LANES, counted, step_cost
 
 BLOCK_INSTRUCTIONS = 256
 MOST_TERMS, MOST_UNORDERED_TERMS, MOST_VECTORS = 8, 4, 16  # in a block
 TAIL_VECTORS = 2
+TREE_COST = 2  # of bringing a register's neighbouring lanes together
 
 
 def carry_totals(program: LoopProgram, machine: Machine) -> LoopProgram:
@@ -43,7 +44,12 @@ def carry_totals(program: LoopProgram, machine: Machine) -> LoopProgram:
         block, values = carrier.lowered([write.value for write in node.writes])
         return *block, Store(tuple(replace(write, value=value) for write, value in zip(node.writes, values)))
 
-    program = transform(program, node=visit)
+    def carried_in(task: Task) -> Task:
+        # What threads cannot share is a few totals of blocks, unless its length is a constant.
+        carrier.is_small = not task.shares and not task.work.is_const
+        return transform(task, node=visit)
+
+    program = replace(program, passes=tuple(carried_in(task) for task in program.passes if isinstance(task, Task)))
     stacks = (Memory(f"{STACK}{dtype}", dtype, const(size), "thread") for dtype, size in carrier.stack_sizes.items())
     return replace(program, memories=(*program.memories, *stacks))
 
@@ -58,7 +64,7 @@ class _Blocks(NamedTuple):
 
 class _Carrier:
     def __init__(self, machine: Machine) -> None:
-        self.machine, self.serials = machine, count()
+        self.machine, self.serials, self.is_small = machine, count(), False
         self.stack_sizes: Counter[DType] = Counter()
         self.in_use: Counter[DType] = Counter()  # by the reductions that this one lies in
 
@@ -144,11 +150,18 @@ class _Carrier:
 
         sizes = [node.dtype.itemsize for node in walk(*terms) if node.uses(axis) and node.dtype not in (BOOL, INDEX)]
         native = self.machine.vector_bytes // min(sizes, default=totals[0].dtype.itemsize)
-        work = max(byte_cost(*terms) * native / self.machine.vector_bytes, 1) + len(terms)
-        vectors = _power_of_two(min(BLOCK_INSTRUCTIONS / work, MOST_VECTORS, MAX_LANES // native))
         with suppress(NotVectorizable):
-            trees(native)
-            return sorted({native * vectors, native * min(TAIL_VECTORS, ceil(vectors / 4)), 1}, reverse=True), trees
+            one = [tree.args[0] for tree in trees(native)]
+            work = step_cost(
+                Store(tuple(Write("", axis, each, tuple(range(native))) for each in one)), axis, self.machine
+            )
+            work += (
+                sum(TREE_COST * native * t.dtype.itemsize for t in totals if is_ordered(*t[:2]))
+                / self.machine.vector_bytes
+            )
+            vectors = _power_of_two(min(BLOCK_INSTRUCTIONS / work, MOST_VECTORS, MAX_LANES // native))
+            tail = native * min(TAIL_VECTORS, ceil(vectors / 4))
+            return sorted({tail if self.is_small else native * vectors, tail, 1}, reverse=True), trees
         return None
 
 
