@@ -8,6 +8,7 @@ import shutil
 import subprocess
 
 from tdsl.command.main import main
+from tdsl.lowering.text.page import render_page
 
 SOURCE = """\
 def f(a: u8[H, W], b: u8[H, W]):
@@ -18,21 +19,34 @@ def f(a: u8[H, W], b: u8[H, W]):
     return mixed & b
 """
 
-CLICKS = """<script>
+CLICKS = """
 const texts = selector => [...document.querySelectorAll(selector)].map(each => each.textContent).join("\\n");
-const seen = {title: document.title, source: texts("#source .text div"), passes: texts("summary")};
+const seen = {title: document.title, source: texts("#source .row"), passes: texts("summary")};
 seen.loaded = performance.getEntriesByType("resource").length;
 for (const line of [4, 5]) {
   document.querySelector(`#source [data-line="${line}"]`).click();
   seen[line] = {source: texts("#source .chosen"), ir: texts("#passes div.chosen"), code: texts("#code .chosen")};
 }
 seen.colour = getComputedStyle(document.querySelector("#code .chosen")).backgroundColor;
+seen.tokens = ["#source .keyword", "#source .type", "#passes .keyword", "#code .type", "#code .call"].map(texts);
+seen.inks = new Set([...document.querySelectorAll("#code span")].map(each => getComputedStyle(each).color)).size;
+"""
+FINDING = """
+const seen = {drawn: document.querySelectorAll(".row").length};
+const box = Object.assign(document.getElementById("find"), {value: "value_49000 "});
+box.dispatchEvent(new KeyboardEvent("keydown", {key: "Enter"}));
+const found = document.querySelector("#code .chosen"), place = found.getBoundingClientRect();
+Object.assign(seen, {found: found.textContent, number: found.dataset.mark});
+seen.inView = 0 < place.top && place.top < innerHeight;
+"""
+REPORT = """
 document.body.innerHTML = "<pre></pre>";
 document.querySelector("pre").textContent = JSON.stringify(seen);
-</script>"""
+"""
 
 
-def in_browser(page):
+def in_browser(page, script):
+    page.write_text(page.read_text().replace("</body>", f"<script>{script}{REPORT}</script></body>"))
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
     flags += " disable-sync dump-dom" + " no-sandbox" * (os.geteuid() == 0)
     command = [shutil.which("chromium") or "chromium", *(f"--{flag}" for flag in flags.split())]
@@ -45,8 +59,7 @@ def test_choosing_a_line_highlights_what_it_became(tmp_path):
     source, page = tmp_path / "f.tdsl", tmp_path / "page.html"
     source.write_text(SOURCE)
     assert main(["ir", str(source), "--html", "--target", "neon", "-o", str(page)]) == 0
-    page.write_text(page.read_text().replace("</body>", CLICKS + "</body>"))
-    seen = in_browser(page)
+    seen = in_browser(page, CLICKS)
 
     assert (seen["title"], seen["source"], seen["loaded"]) == ("f on neon", SOURCE, 0)
     assert re.search(r"vectorize \+\d+ -\d+", seen["passes"])
@@ -55,3 +68,14 @@ def test_choosing_a_line_highlights_what_it_became(tmp_path):
     assert "vqsubq_u8" in seen["4"]["code"] and "vqsubq_u8" not in seen["5"]["code"]
     assert "veorq_u8" in seen["5"]["code"]
     assert seen["colour"] != "rgba(0, 0, 0, 0)"
+    for tokens, word in zip(seen["tokens"], ("assert", "u8", "stage", "uint8x16_t", "veorq_u8")):
+        assert word in tokens.split()
+    assert seen["inks"] >= 4
+
+
+def test_a_long_listing_is_drawn_only_where_it_is_looked_at(tmp_path):
+    code = "".join(f"    const float value_{k} = 0;\n" for k in range(50_000))
+    (page := tmp_path / "page.html").write_text(render_page("long", "", [], code))
+    seen = in_browser(page, FINDING)
+    assert seen.pop("drawn") < 1000
+    assert seen == {"found": "\tconst float value_49000 = 0;", "number": "49001", "inView": True}
