@@ -16,7 +16,17 @@ from tdsl.lowering.ir.loops import IN_PLACE
 from tdsl.lowering.ir.program import is_short, reductions_in
 from tdsl.lowering.loops.nest import Nest
 from tdsl.lowering.loops.pieces import MANY_PIECES, choices, chooses_by, partition
-from tdsl.lowering.loops.transform import jam, merge_all, outer_of, reorder, restrict, split, split_periods, unroll
+from tdsl.lowering.loops.transform import (
+    jam,
+    merge_all,
+    outer_of,
+    reorder,
+    restrict,
+    split,
+    split_periods,
+    unroll,
+    without_single_turns,
+)
 from tdsl.lowering.machine import BLOCK_BYTES, Machine
 
 TRANSPOSE_TILE = 64
@@ -48,7 +58,7 @@ def arrange(nest: Nest, facts: Facts, machine: Machine, request: Request | None 
     if request is None:
         if pieces := _many_pieces(nest):
             return [part for piece in pieces for part in arrange(piece, facts, machine)]
-        nest = unroll(nest, *(variable for variable, extent in nest.loops.items() if extent.equals(1)))
+        nest = without_single_turns(nest)
         nest = merge_all(split_periods(nest, facts))
     request = request or Request()
     vector: Expr | None

@@ -119,6 +119,8 @@ class _Group:
         grains = {} if is_small else {v: 1 for v, extent in nest.loops.items() if not extent.uses_any(nest.loops)}
         if part.has_vectors and (vector := list(nest.loops)[-1]) in grains:
             grains[vector] = ROW_GRAIN
+            if nest.loops[vector].is_const and nest.loops[vector].attr <= ROW_GRAIN and self.schedule.parallel is None:
+                del grains[vector]
         return self.finished(nest, grains, work, lambda bounds: self.loops(part, bounds))
 
     def shared_task(self, nests: list[Nest], outer: list[Expr]) -> Task:

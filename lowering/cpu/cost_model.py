@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from math import ceil, prod
+from math import ceil, inf, prod
 from typing import NamedTuple
 
-from tdsl.lowering.analysis.cost import byte_cost, cost, typical_extent
+from tdsl.lowering.analysis.cost import node_cost, typical_extent, usual_operands
 from tdsl.lowering.analysis.strides import is_piecewise, step_of
-from tdsl.lowering.ir.expr import Expr, walk
+from tdsl.lowering.ir.expr import Expr, const, walk
 from tdsl.lowering.ir.index import split_constant
-from tdsl.lowering.ir.types import BOOL, INDEX
 from tdsl.lowering.loops.nest import Nest
 from tdsl.lowering.machine import BLOCK_BYTES, Machine
 
@@ -17,45 +16,67 @@ LANE_COST = 1.5  # of loading or storing an element by itself
 SHUFFLED_COST = 3  # of a register whose lanes lie in some other pattern than memory's
 # Of starting a row: of constant length, of any length, and one that is cut into runs or combined across its lanes.
 FIXED_ROW_COST, ROW_COST, SEAMED_ROW_COST = 4, 20, 40
-CODE_COST = 1 / 3000  # of each instruction written out, for the time that compiling takes
+UNALIGNED_COST = 4
+CODE_COST = 1 / 300  # of each instruction written out, for the time that compiling takes
 MAX_CODE = 1500
 
 
 class Access(NamedTuple):
     offset: Expr
     itemsize: int
+    is_store: bool
     neighbours: int  # the accesses at constant distances from it, itself included
 
 
 def accesses(nest: Nest) -> Iterator[Access]:
-    places = [(node.attr[0], node.args[0], node.dtype) for node in nest.loads]
-    places += [(write.memory, write.offset, write.value.dtype) for write in nest.writes]
-    families = Counter((memory, split_constant(offset)[0]) for memory, offset, _ in places)
-    for memory, offset, dtype in places:
-        yield Access(offset, dtype.itemsize, families[memory, split_constant(offset)[0]])
+    places = [(node.attr[0], node.args[0], node.dtype, False) for node in nest.loads]
+    places += [(write.memory, write.offset, write.value.dtype, True) for write in nest.writes]
+    families = Counter((memory, split_constant(offset)[0]) for memory, offset, _, _ in places)
+    for memory, offset, dtype, is_store in places:
+        yield Access(offset, dtype.itemsize, is_store, families[memory, split_constant(offset)[0]])
 
 
 def element_cost(nest: Nest, along: Expr, extent: Expr, channels: Mapping[Expr, Expr], machine: Machine) -> float:
     """With vectors along a loop of the nest or of a reduction in it, and the channels written out."""
     width, length = machine.vector_bytes or BLOCK_BYTES, typical_extent(extent)
-    count = prod(each.attr for each in channels.values())
-    code = count * cost(*nest.values)
-    nodes = list(walk(*nest.roots))
-    if (channels and code > MAX_CODE) or any(node.op == "reduce" and node.args[2].uses(along) for node in nodes):
-        return float("inf")
-    work = byte_cost(*nest.values) / width
-    work += sum(_access_cost(access, along, length, channels, width) for access in accesses(nest))
-    lanes = width // max(node.dtype.itemsize if node.dtype not in (INDEX, BOOL) else 1 for node in nodes)
-    idle_lanes = ceil(length / lanes) * lanes / length
-    if any(node.op == "when" and is_piecewise(node.args[0], along) and node.args[0].op == "eq" for node in nodes):
-        idle_lanes = lanes  # each position is a run of its own
-    is_seamed = along not in nest.loops or any(is_piecewise(node, along) for node in nodes)
+    nodes = list(walk(*nest.roots, operands=usual_operands))
+    totals = {node.args[1]: node.args[2] for node in nodes if node.op == "reduce"}
+    if any(terms.uses(along) for terms in totals.values()):
+        return inf
+
+    def copies(node: Expr) -> int:
+        return prod(each.attr for channel, each in channels.items() if node.uses(channel))
+
+    def share(node: Expr) -> float:
+        """How many of the node there are for each element, or for each term where those are reduced."""
+        once = prod(
+            typical_extent(terms) for axis, terms in totals.items() if axis is not along and not node.uses(axis)
+        )
+        return copies(node) / prod(each.attr for each in channels.values()) / once
+
+    def registers(node: Expr, itemsize: int) -> float:
+        """For each position. What is the same all along a row is scalar."""
+        return ceil(length * itemsize / width) / length if node.uses(along) else 1 / length
+
+    code = sum(node_cost(node) * copies(node) for node in nodes)
+    if channels and code > MAX_CODE:
+        return inf
+    work = sum(node_cost(node) * share(node) * registers(node, node.dtype.itemsize) for node in nodes)
+    for access in accesses(nest):
+        extra = _access_cost(access, along, length, channels, width)
+        work += share(access.offset) * (extra + access.is_store * registers(access.offset, access.itemsize))
+        # Rows that do not fill their last register leave the stores of the next out of line.
+        work += access.is_store * (along in nest.loops) * UNALIGNED_COST * share(access.offset) / length
+    is_seamed = along in totals or any(is_piecewise(node, along) for node in nodes)
     row = SEAMED_ROW_COST if is_seamed else FIXED_ROW_COST if extent.is_const else ROW_COST
-    repeats = max((typical_extent(n.args[2]) for n in nodes if n.op == "reduce" and along in nest.loops), default=1)
-    return work * idle_lanes + row / (length * count * repeats) + code * CODE_COST * bool(channels) / lanes
+    row *= prod(each.attr for each in channels.values()) if along in totals else 1
+    if any(node.op == "when" and node.args[0].op == "eq" and node.args[0].uses(along) for node in nodes):
+        row *= length  # each position is a run of its own
+    return work + row * share(const(0)) / length + code * CODE_COST * bool(channels) / width
 
 
 def _access_cost(access: Access, along: Expr, length: int, channels: Mapping[Expr, Expr], width: int) -> float:
+    """Over and above that of neighbouring elements."""
     offset, register = access.offset, access.itemsize / width
     step = step_of(offset, along, length)
     inner = {channel: step_of(offset, channel, extent.attr) for channel, extent in channels.items()}
@@ -67,7 +88,7 @@ def _access_cost(access: Access, along: Expr, length: int, channels: Mapping[Exp
     for channel, extent in reversed(list(channels.items())):
         is_dense, dense_step = is_dense and inner[channel] == dense_step, dense_step * extent.attr
     if is_dense and step == dense_step:
-        return 0  # `byte_cost` counts a plain load
+        return 0
     near = [extent.attr for channel, extent in channels.items() if 0 < abs(inner[channel] or 0) < abs(step)]
     # Shuffles and transposes take memory a block at a time, whatever part of it is wanted.
     wasted = min(abs(step), BLOCK_BYTES / access.itemsize) / (prod(near) * access.neighbours)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 SHORT_AXIS = 16
 
 # Last axes with up to so many elements in all may be written out, so that vectors run across such rows.
-SHORT_ROW = 64
+SHORT_ROW = 128
 
 # Up to this stride one vector of memory holds several elements, so that knowing the stride saves loads.
 SMALL_STRIDE = 16

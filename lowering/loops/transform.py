@@ -101,6 +101,13 @@ def unroll(nest: Nest, *variables: Expr) -> Nest:
     return Nest(loops, tuple(write for copy in copies for write in copy.writes))
 
 
+def without_single_turns(nest: Nest) -> Nest:
+    """`for n in 1: for x in W: f(n, x)` becomes `for x in W: f(0, x)`."""
+    first = substitution({variable: const(0) for variable, extent in nest.loops.items() if extent.equals(1)})
+    loops = {variable: first(extent) for variable, extent in nest.loops.items() if not extent.equals(1)}
+    return Nest(loops, nest.map(first).writes)
+
+
 def jam(nest: Nest, variable: Expr, count: int, blocks: Expr, first: Expr | None = None) -> Nest:
     """`for y in H: for x: f(y, x)` becomes `for y in blocks: for x: f(2 * y, x); f(2 * y + 1, x)`, for a count of 2.
 

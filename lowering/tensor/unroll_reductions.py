@@ -8,16 +8,19 @@ stage total[i] in [N]
 from dataclasses import replace
 
 from tdsl.lowering.analysis.cost import cost
+from tdsl.lowering.analysis.strides import step_of
 from tdsl.lowering.ir.build import in_pairs
-from tdsl.lowering.ir.expr import Expr, const, reduction
-from tdsl.lowering.ir.layout import SHORT_AXIS, SHORT_ROW
+from tdsl.lowering.ir.expr import Expr, const, reduction, walk
+from tdsl.lowering.ir.layout import SHORT_AXIS
 from tdsl.lowering.ir.ops import identity, is_ordered
-from tdsl.lowering.ir.program import Program, Stage, reductions_in
+from tdsl.lowering.ir.program import Program, Stage, reads_in, reductions_in
 from tdsl.lowering.ir.rewrite import Rewriter, substitute
+from tdsl.lowering.loops.flatten import buffers_of, flat_offset
 from tdsl.lowering.machine import Machine
 
 # The most code, in simple instructions. The first is for a stage whose producers are still to be inlined into it.
 MAX_STAGE_COST, MAX_FUSED_COST = 256, 600
+MOST_TERMS, MOST_TERMS_OF_A_ROW = 64, 32
 
 
 def unroll_reductions(program: Program, machine: Machine) -> Program:
@@ -36,7 +39,19 @@ def unroll_reductions(program: Program, machine: Machine) -> Program:
 
 def unroll_fused_reductions(program: Program, machine: Machine) -> Program:
     """The same for `reduce` expressions, inner ones first, now that their whole cost is known."""
-    unroll = Rewriter(lambda node: _written_out(node, SHORT_ROW, MAX_FUSED_COST) if node.op == "reduce" else None)
+    buffers = buffers_of(program)
+
+    def unrolled(node: Expr) -> Expr | None:
+        if node.op != "reduce":
+            return None
+        offsets = [flat_offset(buffers[each.attr], each.args) for each in reads_in(node) if each.uses(node.args[1])]
+        # Terms that lie side by side, and are no window that slides, soon fill vectors of their own.
+        positions = [i for each in reads_in(node) for i in each.args if i.uses(node.args[1])]
+        slides = any(sum(part.op == "var" for part in walk(i)) > 1 for i in positions)
+        is_row = not slides and all(abs(step_of(offset, node.args[1], MOST_TERMS) or 0) == 1 for offset in offsets)
+        return _written_out(node, MOST_TERMS_OF_A_ROW if is_row else MOST_TERMS, MAX_FUSED_COST)
+
+    unroll = Rewriter(unrolled)
     return program.map_stages(lambda stage: stage.with_body(unroll(stage.body)))
 
 

@@ -15,7 +15,7 @@ from tdsl.lowering.ir.types import BOOL, INDEX, S32
 from tdsl.lowering.machine import BLOCK_BYTES, CACHE_LINE, Machine
 from tdsl.lowering.vector.lanes import Lanes, NotVectorizable
 
-MAX_LANES = 1024
+MAX_LANES = 2048
 STEP_INSTRUCTIONS = 128  # unrolling stops short of this
 WHOLE_INSTRUCTIONS = 384  # and filling every register, of this
 LONG_CHAIN, LONG_CHAINS_AT_ONCE = 8, 4  # past so many instructions for a vector, their constants need registers too
@@ -48,13 +48,13 @@ class Stepper:
         """The fewest positions that fill every register or, if that is too much code, those that leave least idle."""
         widths = [len(bundle) for bundle in bundles or self.bundles]
         native, fewest = (self.machine.vector_bytes // extreme(self.sizes) for extreme in (min, max))
-        filling = lcm(*(native // gcd(native, width) for width in widths))
         most = max(min(int(WHOLE_INSTRUCTIONS / self.instructions), MAX_LANES // max(widths)), 1)
-        if filling <= most:
-            return filling
+        for lanes in (native, fewest) if min(widths) > 1 else (native,):
+            if (filling := lcm(*(lanes // gcd(lanes, width) for width in widths))) <= most:
+                return filling
         if min(widths) == 1:
             return max(1 << (most.bit_length() - 1), fewest)
-        return max(range(1, most + 1), key=lambda n: (n / sum(ceil(n * width / native) for width in widths), -n))
+        return max(range(1, most + 1), key=lambda n: (n / sum(ceil(n * width / fewest) for width in widths), -n))
 
     def shortest_length(self) -> int:
         """Where lanes are plain neighbours, the narrower types may fill just part of a register."""
