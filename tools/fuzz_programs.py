@@ -33,6 +33,7 @@ from fuzz.programs import generate
 
 SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
 CPU_SECONDS = 60  # for one program on one target, before it counts as a hang
+SLOW_SECONDS = 5  # likewise, with the C compiler, before its seed is mentioned
 PASSED = ("passed", "passed without its schedule")
 
 
@@ -42,12 +43,18 @@ def sanitizer_environment() -> dict[str, str]:
     return {"CC": "gcc", "LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0", "TDSL_CFLAGS": f"-Og {SANITIZERS}"}
 
 
+def cpu_seconds() -> float:
+    """Of this process and of its children that have ended."""
+    return sum(os.times()[:4])
+
+
 def serve(connection: Connection) -> None:
     faulthandler.register(signal.SIGVTALRM, chain=True)
     gc.set_threshold(100_000)  # the compiler makes many small objects and few cycles
     seed, program = None, None
     for subject, target in iter(connection.recv, None):
         signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS)
+        start = cpu_seconds()
         try:
             if subject != seed:
                 seed, program = subject, generate(random.Random(subject)) if isinstance(subject, int) else subject
@@ -55,6 +62,8 @@ def serve(connection: Connection) -> None:
         except Exception as error:
             seed = None
             connection.send(str(error) if type(error) is AssertionError and error.args else traceback.format_exc(-3))
+        if isinstance(subject, int) and (spent := cpu_seconds() - start) > SLOW_SECONDS:
+            print(f"SLOW seed {subject} on {target}: {spent:.0f} s", flush=True)
 
 
 class Worker:
@@ -122,6 +131,7 @@ def main() -> int:
         counts: Counter[tuple[str, str]] = sum((run.result() for run in runs), Counter())
     for (target, outcome), count in sorted(counts.items()):
         print(f"{target}: {count} {outcome}")
+    print(f"{cpu_seconds() / max(counts.total(), 1):.2f} CPU-seconds for each")
     return int(any(outcome == "failed" for _, outcome in counts))
 
 
