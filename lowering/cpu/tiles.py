@@ -68,7 +68,8 @@ def windows(root: Stage, kept: Sequence[Stage]) -> tuple[int, dict[str, Window]]
             last = row_extent(stage) - 1
             low, high = maximum(minimum(low, last), 0), clamp(high, 0, last)
         ends[stage.name] = low, high
-        found[stage.name] = Window(low, high - low + 1, (length - 1) * whole.step + whole.high - whole.low + 1)
+        room = (length - 1) * whole.step + whole.high - whole.low + 1
+        found[stage.name] = Window(low, minimum(high - low + 1, room), room)
     return length, found
 
 

@@ -35,6 +35,9 @@ class Stepper:
         self._steps: dict[tuple[int, ...], Store] = {}
         self.bundles, *others = _bundlings(store, x, phases)
         self.bundles = min([self.bundles, *others], key=self._cost_of) if others else self.bundles
+        length = self.whole_length()
+        if not with_count(self.step(length), x, length, x):
+            self.instructions = max(self.instructions, step_cost(self.step(length), x, machine) / length)
 
     def step(self, length: int, bundles: Bundling | None = None) -> Store:
         bundles = bundles or self.bundles

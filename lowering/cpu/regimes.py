@@ -1,0 +1,133 @@
+"""The ways that a row's piecewise indices can come out, each with the positions at which it does."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from tdsl.lowering.analysis.cost import typical
+from tdsl.lowering.analysis.facts import Facts, gaps
+from tdsl.lowering.ir import index
+from tdsl.lowering.ir.build import FALSE, TRUE
+from tdsl.lowering.ir.expr import Expr, const, walk
+from tdsl.lowering.ir.loops import For, Store, expressions, transform
+from tdsl.lowering.ir.rewrite import substitute, substitution
+from tdsl.lowering.ir.types import BOOL, INDEX
+from tdsl.lowering.tensor.simplify import ALGEBRA
+from tdsl.lowering.vector.vectorize import MAX_PERIOD
+
+NARROW = 8  # a run that is never longer than this is not worth code of its own
+MAX_PIECES = 200
+
+
+class Regime(NamedTuple):
+    """A store whose indices are straight lines, and right wherever no `slope * x + rest` of the limits is negative."""
+
+    limits: list[tuple[int, Expr]]
+    store: Store
+
+
+def assuming(store: Store, known: Mapping[Expr, Expr], facts: Facts) -> Store:
+    fix, simplify = substitution(known), ALGEBRA.rewriter(facts.decide)
+    return transform(store, expr=lambda value: simplify(fix(value)))
+
+
+def reduced_axes(store: Store) -> dict[Expr, Expr]:
+    """With their extents. Where copies of one reduction differ in that, it is taken to depend on the axis."""
+    found: dict[Expr, Expr] = {}
+    for node in walk(*expressions(store)):
+        if node.op == "reduce":
+            _, axis, extent = node.args
+            found[axis] = extent if found.get(axis, extent) is extent else axis
+    return found
+
+
+class Regimes:
+    """Enumerates them, likeliest first. `at` stands for where a run starts, and `middle` has typical values."""
+
+    def __init__(self, loop: For, at: Expr, store: Store, middle: Mapping[Expr, int], narrow: int) -> None:
+        self.x, self.at, self.narrow = loop.variable, at, narrow
+        self.ends = [self.x - loop.start, loop.stop - 1 - self.x]
+        # A limit is evaluated outside of any `when`, so it must not read what one protects.
+        self.may_read = not any(node.op == "when" for node in walk(*expressions(store)))
+        self.pieces_left, self.reduced = MAX_PIECES, reduced_axes(store)
+        self.middle = {**middle, **{axis: typical(extent) // 2 for axis, extent in self.reduced.items()}}
+
+    def of(self, store: Store, facts: Facts, limits: tuple[Expr, ...] = ()) -> Iterator[Regime]:
+        found = ((node, self.sides(node)) for node in walk(*expressions(store)) if node.uses(self.x))
+        node, sides = next((each for each in found if each[1]), (None, []))
+        if node is None:
+            yield Regime([(line[0].attr, line[1]) for gap in limits if (line := index.linear(gap, self.x))], store)
+            return
+        for added, value in sides:
+            known = Facts((*added, *facts.known))
+            self.pieces_left -= 1
+            if self.pieces_left > 0 and not self.is_narrow([*limits, *added], added, known):
+                yield from self.of(assuming(store, {node: value}, known), known, (*limits, *added))
+
+    def slope(self, line: Expr) -> int | None:
+        parts = index.linear(line, self.x)
+        return parts[0].attr if parts and parts[0].is_const and (self.may_read or not line.reads_memory) else None
+
+    def straightened(self, gap: Expr) -> Expr | None:
+        """A limit that holds exactly where the gap is not negative, looking through one division by a constant."""
+        if self.slope(gap) is not None:
+            return gap
+        for monomial, weight in index.terms(gap).items():
+            if len(monomial) == 1 and monomial[0].op == "floordiv" and monomial[0].uses(self.x) and abs(weight) == 1:
+                (a, b), rest = monomial[0].args, gap - weight * monomial[0]
+                if b.is_const and b.attr > 0:
+                    return self.straightened(a + b * rest if weight > 0 else b * rest + b - 1 - a)
+        return None
+
+    def sides(self, node: Expr) -> list[tuple[list[Expr], Expr]]:
+        """What the node can be, each with the limits within which it is."""
+        if len(node.args) != 2 or node.args[0].dtype is not INDEX:
+            return []
+        a, b = node.args
+        if node.op in ("floordiv", "mod"):
+            slope = self.slope(a)
+            if not slope or self.slope(b) != 0 or node.uses_any(self.reduced) or (b.is_const and b.attr <= MAX_PERIOD):
+                return []
+            quotient = substitute(a, {self.x: self.at}) // b
+            rest = a - quotient * b
+            return [([b - 1, b - 1 - rest if slope > 0 else rest], quotient if node.op == "floordiv" else rest)]
+        if node.op in ("min", "max"):
+            low, high = (a, b) if node.op == "min" else (b, a)
+            options = [(b - a, low), (a - b, high)]
+        elif node.op in ("lt", "le"):
+            options = [(gaps(node)[0], TRUE), (gaps(node, False)[0], FALSE)]
+        elif node.op in ("eq", "ne"):
+            options = [(gap - 1, const(node.op == "ne", BOOL)) for gap in (a - b, b - a)]
+        else:
+            return []
+        limits = [(self.straightened(gap), value) for gap, value in options]
+        sides = [([limit], value) for limit, value in limits if limit is not None]
+        if len(sides) < 2:
+            return []
+        sides.sort(key=lambda side: typical(side[0][0], self.middle) < 0)
+        if node.uses_any(self.reduced):
+            return [([limit], value) for (gap,), value in sides[:1] if (limit := self.for_every_term(gap))]
+        if node.op in ("min", "max") and a.uses(self.x) != b.uses(self.x) and self.narrow:
+            # The flat side of a clamp is mostly a guard that never acts.
+            return [side for side in sides if side[1].uses(self.x) or self.is_typically_wide(side[0][0])]
+        return sides
+
+    def for_every_term(self, limit: Expr) -> Expr | None:
+        """A limit that holds where this one does all along the reduced axes."""
+        for axis, extent in self.reduced.items():
+            line = index.linear(limit, axis)
+            if line is None or not line[0].is_const or (limit.uses(axis) and extent.uses_any([self.x, *self.reduced])):
+                return None
+            limit = line[1] + (line[0] * (extent - 1) if line[0].attr < 0 else 0)
+        return limit
+
+    def is_typically_wide(self, limit: Expr) -> bool:
+        return any(
+            typical(limit, {**self.middle, self.x: x}) >= 0 for x in (NARROW, 2 * self.middle[self.x] - NARROW - 1)
+        )
+
+    def is_narrow(self, limits: list[Expr], added: list[Expr], facts: Facts) -> bool:
+        """Whether a new limit and one that faces it leave only a few positions between them."""
+        slopes = {limit: self.slope(limit) or 0 for limit in (*limits, *self.ends)}
+        facing = [(a, b) for a in added for b in (*limits, *self.ends) if slopes[a] * slopes[b] < 0]
+        widths = (a * abs(slopes[b]) + b * abs(slopes[a]) for a, b in facing)
+        return any(facts.at_most(width, self.narrow - 1) for width in widths)
