@@ -1,10 +1,9 @@
 """The language's names, so that linters and editors know them: `from tdsl.language import H, W, cast, f32, u8`.
 
-A kernel needs no import to use them. Here each capital letter is a size.
+A kernel needs no import to use them. Here each capital letter but I and O is a size.
 """
 
 import math as _math
-from string import ascii_uppercase as _letters
 
 from tdsl.api import operators as _operators
 from tdsl.dtypes import PLAIN_TYPES as _PLAIN_TYPES
@@ -14,7 +13,7 @@ _NAMES = {
     **_PLAIN_TYPES,
     **_QUANTIZED_TYPES,
     **{name: getattr(_math, name) for name in ("pi", "inf", "nan")},
-    **{name: name for name in (*_letters, "dtype")},
+    **{name: name for name in (*"ABCDEFGHJKLMNPQRSTUVWXYZ", "dtype")},
 }
 _ONLY_IN_KERNELS = ("array", "compute", "load")
 

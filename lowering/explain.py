@@ -7,7 +7,7 @@ from dataclasses import replace
 from tdsl.lowering.analysis.trace import Visit, only_visited, trace
 from tdsl.lowering.ir.expr import Expr, const, walk
 from tdsl.lowering.ir.loops import For, Launch, LineBuffer, LoopProgram, Runs, Store, Sweep, descendants, expressions
-from tdsl.lowering.ir.program import Stage
+from tdsl.lowering.ir.program import Program, Stage
 from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.pipeline import Lowered
 from tdsl.lowering.text.printer import dump_expression
@@ -42,9 +42,10 @@ def explain(lowered: Lowered, by_lanes: ByLanes, arrays: Sequence[Geometry] = ()
         if (widest := max(map(_lanes, by_stage[name]), default=1)) > 1:
             facts.append(f"{widest} elements a step")
         if stage.fused:
-            shown = stage.fused if len(stage.fused) <= MAX_NAMES else (*stage.fused[:MAX_NAMES], "...")
+            fused = list(dict.fromkeys(_users_name(each, lowered).partition(" for ")[0] for each in stage.fused))
+            shown = fused if len(fused) <= MAX_NAMES else (*fused[:MAX_NAMES], "...")
             facts.append(f"fused: {', '.join(shown)}")
-        lines.append(f"{_users_name(name)}{_at(stage.line)}: {'; '.join(facts)}")
+        lines.append(f"{_users_name(name, lowered)}{_at(stage.line)}: {'; '.join(facts)}")
         lines += (
             []
             if machine.is_gpu
@@ -53,7 +54,7 @@ def explain(lowered: Lowered, by_lanes: ByLanes, arrays: Sequence[Geometry] = ()
     executed = program if machine.is_gpu else only_visited(program, visits)
     for node in by_lanes(replace(lowered, steps=[*lowered.steps, ("trace", executed)])):
         label = lowered.labels.get(node)
-        lines.append(f"scalar{_at(label.line if label else lowered.plan.stages[-1].line)}: {_by_lanes(node)}")
+        lines.append(f"scalar{_at(label.line if label else lowered.plan.stages[-1].line)}: {_by_lanes(node, lowered)}")
     lines += [
         f"{p.name}: work-groups of {' x '.join(map(str, p.group_shape))}"
         for p in program.passes
@@ -74,9 +75,12 @@ def _at(line: int) -> str:
     return f" (line {line})" if line else ""
 
 
-def _users_name(name: str) -> str:
+def _users_name(name: str, lowered: Lowered) -> str:
     stem, _, part = name.partition(".")
-    return f"{stem}'s {part.rstrip('0123456789').replace('.', ' of ')}" if part else name
+    source = lowered.at("tensor")
+    assert isinstance(source, Program)
+    stem = next((stage.title for stage in source.stages if stage.name == stem), "") or stem
+    return f"{stem}'s {part.rstrip('0123456789').replace('.', ' of ')}" if part else stem
 
 
 def _gpu_visits(lowered: Lowered) -> Counter[Visit]:
@@ -88,11 +92,12 @@ def _lanes(visit: Visit) -> int:
     return max((node.lanes for node in walk(*expressions(visit.statement))), default=1)
 
 
-def _by_lanes(node: Expr) -> str:
+def _by_lanes(node: Expr, lowered: Lowered) -> str:
     if node.op in ("load", "gather"):
-        return f"{_users_name(node.attr if node.op == 'gather' else node.attr[0])} is gathered an element at a time"
+        name = node.attr if node.op == "gather" else node.attr[0]
+        return f"{_users_name(name, lowered)} is gathered an element at a time"
     if node.op == "write":
-        return f"{_users_name(node.attr)} is stored an element at a time"
+        return f"{_users_name(node.attr, lowered)} is stored an element at a time"
     return f"no vector {node.op} from {node.args[-1].dtype} to {node.dtype}" if node.args else f"no vector {node.op}"
 
 

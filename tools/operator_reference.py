@@ -1,8 +1,10 @@
-"""Write docs/operators.md from the standard library's docstrings and the table of Compute Library's names."""
+"""Write docs/operators.md, and the stubs that editors read, from the standard library."""
 
 import ast
 from collections.abc import Iterator
 from pathlib import Path
+
+import stubs
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGE = ROOT / "docs" / "operators.md"
@@ -79,5 +81,13 @@ def page() -> str:
     return "\n\n".join(paragraphs())
 
 
+def files() -> dict[Path, str]:
+    modules = library()
+    functions = [function for name in SECTIONS for function in public_functions(modules[name])]
+    typed = {ROOT / "dsl" / "language.pyi": stubs.language(functions), ROOT / "dsl" / "ops.pyi": stubs.ops(functions)}
+    return {PAGE: page(), **typed}
+
+
 if __name__ == "__main__":
-    PAGE.write_text(page(), "utf-8")
+    for path, text in files().items():
+        path.write_text(text, "utf-8")

@@ -45,7 +45,7 @@ def assemble(graph: Graph, name: str, results: Sequence[tuple[str, Tensor]]) -> 
         # A result that copies a stage which nothing else reads takes that stage's place.
         if (source := graph.whole_stage(tensor)) and reads[source.stage.name] == 1:
             del drafts[source.stage.name]
-            outputs[k] = replace(output, stage=replace(source.stage, name=output.stage.name))
+            outputs[k] = replace(output, stage=replace(source.stage, name=output.stage.name, title=""))
 
     parameters = {
         feed: buffer for feed, buffer in graph.parameters.items() if isinstance(feed, TensorFeed) or reads[buffer.name]

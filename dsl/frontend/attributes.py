@@ -24,6 +24,8 @@ def attribute(graph: Graph, value: Value, name: str) -> Value:
         known = _type_attributes(value)
     elif isinstance(value, tuple):
         known = {"index": Builtin("index", partial(_position_in, value))}
+    elif isinstance(value, Builtin):
+        known = functions.ufunc_methods(value)
     elif isinstance(value, Record):
         known = dict(value.members)
     if name not in known:

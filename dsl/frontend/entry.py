@@ -116,7 +116,7 @@ def elaborate(
         if statement.data != "return":
             raise Error(f"{name} returns nothing")
         place = statement
-        evaluator.begin("value", statement.children[0], function.scope)
+        evaluator.begin(statement.children[0], function.scope)
         results = [_result(graph, item) for item in (value if isinstance(value, tuple) and value else (value,))]
         evaluator.doubles.check(graph, results, statement.children[1])
         wishes = _result_names(None if namespace.is_library else statement.children[1], len(results))

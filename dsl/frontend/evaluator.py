@@ -6,7 +6,7 @@ from lark import Token
 
 from tdsl.frontend import limits, statics
 from tdsl.frontend.annotations import check_arguments, check_result
-from tdsl.frontend.captured import Package
+from tdsl.frontend.captured import Package, Unusable
 from tdsl.frontend.expressions import Expressions, Returned
 from tdsl.frontend.functions import Function, Scope, formals_of, own_annotation
 from tdsl.frontend.graph import Site
@@ -30,34 +30,34 @@ class Evaluator(Expressions):
         self.undecided = 0  # how many branches that only run time decides are open
 
     def invoke(self, function: Function, arguments: dict[str, Value]) -> Returned:
-        graph, scope = self.graph, function.scope.child(arguments)
-        scope.arguments = tuple(arguments.values())
-        site, in_library = graph.site, scope.in_library
-        if in_library != site.in_library:
-            graph.site = Site(scope.definition.name if in_library else site.name, site.line, in_library)
-        self.depth += 1
-        if self.depth > limits.CALL_DEPTH:
-            raise Error(
-                f"the depth of calls is over the limit of {limits.CALL_DEPTH}",
-                hint="does a function call itself without end?",
-            )
+        graph, scope, site = self.graph, function.scope.child(arguments), self.graph.site
+        scope.arguments, scope.purpose = tuple(arguments.values()), site.variable
+        if self.depth >= limits.CALL_DEPTH:
+            hint = "does a function call itself without end?"
+            raise Error(f"the depth of calls is over the limit of {limits.CALL_DEPTH}", hint=hint)
         graph.budget.spend(2 + len(arguments))
-        if function.body.data != "block":
-            value, place = self.evaluate(function.body, scope), function.body
-        else:
-            check_arguments(self, function, scope)
-            value, place = self._block(function.body, scope) or (None, function.body)
-            if place.data in ("break", "continue"):
-                raise self.locate(Error(f"this `{place.data}` is in no loop"), place, scope)
-            value = branches.with_early_returns(graph, scope, value, arguments) if scope.early_returns else value
-        if function.returns:
+        if scope.in_library != site.in_library:
+            name = scope.definition.name if scope.in_library else site.name
+            graph.site = site._replace(name=name, in_library=scope.in_library)
+        self.depth += 1
+        try:
+            value, place = self._run(function, scope)
             try:
-                value = check_result(self, value, function.returns, scope)
+                return check_result(self, value, function.returns, scope) if function.returns else value, place
             except Error as error:
                 raise self.locate(error, place, scope) from None
-        self.depth -= 1
-        graph.site = site
-        return value, place
+        finally:  # NumPy's rules are tried after the language's have refused
+            self.depth -= 1
+            graph.site = site
+
+    def _run(self, function: Function, scope: Scope) -> Returned:
+        if function.body.data != "block":
+            return self.evaluate(function.body, scope), function.body
+        check_arguments(self, function, scope)
+        value, place = self._block(function.body, scope) or (None, function.body)
+        if place.data in ("break", "continue"):
+            raise self.locate(Error(f"this `{place.data}` is in no loop"), place, scope)
+        return branches.with_early_returns(self.graph, scope, value) if scope.early_returns else value, place
 
     def _function(self, node: Node, scope: Scope) -> None:
         _, name, parameters, returns, body = node.children
@@ -85,12 +85,13 @@ class Evaluator(Expressions):
                 return returned
         return None
 
-    def begin(self, name: str, place: Token, scope: Scope) -> None:
+    def begin(self, place: Token, scope: Scope, name: str = "value", variable: str | None = None) -> None:
         """Notes the statement that stages made from now on belong to."""
         if not scope.in_library:
             source = scope.definition.source
             is_here = source is self.entry or (source.captured is not None and source.file == self.entry.file)
-            self.graph.site = Site(name, source.first_line + line_of(place) - 1 if is_here else self.graph.site.line)
+            line = source.first_line + line_of(place) - 1 if is_here else self.graph.site.line
+            self.graph.site = Site(name, line, variable or scope.purpose)
 
     # Assignments
 
@@ -104,7 +105,7 @@ class Evaluator(Expressions):
     def _begin_assigning(self, target: Node, scope: Scope) -> None:
         if not scope.in_library:
             variable = name_of(target.children[0] if target.data == "subscript" else target)
-            self.begin(f"{variable or 'value'}_part", first_token(target), scope)
+            self.begin(first_token(target), scope, f"{variable or 'value'}_part", variable or spell(target))
 
     def _declare(self, node: Node, scope: Scope) -> None:
         target, annotation, expression = node.children
@@ -187,7 +188,7 @@ class Evaluator(Expressions):
 
     def _return(self, node: Node, scope: Scope) -> Returned:
         keyword, expression = node.children
-        self.begin("value", keyword, scope)
+        self.begin(keyword, scope)
         return (self.evaluate(expression, scope) if expression else None), node
 
     def _break(self, node: Node, scope: Scope) -> Returned:
@@ -232,7 +233,7 @@ class Evaluator(Expressions):
     def _loop(self, node: Node, scope: Scope) -> Returned | None:
         keyword, target, sequence, block = node.children
         for item in self._elements(sequence, scope):
-            self.begin("value", keyword, scope)
+            self.begin(keyword, scope)
             self.store(target, item, scope)
             if (left := self._block(block, scope)) and left[1].data != "continue":
                 return None if left[1].data == "break" else left
@@ -247,6 +248,9 @@ class Evaluator(Expressions):
 
     def _pass(self, node: Node, scope: Scope) -> None:
         pass
+
+    def _delete(self, node: Node, scope: Scope) -> None:
+        scope.names |= {name.value: Unusable("has been deleted") for name in node.children[1:]}
 
     def _import(self, node: Node, scope: Scope) -> None:
         raise Error("imports belong at the top level")

@@ -17,7 +17,16 @@ from tdsl.lowering.errors import Error
 class Scope:
     """The local names of a call, a lambda or a comprehension, somewhere within a top-level definition."""
 
-    __slots__ = ("arguments", "definition", "early_returns", "follows_numpy", "in_library", "names", "parent")
+    __slots__ = (
+        "arguments",
+        "definition",
+        "early_returns",
+        "follows_numpy",
+        "in_library",
+        "names",
+        "parent",
+        "purpose",
+    )
 
     def __init__(
         self, definition: Definition, parent: Scope | None = None, names: dict[str, Value] | None = None
@@ -25,6 +34,7 @@ class Scope:
         self.definition, self.parent, self.names = definition, parent, names or {}
         self.in_library, self.follows_numpy = definition.namespace.is_library, definition.namespace.follows_numpy
         self.arguments: tuple[Value, ...] = ()
+        self.purpose = "the result"  # what the caller will name the result
         self.early_returns: tuple[tuple[Tensor, Value], ...] = ()  # each with the run-time test that it is made under
 
     def child(self, names: dict[str, Value]) -> Scope:

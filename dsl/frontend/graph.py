@@ -39,7 +39,16 @@ class Site(NamedTuple):
 
     name: str
     line: int
+    variable: str = "the result"  # that the statement assigns to
     in_library: bool = False
+
+    @property
+    def title(self) -> str:
+        return (
+            f"{self.name.removeprefix('np_').lstrip('_')} for {self.variable}"
+            if self.in_library
+            else f"part of {self.variable}"
+        )
 
 
 @dataclass
@@ -121,9 +130,8 @@ class Graph:
     def _draft(self, key: tuple[object, ...], shape: Shape, body: Expr, reduction: Reduction | None = None) -> str:
         if key not in self._staged:
             name = self._staged[key] = f"#{len(self.drafts)}"
-            self.drafts[name] = Draft(
-                Stage(name, axes(len(shape)), shape, body, reduction, self.site.line), self.site.name
-            )
+            stage = Stage(name, axes(len(shape)), shape, body, reduction, self.site.line, title=self.site.title)
+            self.drafts[name] = Draft(stage, self.site.name)
             self.budget.spend(4 * NODE_STEPS)
         return self._staged[key]
 
@@ -161,7 +169,7 @@ class Graph:
         )
         held.append(draft.stage.name)
         if not draft.is_variable:
-            draft.name, draft.is_variable = name, True
+            draft.stage, draft.name, draft.is_variable = replace(draft.stage, title=name), name, True
 
     def at(self, tensor: Tensor, indices: Sequence[Expr]) -> Expr:
         """The element at indices that are in bounds."""

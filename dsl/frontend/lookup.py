@@ -42,7 +42,8 @@ class Lookup:
             return python.BUILTINS[name]
         else:
             return self.standard(name, scope)
-        return assignment.current(self.graph, usable(name, value), name) if scope.follows_numpy else value
+        value = usable(name, value)
+        return assignment.current(self.graph, value, name) if scope.follows_numpy else value
 
     def standard(self, name: str, scope: Scope) -> Value:
         if not name.startswith("_") or scope.in_library:

@@ -30,9 +30,9 @@ def read_schedule(
         callee, *arguments = decorator.children if decorator.data == "call" else [decorator]
         place: Node = decorator
         try:
-            if callee.children[-1] == "kernel":
-                continue
             if callee.children[-1] != "schedule":
+                if callee.children[-1] == "kernel" or definition.source.captured is not None:
+                    continue  # Python has run it
                 raise Error("the only decorator is @schedule(...)")
             options: dict[str, Any] = {}
             for place in arguments:

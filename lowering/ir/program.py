@@ -104,6 +104,7 @@ class Stage:
     keys: tuple[int, ...] = ()
     origin: tuple[Expr, ...] | None = None
     fused: tuple[str, ...] = ()  # the stages inlined into this one
+    title: str = field(default="", compare=False)  # in the user's words, if the name is not theirs
 
     @property
     def dtype(self) -> DType:

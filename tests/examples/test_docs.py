@@ -7,6 +7,7 @@ first line is `# name.tdsl` is saved there under that name.
 import re
 import runpy
 import shutil
+import subprocess
 import sys
 import textwrap
 import types
@@ -15,6 +16,7 @@ from pathlib import Path
 import pytest
 
 import tdsl
+import tdsl.language
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -42,8 +44,29 @@ def test_code_blocks_run(page, tmp_path, monkeypatch):
             exec(compile(script.read_text("utf-8"), script, "exec"), vars(reader))
 
 
-def test_the_operator_reference_is_current():
-    assert reference.PAGE.read_text("utf-8") == reference.page(), "run python tools/operator_reference.py"
+def test_the_operator_reference_and_the_stubs_are_current():
+    for path, text in reference.files().items():
+        assert path.read_text("utf-8") == text, "run python tools/operator_reference.py"
+
+
+def test_the_stub_of_the_language_has_its_names():
+    stub = (ROOT / "dsl" / "language.pyi").read_text("utf-8")
+    names = re.findall(r"^(?:def |class |from .* as |(?=\w+(?::| =)))([^\W_]\w*)", stub, re.MULTILINE)
+    assert sorted(names) == dir(tdsl.language)
+
+
+def test_the_tutorials_files_are_clean_under_ruff_and_pyright(tmp_path):
+    """Pyright cannot follow the mapping of folders to packages, so it reads a copy."""
+    for folder, package in {"dsl": "", "backends": "backends", "lowering": "lowering"}.items():
+        shutil.copytree(ROOT / folder, tmp_path / "tdsl" / package, ignore=shutil.ignore_patterns("__pycache__"))
+    blocks = [block[3] for block in BLOCK.finditer((ROOT / "docs/tutorial.md").read_text()) if block[2] == "python"]
+    files = {re.match(r"# (\w+\.py)\n", code)[1]: code for code in blocks}
+    for name, code in files.items():
+        (tmp_path / name).write_text(code, "utf-8")
+    assert len(files) >= 3
+    for command in (["ruff", "check", "--isolated"], ["pyright", "--warnings", "--pythonpath", sys.executable]):
+        run = subprocess.run([sys.executable, "-m", *command, *files], cwd=tmp_path, capture_output=True, text=True)
+        assert run.returncode == 0, run.stdout + run.stderr
 
 
 def test_the_operator_reference_has_every_operator():

@@ -3,6 +3,7 @@
 import math
 import re
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -75,6 +76,8 @@ REDUCTIONS = [
     *each("sum mean var std min max any all", "x[m].{}()", "np.{}(img[m])"),
     *["u.sum(dtype=np.uint8)", "u.mean(dtype=np.float32)", "h.mean()", "x.std(ddof=1)", "x.argmax(0)", "x.argmin()"],
     *["np.average(x, 1, v * v)", "np.average(img, axis=2, weights=[1, 2, 1])", "np.allclose(x, y)", "x[m].size"],
+    *["x.sum(1, where=m)", "u.mean(where=m)", "np.max(x[:0], axis=0, initial=1)", "np.maximum.reduce([x, y, p])"],
+    *["np.searchsorted(np.arange(37) * 7, u)", "np.interp(x, np.linspace(-4, 4, x.size), y.ravel(), left=9)"],
     *each("None 1 2 3 np.inf", "np.linalg.norm(x, {}, axis=1)"),
     *["np.linalg.norm(i)", "np.searchsorted([-1, 0, 2], odd)", "np.digitize(u, [64, 128, 192])"],
     *["np.digitize(k, [3, 1], right=True)", "np.interp(x, [-2, 0, 1], [0, 10, 11])", "np.abs(x[m] - y[m]).mean()"],
@@ -153,6 +156,7 @@ PRODUCTS = [
     *each(
         "full same valid", "np.convolve(v, v[:4], '{}')", "np.correlate(v, v[:3], '{}')", "np.correlate(v[:4], v, '{}')"
     ),
+    *["np.tensordot(rgb, np.eye(3, 2), ([2], [0]))", "np.subtract.outer(v, x)", "np.unravel_index(k, (2, 3))"],
     *["np.convolve(v, np.ones(3) / 3, mode='same')", "np.convolve(k[0, :2], k[1])"],
 ]
 PYTHON = [
@@ -190,6 +194,8 @@ BODIES = [
     "u[...] = x * 9 + 99; u[1:] -= u[:-1]; return u",
     "x[:, [4, 1, -1]] = y[:, :3]; x[[0, 3]] *= 2; return x",
     "img[..., [0, 2]] = img[..., [2, 0]]; return img",
+    "x[np.arange(5), k[:, 0] - 2] = v[:5]; img[:, np.arange(4), k[0, :4] % 3] += 1; return x, img",
+    "v[v.argmax()] = 0; x[None, 1:] = 2; del k; return v, x",
     "row = x[1]; x[:, 0] = 7; return row",
     "row = x[1]; row[2:] = 7; row *= 2; return x, row",
     "z = (x * 2).T; z[0] = 1; z /= 2; return z",
@@ -249,15 +255,28 @@ def test_statements(body):
     check(body)
 
 
-def test_every_function_and_method_is_tried():
+def test_every_function_and_method_is_tried_and_in_the_manual():
     words = set(re.findall(r"\.(\w+)", " ".join(EXPRESSIONS + BODIES).replace("linalg.", "linalg_")))
     functions = {name.removeprefix("np_") for name in numpy_library().names if name.startswith("np_")}
     assert (functions | set(METHODS)) - words == {"cumsum", "cumprod", "sort", "argsort", "nonzero"}
+    manual = (Path(__file__).parents[2] / "docs" / "numpy.md").read_text("utf-8")
+    assert functions <= set(re.findall(r"\w+", manual.replace("linalg.", "linalg_")))
 
 
 @pytest.mark.parametrize(
     "expression",
-    ["x @ v", "v @ x.T", "x @ y.T", "np.dot(x, y.T)", "x[None] @ y.T[None]", "np.inner(x, y)", "x.cumsum(-1)"],
+    [
+        "x @ v",
+        "v @ x.T",
+        "x @ y.T",
+        "np.dot(x, y.T)",
+        "x[None] @ y.T[None]",
+        "np.inner(x, y)",
+        "x.cumsum(-1)",
+        "np.tensordot(rgb, x, (1, 1))",
+        "np.einsum('ijc,kj->kci', rgb, x)",
+        "np.einsum('...c,c->...', x, v)",
+    ],
 )
 def test_a_refusal_gives_a_rewrite_that_works(expression):
     text, arguments = function_of(f"return {expression}")
@@ -273,19 +292,19 @@ def test_a_refusal_gives_a_rewrite_that_works(expression):
         ("return np.sort(x, axis=0)", "compute `np.sort(x, axis=0)` in NumPy"),
         ("return np.fft.rfft(v)", "compute `np.fft.rfft(v)` in NumPy"),
         ("return np.sqr(x)", "did you mean sqrt?"),
-        ("return np.sum(x, initial=1)", "takes only a, axis, dtype, keepdims"),
+        ("return np.sum(x, order=1)", "takes only a, axis, dtype, keepdims"),
         ("return x[m]", "depends on the data"),
         ("x[m] = y[~m]; return x", "depends on the data"),
         ("return (x[m] + v).sum()", "depends on the data"),
         ("return np.where(m)", "np.where(m, a, b)"),
-        ("v[k] = 1; return v", "array of subscripts"),
+        ("v[k] = 1; return v", "one constant list"),
         ("u *= 1.5; return u", "write `u = u * 1.5`"),
         ("return u + 300", "300 does not fit u8"),
         ("z = x.T; x[0] = 1; return z", "z shares memory"),
         ("z = x.reshape(-1); z[0] = 1; return x", "x shares memory"),
         ("if u.max() > 1:\n    u = u / 255\nreturn u", "f64[u.shape[0], u.shape[1]] on one side and u8"),
         ("if x.max() > 1:\n    raise ValueError('big')\nreturn x", "before the call"),
-        ("for row in range(len(x)):\n    x[row] = 0\nreturn x", "work on whole tensors"),
+        ("for row in range(x.size):\n    x[row] = 0\nreturn x", "work on whole tensors"),
     ],
 )
 def test_what_is_refused(body, phrase):

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from tdsl.dtypes import storage
-from tdsl.frontend.arithmetic import adopt, as_index
+from tdsl.frontend.arithmetic import as_index
 from tdsl.frontend.graph import Graph, axes, stored
 from tdsl.frontend.namespaces import numpy_library
 from tdsl.frontend.numpy import promotion, selections
@@ -117,7 +117,9 @@ def assign(graph: Graph, tensor: Tensor, key: Value, value: Value) -> Tensor:
         raise selections.refusal()
     value = graph.call(graph.library("_fitted", numpy_library), _as_type_of(graph, value, tensor), target)
     tests, source = _places(graph, tensor, keys_of(graph, key))
-    body = apply("when", all_of(tests), stored(graph.at(value, source)), stored(graph.body(tensor)))
+    old, new = stored(graph.body(tensor)), stored(graph.at(value, source))
+    new = select(all_of(test for test in tests if test.reads_memory), new, old)
+    body = apply("when", all_of(test for test in tests if not test.reads_memory), new, old)
     return become(graph, tensor, replace(tensor, body=body, is_index=False))
 
 
@@ -130,33 +132,52 @@ def _as_type_of(graph: Graph, value: Value, tensor: Tensor) -> Value:
 def _places(graph: Graph, tensor: Tensor, keys: list[Value]) -> tuple[list[Expr], list[Expr]]:
     """The tests for an element of the tensor to be assigned, and the indices of the element that it then takes."""
     picks = [k for k, key in enumerate(keys) if isinstance(key, int | Tensor | np.ndarray)]
-    arrays = [key for key in keys if getattr(key, "shape", ())]
-    is_one_list = len(arrays) == 1 and isinstance(arrays[0], np.ndarray) and arrays[0].ndim == 1
-    if arrays and not (is_one_list and picks[-1] - picks[0] == len(picks) - 1):
-        hint = "compare positions, as in np.where(np.arange(n) == indices[..., None], value, {0})"
-        raise Rewrite("a kernel cannot yet assign through an array of subscripts, but for one constant list", hint=hint)
     gap = next((k for k, key in enumerate(keys) if key is ...), len(keys))
     spare = len(tensor.shape) - sum(key is not None and key is not ... for key in keys)
+    keys = [*keys[:gap], *[slice(None)] * spare, *keys[gap + 1 :]]
     own = iter(zip(axes(len(tensor.shape)), map(graph.sizes.resolve, tensor.shape)))
-    tests, source = [], []
-    for key in (*keys[:gap], *[slice(None)] * spare, *keys[gap + 1 :]):
-        if key is None:
-            source.append(const(0))
-            continue
-        position, extent = next(own)
-        if isinstance(key, slice):
-            start, step, length = slice_range(graph, key, extent)
+    placed = [(key, *(next(own) if key is not None else (const(0), const(1)))) for key in keys]
+    tests, row = _row(graph, placed, are_neighbours=not picks or picks[-1] - picks[0] < len(picks))
+    source: list[Expr] = []
+    first_array = next((position for key, position, _ in placed if getattr(key, "shape", ())), None)
+    for key, position, extent in placed:
+        if key is None or isinstance(key, slice):
+            start, step, length = slice_range(graph, key or slice(None), extent)
             distance = position - start if step > 0 else start - position
             source.append(distance // abs(step))
             if length is not extent:
                 tests += [le(0, distance), lt(distance, length * abs(step)), eq(distance % abs(step), 0)]
-        elif isinstance(key, np.ndarray):
-            test, chosen = _listed(position, [constant_index(graph, int(k), extent, 0) for k in key.ravel()])
-            tests.append(test)
-            source += [chosen] * key.ndim
-        else:
-            tests.append(eq(position, _single(graph, key, extent)))
+            continue
+        if position is first_array:
+            source.append(row)
+        if isinstance(key, Tensor):
+            element = graph.at(key, [row if n is not const(1) else const(0) for n in key.shape])
+            index = as_index(graph, Tensor((), element, key.dtype)).body
+            tests.append(eq(position, index) | eq(position, index + extent))
+        elif isinstance(key, int) or not key.ndim:
+            tests.append(eq(position, constant_index(graph, int(key), extent, 0)))
     return tests, source
+
+
+def _row(graph: Graph, placed: list[tuple[Value, Expr, Expr]], are_neighbours: bool) -> tuple[list[Expr], Expr]:
+    """Which entry of the subscript's arrays could name an element, and the tests that there is one.
+
+    One array must tell that: a constant list, or `np.arange`.
+    """
+    arrays = [entry for entry in placed if getattr(entry[0], "shape", ())]
+    lists = [entry for entry in arrays if isinstance(entry[0], np.ndarray)]
+    if not arrays:
+        return [], const(0)
+    if are_neighbours and all(len(key.shape) == 1 for key, _, _ in arrays):
+        if len(arrays) == len(lists) == 1:
+            key, position, extent = lists[0]
+            found, place = _listed(position, [constant_index(graph, int(k), extent, 0) for k in key])
+            return [found], place
+        for key, position, _ in arrays if not lists else ():
+            if key.body is axes(1)[0]:
+                return [lt(position, key.shape[0])], position
+    hint = "compare positions, as in np.where(np.arange(n) == indices[..., None], value, {0})"
+    raise Rewrite("an assignment can take one constant list of subscripts, or arrays beside np.arange", hint=hint)
 
 
 def _listed(position: Expr, listed: list[Expr]) -> tuple[Expr, Expr]:
@@ -165,13 +186,3 @@ def _listed(position: Expr, listed: list[Expr]) -> tuple[Expr, Expr]:
     for k, each in enumerate(listed):
         found, place = found | eq(position, each), select(eq(position, each), k, place)
     return found, place
-
-
-def _single(graph: Graph, key: Value, extent: Expr) -> Expr:
-    if isinstance(key, int):
-        return constant_index(graph, key, extent, 0)
-    if key.body.reads_memory:
-        hint = "compare positions, as in np.where(np.arange(n) == i, value, {0})"
-        raise Rewrite("a kernel cannot yet assign through a subscript that depends on data", hint=hint)
-    position = as_index(graph, adopt(graph, key)).body
-    return select(lt(position, 0), position + extent, position)

@@ -4,7 +4,7 @@ A test on sizes goes the way that it does in this call, and a call in which it g
 A test on data runs both sides, and selects between what they leave.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from tdsl.frontend.arithmetic import apply, convert
 from tdsl.frontend.captured import Unusable
@@ -104,11 +104,11 @@ def _join(
     aliases.latest = before | {old: either(old, old, "an array") for old in changed}
 
 
-def with_early_returns(graph: Graph, scope: Scope, value: Value, arguments: Mapping[str, Value]) -> Value:
+def with_early_returns(graph: Graph, scope: Scope, value: Value) -> Value:
     """A function's result. What it did to its arguments depends on where it returned, which is not followed."""
     for test, early in reversed(scope.early_returns):
         value = merged(graph, test, early, value)
-    for argument in arguments.values():
+    for argument in scope.arguments:
         if isinstance(argument, Tensor) and argument in graph.aliases.written:
             graph.aliases.latest.pop(argument, None)
             graph.aliases.lost.add(argument)

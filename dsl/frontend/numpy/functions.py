@@ -32,6 +32,7 @@ VALUES = {
     **{"floating": "f", "integer": "iu", "signedinteger": "i", "unsignedinteger": "u", "number": "iuf"},
 }
 PACKAGES = ("numpy.linalg", "numpy.lib", "numpy.lib.stride_tricks", "numpy.fft", "numpy.random")
+_REDUCING = dict(add="sum", multiply="prod", minimum="min", maximum="max", logical_and="all", logical_or="any")
 SUBSCRIPTED = ("np.ogrid", "np.mgrid", "np.c_", "np.r_")
 PROPERTIES = {"T": "transpose", "mT": "matrix_transpose", "size": "size"}
 # A method is the function of its name, unless the tdsl files have a `method_<name>`.
@@ -67,6 +68,18 @@ def _key(name: str) -> str:
 
 def function(name: str) -> Builtin:
     return Builtin(f"np.{name}", partial(call, name))
+
+
+def ufunc_methods(ufunc: Builtin) -> dict[str, Value]:
+    def reduce(graph: Graph, array: Value, axis: Value = 0, *, keepdims: Value = False) -> Value:
+        return call(_REDUCING[name], graph, array, axis, keepdims=keepdims)
+
+    def outer(graph: Graph, a: Value, b: Value) -> Value:
+        return graph.call(graph.library("_outer", numpy_library), ufunc, a, b)
+
+    name = ufunc.name.removeprefix("np.")
+    methods: dict[str, Value] = {"reduce": Builtin("reduce", reduce)} if name in _REDUCING else {}
+    return methods | ({"outer": Builtin("outer", outer)} if getattr(vars(np).get(name), "nin", 0) == 2 else {})
 
 
 def method(name: str, tensor: Value) -> Builtin:

@@ -60,6 +60,9 @@ def _promoting(graph: Graph, op: str, operands: Sequence[Value]) -> Value:
         dtype = F64 if dtype.is_float else S64
     if op == "pow":
         base, power = operands
+        numbers = [x.body.attr if isinstance(x, Tensor) and x.body.is_const and not x.shape else x for x in operands]
+        if dtype is F64 and all(isinstance(x, int | float) for x in numbers) and numbers[0] > 0:
+            return adopt(graph, apply(graph, "pow", float(numbers[0]), numbers[1]), F64)  # far fewer steps
         power = power if isinstance(power, HOST_NUMBERS) else cast(graph, power, dtype)
         return graph.call(graph.library("_power", numpy_library), cast(graph, base, dtype), power)
     return apply(graph, _ON_BOOL.get(op, op) if dtype is BOOL else op, *(cast(graph, x, dtype) for x in operands))

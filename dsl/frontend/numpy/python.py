@@ -9,7 +9,7 @@ from tdsl.frontend import builtins, statics
 from tdsl.frontend.arithmetic import on_host
 from tdsl.frontend.captured import Package
 from tdsl.frontend.graph import Graph
-from tdsl.frontend.interface import MATH_FUNCTIONS, MOST_CHANNELS, ListValue
+from tdsl.frontend.interface import MATH_FUNCTIONS, ListValue
 from tdsl.frontend.numpy import functions, promotion
 from tdsl.frontend.statics import exact, static
 from tdsl.frontend.subscripts import elements
@@ -18,6 +18,8 @@ from tdsl.frontend.values import HOST_NUMBERS, Builtin, Selection, Tensor, Value
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.expr import const
 from tdsl.lowering.ir.types import F64
+
+_LONGEST_LOOP = 7  # over a size
 
 
 def _operator(op: str, graph: Graph, /, *operands: Value, **keywords: Value) -> Value:
@@ -64,11 +66,11 @@ def _len(graph: Graph, value: Value) -> Value:
 
 
 def _range(graph: Graph, *bounds: Value) -> Value:
-    """A loop over a few channels compiles again for each number of them."""
+    """A loop over a few channels or taps compiles again for each number of them."""
     for bound in bounds:
         if isinstance(bound, Tensor) and bound.is_index and not bound.shape:
             count = graph.sizes.example(bound.body)
-            if count is not None and 0 <= count <= MOST_CHANNELS:
+            if count is not None and 0 <= count <= _LONGEST_LOOP:
                 bounds = tuple(count if each is bound else each for each in bounds)
                 graph.sizes.unify(bound.body, const(count), "a loop has another length")
     return graph.call(builtins.BUILTINS["range"], *(exact(graph, bound) for bound in bounds))
