@@ -26,6 +26,23 @@ CEILINGS = {
     "softmax_rows": 9.4,
 }
 
+# A sample of benchmarks/sweep.py: for each program, a length that is compared with its name and with the next length.
+SWEPT = {
+    "broadcast_along": 32,
+    "broadcast_across": 5,
+    "row_sum": 16,
+    "row_max": 32,
+    "argmax": 16,
+    "softmax": 4,
+    "mirror": 3,
+    "tile": 5,
+    "pad": 16,
+    "concatenate": 16,
+    "to_planes": 5,
+    "normalize": 16,
+    "filter": 16,
+}
+
 
 @pytest.fixture
 def benchmark_module(monkeypatch):
@@ -38,6 +55,14 @@ def test_a_workload_takes_no_more_instructions_than_before(name, benchmark_modul
     case = benchmark_module("neon").Case(name)
     # No instruction stores more than 64 bytes.
     assert case.expected.itemsize / 64 < case.ours().instructions / case.elements <= CEILINGS[name]
+
+
+@pytest.mark.parametrize(("name", "length"), SWEPT.items())
+def test_neither_a_name_nor_the_next_length_is_a_cliff(name, length, benchmark_module):
+    sweep = benchmark_module("sweep")
+    cost, longer = sweep.counted(name, length), sweep.instructions(name, length + 1, is_named=True)
+    assert cost.named <= sweep.NAME_GOAL * cost.number
+    assert max(cost.named, longer) <= sweep.NEIGHBOUR_GOAL * min(cost.named, longer)
 
 
 def test_a_trace_is_counted_and_split_into_its_loops(benchmark_module):
