@@ -53,10 +53,12 @@ def typical_extent(extent: Expr) -> int:
 
 
 def typical(index: Expr, fixed: Mapping[Expr, int] | None = None) -> int:
-    """An index's value when sizes are large, and positions and anything read from memory lie mid-way."""
+    """An index's value when sizes are large, and positions lie mid-way, and anything read from memory is 1."""
 
     def sample(node: Expr) -> Expr | None:
-        if node.op in ("size", "var", "line") or node.op in DATA_OPS:
+        if node.op in DATA_OPS:
+            return const(1, node.dtype)
+        if node.op in ("size", "var", "line"):
             return const(TYPICAL_SIZE if node.op == "size" else TYPICAL_SIZE // 2, node.dtype)
         return None
 

@@ -42,6 +42,7 @@ class Part(NamedTuple):
 
     nest: Nest
     has_vectors: bool  # along its last loop
+    is_rest: bool = False  # the few rows after the blocks of the part before, whose other loops it has
 
 
 class Request(NamedTuple):
@@ -82,7 +83,9 @@ def arrange(nest: Nest, facts: Facts, machine: Machine, request: Request | None 
     if outer and rows and rows > 1:
         tiles |= {outer[-1]: ceil(tiles[outer[-1]] / rows)} if outer[-1] in tiles else {}
         parts = _in_blocks(parts[0], outer[-1], rows, transposes)
-    return [parts[0]._replace(nest=_tiled(parts[0].nest, tiles)), *parts[1:]]
+    if not tiles:
+        return parts
+    return [parts[0]._replace(nest=_tiled(parts[0].nest, tiles)), *(part._replace(is_rest=False) for part in parts[1:])]
 
 
 def _many_pieces(nest: Nest) -> list[Nest] | None:
@@ -209,7 +212,7 @@ def _in_blocks(part: Part, row: Expr, rows: int, overlaps: bool) -> list[Part]:
     else:
         left = extent % rows
     whole = Part(jam(nest, row, rows, blocks, first), part.has_vectors)
-    rest = Part(restrict(nest, row, extent - left, left), part.has_vectors and not overlaps)
+    rest = Part(restrict(nest, row, extent - left, left), part.has_vectors and not overlaps, is_rest=True)
     return [whole] if left.equals(0) else [whole, rest]
 
 

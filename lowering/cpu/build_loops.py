@@ -5,7 +5,7 @@ stage y[i, j] in [H, W]       ->      task y, shared by j.start to j.stop of H *
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import count
+from itertools import count, zip_longest
 from math import ceil
 
 from tdsl.lowering.analysis.cost import byte_cost, longest
@@ -15,7 +15,7 @@ from tdsl.lowering.cpu.line_buffers import Storage, with_slots
 from tdsl.lowering.cpu.place import outer_axes
 from tdsl.lowering.cpu.tiles import TILE, windows
 from tdsl.lowering.errors import Error
-from tdsl.lowering.ir.build import in_bounds, product
+from tdsl.lowering.ir.build import in_bounds, lt, minimum, product
 from tdsl.lowering.ir.expr import Expr, const, var
 from tdsl.lowering.ir.loops import (
     Block,
@@ -84,7 +84,9 @@ class _Group:
         if self.tile_length:
             row = self.first.axes[row_axis(self.first.shape) or 0]
             nest = rename(split(nest, row, const(self.tile_length)), {outer_of(row, nest): TILE})
-        return [self.task(part) for part in arrange(nest, self.facts, self.machine, self.request())]
+        parts = arrange(nest, self.facts, self.machine, self.request())
+        rests = [part if part.is_rest else None for part in parts[1:]]
+        return [self.task(part, rest) for part, rest in zip_longest(parts, rests) if not part.is_rest]
 
     def nests(self) -> list[Nest]:
         """Stages with the same loops have one nest."""
@@ -112,7 +114,7 @@ class _Group:
         divided = axes[schedule.parallel : schedule.parallel + 1] if schedule.parallel is not None else ()
         return Request(vector, tiles, schedule.rows, divided)
 
-    def task(self, part: Part) -> Task:
+    def task(self, part: Part, rest: Part | None) -> Task:
         nest = part.nest
         work = self.work([nest])
         is_small = work.is_const and work.attr < SMALL_WORK and self.schedule == Schedule()
@@ -121,7 +123,20 @@ class _Group:
             grains[vector] = ROW_GRAIN
             if nest.loops[vector].is_const and nest.loops[vector].attr <= ROW_GRAIN and self.schedule.parallel is None:
                 del grains[vector]
-        return self.finished(nest, grains, work, lambda bounds: self.loops(part, bounds))
+        if rest is None:
+            return self.finished(nest.loops, grains, work, lambda bounds: self.loops(part, bounds))
+        # The rest counts as one more block, so that it finds the lines that the last one fetched.
+        row = list(nest.loops)[-2]
+        blocks = nest.loops[row]
+        loops = {**nest.loops, row: blocks + minimum(rest.nest.loops[row], 1)}
+
+        def body(bounds: Bounds) -> Block:
+            start, stop = bounds.get(row, (const(0), loops[row]))
+            others = {variable: limits for variable, limits in bounds.items() if variable is not row}
+            last = If(lt(blocks, stop), self.loops(rest, others))
+            return *self.loops(part, others | {row: (start, minimum(stop, blocks))}), last
+
+        return self.finished(loops, grains, work, body)
 
     def shared_task(self, nests: list[Nest], outer: list[Expr]) -> Task:
         """Nests that have only their outer loops in common."""
@@ -135,11 +150,11 @@ class _Group:
             )
             facts = self.facts.within(loops)
             rows += tuple(node for part in arrange(row, facts, self.machine) for node in self.loops(part, {}, loops))
-        return self.finished(
-            Nest(loops, ()), dict.fromkeys(loops, 1), self.work(nests), lambda b: _around(loops, b, rows)
-        )
+        return self.finished(loops, dict.fromkeys(loops, 1), self.work(nests), lambda b: _around(loops, b, rows))
 
-    def finished(self, nest: Nest, grains: dict[Expr, int], work: Expr, body_within: Callable[[Bounds], Block]) -> Task:
+    def finished(
+        self, loops: Mapping[Expr, Expr], grains: dict[Expr, int], work: Expr, body_within: Callable[[Bounds], Block]
+    ) -> Task:
         if self.schedule.parallel is not None:
             axis = self.first.axes[self.schedule.parallel]
             chosen = next((each for each in (var(f"{axis.attr}.outer"), axis) if each in grains), None)
@@ -150,7 +165,7 @@ class _Group:
                 )
             grains = {each: grain if each is chosen else 0 for each, grain in grains.items()}
         shares = {
-            v: Share(var(f"{v.attr}.start"), var(f"{v.attr}.stop"), nest.loops[v], grain) for v, grain in grains.items()
+            v: Share(var(f"{v.attr}.start"), var(f"{v.attr}.stop"), loops[v], grain) for v, grain in grains.items()
         }
         body = body_within({variable: (share.start, share.stop) for variable, share in shares.items()})
         return Task(self.first.name, tuple(shares.values()), work, with_slots(self.line_buffers(body), body), body)

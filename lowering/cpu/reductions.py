@@ -113,7 +113,7 @@ class _Factoring:
             return None
         if reductions_in(term):
             return 1
-        return None if extent.is_const and extent.attr <= 2 * block else block
+        return None if extent.is_const and extent.attr <= max(block, SHORT_ROW) else block
 
     def walks_down_columns(self, node: Expr, axis: Expr, stage: Stage) -> bool:
         """Whether each of the elements read goes into one total alone, and the next term lies far away."""

@@ -6,16 +6,18 @@ from typing import NamedTuple
 from tdsl.lowering.analysis.cost import typical
 from tdsl.lowering.analysis.facts import Facts, gaps
 from tdsl.lowering.ir import index
-from tdsl.lowering.ir.build import FALSE, TRUE
+from tdsl.lowering.ir.build import FALSE, TRUE, apply, cast, clamp
 from tdsl.lowering.ir.expr import Expr, const, walk
 from tdsl.lowering.ir.loops import For, Store, expressions, transform
 from tdsl.lowering.ir.rewrite import substitute, substitution
-from tdsl.lowering.ir.types import BOOL, INDEX
+from tdsl.lowering.ir.types import BOOL, INDEX, S64
 from tdsl.lowering.tensor.simplify import ALGEBRA
 from tdsl.lowering.vector.vectorize import MAX_PERIOD
 
 NARROW = 8  # a run that is never longer than this is not worth code of its own
 MAX_PIECES = 200
+SUMS = ("add", "sub", "cast")
+FAR, MAX_DEPTH = 1 << 40, 16  # no axis is longer, and sums of such numbers are nowhere near 64 bits
 
 
 class Regime(NamedTuple):
@@ -80,6 +82,11 @@ class Regimes:
 
     def sides(self, node: Expr) -> list[tuple[list[Expr], Expr]]:
         """What the node can be, each with the limits within which it is."""
+        if node.op == "cast" and node.dtype is INDEX:
+            limits: list[Expr] = []
+            position = self.as_index(node.args[0], limits)
+            is_straight = position and self.slope(position) and not node.uses_any(self.reduced)
+            return [(limits, position)] if position and is_straight and None not in map(self.slope, limits) else []
         if len(node.args) != 2 or node.args[0].dtype is not INDEX:
             return []
         a, b = node.args
@@ -99,8 +106,7 @@ class Regimes:
             options = [(gap - 1, const(node.op == "ne", BOOL)) for gap in (a - b, b - a)]
         else:
             return []
-        limits = [(self.straightened(gap), value) for gap, value in options]
-        sides = [([limit], value) for limit, value in limits if limit is not None]
+        sides = [([limit], value) for gap, value in options if (limit := self.straightened(gap)) is not None]
         if len(sides) < 2:
             return []
         sides.sort(key=lambda side: typical(side[0][0], self.middle) < 0)
@@ -110,6 +116,27 @@ class Regimes:
             # The flat side of a clamp is mostly a guard that never acts.
             return [side for side in sides if side[1].uses(self.x) or self.is_typically_wide(side[0][0])]
         return sides
+
+    def as_index(self, node: Expr, limits: list[Expr]) -> Expr | None:
+        """Integer arithmetic on a position and on data that stays put, with the limits within which it cannot wrap."""
+        if not node.dtype.is_integer or node.depth > MAX_DEPTH:
+            return None
+        if node.dtype is INDEX:
+            return node
+        if not node.uses(self.x):
+            value = cast(clamp(node, max(-2 * FAR, node.dtype.min), 2 * FAR) if node.dtype.bits == 64 else node, INDEX)
+            limits += [FAR + value, FAR - value] if node.dtype.bits == 64 else []
+            return value if not value.is_const or abs(value.attr) <= FAR else None
+        scales = node.op == "mul" and node.args[1].is_const and abs(node.args[1].attr) <= MAX_PERIOD
+        args = [arg for each in node.args if (arg := self.as_index(each, limits))] if scales or node.op in SUMS else []
+        if len(args) < len(node.args):
+            return None
+        value = args[0] if node.op == "cast" else apply(node.op, *args)
+        low, high = max(node.dtype.min, -4 * FAR), min(node.dtype.max, 4 * FAR)
+        limits += (
+            [] if node.op == "cast" and node.dtype is S64 and node.args[0].op == "var" else [value - low, high - value]
+        )
+        return value
 
     def for_every_term(self, limit: Expr) -> Expr | None:
         """A limit that holds where this one does all along the reduced axes."""
@@ -121,7 +148,7 @@ class Regimes:
         return limit
 
     def is_typically_wide(self, limit: Expr) -> bool:
-        return any(
+        return not limit.reads_memory and any(
             typical(limit, {**self.middle, self.x: x}) >= 0 for x in (NARROW, 2 * self.middle[self.x] - NARROW - 1)
         )
 
