@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tdsl.lowering.analysis.cost import cost, typical_extent
 from tdsl.lowering.analysis.facts import Facts
 from tdsl.lowering.analysis.strides import step_of
-from tdsl.lowering.cpu.cost_model import element_cost
+from tdsl.lowering.cpu.cost_model import crossing_loop, element_cost
 from tdsl.lowering.cpu.line_buffers import keyed_loops
 from tdsl.lowering.ir.build import ceil_div, lt, minimum, ne, select
 from tdsl.lowering.ir.expr import Expr, const, var, walk
@@ -165,15 +165,15 @@ def _lies_between(offset: Expr, variable: Expr, vector: Expr, nest: Nest) -> boo
 
 def _crossing(nest: Nest, vector: Expr, outer: list[Expr]) -> tuple[Expr, int] | None:
     """For a transpose: the outer loop that a load runs along, and how many of its positions fill a block."""
-    keyed = keyed_loops(nest)
-    for node in nest.loads if not reductions_in(*nest.values) else ():
-        step = step_of(node.args[0], vector, typical_extent(nest.loops[vector]))
-        is_far = step is not None and abs(step) > SHORT_AXIS
-        for variable in outer if is_far and not keyed else ():
-            own = abs(step_of(node.args[0], variable, typical_extent(nest.loops[variable])) or 0) * node.dtype.itemsize
-            is_free = not any(extent.uses_any(nest.loops) for extent in nest.loops.values())
-            if node.dtype.itemsize <= own < BLOCK_BYTES and is_free and typical_extent(nest.loops[variable]) > 1:
-                return variable, min(ceil(BLOCK_BYTES / own), typical_extent(nest.loops[variable]))
+    free = [variable for variable in outer if variable not in keyed_loops(nest)]
+    is_ragged = any(extent.uses_any(nest.loops) for extent in nest.loops.values())
+    for node in () if is_ragged or reductions_in(*nest.values) else nest.loads:
+        if variable := crossing_loop(
+            node.args[0], node.dtype.itemsize, vector, {v: nest.loops[v] for v in (*free, vector)}
+        ):
+            extent = typical_extent(nest.loops[variable])
+            step = abs(step_of(node.args[0], variable, extent) or 0) * node.dtype.itemsize
+            return variable, min(ceil(BLOCK_BYTES / step), extent)
     return None
 
 

@@ -9,6 +9,7 @@ from tdsl.lowering.analysis.cost import node_cost, typical_extent, usual_operand
 from tdsl.lowering.analysis.strides import is_piecewise, step_of
 from tdsl.lowering.ir.expr import Expr, const, walk
 from tdsl.lowering.ir.index import split_constant
+from tdsl.lowering.ir.layout import SHORT_AXIS
 from tdsl.lowering.loops.nest import Nest
 from tdsl.lowering.machine import BLOCK_BYTES, Machine
 
@@ -44,6 +45,8 @@ def element_cost(nest: Nest, along: Expr, extent: Expr, channels: Mapping[Expr, 
     if any(terms.uses(along) for terms in totals.values()):
         return inf
 
+    outer = {each: extent for each, extent in nest.loops.items() if each not in channels}
+
     def copies(node: Expr) -> int:
         return prod(each.attr for channel, each in channels.items() if node.uses(channel))
 
@@ -64,6 +67,8 @@ def element_cost(nest: Nest, along: Expr, extent: Expr, channels: Mapping[Expr, 
     work = sum(node_cost(node) * share(node) * registers(node, node.dtype.itemsize) for node in nodes)
     for access in accesses(nest):
         extra = _access_cost(access, along, length, channels, width)
+        if not totals and crossing_loop(access.offset, access.itemsize, along, outer):
+            extra = min(extra, SHUFFLED_COST * access.itemsize / width)
         work += share(access.offset) * (extra + access.is_store * registers(access.offset, access.itemsize))
         # Rows that do not fill their last register leave the stores of the next out of line.
         work += access.is_store * (along in nest.loops) * UNALIGNED_COST * share(access.offset) / length
@@ -73,6 +78,15 @@ def element_cost(nest: Nest, along: Expr, extent: Expr, channels: Mapping[Expr, 
     if any(node.op == "when" and node.args[0].op == "eq" and node.args[0].uses(along) for node in nodes):
         row *= length  # each position is a run of its own
     return work + row * share(const(0)) / length + code * CODE_COST * bool(channels) / width
+
+
+def crossing_loop(offset: Expr, itemsize: int, along: Expr, loops: Mapping[Expr, Expr]) -> Expr | None:
+    """If a load jumps along the vector loop, another loop on which it does not."""
+    steps = {each: abs(step_of(offset, each, typical_extent(extent)) or 0) for each, extent in loops.items()}
+    near = (
+        each for each, step in steps.items() if 1 <= step < BLOCK_BYTES / itemsize and typical_extent(loops[each]) > 1
+    )
+    return next(near, None) if steps.get(along, 0) > SHORT_AXIS else None
 
 
 def _access_cost(access: Access, along: Expr, length: int, channels: Mapping[Expr, Expr], width: int) -> float:

@@ -93,8 +93,10 @@ class Stepper:
 
 
 def packed(store: Store, x: Expr, machine: Machine) -> Store:
-    """A store that is in no loop over x, with neighbouring writes as vectors if that is cheaper."""
+    """A store for one position of x, with neighbouring writes as vectors if that is cheaper."""
     lanes = Lanes(x, 1)
+    if len(store.writes) == 1:
+        return store
     vectors = Store(tuple(_vector_write(run, lanes) for run in neighbouring_writes(store.writes)))
     return store if lanes.assumed_small else min(store, vectors, key=lambda each: step_cost(each, None, machine))
 

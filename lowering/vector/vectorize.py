@@ -75,6 +75,7 @@ class Vectorized:
         if is_scheduled and self.longest * self.period > MAX_LANES:
             raise Error(f"cannot make steps of more than {MAX_LANES} elements", self.schedule.at)
         self.stepper.step(self.shortest)
+        self.one_position = packed(store, x, machine)
 
     def scheduled(self, whole: int) -> int:
         if not (wanted := self.schedule.vector):
@@ -113,7 +114,7 @@ class Vectorized:
 
     def scalars(self, start: Expr, stop: Expr) -> Block:
         is_empty = le(stop, start).equals(True) or (start.equals(0) and stop.op == "min" and start in stop.args)
-        return () if is_empty else (For(self.x, start, stop, self.loop.body),)
+        return () if is_empty else (For(self.x, start, stop, (self.one_position,)),)
 
 
 def period_of(store: Store, x: Expr) -> int:
