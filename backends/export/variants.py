@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tdsl.backends.size_classes import SizeClasses
-from tdsl.lowering.analysis.inner_loops import inner_loops
+from tdsl.lowering.analysis.inner_loops import fused, inner_loops
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import FALSE
-from tdsl.lowering.ir.expr import Expr
+from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.layout import named_layout
 from tdsl.lowering.ir.program import Buffer, Program, Schedule, size_sources
 from tdsl.lowering.tensor.in_place import aliasing
@@ -83,10 +83,19 @@ def in_place_variants(program: Program, aliases: Sequence[Alias]) -> Iterator[Va
 def layout_variants(program: Program) -> list[Variant]:
     """Best first. The last is for rows at any distance, and serves every call."""
     kept = [Variant("for rows at any distance", laid_out(program, 0))]
-    for purpose, packed in (("for rows that join up", laid_out(program, 1)), ("for dense tensors", dense(program))):
-        if _loop_count(packed) < _loop_count(kept[0].program):
-            kept.insert(0, Variant("for dense tensors" if packed == dense(program) else purpose, packed))
+    joined, whole = laid_out(program, 1), dense(program)
+    if joined != whole and _loop_count(joined) < _loop_count(kept[0].program):
+        kept.insert(0, Variant("for rows that join up", joined))
+    if _loop_count(whole) < _loop_count(kept[0].program) or _gathers_bytes(kept[0].program):
+        kept.insert(0, Variant("for dense tensors", whole))
     return kept
+
+
+def _gathers_bytes(program: Program) -> bool:
+    """A pixel's bytes are gathered as one word only from a dense tensor, whose end is known."""
+    with_gaps = {each.name for each in program.parameters if each.dtype.itemsize == 1 and not each.is_dense}
+    reads = (node for stage in fused(program).stages for node in stage.reads if node.attr in with_gaps)
+    return any(node.op == "cast" for read in reads for node in walk(*read.args))
 
 
 def _loop_count(program: Program) -> int:

@@ -25,7 +25,10 @@ def fitted(lowered: Lowered, device: Device) -> Manifest:
     if any(len(entrance.buffers) > most for entrance in manifest.entrances):
         message = f"one pass of {name}() uses more than {most} tensors, which is all that {device.name} allows"
         raise Error(message, hint="join the tensors in several calls")
-    return manifest._replace(program=dump(lowered.at("tensor")))
+    program = lowered.at("tensor")
+    constants = tuple(k for k, parameter in enumerate(program.parameters) if parameter.values is not None)
+    without_values = replace(program, parameters=tuple(replace(each, values=None) for each in program.parameters))
+    return manifest._replace(constants=constants, program=dump(without_values))
 
 
 def refitted(manifest: Manifest, device: Device, largest_group: int) -> Manifest:
@@ -38,4 +41,4 @@ def refitted(manifest: Manifest, device: Device, largest_group: int) -> Manifest
         raise Error(f"{program.name}() needs more local memory than {device.name} has")
     program = replace(program, schedule=replace(program.schedule, work_group=None))
     machine = device.machine._replace(max_work_group=1 << (largest_group.bit_length() - 1))
-    return fitted(lower(program, machine), device)
+    return fitted(lower(program, machine), device)._replace(constants=manifest.constants)

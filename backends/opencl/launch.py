@@ -26,11 +26,19 @@ class Loaded(Executable):
         self.manifest, self.device = manifest, device
         self._programs: dict[tuple[str, ...], cl.Program] = {}
         self._smaller: dict[int, Loaded] = {}
+        self._constants: dict[int, tuple[Array, cl.Buffer]] = {}
 
     def program(self, macros: tuple[str, ...]) -> cl.Program:
         if macros not in self._programs:
             self._programs[macros] = self.device.program(self.manifest.source, macros)
         return self._programs[macros]
+
+    def constant(self, position: int, array: Array, memory: Memory) -> cl.Buffer:
+        """A constant tensor goes to the device only once."""
+        kept = self._constants.get(position)
+        if kept is None or kept[0] is not array:
+            kept = self._constants[position] = array, memory.constant(array.tobytes())
+        return kept[1]
 
     def in_groups_of(self, largest: int) -> "Loaded":
         if largest not in self._smaller:
@@ -114,6 +122,9 @@ class Call:
                 buffers.append(array.base_data)
                 offsets.append(array.offset)
                 misaligned |= memory.device.shares_memory and _wraps_host_memory(array.base_data)
+            elif k in self.loaded.manifest.constants and array.size:
+                buffers.append(self.loaded.constant(k, array, memory))
+                offsets.append(0)
             else:
                 buffers.append(self.host_buffer(k, arrays, buffers, memory, loans))
                 offsets.append(-self.spans[k][0])

@@ -19,19 +19,21 @@ class Loans:
 
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
-        self.buffers: list[cl.Buffer] = []
+        self.buffers: dict[tuple[range, bool], cl.Buffer] = {}  # by the addresses, and whether it is writable
 
     def lend(self, data: Bytes, writable: bool) -> cl.Buffer | None:
-        """Nothing if some of the memory is lent already."""
+        """Nothing if some of the memory is lent already, unless it is this very input."""
         self.memory.check_size(len(data))
         access = cl.mem_flags.READ_WRITE if writable else cl.mem_flags.READ_ONLY
         wanted = range(start := data.ctypes.data, start + len(data))
+        if not writable and (wanted, writable) in self.buffers:
+            return self.buffers[wanted, writable]
         with _lock:
             if any(other.start < wanted.stop and wanted.start < other.stop for other in _lent.values()):
                 return None
             buffer = cl.Buffer(self.memory.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=data)
             _lent[buffer] = wanted
-        self.buffers.append(buffer)
+        self.buffers[wanted, writable] = buffer
         return buffer
 
     def collect(self, buffer: cl.Buffer) -> None:
@@ -40,6 +42,6 @@ class Loans:
 
     def end(self) -> None:
         with _lock:
-            for buffer in self.buffers:
+            for buffer in self.buffers.values():
                 del _lent[buffer]
                 buffer.release()

@@ -66,6 +66,7 @@ class Manifest(NamedTuple):
     strides: tuple[tuple[str, int, int], ...]
     scratch: Formulas  # in bytes
     entrances: tuple[Entrance, ...]
+    constants: tuple[int, ...] = ()  # the positions of the parameters that are the same at every call
     program: str = ""  # its tensor-stage dump, to lower again if the driver allows only smaller groups
 
 

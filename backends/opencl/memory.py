@@ -34,7 +34,7 @@ class Memory:
         self._pool = MemoryPool(ImmediateAllocator(queue))
         self._pinned: list[Bytes] = []
         self._pinned_lock = threading.Lock()
-        self._constant = lru_cache(maxsize=256)(self._new_constant)
+        self._small_constant = lru_cache(maxsize=256)(self.constant)
 
     def allocate(self, size: int) -> Any:
         """A buffer, or None for no bytes."""
@@ -52,7 +52,7 @@ class Memory:
 
     def read_only_copy(self, data: Bytes) -> Any:
         """Scalars and small parameters seldom change between calls, so their copies are kept."""
-        return self._constant(data.tobytes()) if len(data) <= _SMALL_BYTES else self.upload(data)
+        return self._small_constant(data.tobytes()) if len(data) <= _SMALL_BYTES else self.upload(data)
 
     def upload(self, data: Bytes) -> Any:
         buffer = self.allocate(len(data))
@@ -103,7 +103,8 @@ class Memory:
     def mapped(self, buffer: cl.Buffer, access: Any) -> Any:
         return cl.enqueue_map_buffer(self.queue, buffer, access, 0, (buffer.size,), np.dtype(np.uint8))[0]
 
-    def _new_constant(self, data: bytes) -> cl.Buffer:
+    def constant(self, data: bytes) -> cl.Buffer:
+        self.check_size(len(data))
         return cl.Buffer(self.context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=data)
 
     def check_size(self, size: int) -> None:

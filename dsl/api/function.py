@@ -19,6 +19,7 @@ from tdsl.backends import cache
 from tdsl.backends.interface import Array, Backend
 from tdsl.backends.interp import Interpreter
 from tdsl.dtypes import QuantizedType
+from tdsl.frontend.interface import ListValue
 from tdsl.lowering.errors import Error
 
 if TYPE_CHECKING:
@@ -85,7 +86,8 @@ class CompiledFunction:
 
     def record_names(self, elaboration: Elaboration) -> list[str]:
         """Today's, then earlier releases'. They leave out the files' places, so that a record outlives a move."""
-        return [cache.key(self.file.texts, self.name, elaboration.kind, key) for key in self.backend.tuning_keys()]
+        kind = _with_plain_tuples(elaboration.kind)
+        return [cache.key(self.file.texts, self.name, kind, key) for key in self.backend.tuning_keys()]
 
     def _elaborate(self, kind: tuple[Any, ...], examples: dict[str, Any]) -> Elaboration:
         program, calling = self.file.elaborate(self.name, examples, self._machine)
@@ -131,3 +133,8 @@ def _first_to_serve(candidates: Sequence[Variants], arguments: Arguments) -> tup
         if not isinstance(shapes := variants.elaboration.measure(arguments), str):
             return variants, shapes
     return None
+
+
+def _with_plain_tuples(kind: Any) -> Any:
+    """A list and a tuple share their tuning record."""
+    return tuple(map(_with_plain_tuples, kind)) if type(kind) in (tuple, ListValue) else kind

@@ -30,11 +30,15 @@ class Loop(NamedTuple):
     reduces: bool
 
 
+def fused(program: Program) -> Program:
+    return simplify(inline(replace(program, schedule=Schedule()), PORTABLE), PORTABLE)
+
+
 def inner_loops(program: Program) -> list[list[Loop]]:
     """For each stage that is left after fusion, its loops from the innermost out. Dense axes are one loop."""
-    fused = simplify(inline(replace(program, schedule=Schedule()), PORTABLE), PORTABLE)
-    buffers = buffers_of(fused)
-    return [_loops(stage, buffers) for stage in fused.stages]
+    program = fused(program)
+    buffers = buffers_of(program)
+    return [_loops(stage, buffers) for stage in program.stages]
 
 
 def _loops(stage: Stage, buffers: Mapping[str, Buffer]) -> list[Loop]:

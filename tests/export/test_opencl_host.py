@@ -28,7 +28,7 @@ def scattered(x: u8[N]):
     return x[arange(N) * 1_000_003 * N % (N - 1)]
 
 def looked_up(x: u8[N]):
-    return cast(x & 7, s16) * 3
+    return array([5, 3, 9, 1, 7, 2, 8, 4], s16)[x & 7]
 """
 
 
@@ -109,7 +109,7 @@ def test_indices_take_64_bits_when_they_need_them(host, length):
 
 def test_constants_are_inside_the_files(host, code):
     x = np.arange(50, dtype=np.uint8)
-    expected = np.int16(x & 7) * 3
+    expected = np.int16([5, 3, 9, 1, 7, 2, 8, 4])[x & 7]
     for _ in range(2):
         assert host.call("looked_up", host.put(x), out := host.put(expected * 0)) == 0
         assert np.array_equal(out.get(), expected)

@@ -23,7 +23,7 @@ def pairs(x: u8[N, K]):
     return x[:, ::-1]
 
 def looked_up(x: u8[N]):
-    return cast(x & 7, s16) * 3
+    return array([5, 3, 9, 1, 7, 2, 8, 4], s16)[x & 7]
 """
 
 
@@ -60,6 +60,11 @@ def test_a_kernel_is_kept_only_where_its_loops_are_better(code):
     }
 
 
+def test_gathered_pixels_keep_a_kernel_for_dense_images(tmp_path):
+    source = saved(tmp_path, "def pick(x: u8[H, W, 3], at: s32[N]):\n    return x[:, at]\n")
+    assert purposes(export(source, HOST, tmp_path)) == {"pick": ["dense tensors", "rows at any distance"]}
+
+
 @pytest.mark.parametrize("channels", range(6))
 @pytest.mark.parametrize("view", [np.s_[:], np.s_[::-1, 3:], np.s_[:, ::2]])
 def test_every_length_and_layout_is_served(library, channels, view):
@@ -81,7 +86,7 @@ def test_a_covered_length_runs_its_own_kernel(code):
 def test_constants_are_inside_the_file(library):
     x = pixels(70)
     assert library.call("looked_up", x, out := np.zeros(70, np.int16)) == 0
-    assert np.array_equal(out, np.int16(x & 7) * 3)
+    assert np.array_equal(out, np.int16([5, 3, 9, 1, 7, 2, 8, 4])[x & 7])
 
 
 def test_a_size_is_fixed_or_its_lengths_are_named(tmp_path):

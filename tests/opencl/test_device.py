@@ -10,6 +10,7 @@ from opencl_support import SOURCE, assert_same, check_in_place, values
 from pyopencl.array import Array
 
 import tdsl
+from tdsl.backends.opencl.memory import Memory
 from tdsl.backends.opencl.target import backend
 
 SCALED = "def f(x: f32[H, W], gain: f32):\n    return x * gain"
@@ -122,6 +123,15 @@ def test_a_buffer_over_unaligned_host_memory_is_read_safely(scale, queue):
 def test_results_come_from_a_pool(scale, queue):
     x = tdsl.to_device(values("f4", 50, 50), queue)
     assert len({scale(x, 2.0).data.int_ptr for _ in range(20)}) == 1
+
+
+def test_a_constant_goes_to_the_device_once(monkeypatch):
+    weights, x = values("f4", 40, 50), values("f4", 40, 50)
+    kernel = tdsl.compile("def f(x: f32[H, W], w: f32[H, W]):\n    return x * w", target="opencl").f.bind(w=weights)
+    assert_same(kernel(there := tdsl.to_device(x)), x * weights)
+    for way_in in ("upload", "constant"):
+        monkeypatch.delattr(Memory, way_in)
+    assert_same(kernel(there), x * weights)
 
 
 def test_threads_share_a_kernel(scale):

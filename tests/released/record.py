@@ -14,7 +14,7 @@ from tdsl.command.main import main
 
 HERE = Path(__file__).parent
 FUNCTIONS = ["blur", "planes", "softmax", "wrapping", "halve", "views", "halves", "framed", "refill"]
-TUNED = "def f(x: s32[H, W], times):\n    doubled = x * times\n    return doubled[1:] + doubled[:-1]\n"
+TUNED = "def f(x: s32[H, W], times):\n    doubled = x * times[0]\n    return doubled[1:] + doubled[:-1]\n"
 COMPILER = "/usr/bin/gcc"
 
 
@@ -88,7 +88,7 @@ def record_tuning():
     tuning._moves, tuning._speedup = lambda *_: [lambda chosen: {"store": ("doubled",)}], lambda *_: 2.0
     with with_one_compiler():
         for target in ("cpu", "c"):
-            tdsl.compile(TUNED, target=target).f.tune(np.ones((4, 70), "i4"), 2)
+            tdsl.compile(TUNED, target=target).f.tune(np.ones((4, 70), "i4"), [2])
 
 
 if __name__ == "__main__":

@@ -77,9 +77,9 @@ def test_a_tuning_record_is_found_and_applied(target, monkeypatch, tmp_path):
         monkeypatch.setenv("TDSL_TUNING_DIR", str(folder))
         with with_one_compiler():
             kernel = tdsl.compile(TUNED, target=target).f
-            assert ("store=[doubled]" in kernel.ir("tensor", x, 2)) == is_applied
+            assert ("store=[doubled]" in kernel.ir("tensor", x, [2])) == is_applied
     with with_one_compiler():
-        assert np.array_equal(kernel(x, 2), 2 * (x[1:] + x[:-1]))
+        assert np.array_equal(kernel(x, [2]), 2 * (x[1:] + x[:-1]))
 
 
 def test_a_c_program_builds_with_its_old_header_and_runs(tmp_path):
