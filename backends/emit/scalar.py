@@ -116,7 +116,11 @@ COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<="}
 SCALAR = Table(
     [
         *(Row(f"{op}(a, b)", f"index {FLOATS}", f"{{a}} {c} {{b}}") for op, c in ARITHMETIC.items()),
-        *(Row(f"{op}(a, b)", INTEGERS, f"($c)(($a){{a}} {c} ($a){{b}})") for op, c in ARITHMETIC.items()),
+        # These cannot overflow the int that C computes them in.
+        *(Row(f"{op}(a, b)", "s8 u8 s16", f"($c)({{a}} {c} {{b}})") for op, c in ARITHMETIC.items()),
+        *(Row(f"{op}(a, b)", "u16", f"($c)({{a}} {ARITHMETIC[op]} {{b}})") for op in ("add", "sub")),
+        Row("mul(a, b)", "u16", "($c)(($a){a} * {b})"),
+        *(Row(f"{op}(a, b)", "s32 u32 s64 u64", f"($c)(($a){{a}} {c} ($a){{b}})") for op, c in ARITHMETIC.items()),
         *(Row(f"{op}(a, b)", f"{INTEGERS} index", f"{{a}} {c} {{b}}") for op, c in BITWISE.items()),
         *(Row(f"{op}.bool(a, b)", NUMBERS, f"{{a}} {c} {{b}}") for op, c in COMPARISONS.items()),
         *(Row(f"{op}(a, b)", "bool", f"{{a}} {c} {{b}}") for op, c in (("and", "&&"), ("or", "||"), ("xor", "!="))),

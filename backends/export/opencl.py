@@ -9,8 +9,8 @@ from tdsl.backends.emit.select import Selector
 from tdsl.backends.emit.statements import Statements
 from tdsl.backends.export import cmake, tables
 from tdsl.backends.export.signature import Exported, exported, header
-from tdsl.backends.export.text import array, comment, identifier, joined, resource, string, with_tabs
-from tdsl.backends.export.variants import Variant, dense, in_place_variants, laid_out
+from tdsl.backends.export.text import array, comment, compact, identifier, joined, resource, string
+from tdsl.backends.export.variants import Variant, gpu_variants
 from tdsl.backends.opencl.export import lowered_for_groups
 from tdsl.backends.opencl.generate import Function, functions_of, prelude, scratch_of
 from tdsl.backends.opencl.manifest import INT_MAX, IndexRanges
@@ -76,15 +76,9 @@ def _source(text: str) -> str:
 
 def _lowerings(function: Exported, group_sizes: Sequence[int]) -> list[tuple[Variant, Lowered]]:
     """The smallest groups run on most devices. Larger ones pay only where their items share a reduction."""
-    program = function.program
-    usual, pitched = (
-        Variant("for dense tensors", dense(program)),
-        Variant("for rows at any distance", laid_out(program, 0)),
-    )
-    variants = [usual, pitched] if pitched.packed != usual.packed else [usual]
-    variants += in_place_variants(program, function.aliases)
+    variants = gpu_variants(function.program, function.aliases)
     chosen = [(variant, next(lowered_for_groups(variant.program, sorted(group_sizes)))) for variant in variants]
-    smallest = chosen[0][1]
+    usual, smallest = chosen[0]
     larger = [size for size in group_sizes if size > smallest.machine.max_work_group]
     if larger and any(stage.reduction for stage in smallest.plan.stages):
         return [*((usual, lowered) for lowered in lowered_for_groups(usual.program, larger)), *chosen]
@@ -132,7 +126,7 @@ static const tdsl_code {prefix}_code = {{{_source("".join(kernel.text for kernel
 {launches or "{0}"}}}}};"""
     measure = host.function(f"static int {prefix}_measure", "int64_t *frame, int64_t *scratch", host.measure)
     work_out = host.function(f"static void {prefix}_numbers", "const int64_t *frame, int64_t *numbers", write_numbers)
-    return with_tabs(joined(measure, work_out, code))
+    return compact(joined(measure, work_out, code))
 
 
 def _launch(kernel: Function) -> str:

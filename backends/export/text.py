@@ -34,8 +34,9 @@ def array(element: str, items: Iterable[object]) -> str:
     return f"(const {element}[]){{{listed}}}" if listed else "NULL"
 
 
-def with_tabs(code: str) -> str:
-    """Kernels nest so deeply that a quarter of their text would be indentation."""
+def compact(code: str) -> str:
+    """A third of a kernel's text would be indentation, and the `const` of values that never change anyway."""
+    code = re.sub(r"^( +)const (?=\w+ \w+ = )", r"\1", code, flags=re.MULTILINE)
     return re.sub(r"^(    )+", lambda found: "\t" * (len(found[0]) // 4), code, flags=re.MULTILINE)
 
 

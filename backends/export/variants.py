@@ -10,13 +10,14 @@ from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import FALSE
 from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.layout import named_layout
-from tdsl.lowering.ir.program import Buffer, Program, Schedule, size_sources
+from tdsl.lowering.ir.program import Buffer, Program, size_sources
 from tdsl.lowering.tensor.in_place import aliasing
 from tdsl.lowering.tensor.specialize import with_sizes
 
-COMMON_LENGTHS = (1, 2, 3, 4)
+_COMMON_LENGTHS = (1, 2, 3, 4)
 _MOST_SIZES_COVERED = 2
 _LONG = 4096
+_GENERAL = "for rows at any distance"
 
 Cover = Mapping[str, Sequence[int]]  # the lengths that get kernels of their own, by the name of the size
 
@@ -25,7 +26,7 @@ class Variant(NamedTuple):
     purpose: str
     program: Program
     alias: int = 0  # 0, or the number of the alias that it is made for
-    is_short: bool = False  # whether it is for one length of a size
+    is_small: bool = False  # whether to spare code by not unrolling, which makes it two or three times as long
 
     @property
     def packed(self) -> list[int]:
@@ -45,7 +46,7 @@ def packed_count(buffer: Buffer) -> int:
     return sum(stride.op != "var" for stride in buffer.strides)
 
 
-def laid_out(program: Program, more_axes: int) -> Program:
+def _laid_out(program: Program, more_axes: int) -> Program:
     """Each tensor has no gaps within a row, nor within this many axes more. Its other strides are free."""
 
     def one(buffer: Buffer) -> Buffer:
@@ -57,35 +58,49 @@ def laid_out(program: Program, more_axes: int) -> Program:
     return replace(program, parameters=parameters, results=results, in_place=())
 
 
-def dense(program: Program) -> Program:
-    return laid_out(program, max(len(buffer.shape) for buffer in (*program.parameters, *program.results)))
+def _dense(program: Program) -> Program:
+    return _laid_out(program, max(len(buffer.shape) for buffer in (*program.parameters, *program.results)))
 
 
 def aliases_of(program: Program) -> list[Alias]:
     buffers = (*program.parameters, *program.results)
     at = {buffer.name: k for k, buffer in enumerate(buffers) if buffer.values is None}
-    pairs = [(pair, verdict) for pair, verdict in aliasing(dense(program)).items() if pair[1] in at]
+    pairs = [(pair, verdict) for pair, verdict in aliasing(_dense(program)).items() if pair[1] in at]
     return [
         Alias(at[result], at[parameter], number if verdict == "variant" else 0)
         for number, ((result, parameter), verdict) in enumerate(pairs, 1)
     ]
 
 
-def in_place_variants(program: Program, aliases: Sequence[Alias]) -> Iterator[Variant]:
+def _in_place_variants(program: Program, aliases: Sequence[Alias]) -> Iterator[Variant]:
     names = [buffer.name for buffer in (*program.parameters, *program.results)]
     program = replace(program, schedule=replace(program.schedule, store=(), keep=()))  # it must be one pass
     for result, parameter, number in aliases:
         if number:
-            in_place = replace(laid_out(program, 0), in_place=((names[result], names[parameter]),))
+            in_place = replace(_laid_out(program, 0), in_place=((names[result], names[parameter]),))
             yield Variant(f"in place on {names[parameter]}", in_place, number)
 
 
-def layout_variants(program: Program) -> list[Variant]:
+def gpu_variants(program: Program, aliases: Sequence[Alias]) -> list[Variant]:
+    """Best first. A GPU gains from dense tensors whatever the loops, since their rows' alignment is known."""
+    usual, general = Variant("for dense tensors", _dense(program)), Variant(_GENERAL, _laid_out(program, 0))
+    return [usual, *[general] * (general.packed != usual.packed), *_in_place_variants(program, aliases)]
+
+
+def cpu_variants(program: Program, aliases: Sequence[Alias], cover: Cover | None, small: bool) -> list[Variant]:
+    """Best first. With `small`, only those that are needed or asked for."""
+    layouts = [Variant(_GENERAL, _laid_out(program, 0))] if small else _layout_variants(program)
+    lengths = _short_variants(program, (cover or {}) if small else cover)
+    variants = [*lengths, *layouts, *_in_place_variants(program, aliases)]
+    return [variant._replace(is_small=variant.is_small or small) for variant in variants]
+
+
+def _layout_variants(program: Program) -> list[Variant]:
     """Best first. The last is for rows at any distance, and serves every call."""
-    kept = [Variant("for rows at any distance", laid_out(program, 0))]
-    joined, whole = laid_out(program, 1), dense(program)
+    kept = [Variant(_GENERAL, _laid_out(program, 0))]
+    joined, whole = _laid_out(program, 1), _dense(program)
     if joined != whole and _loop_count(joined) < _loop_count(kept[0].program):
-        kept.insert(0, Variant("for rows that join up", joined))
+        kept = [Variant("for rows that join up", joined), kept[0]._replace(is_small=True)]
     if _loop_count(whole) < _loop_count(kept[0].program) or _gathers_bytes(kept[0].program):
         kept.insert(0, Variant("for dense tensors", whole))
     return kept
@@ -103,17 +118,14 @@ def _loop_count(program: Program) -> int:
     return sum(1 + len(loop.periods) for loops in inner_loops(program) for loop in loops)
 
 
-def short_variants(program: Program, cover: Cover | None) -> Iterator[Variant]:
+def _short_variants(program: Program, cover: Cover | None) -> Iterator[Variant]:
     """With no `cover`, the common lengths of the sizes that are likely to be short and to decide an inner loop."""
     sizes = {size.attr for size in size_sources(program.parameters)}
-    if program.schedule == Schedule():
-        # Unrolling would make each of these kernels two or three times as long.
-        program = replace(program, schedule=Schedule(unroll=1, rows=1))
-    for name, lengths in (dict.fromkeys(_likely_short(program), COMMON_LENGTHS) if cover is None else cover).items():
+    for name, lengths in (dict.fromkeys(_likely_short(program), _COMMON_LENGTHS) if cover is None else cover).items():
         for length in lengths if name in sizes else ():
             fixed = with_sizes(program, {name: length})
             if all(requirement.test is not FALSE for requirement in fixed.requirements):
-                yield Variant(f"for {name} = {length}", laid_out(fixed, 0), is_short=True)
+                yield Variant(f"for {name} = {length}", _laid_out(fixed, 0), is_small=True)
 
 
 def _likely_short(program: Program) -> list[str]:
@@ -123,8 +135,8 @@ def _likely_short(program: Program) -> list[str]:
     candidates = [size for size in last_axes if size.op == "size" and not _is_spatial(size, program)]
     if not candidates or len(names) < 2:
         return []
-    classes = SizeClasses.of(dense(program))
-    probes = {size.attr: dict.fromkeys(names, _LONG) | {size.attr: max(COMMON_LENGTHS)} for size in candidates}
+    classes = SizeClasses.of(_dense(program))
+    probes = {size.attr: dict.fromkeys(names, _LONG) | {size.attr: max(_COMMON_LENGTHS)} for size in candidates}
     return [name for name, probe in probes.items() if name in classes.short_sizes(probe)][:_MOST_SIZES_COVERED]
 
 

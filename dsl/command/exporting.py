@@ -36,7 +36,7 @@ def _for_cpus(functions: list[Function], stem: str, options: Namespace) -> dict[
         raise Error(f"there is no size {name} to cover", hint=f"there are {', '.join(sizes) or 'none'}")
     machines = map(machine_named, options.target)
     programs = {machine: [_program(function, machine.name) for function in functions] for machine in machines}
-    return cpu.export_files(programs, stem, cover)
+    return cpu.export_files(programs, stem, cover, options.small)
 
 
 def _for_opencl(functions: list[Function], stem: str, options: Namespace) -> dict[str, str]:
@@ -45,8 +45,8 @@ def _for_opencl(functions: list[Function], stem: str, options: Namespace) -> dic
 
     if len(set(options.target)) > 1:
         raise Error("opencl cannot be exported together with a CPU target", hint="export each; they can share a folder")
-    if options.cover:
-        raise Error("--cover is for the CPU targets", hint="fix the size instead, as in C=3")
+    if options.cover or options.small:
+        raise Error("--cover and --small are for the CPU targets", hint="a size can be fixed, as in C=3")
     programs = [_program(function, "opencl") for function in functions]
     group_sizes = sorted(set(options.work_group or described.GROUP_SIZES), reverse=True)
     return described.export_files(programs, stem, group_sizes) | c_host.export_files(programs, stem, group_sizes)

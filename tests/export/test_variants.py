@@ -101,6 +101,14 @@ def test_a_size_is_fixed_or_its_lengths_are_named(tmp_path):
     assert library.query("mirror", [(4, 50, 4)], 3)[0] == BAD_SHAPE
 
 
+def test_a_small_export_has_one_kernel_for_each_function(code, tmp_path):
+    small = export(saved(tmp_path, SOURCE), HOST, tmp_path, "--small")
+    assert {len(kernels) for kernels in purposes(small).values()} == {1}
+    assert 2 * small.stat().st_size < code.stat().st_size
+    x = pixels(5, 90, 3)
+    assert Library(small, ["gcc"]).call("mirror", x, out := x * 0) == 0 and np.array_equal(out, x[:, ::-1])
+
+
 def test_large_results_are_streamed_exactly(tmp_path):
     code = export(saved(tmp_path, "def twice(x: f32[H, W]):\n    return x + x\n"), HOST, tmp_path)
     library, x = Library(code, ["gcc", "-DTDSL_CACHE_BYTES=1000"]), floats(7, 1003)
