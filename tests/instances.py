@@ -68,7 +68,9 @@ def node_of(op, dtype, *args):
         by_form = {"compare": dtype is BOOL, "convert": dtype is not source}.get(entry.form, dtype is source)
         by_width = op != "bitcast" or (dtype.bits == source.bits and not {dtype, source} & {BOOL, INDEX})
         by_count = op != "rounding_shr" or (args[1].is_const and 0 < args[1].attr < dtype.bits)
-        by_use = not (op.endswith("mul_high") and dtype.bits == 64) and (op != "popcount" or range_of(args[0])[0] >= 0)
+        by_use = not (op.endswith("mul_high") and dtype.bits == 64 and dtype.is_signed) and (
+            op != "popcount" or range_of(args[0])[0] >= 0
+        )
         if not (by_kind and by_form and by_width and by_count and by_use):
             raise IllTyped
     elif op == "mask" and not dtype.is_signed:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from types import MappingProxyType
 
 from tdsl.backends.arm.machines import ROUNDINGS
 from tdsl.backends.arm.neon_moves import HELPERS, MOVES
@@ -12,7 +13,7 @@ from tdsl.backends.emit.scalar import FLOATS, INTEGERS, SCALAR, SIGNED, ctype
 from tdsl.backends.emit.table import Table
 from tdsl.lowering.analysis.ranges import fits
 from tdsl.lowering.ir.expr import Expr
-from tdsl.lowering.ir.types import F16, U8, U16, U32, DType
+from tdsl.lowering.ir.types import F16, U8, U16, U32, DType, resized
 
 NARROW, WIDE = "u8 s8 u16 s16 u32 s32", "u16 s16 u32 s32 u64 s64"
 NUMBERS = f"{INTEGERS} {FLOATS}"
@@ -94,6 +95,11 @@ def _upper_halves(signed: str, first: int = 0) -> str:
     return f"vuzp2q_{signed}16({narrow}({{a{first}}}), {narrow}({{a{first + 1}}}))"
 
 
+def _fit_halves(node: Expr, a: Expr, b: Expr) -> bool:
+    half = resized(node.dtype, 32)
+    return fits(a, half) and fits(b, half)
+
+
 def _is_not_rounded(node: Expr, a: Expr) -> bool:
     return a.op not in ROUNDINGS
 
@@ -133,6 +139,9 @@ ROWS = [
     *(Row(f"{op}(a, b)", NUMBERS, f"v{op}q_$t({{a}}, {{b}})") for op in ("add", "sub")),
     *(Row(f"{op}(a, b)", f"{NARROW} {FLOATS}", f"v{op}q_$t({{a}}, {{b}})") for op in ("mul", "min", "max")),
     *(Row(f"sat_{op}(a, b)", INTEGERS, f"vq{op}q_$t({{a}}, {{b}})") for op in ("add", "sub")),
+    Row("mul(a, b)", "u64", "vmull_u32(vmovn_u64({a}), vmovn_u64({b}))", _fit_halves),
+    Row("mul(a, b)", "s64", "vmull_s32(vmovn_s64({a}), vmovn_s64({b}))", _fit_halves),
+    Row("mul(a, b)", "u64 s64", "($r)tdsl_multiply64(($k){a}, ($k){b})"),
     Row("div(a, b)", FLOATS, "vdivq_$t({a}, {b})"),
     Row("fma(a, b, e)", FLOATS, "vfmaq_$t({e}, {a}, {b})"),
     Row("sqrt(a)", FLOATS, "vsqrtq_$t({a})"),
@@ -245,12 +254,18 @@ SCALAR_ROWS = [
     ),
 ]
 
+MULTIPLY = """/* The product of the low halves, plus those of a low and a high half. */
+static inline uint64x2_t tdsl_multiply64(uint64x2_t a, uint64x2_t b) {
+    const uint32x4_t crossed = vmulq_u32(vreinterpretq_u32_u64(a), vrev64q_u32(vreinterpretq_u32_u64(b)));
+    return vmlal_u32(vshlq_n_u64(vpaddlq_u32(crossed), 32), vmovn_u64(a), vmovn_u64(b));
+}"""
+
 
 class Neon(Isa):
     vector_bytes = 16
     table = Table(ROWS, _spellings)
     moves = MOVES
-    helpers = HELPERS
+    helpers = MappingProxyType({**HELPERS, "tdsl_multiply64": MULTIPLY})
     scalar_table = Table([*SCALAR_ROWS, *SCALAR.rows], SCALAR.spellings)
     LOAD = "vld1q_$t(&@0)"
     STORE = "vst1q_$t(&@1, @0)"

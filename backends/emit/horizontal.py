@@ -10,18 +10,16 @@ from tdsl.backends.emit.code import padded, ready
 from tdsl.backends.emit.isa import Isa
 from tdsl.backends.route.steps import power_of_two_above
 from tdsl.lowering.analysis.ranges import contains, range_of
-from tdsl.lowering.ir.build import apply, bitcast, cast, in_pairs, le, lt, select
+from tdsl.lowering.ir.build import apply, cast, in_pairs
 from tdsl.lowering.ir.expr import Expr, const, shuffle
 from tdsl.lowering.ir.ops import identity
-from tdsl.lowering.ir.types import BOOL, F16, F32, INDEX, S8, S32, S64, U8, U32, DType, integer
+from tdsl.lowering.ir.types import BOOL, F16, INDEX, S8, S32, S64, U8, DType, integer
 from tdsl.lowering.machine import BLOCK_BYTES
-from tdsl.lowering.vector.expand import as_signed, as_unsigned
 
 if TYPE_CHECKING:
     from tdsl.backends.emit.select import Selector
 
 RUNNING_SUMS = 4
-INFINITY, MINUS_INFINITY = 0x7F800000, 0xFF800000  # as the bits of an f32
 
 
 def horizontal(node: Expr, selector: Selector) -> Expr:
@@ -31,10 +29,6 @@ def horizontal(node: Expr, selector: Selector) -> Expr:
         return selector.scalar(cast(Expr("horizontal", S32, (_byte_sums(source, selector),), op), dtype))
     if narrower := _accumulator_types(node):
         return selector.scalar(cast(Expr("horizontal", narrower[0], (cast(source, narrower[0]),), op), dtype))
-    has_instruction = any(isa.table.matching(Expr(op, dtype, (vector, vector), None, vector.lanes)))
-    if dtype is F32 and not has_instruction:
-        return selector.scalar(_extreme_by_bits(op, vector))
-
     if dtype.is_float and op in ("add", "mul"):
         return _in_order(op, vector, selector)
 
@@ -119,20 +113,6 @@ def _widening_sums(registers: list[Expr], narrow: DType, wide: DType, isa: Isa) 
     for k, register in enumerate(registers[2:]):
         sums[k % 2] = isa.op(add, own, register, sums[k % 2])
     return [isa.reinterpret(each, wide) for each in sums]
-
-
-def _extreme_by_bits(op: str, vector: Expr) -> Expr:
-    """The least or greatest lane of f32, from the extremes of its bits, which take fewer instructions to find.
-
-    As unsigned integers, floats run from +0 up to NaN, and then from -0 down to NaN.
-    """
-    lowest, highest = (Expr("horizontal", U32, (as_unsigned(vector),), each) for each in ("min", "max"))
-    top = Expr("horizontal", S32, (as_signed(vector),), "max")
-    if op == "max":
-        bits = select(lt(MINUS_INFINITY, highest), highest, select(le(0, top), as_unsigned(top), lowest))
-    else:
-        bits = select(lt(INFINITY, top), as_unsigned(top), select(lt(S32.max, highest), highest, lowest))
-    return bitcast(bits, F32)
 
 
 def _accumulator_types(node: Expr) -> list[DType]:

@@ -18,7 +18,7 @@ from tdsl.lowering.analysis.cost import certain_operands
 from tdsl.lowering.ir.build import clamp, splat
 from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.index import split_constant
-from tdsl.lowering.ir.types import BOOL, U8, DType
+from tdsl.lowering.ir.types import BOOL, F16, F32, U8, DType
 from tdsl.lowering.machine import BLOCK_BYTES
 from tdsl.lowering.vector.lanes import constants
 
@@ -182,7 +182,8 @@ class Loads:
         isa, count = self.selector.isa, self.selector.isa.lanes(dtype)
         starts = [self._element(node, lane) for lane in range(0, node.lanes, count)]
         if dtype is not node.dtype:
-            widens = node.dtype.is_integer and dtype.is_integer and dtype.bits > node.dtype.bits
+            are_integers = node.dtype.is_integer and dtype.is_integer
+            widens = dtype.bits > node.dtype.bits if are_integers else (node.dtype, dtype) == (F16, F32)
             widened = [register for start in starts if widens and (register := isa.load_widening(start, dtype))]
             return Recipe((), lambda: widened) if widened else None
         (span,) = self._spans(node).values()

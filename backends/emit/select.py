@@ -19,7 +19,7 @@ from tdsl.lowering.ir.index import split_constant
 from tdsl.lowering.ir.labels import inherit
 from tdsl.lowering.ir.ops import OPS
 from tdsl.lowering.ir.pattern import Bindings
-from tdsl.lowering.ir.types import BOOL, INDEX, S64, U8, DType
+from tdsl.lowering.ir.types import BOOL, F16, INDEX, S64, U8, DType
 from tdsl.lowering.vector.expand import EXPAND
 
 Registers = list[Expr]
@@ -154,6 +154,8 @@ class Selector:
         count, native = isa.count(node), isa.lanes(dtype)
         if node.op == "bitcast":
             return Recipe(node.args, lambda registers: [isa.reinterpret(register, dtype) for register in registers])
+        if node.op == "cast" and (rounded := self._in_singles(node.args[0])):
+            return same_as(cast(rounded, dtype))
         if node.op == "mask" and node.args[0].op in OPS and node.args[0].args[-1].dtype is INDEX:
             return same_as(Expr("mask", dtype, (_without_indices(node.args[0]),), None, node.lanes))
         if node.op in OPS and INDEX in (dtype, node.args[-1].dtype):
@@ -182,6 +184,11 @@ class Selector:
             raise CompilerBug(f"a vector guard must be the same in every lane: {node!r}")
         sides = [self._test_mask(test), blend(test, a, b), b]
         return Recipe(sides, lambda masks, *values: branches([self._any(masks)], *values))
+
+    def _in_singles(self, node: Expr) -> Expr | None:
+        """Arithmetic on f16 that has no instruction, expanded early so that a row can round it where it lies."""
+        is_arithmetic = node.dtype is F16 and node.op in OPS and OPS[node.op].form == "same"
+        return EXPAND.first(node) if is_arithmetic and not any(self.isa.table.matching(node)) else None
 
     def any_lane(self, tests: Sequence[Expr]) -> Expr:
         return self._any([register for test in tests for register in self.registers(self._test_mask(test))])

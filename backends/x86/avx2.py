@@ -15,14 +15,16 @@ from tdsl.backends.x86.common import (
     ROUNDINGS,
     X86,
     is_unchanged,
+    opaque,
     spellings,
     top_bits_clear,
 )
 from tdsl.lowering.ir.expr import Expr
-from tdsl.lowering.ir.types import F32, F64, U8, U32, DType
+from tdsl.lowering.ir.types import F16, F32, F64, U8, U32, DType
 
 HALVES = "_mm256_castsi256_si128({a})", "_mm256_extracti128_si256({a}, 1)"
 FLOAT_HALVES = "_mm256_castps256_ps128({a})", "_mm256_extractf128_ps({a}, 1)"
+ZERO_OR_NAN = "_mm256_max_$i(_mm256_set1_$i(-0.0f), _mm256_min_$i(_mm256_setzero_$i(), {a}))"
 
 
 def _spellings(dtype: DType) -> dict[str, str]:
@@ -87,6 +89,9 @@ ROWS = [
         Row(f"{op}(a)", FLOATS, f"_mm256_round_$i({{a}}, _MM_FROUND_{way} | _MM_FROUND_NO_EXC)")
         for op, way in ROUNDINGS.items()
     ),
+    # The instruction misses a NaN or +0 in its first operand. Adding that, or else -0, puts it right.
+    Row("max(a, c)", FLOATS, "_mm256_add_$i(_mm256_max_$i({c}, {a}), {c})", lambda node, a, c: c.attr == 0),
+    Row("max(a, b)", FLOATS, f"_mm256_add_$i(_mm256_max_$i({{a}}, {{b}}), {ZERO_OR_NAN})"),
     # Comparisons give masks, which `blend` chooses by.
     *(
         Row(f"mask.S({op}(a, b))", FLOATS, f"_mm256_cast$i_si256(_mm256_cmp_$i({{a}}, {{b}}, _CMP_{predicate}))")
@@ -167,7 +172,7 @@ static inline __m256i tdsl_look_up(const __m128i *table, __m256i positions) {
 
 
 class Avx2(X86):
-    helpers = MappingProxyType({**HELPERS, "tdsl_look_up": LOOK_UP})
+    helpers = MappingProxyType({**HELPERS, "tdsl_look_up": LOOK_UP, "tdsl_opaque": opaque(256)})
     vector_bytes = 32
     table = Table(ROWS, _spellings)
     moves = MOVES
@@ -192,6 +197,8 @@ class Avx2(X86):
         return self.op("tdsl_look_up((const __m128i *)&@0, @1)", U8, table(0), positions)
 
     def load_widening(self, start: Expr, dtype: DType) -> Expr | None:
+        if start.dtype is F16:
+            return self.op("_mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)&@0))", dtype, start)
         load = {2: "_mm_loadu_si128((const __m128i *)&@0)", 4: "_mm_loadl_epi64((const __m128i *)&@0)"}
         text = load.get(dtype.bits // start.dtype.bits)
         return self.op(f"_mm256_cvt{_spellings(start.dtype)['e']}_$i({text})", dtype, start) if text else None

@@ -9,9 +9,9 @@ from tdsl.backends.emit.masks import PREDICATE_TYPES, PREDICATES, predicate
 from tdsl.backends.emit.table import Table
 from tdsl.backends.x86.avx512_moves import HELPERS, MOVES, MOVES_WITH_VBMI
 from tdsl.backends.x86.avx512_rows import ROWS
-from tdsl.backends.x86.common import X86, spellings
+from tdsl.backends.x86.common import X86, opaque, spellings
 from tdsl.lowering.ir.expr import Expr
-from tdsl.lowering.ir.types import U8, U32, DType
+from tdsl.lowering.ir.types import F16, U8, U32, DType
 
 
 def _even_lanes(bits: int) -> str:
@@ -47,6 +47,7 @@ class Avx512(X86):
     helpers = MappingProxyType(
         {
             **HELPERS,
+            "tdsl_opaque": opaque(512),
             "tdsl_look_up_bytes": LOOK_UP_BYTES,
             "tdsl_look_up_pairs": LOOK_UP_PAIRS,
             **{f"tdsl_even_lanes{bits}": _even_lanes(bits) for bits in (8, 16, 32)},
@@ -93,4 +94,5 @@ class Avx512(X86):
             4: "_mm_loadu_si128((const __m128i *)&@0)",
             8: "_mm_loadl_epi64((const __m128i *)&@0)",
         }[dtype.bits // start.dtype.bits]
-        return self.op(f"_mm512_cvt{spellings(start.dtype, 512)['e']}_$i({load})", dtype, start)
+        source = "ph" if start.dtype is F16 else spellings(start.dtype, 512)["e"]
+        return self.op(f"_mm512_cvt{source}_$i({load})", dtype, start)

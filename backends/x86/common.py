@@ -45,6 +45,22 @@ def _ordinary(node: Expr, a: Expr, c: Expr) -> bool:
     return bool(c.attr == c.attr and c.attr != 0)
 
 
+def _is_worth_a_multiply(node: Expr, a: Expr, c: Expr) -> bool:
+    return bool(abs(c.attr).bit_count() > 1)
+
+
+def _is_one_count(node: Expr, a: Expr, b: Expr) -> bool:
+    return b.op in ("splat", "const")
+
+
+def opaque(width: int) -> str:
+    return f"""/* Hides a factor, or gcc would multiply by it in a long series of shifts and additions. */
+static inline __m{width}i tdsl_opaque(__m{width}i factor) {{
+    __asm__("" : "+v"(factor));
+    return factor;
+}}"""
+
+
 def _pairs_fit(node: Expr, e: Expr, a: Expr, b: Expr) -> bool:
     sums = [2 * x * y for x in range_of(a) for y in range_of(b)]
     return contains(S16, (min(sums), max(sums)))
@@ -75,6 +91,7 @@ COMMON_ROWS = [
         "_mm$v_madd_epi16({a}, _mm$v_and_si$v({b}, _mm$v_set1_epi32(0xffff)))",
         _both_fit(S16),
     ),
+    Row("mul(a, c)", "u16 s16 u32 s32", "_mm$v_mullo_$i({a}, tdsl_opaque({c}))", _is_worth_a_multiply),
     Row("mul(a, b)", "u16 s16 u32 s32", "_mm$v_mullo_$i({a}, {b})"),
     Row("mul(a, b)", "s64", "_mm$v_mul_epi32({a}, {b})", _both_fit(S32)),
     Row("mul(a, b)", "u64 s64", "_mm$v_mul_epu32({a}, {b})", _both_fit(U32)),
@@ -116,6 +133,11 @@ COMMON_ROWS = [
     Row("shl(a, b)", "u32 s32 u64 s64", "_mm$v_sllv_$i({a}, {b})"),
     Row("shr(a, b)", "u32 u64", "_mm$v_srlv_$i({a}, {b})"),
     Row("shr(a, b)", "s32", "_mm$v_srav_$i({a}, {b})"),
+    *(
+        Row(f"{op}(a, b)", types, f"_mm$v_{name}_epi16({{a}}, _mm_cvtsi32_si128((uint16_t){{b}}[0]))", _is_one_count)
+        for op, types, name in (("shl", "u16 s16", "sll"), ("shr", "u16", "srl"), ("shr", "s16", "sra"))
+    ),
+    Row("cast(cast.f16(a))", "f32", "_mm$v_cvtph_ps(_mm$v_cvtps_ph({a}, 0))"),
     Row("dot(e, a.s16, b.s16)", "s32", "_mm$v_add_epi32({e}, _mm$v_madd_epi16({a}, {b}))"),
     Row("dot(e, a.u8, 1.u8)", "s32", _dot_in_pairs("{a}", "_mm$v_set1_epi8(1)")),
     Row("dot(e, a.s8, 1.s8)", "s32", _dot_in_pairs("_mm$v_set1_epi8(1)", "{a}")),

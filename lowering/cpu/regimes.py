@@ -74,9 +74,10 @@ class Regimes:
         if self.slope(gap) is not None:
             return gap
         for monomial, weight in index.terms(gap).items():
-            if len(monomial) == 1 and monomial[0].op == "floordiv" and monomial[0].uses(self.x) and abs(weight) == 1:
+            if len(monomial) == 1 and monomial[0].op == "floordiv" and monomial[0].uses(self.x):
                 (a, b), rest = monomial[0].args, gap - weight * monomial[0]
-                if b.is_const and b.attr > 0:
+                if b.is_const and b.attr > 0 and (abs(weight) == 1 or not rest.uses(self.x)):
+                    rest //= abs(weight)
                     return self.straightened(a + b * rest if weight > 0 else b * rest + b - 1 - a)
         return None
 

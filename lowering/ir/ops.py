@@ -148,7 +148,7 @@ OPS: dict[str, Op] = {
     "halving_add": Op(2, "ui", _exactly(lambda a, b: (a + b) >> 1), commutes=True),
     "rounding_halving_add": Op(2, "ui", _exactly(lambda a, b: (a + b + 1) >> 1), commutes=True),
     "rounding_shr": Op(2, "ui", _exactly(lambda a, n: ((a >> (n - 1)) + 1) >> 1)),  # by a constant in 1..bits-1
-    "mul_high": Op(2, "ui", _mul_high(rounding=False), commutes=True),  # up to 32 bits
+    "mul_high": Op(2, "ui", _mul_high(rounding=False), commutes=True),  # of any but s64
     "rounding_mul_high": Op(2, "i", _mul_high(rounding=True), commutes=True),  # Q15 or Q31, saturating
     "popcount": Op(1, "ui", lambda x: np.bitwise_count(x).astype(x.dtype)),  # of a value that is not negative
 }

@@ -4,10 +4,24 @@ A back end asks `EXPAND.first(node)` for a node that none of its rows match, and
 """
 
 from tdsl.lowering.analysis.ranges import cannot_wrap, fits, range_of
-from tdsl.lowering.ir.build import apply, bitcast, cast, clamp, eq, le, lt, maximum, minimum, ne, sat_cast, select
+from tdsl.lowering.ir.build import (
+    apply,
+    bitcast,
+    cast,
+    eq,
+    le,
+    lt,
+    maximum,
+    minimum,
+    ne,
+    sat_cast,
+    select,
+    splat,
+)
 from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.pattern import Rules
-from tdsl.lowering.ir.types import F16, F32, F64, S32, S64, U16, U32, U64, integer, resized
+from tdsl.lowering.ir.types import F16, F32, F64, INDEX, S32, S64, U16, U32, U64, integer, resized
+from tdsl.lowering.vector import convert, divide
 
 EXPAND = Rules()
 
@@ -100,47 +114,26 @@ def rounding_shift(node: Expr, x: Expr, n: Expr) -> Expr:
 @EXPAND.rule("mul_high(a, b)", "rounding_mul_high(a, b)")
 def high_half(node: Expr, a: Expr, b: Expr) -> Expr | None:
     if a.dtype.bits == 64:
-        return None
+        return divide.high_half(a, b) if a.dtype is U64 else None
     product, bits = widened(a) * widened(b), a.dtype.bits
     if node.op == "mul_high":
         return cast(product >> bits, a.dtype)
     return sat_cast((product + (1 << (bits - 2))) >> (bits - 1), a.dtype)
 
 
-@EXPAND.rule("floordiv(x, c)", "mod(x, c)")
-def divide_by_a_constant(node: Expr, x: Expr, c: Expr) -> Expr | None:
-    """Multiplies by a reciprocal that is rounded up, and has enough bits for every value that x can take."""
-    if x.lanes == 1 or x.dtype.bits == 64 or c.attr < 2:
-        return None
-    if node.op == "mod":
-        return x - x // c * c
-    if x.dtype.bits == 8:
-        return cast(widened(x) // c.attr, x.dtype)
-    low, high = range_of(x)
-    # The floor of a negative number is the complement of the floor of its complement.
-    flip = x >> (x.dtype.bits - 1) if low < 0 else None
-    magnitude, bits = as_unsigned(x if flip is None else x ^ flip), x.dtype.bits
-    for shift in range(c.attr.bit_length() + 1):
-        factor = -(-(1 << (bits + shift)) // c.attr)
-        if (factor * c.attr - (1 << (bits + shift))) * max(high, ~low) < 1 << (bits + shift):
-            break
-    quotient = apply("mul_high", magnitude, factor % (1 << bits))
-    if factor >> bits:
-        quotient, shift = apply("halving_add", quotient, magnitude), shift - 1
-    quotient = bitcast(quotient >> shift if shift else quotient, x.dtype)
-    return quotient if flip is None else quotient ^ flip
-
-
 @EXPAND.rule("floordiv(a, b)", "mod(a, b)")
-def divide_through_floats(node: Expr, a: Expr, b: Expr) -> Expr | None:
-    """A float with more digits than the integers cannot round a quotient up to the next whole number."""
-    if a.lanes == 1 or a.dtype.bits == 64 or a.dtype is U32:
+def division(node: Expr, a: Expr, b: Expr) -> Expr | None:
+    """Only 64-bit lanes that each have their own divisor are left to scalar code."""
+    scalar = b.args[0] if b.op == "splat" else const(b.attr, b.dtype) if b.is_const else None
+    if a.lanes == 1 or (scalar is None and a.dtype.bits == 64):
         return None
     if node.op == "mod":
         return select(eq(b, 0), b, a - a // b * b)
-    real = F64 if a.dtype.bits == 32 else F32
-    quotient = cast(cast(apply("floor", cast(a, real) / cast(b, real)), S32), a.dtype)
-    return select(eq(b, 0), b, select(eq(b, -1), -a, quotient) if a.dtype is S32 else quotient)
+    if scalar is None:
+        return divide.through_floats(a, b)
+    if a.dtype.bits == 8:
+        return cast(widened(a) // splat(widened(scalar), a.lanes), a.dtype)
+    return divide.by_a_constant(a, scalar.attr) if b.is_const and b.attr > 1 else divide.by_a_scalar(a, scalar)
 
 
 @EXPAND.rule("mul(x, c)")
@@ -215,19 +208,16 @@ def convert_in_steps(node: Expr, x: Expr) -> Expr | None:
     if source.is_float and target.is_integer:
         if target.bits < 32:
             return sat_cast(cast(x, S32), target)
-        return _float_to_unsigned(x) if (source, target) == (F32, U32) else None
+        if target in (S32, INDEX):
+            return None
+        return convert.float_to_u32(x) if target is U32 else convert.float_to_wide_integer(x, target)
     if target.is_float:
         if source.is_integer and source is not S32 and fits(x, S32):
             return cast(cast(x, S32), target)
         if source is U32:
             return cast(x >> 16, target) * 65536.0 + cast(x & 0xFFFF, target)
-        return None
+        return convert.wide_integer_to_float(x, target) if source.is_integer and source.bits == 64 else None
     if source.bits == target.bits:
         return bitcast(x, target)
     step = resized(source, source.bits // 2 if target.bits < source.bits else source.bits * 2)
     return None if step is target else cast(cast(x, step), target)
-
-
-def _float_to_unsigned(x: Expr) -> Expr:
-    low, excess = clamp(cast(x, S32), 0, S32.max), cast(x - 2.0**31, S32)
-    return select(le(2.0**31, x), as_unsigned(excess) + (1 << 31), as_unsigned(low))
