@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from math import gcd
 
 from tdsl.backends.emit.code import Writer
@@ -127,8 +128,16 @@ class Statements:
         start, stop = self.bounds(sweep.start, sweep.stop)
 
         def short_steps(end: str) -> None:
-            with writer.block(f"for (; {x} < {end}; {x} += {shortest})"):
-                writer.line(f"{x} = tdsl_min({x}, {end} - {shortest}); /* The last step overlaps the one before. */")
+            overlap = f"{x} = tdsl_min({x}, {end} - {shortest}); /* The last step overlaps the one before. */"
+            with ExitStack() as loops:
+                if statements:
+                    loops.enter_context(writer.block(f"for (; {x} < {end}; {x} += {shortest})"))
+                    writer.line(overlap)
+                else:
+                    # These are all the steps, so the C compiler must see them advance evenly.
+                    loops.enter_context(writer.block(f"while ({x} < {end})"))
+                    writer.line(overlap)
+                    loops.enter_context(writer.block(f"for (; {x} <= {end} - {shortest}; {x} += {shortest})"))
                 self.block(sweep.steps[-1].body[:-1])
                 self.store(last)
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from math import ceil, gcd, lcm
+from math import ceil, gcd, lcm, log2
 
 from tdsl.lowering.analysis.cost import byte_cost, node_cost, usual_operands
 from tdsl.lowering.ir import index
@@ -19,7 +19,7 @@ MAX_LANES = 2048
 STEP_INSTRUCTIONS = 128  # unrolling stops short of this
 WHOLE_INSTRUCTIONS = 384  # and filling every register, of this
 LONG_CHAIN, LONG_CHAINS_AT_ONCE = 8, 4  # past so many instructions for a vector, their constants need registers too
-LANE_COST, PATTERN_COST, MOST_SOURCES = 1.5, 2, 2.5  # past so many registers to pick from, a transpose does better
+LANE_COST, PATTERN_COST = 1.5, 2
 
 Bundling = list[tuple[Write, ...]]
 
@@ -142,7 +142,8 @@ def step_cost(store: Store, x: Expr | None, machine: Machine) -> float:
             return registers(value)
         first = offsets[: machine.vector_bytes // value.dtype.itemsize]
         sources = ceil((max(first) - min(first) + 1) * value.dtype.itemsize / machine.vector_bytes)
-        return registers(value) * PATTERN_COST * min(sources, MOST_SOURCES)
+        # Picking from each source in turn, or else rounds of a transpose, which does best on a power of two.
+        return registers(value) * (1 + min(sources, PATTERN_COST * (log2(sources) + (sources.bit_count() > 1))))
 
     def own(node: Expr) -> float:
         if node.op == "load":
