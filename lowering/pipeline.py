@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tdsl.lowering.cpu.build_loops import build_loops
+from tdsl.lowering.cpu.drop_copies import drop_copies
 from tdsl.lowering.cpu.make_planar import make_planar
 from tdsl.lowering.cpu.place import place
 from tdsl.lowering.cpu.reductions import express_reductions, factor_reductions, merge_reductions
@@ -62,6 +63,7 @@ PASSES = [
     Pass("tabulate", tabulate, "cpu"),
     Pass("make_planar", make_planar, "cpu"),
     Pass("place", place, "cpu"),
+    Pass("drop_copies", drop_copies, "cpu"),
     Pass("build_loops", build_loops, "cpu"),
     Pass("split_runs", split_runs, "cpu", LoopProgram),
     Pass("lift", lift, "cpu", LoopProgram),

@@ -42,6 +42,7 @@ class Part(NamedTuple):
 
     nest: Nest
     has_vectors: bool  # along its last loop
+    is_minor: bool = False
     is_rest: bool = False  # the few rows after the blocks of the part before, whose other loops it has
 
 
@@ -212,7 +213,9 @@ def _in_blocks(part: Part, row: Expr, rows: int, overlaps: bool) -> list[Part]:
     else:
         left = extent % rows
     whole = Part(jam(nest, row, rows, blocks, first), part.has_vectors)
-    rest = Part(restrict(nest, row, extent - left, left), part.has_vectors and not overlaps, is_rest=True)
+    rest = Part(
+        restrict(nest, row, extent - left, left), part.has_vectors and not overlaps, is_minor=True, is_rest=True
+    )
     return [whole] if left.equals(0) else [whole, rest]
 
 

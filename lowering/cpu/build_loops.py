@@ -124,7 +124,12 @@ class _Group:
             if nest.loops[vector].is_const and nest.loops[vector].attr <= ROW_GRAIN and self.schedule.parallel is None:
                 del grains[vector]
         if rest is None:
-            return self.finished(nest.loops, grains, work, lambda bounds: self.loops(part, bounds))
+            return self.finished(
+                nest.loops,
+                grains,
+                work,
+                lambda bounds: self.loops(part._replace(is_minor=is_small or part.is_minor), bounds),
+            )
         # The rest counts as one more block, so that it finds the lines that the last one fetched.
         row = list(nest.loops)[-2]
         blocks = nest.loops[row]
@@ -199,14 +204,18 @@ class _Group:
         level = max(
             (k + 1 for k, (variable, _) in enumerate(loops) if any(key.uses(variable) for key in keys)), default=0
         )
-        body = _around(dict(loops[level:]), bounds, (Store(nest.writes),), part.has_vectors)
+        body: Block = (Store(nest.writes),)
+        if part.has_vectors:
+            vector, extent = loops.pop()
+            limits = bounds.get(vector, (const(0), extent))
+            body = (For(vector, *limits, body, to_vectorize=True, is_minor=part.is_minor),)
+        body = _around(dict(loops[level:]), bounds, body)
         return _around(dict(loops[:level]), bounds, (*fetches, *body))
 
 
-def _around(loops: Mapping[Expr, Expr], bounds: Bounds, body: Block, has_vectors: bool = False) -> Block:
+def _around(loops: Mapping[Expr, Expr], bounds: Bounds, body: Block) -> Block:
     for variable, extent in reversed(list(loops.items())):
-        body = (For(variable, *bounds.get(variable, (const(0), extent)), body, to_vectorize=has_vectors),)
-        has_vectors = False
+        body = (For(variable, *bounds.get(variable, (const(0), extent)), body),)
     return body
 
 

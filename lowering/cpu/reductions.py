@@ -14,6 +14,7 @@ from tdsl.lowering.ir.program import Buffer, Program, Stage, is_short, reads_in,
 from tdsl.lowering.ir.rewrite import Rewriter, substitute
 from tdsl.lowering.ir.types import BOOL, U8
 from tdsl.lowering.loops.flatten import buffers_of, flat_offset
+from tdsl.lowering.loops.rows import row_axis
 from tdsl.lowering.machine import Machine
 
 THREAD_BLOCK = 1 << 15  # terms that are worth a thread's while
@@ -44,7 +45,11 @@ def merge_reductions(program: Program, machine: Machine) -> Program:
 
     reduce(reduce(x[r, s], s, W; max), r, H; max)       ->      reduce(x[s // W, s % W], s, H * W; max)
     """
-    parameters = {parameter.name: parameter for parameter in program.parameters}
+    # A stage with two long axes may be kept a row at a time, which needs the rows apart.
+    by_rows = {
+        stage.name for stage in program.stages if row_axis(stage.shape) and stage.name not in program.result_names
+    }
+    buffers = buffers_of(program)
 
     def step(node: Expr) -> Expr | None:
         if node.op != "reduce" or is_ordered(node.attr, node.dtype):
@@ -53,15 +58,14 @@ def merge_reductions(program: Program, machine: Machine) -> Program:
         while term.op == "reduce" and term.attr == node.attr:
             term, axis, loops[axis] = term.args
         moving = [each for each in reads_in(term) if each.uses_any(loops)]
-        # Another stage may be kept a row at a time, which needs the rows apart.
-        if len(loops) == 1 or not moving or any(each.attr not in parameters for each in moving):
+        if len(loops) == 1 or not moving or any(each.attr in by_rows for each in moving):
             return None
-        offset = flat_offset(parameters[moving[0].attr], moving[0].args)
+        offset = flat_offset(buffers[moving[0].attr], moving[0].args)
         *others, inner = sorted(loops, key=lambda axis: magnitude(offset, axis), reverse=True)
         extent = loops[inner]
         for outer in reversed(others):
             merged = substitute(term, {outer: inner // extent, inner: inner % extent})
-            if _divides(merged, inner, parameters):
+            if _divides(merged, inner, buffers):
                 term, inner, extent = reduction(node.attr, term, inner, extent), outer, loops[outer]
             else:
                 term, extent = merged, extent * loops[outer]

@@ -67,6 +67,7 @@ class For(Node):
     body: Block
     step: int = 1
     to_vectorize: bool = False
+    is_minor: bool = False  # it does little of the call's work, and so gets the least code
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ from tdsl.lowering.analysis.strides import is_piecewise, is_seam
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import rebuild
-from tdsl.lowering.ir.expr import Expr, read, walk
+from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.labels import Label, attach, inherit
 from tdsl.lowering.ir.program import Program, Schedule, Stage, is_short, reductions_in
-from tdsl.lowering.ir.rewrite import Rewriter, substitute
+from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.loops.pieces import MANY_PIECES, choices
 from tdsl.lowering.loops.rows import row_axis
 from tdsl.lowering.machine import Machine
@@ -48,7 +48,7 @@ class Site(NamedTuple):
 
 def inline(program: Program, machine: Machine) -> Program:
     """Leaves only results, reductions and the stages worth their memory. Readers are decided before what they read."""
-    program = _share_result_axes(_without_copied_totals(program))
+    program = _share_result_axes(program)
     results = program.result_names
     costs, epilogues = _exclusive_costs(program), _epilogues(program)
     sites: dict[str, dict[tuple[object, ...], Site]] = defaultdict(dict)
@@ -119,33 +119,6 @@ def _epilogues(program: Program) -> set[str]:
         if reductions_in(stage.body) or any(s.shape == stage.shape and n.args == stage.axes for s, n in sources):
             found[stage.name] = stage
     return set(found)
-
-
-def _without_copied_totals(program: Program) -> Program:
-    """A result that only copies a reduction takes its place, so that the other readers read the result."""
-    stages, results, epilogues = (
-        {stage.name: stage for stage in program.stages},
-        program.result_names,
-        _epilogues(program),
-    )
-    scheduled = (*program.schedule.store, *program.schedule.keep, *program.schedule.inline)
-    names: dict[str, str] = {}
-    for result in (stage for stage in program.stages if stage.name in results):
-        source = stages.get(result.body.attr) if result.body.op == "read" and result.body.args == result.axes else None
-        if (
-            source
-            and source.shape == result.shape
-            and source.name in epilogues
-            and source.name not in (*results, *scheduled)
-        ):
-            names.setdefault(source.name, result.name)
-    renamed = Rewriter(lambda n: read(names[n.attr], n.dtype, n.args) if n.op == "read" and n.attr in names else None)
-    others = (stage for stage in program.stages if stage.name not in names.values())
-    return (
-        replace(program, stages=tuple(replace(s, name=names.get(s.name, s.name), body=renamed(s.body)) for s in others))
-        if names
-        else program
-    )
 
 
 def _share_result_axes(program: Program) -> Program:

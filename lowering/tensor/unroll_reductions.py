@@ -7,7 +7,7 @@ stage total[i] in [N]
 
 from dataclasses import replace
 
-from tdsl.lowering.analysis.cost import cost
+from tdsl.lowering.analysis.cost import byte_cost, cost
 from tdsl.lowering.analysis.strides import step_of
 from tdsl.lowering.ir.build import in_pairs
 from tdsl.lowering.ir.expr import Expr, const, reduction, walk
@@ -15,6 +15,7 @@ from tdsl.lowering.ir.layout import SHORT_AXIS
 from tdsl.lowering.ir.ops import identity, is_ordered
 from tdsl.lowering.ir.program import Program, Stage, reads_in, reductions_in
 from tdsl.lowering.ir.rewrite import Rewriter, substitute
+from tdsl.lowering.ir.types import F32
 from tdsl.lowering.loops.flatten import buffers_of, flat_offset
 from tdsl.lowering.machine import Machine
 
@@ -66,7 +67,11 @@ def _continued(program: Program) -> set[str]:
 
 def _written_out(node: Expr, most_terms: int, most_cost: int) -> Expr | None:
     term, axis, extent = node.args
-    if not extent.is_const or extent.attr > most_terms or extent.attr * cost(term) > most_cost:
+    if (
+        not extent.is_const
+        or extent.attr > most_terms
+        or extent.attr * max(cost(term), byte_cost(term) / F32.itemsize) > most_cost
+    ):
         return None
     if extent.attr > 1 and reductions_in(term):
         return None

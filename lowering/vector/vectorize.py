@@ -6,7 +6,6 @@ for x from 0 to N           sweep x from 0 to N: step 32 ...; step 8: y@(x)[0..7
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from math import gcd, lcm
 
 from tdsl.lowering.errors import Error
@@ -22,7 +21,6 @@ from tdsl.lowering.ir.loops import (
     Step,
     Store,
     Sweep,
-    Task,
     expressions,
     transform,
 )
@@ -43,23 +41,21 @@ def vectorize(program: LoopProgram, machine: Machine) -> LoopProgram:
             raise Error("the c target leaves vector width and unrolling to the C compiler", program.schedule.at)
         return replace(program, stage="vector")
 
-    def visit(node: Node, once: bool) -> Node | Block:
+    def visit(node: Node) -> Node | Block:
         if isinstance(node, For) and node.to_vectorize:
             with suppress(NotVectorizable):
-                return Vectorized(rerolled(node), program, machine, once).block()
+                return Vectorized(rerolled(node), program, machine).block()
         if isinstance(node, If) and node.then and isinstance(border := node.then[0], Store) and border.is_border:
             return replace(node, then=(replace(packed(border, var(""), machine), is_border=True),))
         return node
 
-    tasks = [task for task in program.passes if isinstance(task, Task)]
-    passes = (transform(task, node=partial(visit, once=task.work.is_const and not task.shares)) for task in tasks)
-    return replace(program, passes=tuple(passes), stage="vector")
+    return replace(transform(program, node=visit), stage="vector")
 
 
 class Vectorized:
-    """One loop, whose variable comes to count periods. A loop that does a little work `once` gets the least code."""
+    """One loop, whose variable comes to count periods."""
 
-    def __init__(self, loop: For, program: LoopProgram, machine: Machine, once: bool = False) -> None:
+    def __init__(self, loop: For, program: LoopProgram, machine: Machine) -> None:
         (store,), x = loop.body, loop.variable
         assert isinstance(store, Store)
         self.loop, self.x, self.machine, self.schedule = loop, x, machine, program.schedule
@@ -70,7 +66,8 @@ class Vectorized:
         self.stepper = Stepper(Store(tuple(w for phase in phases for w in phase.writes)), x, machine, self.period)
         whole = self.scheduled(self.stepper.whole_length())
         self.shortest = self.stepper.shortest_length()
-        self.longest = whole * (self.schedule.unroll or (1 if once else self.stepper.unrolling(whole)))
+        whole = self.shortest if loop.is_minor and not self.schedule.vector else whole
+        self.longest = whole * (self.schedule.unroll or (1 if loop.is_minor else self.stepper.unrolling(whole)))
         is_scheduled = self.schedule.vector or self.schedule.unroll
         if is_scheduled and self.longest * self.period > MAX_LANES:
             raise Error(f"cannot make steps of more than {MAX_LANES} elements", self.schedule.at)

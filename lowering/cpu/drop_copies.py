@@ -1,0 +1,34 @@
+"""A result that only copies a stored stage takes its place, and the stage's other readers read the result.
+
+stage t[i] in [N] place=store: yield f(x[i])
+stage y[i] in [N]: yield t[i]                    ->      stage y[i] in [N]: yield f(x[i])
+stage z[]: yield reduce(t[r], r, N; max)                 stage z[]: yield reduce(y[r], r, N; max)
+"""
+
+from dataclasses import replace
+
+from tdsl.lowering.ir.expr import Expr, read
+from tdsl.lowering.ir.program import Program, Schedule
+from tdsl.lowering.ir.rewrite import Rewriter
+from tdsl.lowering.machine import Machine
+
+
+def drop_copies(program: Program, machine: Machine) -> Program:
+    """Leaves alone what a schedule may refer to, and a result with another layout than the stage's."""
+    if program.schedule != Schedule():
+        return program
+    dense = {result.name for result in program.results if result.is_dense}
+    stored = {s.name: s.shape for s in program.stages if s.place == "store" and s.name not in program.result_names}
+    names: dict[str, str] = {}
+    for stage in program.stages:
+        is_copy = stage.body.op == "read" and stage.body.args == stage.axes and not stage.origin
+        if is_copy and stage.name in dense and stored.get(stage.body.attr) == stage.shape:
+            names.setdefault(stage.body.attr, stage.name)
+
+    def rename(node: Expr) -> Expr | None:
+        return read(names[node.attr], node.dtype, node.args) if node.op == "read" and node.attr in names else None
+
+    renamed = Rewriter(rename)
+    others = (stage for stage in program.stages if stage.name not in names.values())
+    stages = (replace(stage, name=names.get(stage.name, stage.name), body=renamed(stage.body)) for stage in others)
+    return replace(program, stages=tuple(stages))
