@@ -1,0 +1,79 @@
+"""Float sums keep their one order, whichever way their loops run."""
+
+import numpy as np
+import pytest
+
+import tdsl
+
+RANDOM = np.random.default_rng(0)
+
+
+def in_pairs(x, axis):
+    """Neighbours first, and an odd one out waits."""
+    x = np.moveaxis(x, axis, 0)
+    while len(x) > 1:
+        x = np.concatenate([x[: len(x) // 2 * 2 : 2] + x[1::2], x[len(x) // 2 * 2 :]])
+    return x[0]
+
+
+def floats(*shape):
+    return RANDOM.standard_normal(shape, np.float32)
+
+
+@pytest.fixture(params=["cpu", "neon"])
+def target(request):
+    return request.param
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_every_length(target, axis):
+    total = tdsl.compile(f"def f(x: f32[H, W]): return reduce_sum(x, {axis})", target).f
+    for length in (*range(1, 70), 127, 128, 129, 255, 257, 1000):
+        x = floats(*((length, 19), (19, length))[axis])
+        np.testing.assert_array_equal(total(x), in_pairs(x, axis), str(length))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [
+        ((900, 7, 7), (1, 2)),
+        ((1000, 47), (1,)),
+        ((70, 333, 3), (0, 1)),
+        ((40_001, 5), (0,)),
+        ((3, 200, 150), (0, 1, 2)),
+    ],
+)
+def test_large_calls(target, shape, axes):
+    expected = x = floats(*shape)
+    for axis in reversed(axes):
+        expected = in_pairs(expected, axis)
+    np.testing.assert_array_equal(tdsl.ops.reduce_sum(x, axes, target=target), expected)
+
+
+def test_a_window_of_any_length_with_a_border(target):
+    source = "def f(x: f32[N], h: f32[K]): return compute((N,), lambda i: reduce_sum(x[i + arange(K) - K // 2] * h))"
+    filtered = tdsl.compile(source, target).f
+    for count, taps in ((1, 1), (5, 9), (100, 3), (100, 21), (150, 130)):
+        x, h = floats(count), floats(taps)
+        places = np.clip(np.arange(count)[:, None] + np.arange(taps) - taps // 2, 0, count - 1)
+        np.testing.assert_array_equal(filtered(x, h), in_pairs(x[places] * h, 1))
+
+
+def test_an_epilogue_reads_other_tensors_and_needs_no_memory(target):
+    scaled = tdsl.compile("def f(x: f32[H, W], b: f32[H]): return max(reduce_sum(x, 1) + b, 0)", target).f
+    x, b = floats(9, 200), floats(9)
+    assert "1 pass," in scaled.explain(x, b)
+    assert "stored" not in scaled.explain(x, b)
+    np.testing.assert_array_equal(scaled(x, b), np.maximum(in_pairs(x, 1) + b, 0))
+
+
+def test_a_permuted_view_is_reduced_in_the_order_of_memory():
+    x, greatest = floats(129, 130, 140).transpose(2, 0, 1), tdsl.compile("def f(x): return reduce_max(x)").f
+    assert greatest(x) == x.max()
+    assert "// 32768]" in greatest.explain(x)
+
+
+def test_the_totals_of_blocks_can_be_kept_in_a_single_tile():
+    x = floats(150, 20, 96)
+    mean = in_pairs(in_pairs(x, 1), 0) / np.float32(3000)
+    np.testing.assert_array_equal(tdsl.compile("def f(x: f32[150, 20, 96]): return reduce_mean(x, (0, 1))").f(x), mean)
