@@ -13,7 +13,7 @@ from tdsl.backends.emit.scalar import FLOATS, INTEGERS, SCALAR, SIGNED, ctype
 from tdsl.backends.emit.table import Table
 from tdsl.lowering.analysis.ranges import fits
 from tdsl.lowering.ir.expr import Expr
-from tdsl.lowering.ir.types import F16, U8, U16, U32, DType, resized
+from tdsl.lowering.ir.types import F16, U8, U16, DType, resized
 
 NARROW, WIDE = "u8 s8 u16 s16 u32 s32", "u16 s16 u32 s32 u64 s64"
 NUMBERS = f"{INTEGERS} {FLOATS}"
@@ -281,9 +281,6 @@ class Neon(Isa):
 
     def bit_cast(self, source: DType, target: DType) -> str:
         return f"vreinterpretq_{_spellings(target)['t']}_{_spellings(source)['t']}(@0)"
-
-    def join_words(self, words: Sequence[Expr]) -> Expr:
-        return self.op("(uint32x4_t){@0, @1, @2, @3}", U32, *words)
 
     def across(self, op: str, register: Expr) -> Expr | None:
         """Floats are added as neighbours and then as pairs, which is the fixed order."""

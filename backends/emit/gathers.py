@@ -1,152 +1,143 @@
-"""Gathers: as a table lookup or an instruction where one applies, else a lane at a time."""
+"""Gathers whose offsets come from vectors: as a table lookup, as an instruction, or from each lane's own address.
+
+Neighbours, such as a pixel's channels or the two sides of an interpolation, are read together.
+"""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from functools import lru_cache, reduce
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 from operator import or_
 
-from tdsl.backends.emit.code import code, element
+from tdsl.backends.emit.offsets import clamp_tests, lane_values, low_words, row_of, unclamped
 from tdsl.backends.emit.select import Recipe, Registers, Selector, same_as
 from tdsl.lowering.analysis.ranges import fits
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import apply, bitcast, cast, le, minimum, splat
 from tdsl.lowering.ir.expr import Expr, const, shuffle, walk
-from tdsl.lowering.ir.types import INDEX, S32, U8, U32, DType
+from tdsl.lowering.ir.types import BOOL, INDEX, S32, U8, U32, DType
+from tdsl.lowering.vector.lanes import constants
 
 WORD_BYTES = 4
 
 
 class Gathers:
-    def __init__(self, selector: Selector, sizes: Mapping[str, Expr], nodes: Sequence[Expr]) -> None:
-        """Notes which of a store's gathers differ only by a constant distance."""
-        self.selector, self.sizes = selector, sizes
-        self.columns: dict[tuple[str, Expr, Expr], set[int]] = defaultdict(set)
-        for node in nodes:
-            if node.op == "gather":
-                scalar, vector = _row_of(node)
-                base, column = index.split_constant(scalar)
-                self.columns[node.attr, base, vector].add(column)
+    """Plans the gathers of one store. On the way it makes nodes of its own:
 
-    def neighbours(self, node: Expr, width: int) -> tuple[Expr, Expr, int, list[int]]:
-        """The scalar and vector offsets of the gather's block of columns, its place there, and the places in use."""
-        scalar, vector = _row_of(node)
-        base, column = index.split_constant(scalar)
-        columns = {column, *self.columns.get((node.attr, base, vector), ())}
-        first = column - (column - min(columns)) % width
-        return base + first, vector, column - first, [k for k in range(width) if first + k in columns]
+    | op | args | |
+    |---|---|---|
+    | `rows` | offsets | A gather that the router does, as each lane's offset is a scalar and a constant. |
+    | `words` | offsets | The u32 at each of these offsets in bytes. |
+    | `by_lanes` | vector | The vector, in a loop over its lanes. For code that seldom runs. |
+    """
+
+    def __init__(self, selector: Selector, sizes: Mapping[str, Expr], gathers: Iterable[Expr]) -> None:
+        self.selector, self.sizes = selector, sizes
+        # The column of each gather, among those that are a constant distance apart unless a subscript is clamped.
+        self.families: dict[tuple[str, int, Expr], dict[Expr, int]] = defaultdict(dict)
+        for node in gathers:
+            base, column = index.split_constant(unclamped(node.args[0]))
+            self.families[node.attr, node.lanes, base][node] = column
+
+    def family(self, node: Expr) -> dict[Expr, int]:
+        """With their distances from the first. A gather that is not sure to be needed is alone."""
+        family = self.families.get((node.attr, node.lanes, index.split_constant(unclamped(node.args[0]))[0]), {})
+        if node not in family:
+            return {node: 0}
+        return {member: family[member] - min(family.values()) for member in sorted(family, key=family.__getitem__)}
 
     def plan(self, node: Expr) -> Recipe | None:
         if node.op == "cast" and node.args[0].op == "gather" and node.args[0].dtype is U8 and node.dtype in (S32, U32):
             return self.byte_of_a_word(node.args[0], node.dtype)
-        if node.op == "joined_bytes":
+        if node.op == "by_lanes":
             inside = set(walk(node, operands=lambda below: () if below.op == "gather" else below.args))
             return self.selector.each_lane(node.args[0], lambda below: below not in inside and below.dtype is not INDEX)
         if node.op == "words":
-            return Recipe([self.filled(node.args[0])], lambda offsets: self.words(node.attr, offsets))
-        return self.plan_gather(node) if node.op == "gather" else None
+            return self.words(node.attr, node.args[0])
+        if node.op != "gather":
+            return None
+        return self.look_up(node) or self.by_instruction(node) or self.by_rows(node)
 
-    def plan_gather(self, node: Expr) -> Recipe:
-        isa, dtype, (scalar, vector) = self.selector.isa, node.dtype, _row_of(node)
+    def look_up(self, node: Expr) -> Recipe | None:
+        isa, dtype, (scalar, vector) = self.selector.isa, node.dtype, row_of(node)
         positions, size = vector.args[0] if vector.op == "cast" else vector, self.sizes[node.attr]
+        holds_whole_tables = size.is_const and size.attr > 0 and size.attr % 256 == index.content(scalar) % 256 == 0
+        if positions.dtype is not U8 or dtype.bits != 8 or not holds_whole_tables:
+            return None
 
         def at(distance: int) -> Expr:
             return self.selector.element(node.attr, dtype, scalar + distance)
 
-        holds_whole_tables = size.is_const and size.attr > 0 and size.attr % 256 == index.content(scalar) % 256 == 0
-        if positions.dtype is U8 and dtype.bits == 8 and holds_whole_tables:
-            return Recipe(
-                [positions], lambda registers: [isa.reinterpret(isa.look_up(at, r), dtype) for r in registers]
-            )
-        if isa.GATHER and dtype.itemsize == WORD_BYTES and fits(vector, S32):
-            return Recipe(
-                [self.filled(_low_words(vector))],
-                lambda registers: [isa.reinterpret(isa.op(isa.GATHER, S32, at(0), r), dtype) for r in registers],
-            )
+        return Recipe([positions], lambda registers: [isa.reinterpret(isa.look_up(at, r), dtype) for r in registers])
+
+    def by_instruction(self, node: Expr) -> Recipe | None:
+        """Subscripts that serve one row after another are a resampling, so those of a register are likely near."""
+        isa, (scalar, vector), size = self.selector.isa, row_of(node), self.sizes[node.attr]
+        if not isa.GATHER or node.dtype.itemsize != WORD_BYTES or not fits(vector, S32) or len(self.family(node)) > 1:
+            return None
+        is_resampling = not (scalar.is_const or size.equals(0))
+        code = isa.GATHER_NEAR if is_resampling else isa.GATHER
+        return self.gathered(code, node.attr, node.dtype, scalar, low_words(vector), node.dtype)
+
+    def gathered(self, code: str, memory: str, stored: DType, start: Expr, offsets: Expr, dtype: DType) -> Recipe:
+        isa, selector = self.selector.isa, self.selector
+        spare = -offsets.lanes % isa.lanes(S32)
+        # The spare lanes read what the last lane does.
+        filled = shuffle([offsets], [*range(offsets.lanes), *[offsets.lanes - 1] * spare]) if spare else offsets
+
+        def build(registers: Registers) -> Registers:
+            first = selector.element(memory, stored, start)
+            bounds = [selector.scalar(bound) for bound in (start, self.sizes[memory])] if "@2" in code else []
+            return [isa.reinterpret(isa.op(code, S32, first, register, *bounds), dtype) for register in registers]
+
+        return Recipe([filled], build)
+
+    def by_rows(self, node: Expr) -> Recipe:
+        """Each lane reads a short row, of which the family's gathers are the columns."""
         self.selector.by_lanes.append(node)
-        return self.selector.each_lane(node, lambda operand: operand is not node and operand.dtype is not INDEX)
+        family, lanes = self.family(node), node.lanes
+        picks = [min(k, lanes - 1) for k in range(self.selector.isa.count(node) * self.selector.isa.lanes(node.dtype))]
+        starts = lane_values(next(iter(family)).args[0])
+        columns = _rows(node, starts, [(pick, column) for column in family.values() for pick in picks])
+        if tests := clamp_tests(member.args[0] for member in family):
+            apart = [Expr("by_lanes", node.dtype, (member,), None, lanes) for member in family]
+            joined = shuffle(apart, [k * lanes + pick for k in range(len(family)) for pick in picks])
+            columns = apply("when", splat(Expr("any", BOOL, tuple(tests)), joined.lanes), joined, columns)
+        first, count = list(family).index(node) * self.selector.isa.count(node), self.selector.isa.count(node)
+        return Recipe([columns], lambda registers: registers[first : first + count])
 
-    def filled(self, offsets: Expr) -> Expr:
-        """The spare lanes read what the last lane does."""
-        spare = -offsets.lanes % self.selector.isa.lanes(offsets.dtype)
-        return shuffle([offsets], [*range(offsets.lanes), *[offsets.lanes - 1] * spare]) if spare else offsets
-
-    def words(self, memory: str, offsets: Registers) -> Registers:
-        """Plain loads, which on many cores are faster than the gather instruction."""
-        isa, array = self.selector.isa, self.selector.spilled(offsets, S32)
-        starts = (element(memory, U8, code(f"@0[{k}]", INDEX, "int64_t", array)) for k in range(array.lanes))
-        words = [code("tdsl_load32(&@0)", U32, "uint32_t", start) for start in starts]
-        return [isa.join_words(words[k : k + isa.lanes(U32)]) for k in range(0, len(words), isa.lanes(U32))]
+    def words(self, memory: str, offsets: Expr) -> Recipe:
+        isa, lanes = self.selector.isa, offsets.lanes
+        if isa.GATHER_WORDS_NEAR:
+            return self.gathered(isa.GATHER_WORDS_NEAR, memory, U8, const(0), offsets, U32)
+        picks = [(lane, byte) for lane in range(lanes) for byte in range(WORD_BYTES)]
+        rows = _rows(Expr("gather", U8, (), memory), lane_values(cast(offsets, INDEX)), picks)
+        return Recipe([rows], lambda registers: [isa.reinterpret(register, U32) for register in registers])
 
     def byte_of_a_word(self, node: Expr, dtype: DType) -> Recipe | None:
         """Neighbouring bytes, such as a pixel's channels, are gathered as one word and taken apart as vectors."""
-        start, vector, place, places = self.neighbours(node, WORD_BYTES)
-        if len(places) < 2 or not vector.reads_memory:
+        (scalar, vector), family = row_of(node), self.family(node)
+        columns = [column for member, column in family.items() if row_of(member)[1] is vector]
+        place = (family[node] - columns[0]) % WORD_BYTES
+        places = [k for k in range(WORD_BYTES) if family[node] - place + k in columns]
+        is_resampling = self.selector.isa.GATHER_WORDS_NEAR and not scalar.is_const
+        if (len(places) < 2 and not is_resampling) or not vector.reads_memory:
             return None
-        self.selector.by_lanes.append(node)
-        lanes, size = node.lanes, self.sizes[node.attr]
+        self.selector.by_lanes += [] if self.selector.isa.GATHER_WORDS_NEAR else [node]
+        start, lanes, size = scalar - place, node.lanes, self.sizes[node.attr]
         parts = [
             cast(Expr("gather", U8, (splat(start + k, lanes) + vector,), node.attr, lanes), U32) << 8 * k
             for k in places
         ]
-        word = Expr("joined_bytes", U32, (reduce(or_, parts),), None, lanes)
+        word = Expr("by_lanes", U32, (reduce(or_, parts),), None, lanes)
         # A word that would pass the end of the memory is read from further back.
-        wanted = _low_words(splat(start, lanes) + vector)
+        wanted = low_words(splat(start, lanes) + vector)
         read = minimum(wanted, splat(cast(size - WORD_BYTES, S32), lanes))
         whole = Expr("words", U32, (read,), node.attr, lanes) >> bitcast((wanted - read) << 3, U32)
         word = apply("when", splat(le(WORD_BYTES, size) & le(size, S32.max), lanes), whole, word)
         return same_as(bitcast((word >> 8 * place if place else word) & 0xFF, dtype))
 
 
-def even_offsets(gather: Expr) -> list[tuple[Expr, int]]:
-    """Each lane's offset as a base and a constant, if they are sums of multiples of scalars. Otherwise none."""
-    scalar, vector = _row_of(gather)
-    base, column = index.split_constant(scalar)
-    return [(start, column + distance) for start, distance in _rows(base, vector)]
-
-
-@lru_cache(maxsize=64)
-def _rows(base: Expr, vector: Expr) -> list[tuple[Expr, int]]:
-    """The columns of a block share them."""
-    return [index.split_constant(base + row) for row in _lane_values(vector) or ()]
-
-
-def _row_of(gather: Expr) -> tuple[Expr, Expr]:
-    """A gather's offsets as a scalar plus a vector."""
-    scalar, vector = const(0), gather.args[0]
-    while vector.op == "add" and (steady := [arg for arg in vector.args if arg.op in ("splat", "const")]):
-        scalar += steady[0].args[0] if steady[0].args else steady[0].attr
-        vector = vector.args[1 if vector.args[0] is steady[0] else 0]
-    return scalar, vector
-
-
-def _low_words(offsets: Expr) -> Expr:
-    """The low 32 bits of a vector of indices, computed in 32 bits."""
-    if offsets.op in ("add", "sub", "mul"):
-        return apply(offsets.op, *map(_low_words, offsets.args))
-    if offsets.op == "splat":
-        return splat(cast(offsets.args[0], S32), offsets.lanes)
-    if offsets.op == "vector":
-        return Expr("vector", S32, (), tuple(map(S32.wrap, offsets.attr)), offsets.lanes)
-    return cast(offsets.args[0] if offsets.op == "cast" and not offsets.args[0].dtype.is_float else offsets, S32)
-
-
-def _lane_values(vector: Expr) -> list[Expr] | None:
-    """Each lane of a vector of indices that is made of scalars and constants alone."""
-    lanes: dict[Expr, list[Expr]] = {}
-    for node in walk(vector, operands=lambda node: () if node.op == "splat" or node.lanes == 1 else node.args):
-        if node.dtype is not INDEX:
-            return None
-        if node.lanes == 1:
-            lanes[node] = [node]
-        elif node.op in ("splat", "const"):
-            lanes[node] = [node.args[0] if node.args else const(node.attr)] * node.lanes
-        elif node.op == "vector":
-            lanes[node] = [const(value) for value in node.attr]
-        elif node.op == "shuffle":
-            offered = [lane for arg in node.args for lane in lanes[arg]]
-            lanes[node] = [offered[pick] for pick in node.attr]
-        elif node.op in ("add", "sub", "mul"):
-            lanes[node] = [apply(node.op, *args) for args in zip(*(lanes[arg] for arg in node.args))]
-        else:
-            return None
-    return lanes[vector]
+def _rows(like: Expr, starts: Sequence[Expr], picks: Sequence[tuple[int, int]]) -> Expr:
+    """Of the same memory. Each lane picks a start, and a distance from it."""
+    rows, distances = zip(*picks)
+    return Expr("rows", like.dtype, (shuffle(starts, rows) + constants(distances, INDEX),), like.attr, len(picks))

@@ -43,6 +43,9 @@ class Isa(ABC):
     WIDENING_SUMS: tuple[str, ...] = ()  # of neighbouring lanes of @0; and the same added to @1
     PAIRWISE_SUM = ""  # of the neighbouring lanes of @0, and then of @1
     GATHER = ""  # 32-bit elements at 32-bit distances @1 from the element @0
+    # The same where they may well be near each other, and @0 is element @2 of the @3 that may be read.
+    GATHER_NEAR = ""
+    GATHER_WORDS_NEAR = ""  # likewise, counting in bytes
 
     def __init__(self, features: Sequence[Feature] = ()) -> None:
         self.features = {feature.name for feature in features}
@@ -55,10 +58,6 @@ class Isa(ABC):
     @abstractmethod
     def bit_cast(self, source: DType, target: DType) -> str:
         """Code that takes the register @0 as one of another type."""
-
-    @abstractmethod
-    def join_words(self, words: Sequence[Expr]) -> Expr:
-        """A register of u32 scalars."""
 
     @abstractmethod
     def look_up(self, table: Locate, positions: Expr) -> Expr:

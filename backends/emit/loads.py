@@ -8,8 +8,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from math import copysign
 
-from tdsl.backends.emit.gathers import Gathers, even_offsets
+from tdsl.backends.emit.gathers import Gathers
 from tdsl.backends.emit.isa import stored_type
+from tdsl.backends.emit.offsets import even_offsets
 from tdsl.backends.emit.routed import Routed, Span
 from tdsl.backends.emit.select import Recipe, Selector
 from tdsl.backends.route.router import route
@@ -32,9 +33,10 @@ class Loads:
     def __init__(self, selector: Selector, sizes: Mapping[str, Expr], values: Sequence[Expr]) -> None:
         self.selector, self.values = selector, values
         self.certain = list(walk(*values, operands=certain_operands))
-        self.gathers = Gathers(selector, sizes, self.certain)
         self._accesses: dict[Expr, list[Access]] = {}
         self._lanes: dict[Expr, list[Lane]] = {}
+        irregular = (node for node in self.certain if node.op == "gather" and not self._accessed(node))
+        self.gathers = Gathers(selector, sizes, irregular)
 
     def plan(self, node: Expr) -> Recipe | None:
         source = node.args[0] if node.op == "cast" else node
@@ -47,9 +49,8 @@ class Loads:
         wanted = self._wanted(node)
         steps = self._together if all(each in self._together for each in wanted) else self._route(wanted)
         own = [steps[each] for each in wanted]
-        reads = (step for step in below(*own) if step.operands and step.operands[0].code == "element")
-        if 2 * sum(step.code != "channels" and step.data == source.dtype.itemsize for step in reads) > node.lanes:
-            self.selector.by_lanes.append(source)
+        if source.op != "rows" and 2 * _single_reads(own, source.dtype) > node.lanes:
+            self.selector.by_lanes += [each for each in walk(source, operands=_shuffled) if self._accessed(each)]
         dtype = stored_type(node.dtype)
         return Recipe(self.routed.vectors(own), lambda *vectors: [self.routed.code(step, dtype) for step in own])
 
@@ -74,7 +75,7 @@ class Loads:
                 node = node.args[0]
             if node.op != "shuffle":
                 return certain_operands(node)
-            below_it = walk(node, operands=lambda each: each.args if each.op == "shuffle" else ())
+            below_it = walk(node, operands=_shuffled)
             return [each for each in below_it if not self._is_moved(each)]
 
         needed = [node for node in walk(*self.values, operands=operands) if node.lanes > 1 and is_routed(node)]
@@ -108,7 +109,7 @@ class Loads:
             if node.op == "load" and len(node.args) == 1:
                 base, first = split_constant(node.args[0])
                 found = [(base, first + offset) for offset in node.attr[1]]
-            self._accesses[node] = even_offsets(node) if node.op == "gather" else found
+            self._accesses[node] = even_offsets(node) if node.op in ("gather", "rows") else found
         return self._accesses[node]
 
     def _bounds(self, nodes: Iterable[Expr]) -> dict[tuple[str, Expr], tuple[int, int]]:
@@ -205,6 +206,15 @@ class Loads:
 
     def _element(self, load: Expr, lane: int) -> Expr:
         return self.selector.element(load.attr[0], stored_type(load.dtype), load.args[0] + load.attr[1][lane])
+
+
+def _shuffled(node: Expr) -> Sequence[Expr]:
+    return node.args if node.op == "shuffle" else ()
+
+
+def _single_reads(steps: Sequence[Step], dtype: DType) -> int:
+    reads = (step for step in below(*steps) if step.operands and step.operands[0].code == "element")
+    return sum(step.code != "channels" and step.data == dtype.itemsize for step in reads)
 
 
 def _memory_of(node: Expr) -> str:

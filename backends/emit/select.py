@@ -143,6 +143,11 @@ class Selector:
         if node.op in ("when", "rarely"):
             attr = node.digest, ctype(dtype)
             return Recipe(node.args, lambda test, a, b: [Expr("branch", dtype, (test[0], a[0], b[0]), attr)])
+        if node.op == "any":
+            return Recipe((), lambda: [self.any_lane(node.args)])
+        if node.op == "lane":
+            stored, text = stored_type(dtype), f"@0[{node.attr}]"
+            return Recipe(node.args, lambda vector: [code(text, dtype, ctype(dtype), self.spilled(vector, stored))])
         if node.op == "shuffle" and dtype is BOOL:
             return same_as(ne(shuffle([cast(arg, U8) for arg in node.args], node.attr), 0))
         if node.op == "shuffle":
@@ -212,6 +217,7 @@ class Selector:
 
     def spilled(self, registers: Registers, dtype: DType) -> Expr:
         store = self.isa.table.spell(self.isa.STORE, dtype)
+        registers = [self.isa.reinterpret(register, dtype) for register in registers]
         return Expr("array", dtype, tuple(registers), (store, ctype(dtype)), len(registers) * self.isa.lanes(dtype))
 
     def each_lane(self, root: Expr, is_input: Callable[[Expr], bool]) -> Recipe:

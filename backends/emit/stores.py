@@ -34,12 +34,26 @@ def select_values(values: Sequence[Expr], selector: Selector, sizes: Mapping[str
 
 def select_store(store: Store, selector: Selector, sizes: Mapping[str, Expr]) -> list[Statement]:
     """`sizes` has each memory's count of elements, or 0 if it has gaps."""
-    selector.start_over(Loads(selector, sizes, [write.value for write in store.writes]).plan)
+    parts = [part for write in store.writes for part in _channels(write)]
+    selector.start_over(Loads(selector, sizes, [write.value for write in parts]).plan)
     families: dict[object, list[Write]] = defaultdict(list)
-    for write in store.writes:
+    for write in parts:
         is_alone = write.count or write.value.lanes == 1
         families[write if is_alone else (write.memory, split_constant(write.offset)[0])].append(write)
     return [statement for writes in families.values() for statement in _statements(writes, selector)]
+
+
+def _channels(write: Write) -> list[Write]:
+    """Vectors that are interleaved only to be stored are stored one by one, which leaves more ways to do it."""
+    value = write.value
+    if write.count or value.op != "shuffle" or sorted(value.attr) != list(range(sum(x.lanes for x in value.args))):
+        return [write]
+    lanes = value.args[0].lanes
+    is_moved = any(x.op == "shuffle" or (x.op == "load" and x.attr[1] != tuple(range(lanes))) for x in value.args)
+    if is_moved or lanes == 1 or any(x.lanes != lanes for x in value.args):
+        return [write]
+    offsets = tuple(offset for _, offset in sorted(zip(value.attr, write.lane_offsets)))
+    return [Write(write.memory, write.offset, x, offsets[k * lanes :][:lanes]) for k, x in enumerate(value.args)]
 
 
 def _statements(writes: list[Write], selector: Selector) -> Iterator[Statement]:

@@ -1,6 +1,5 @@
 """AVX2, with FMA and F16C."""
 
-from collections.abc import Sequence
 from types import MappingProxyType
 
 from tdsl.backends.emit.isa import Locate
@@ -20,7 +19,7 @@ from tdsl.backends.x86.common import (
     top_bits_clear,
 )
 from tdsl.lowering.ir.expr import Expr
-from tdsl.lowering.ir.types import F16, F32, F64, U8, U32, DType
+from tdsl.lowering.ir.types import F16, F32, F64, U8, DType
 
 HALVES = "_mm256_castsi256_si128({a})", "_mm256_extracti128_si256({a}, 1)"
 FLOAT_HALVES = "_mm256_castps256_ps128({a})", "_mm256_extractf128_ps({a}, 1)"
@@ -170,9 +169,26 @@ static inline __m256i tdsl_look_up(const __m128i *table, __m256i positions) {
     return found[0];
 }"""
 
+GATHER_NEAR = """/* Words that lie within four registers of the first are picked from those, at twice the speed. */
+static inline __m256i tdsl_gather_near(const void *row, __m256i at, int64_t before, int64_t size) {
+    const int64_t first = tdsl_min(_mm256_cvtsi256_si32(at), size - 32 - before);
+    const __m256i from = _mm256_sub_epi32(at, _mm256_set1_epi32((int)first));
+    if (size < 32 || !_mm256_testz_si256(from, _mm256_set1_epi32(-32)))
+        return _mm256_i32gather_epi32((const int *)row, at, 4);
+    __m256 found[4];
+    _Pragma("GCC unroll 4") for (int k = 0; k < 4; k++)
+        found[k] = _mm256_permutevar8x32_ps(_mm256_loadu_ps((const float *)row + first + 8 * k), from);
+    const __m256 is_odd = _mm256_castsi256_ps(_mm256_slli_epi32(from, 28));
+    const __m256 low = _mm256_blendv_ps(found[0], found[1], is_odd);
+    const __m256 high = _mm256_blendv_ps(found[2], found[3], is_odd);
+    return _mm256_castps_si256(_mm256_blendv_ps(low, high, _mm256_castsi256_ps(_mm256_slli_epi32(from, 27))));
+}"""
+
 
 class Avx2(X86):
-    helpers = MappingProxyType({**HELPERS, "tdsl_look_up": LOOK_UP, "tdsl_opaque": opaque(256)})
+    helpers = MappingProxyType(
+        {**HELPERS, "tdsl_look_up": LOOK_UP, "tdsl_gather_near": GATHER_NEAR, "tdsl_opaque": opaque(256)}
+    )
     vector_bytes = 32
     table = Table(ROWS, _spellings)
     moves = MOVES
@@ -185,13 +201,7 @@ class Avx2(X86):
     FIRST_LANE = "$f(@0$z)"
     ANY = "_mm256_movemask_epi8(@0) != 0"
     GATHER = "_mm256_i32gather_epi32((const int *)&@0, @1, 4)"
-
-    def join_words(self, words: Sequence[Expr]) -> Expr:
-        joined = [self.op("_mm256_set1_epi32((int)@0)", U32, word) for word in words]
-        for picks in ("0xaa", "0xcc", "0xf0"):
-            blend = f"_mm256_blend_epi32(@0, @1, {picks})"
-            joined = [self.op(blend, U32, a, b) for a, b in zip(joined[::2], joined[1::2])]
-        return joined[0]
+    GATHER_NEAR = "tdsl_gather_near(&@0, @1, @2, @3)"
 
     def look_up(self, table: Locate, positions: Expr) -> Expr:
         return self.op("tdsl_look_up((const __m128i *)&@0, @1)", U8, table(0), positions)

@@ -11,13 +11,33 @@ from tdsl.backends.x86.avx512_moves import HELPERS, MOVES, MOVES_WITH_VBMI
 from tdsl.backends.x86.avx512_rows import ROWS
 from tdsl.backends.x86.common import X86, opaque, spellings
 from tdsl.lowering.ir.expr import Expr
-from tdsl.lowering.ir.types import F16, U8, U32, DType
+from tdsl.lowering.ir.types import F16, U8, DType
 
 
 def _even_lanes(bits: int) -> str:
     positions = ", ".join(map(str, reversed(range(0, 1024 // bits, 2))))
     return f"""static inline __m512i tdsl_even_lanes{bits}(__m512i a, __m512i b) {{
     return _mm512_permutex2var_epi{bits}(a, _mm512_set_epi{bits}({positions}), b);
+}}"""
+
+
+def _gather_near(name: str, unit: int) -> str:
+    """For offsets that count in units of so many bytes."""
+    units, bits = 256 // unit, 8 * unit
+    low_bytes = "_mm512_shuffle_epi8(from, _mm512_set4_epi32(0x0c0c0c0c, 0x08080808, 0x04040404, 0))"
+    each_byte = f"_mm512_add_epi32({low_bytes}, _mm512_set1_epi32(0x03020100))"
+    return f"""/* Words that lie within four registers of the first are picked from those, several times as fast. */
+static inline __m512i tdsl_gather_{name}(const void *row, __m512i at, int64_t before, int64_t size) {{
+    const int64_t first = tdsl_min(_mm_cvtsi128_si32(_mm512_castsi512_si128(at)), size - {units} - before);
+    const __m512i from = _mm512_sub_epi32(at, _mm512_set1_epi32((int)first));
+    if (size < {units} || _mm512_cmpgt_epu32_mask(from, _mm512_set1_epi32({252 // unit})))
+        return _mm512_i32gather_epi32(at, row, {unit});
+    const __m512i_u *near = (const __m512i_u *)((const char *)row + first * {unit});
+    const __m512i picks = {each_byte if unit == 1 else "from"};
+    const __m512i low = _mm512_permutex2var_epi{bits}(near[0], picks, near[1]);
+    const __mmask64 is_high = _mm512_test_epi{bits}_mask(picks, _mm512_set1_epi{bits}((int{bits}_t){units // 2}));
+    if (!is_high) return low;
+    return _mm512_mask_blend_epi{bits}(is_high, low, _mm512_permutex2var_epi{bits}(near[2], picks, near[3]));
 }}"""
 
 
@@ -47,6 +67,8 @@ class Avx512(X86):
     helpers = MappingProxyType(
         {
             **HELPERS,
+            "tdsl_gather_near": _gather_near("near", 4),
+            "tdsl_gather_words_near": _gather_near("words_near", 1),
             "tdsl_opaque": opaque(512),
             "tdsl_look_up_bytes": LOOK_UP_BYTES,
             "tdsl_look_up_pairs": LOOK_UP_PAIRS,
@@ -65,10 +87,12 @@ class Avx512(X86):
     FIRST_LANE = "@0[0]"
     ANY = "!_kortestz_mask$l_u8(@0, @0)"
     GATHER = "_mm512_i32gather_epi32(@1, &@0, 4)"
+    GATHER_NEAR = "tdsl_gather_near(&@0, @1, @2, @3)"
 
     def __init__(self, features: Sequence[Feature] = ()) -> None:
         super().__init__(features)
         self.moves = MOVES_WITH_VBMI if "vbmi" in self.features else MOVES
+        self.GATHER_WORDS_NEAR = "tdsl_gather_words_near(&@0, @1, @2, @3)" if "vbmi" in self.features else ""
 
     def register_type(self, dtype: DType) -> str:
         return f"__mmask{self.lanes(dtype)}" if dtype in PREDICATE_TYPES.values() else super().register_type(dtype)
@@ -76,13 +100,6 @@ class Avx512(X86):
     def constants(self, values: Sequence[float], dtype: DType) -> Expr:
         """The intrinsics list the last lane first."""
         return super().constants(values[::-1], dtype)
-
-    def join_words(self, words: Sequence[Expr]) -> Expr:
-        joined = [self.op("_mm512_set1_epi32((int)@0)", U32, word) for word in words]
-        for picks in ("0xaaaa", "0xcccc", "0xf0f0", "0xff00"):
-            blend = f"_mm512_mask_blend_epi32({picks}, @0, @1)"
-            joined = [self.op(blend, U32, a, b) for a, b in zip(joined[::2], joined[1::2])]
-        return joined[0]
 
     def look_up(self, table: Locate, positions: Expr) -> Expr:
         helper = "tdsl_look_up_bytes" if "vbmi" in self.features else "tdsl_look_up_pairs"

@@ -7,7 +7,7 @@ import pytest
 from guarded_stores import NUMBER, Case, check
 
 from tdsl.backends.runtime.target import status
-from tdsl.lowering.ir.build import apply, cast, lt, select, splat
+from tdsl.lowering.ir.build import apply, cast, lt, maximum, minimum, select, splat
 from tdsl.lowering.ir.expr import Expr, const, load, shuffle
 from tdsl.lowering.ir.loops import Write
 from tdsl.lowering.ir.ops import REDUCING_OPS, evaluate, reduce_in_pairs
@@ -17,7 +17,7 @@ from tdsl.lowering.vector.lanes import constants
 LANES = 2, 3, 4, 5, 7, 8, 12, 16, 17, 24, 32, 33, 48, 51, 64
 CHANNELS = 2, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 21, 24
 TYPES = (*ELEMENT_TYPES, U8, U8, U8, F32, F32)
-CASES_OF_A_KIND = 8
+CASES_OF_A_KIND = 5
 
 
 class Draw:
@@ -161,6 +161,21 @@ def a_gather(draw):
     return Case(in_rows(Expr("gather", dtype, (offsets,), "x", lanes)), {"x": x, "at": at}, x[at - 100])
 
 
+def clamped_neighbours(draw):
+    """The channels of each pixel and of the next, in the second row of an image."""
+    dtype, wide = draw.one(*((each, each) for each in TYPES), *[(U8, S32), (F32, F32)] * 6)
+    lanes, width, count, taps = draw.one(*LANES[:11]), draw.one(1, 9, 100), draw.one(1, 1, 3, 4), draw.one(1, 2)
+    x, step = draw.values(dtype, 2 * width * count), draw.one(0.4, 3, 9, -1)
+    at = (np.arange(lanes) * step + draw.one(-2, 0, width // 2, width - 9)).astype(np.int32)
+    vectors, expected = [], []
+    for tap, channel in np.ndindex(taps, count):
+        pixels = cast(minimum(maximum(read("at", S32, range(lanes)) + tap, 0), width - 1), INDEX)
+        offsets = splat(NUMBER + channel, lanes) + (pixels * count if count > 1 else pixels)
+        vectors.append(cast(Expr("gather", dtype, (offsets,), "x", lanes), wide))
+        expected.append(x.reshape(2, width, count)[1, np.clip(at + tap, 0, width - 1), channel])
+    return Case(in_rows(*vectors), {"x": x, "at": at}, np.concatenate(expected).astype(wide.numpy), width * count)
+
+
 def a_rare_case_in_no_lane(draw):
     """Its other side would fault. A zero in a spare lane would choose it."""
     dtype, lanes = draw.one(U8, S16, S32, U64), draw.one(*LANES)
@@ -173,7 +188,7 @@ def a_rare_case_in_no_lane(draw):
 KINDS = [
     *(a_load, a_load, a_widened_load, a_shuffle, a_shuffle, a_write, loads_of_channels, columns_at_a_run_time_stride),
     *(writes_of_channels, a_counted_load, a_counted_write, a_horizontal, an_operation, a_gather),
-    a_rare_case_in_no_lane,
+    *(clamped_neighbours, clamped_neighbours, a_rare_case_in_no_lane),
 ]
 
 

@@ -1,0 +1,126 @@
+"""The offsets of a gather, a vector of indices, taken apart."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+
+from tdsl.lowering.analysis.ranges import range_of
+from tdsl.lowering.ir import index
+from tdsl.lowering.ir.build import apply, cast, ne, splat
+from tdsl.lowering.ir.expr import Expr, const, walk
+from tdsl.lowering.ir.types import INDEX, S32
+
+POLYNOMIAL = "add", "sub", "mul"
+
+
+def row_of(gather: Expr) -> tuple[Expr, Expr]:
+    """A gather's offsets as a scalar plus a vector."""
+    scalar, vector = const(0), gather.args[0]
+    while vector.op == "add" and (steady := [arg for arg in vector.args if arg.op in ("splat", "const")]):
+        scalar += _scalar_of(steady[0])
+        vector = vector.args[1 if vector.args[0] is steady[0] else 0]
+    return scalar, vector
+
+
+def even_offsets(gather: Expr) -> list[tuple[Expr, int]]:
+    """Each lane's offset as a base and a constant, if they are sums of products of scalars. Otherwise none."""
+    scalar, vector = row_of(gather)
+    if any(node.op not in (*POLYNOMIAL, "vector", "shuffle") and not _is_steady(node) for node in _vectors(vector)):
+        return []
+    base, column = index.split_constant(scalar)
+    return [(start, column + distance) for start, distance in _rows(base, vector)]
+
+
+@lru_cache(maxsize=64)
+def _rows(base: Expr, vector: Expr) -> list[tuple[Expr, int]]:
+    """The columns of a block share them."""
+    rows = lane_values(vector)
+    splits = {row: index.split_constant(base + row) for row in set(rows)}
+    return [splits[row] for row in rows]
+
+
+def lane_values(vector: Expr) -> list[Expr]:
+    """Each lane as a scalar. Scalar code does the arithmetic that is slow in vectors of 64 bits."""
+    lanes: dict[Expr, list[Expr]] = {}
+    for node in _vectors(vector):
+        if _is_steady(node):
+            lanes[node] = [_scalar_of(node)] * node.lanes
+        elif node.op == "vector":
+            lanes[node] = [const(value) for value in node.attr]
+        elif node.op == "shuffle":
+            offered = [lane for arg in node.args for lane in lanes[arg]]
+            lanes[node] = [offered[pick] for pick in node.attr]
+        elif _is_taken_apart(node):
+            lanes[node] = [apply(node.op, *args) for args in zip(*(lanes[arg] for arg in node.args))]
+        else:
+            source = node.args[0] if node.op == "cast" and node.args[0].dtype.is_integer else node
+            lanes[node] = [cast(Expr("lane", source.dtype, (source,), k), INDEX) for k in range(node.lanes)]
+    return lanes[vector]
+
+
+def low_words(offsets: Expr) -> Expr:
+    """The low 32 bits of a vector of indices, computed in 32 bits."""
+    if offsets.op in POLYNOMIAL:
+        return apply(offsets.op, *map(low_words, offsets.args))
+    if offsets.op == "splat":
+        return splat(cast(offsets.args[0], S32), offsets.lanes)
+    if offsets.op == "vector":
+        return Expr("vector", S32, (), tuple(map(S32.wrap, offsets.attr)), offsets.lanes)
+    return cast(offsets.args[0] if offsets.op == "cast" and not offsets.args[0].dtype.is_float else offsets, S32)
+
+
+def unclamped(vector: Expr) -> Expr:
+    """An index that stands for the offsets where no subscript is clamped. It tells which gathers are neighbours."""
+    indices: dict[Expr, Expr] = {}
+    for node in _vectors(vector):
+        if _is_steady(node):
+            indices[node] = _scalar_of(node)
+        elif node.op in POLYNOMIAL:
+            indices[node] = apply(node.op, *(indices[arg] for arg in node.args))
+        else:
+            origin, step = _origin(node)
+            indices[node] = Expr("lane", INDEX, (origin,)) + step
+    return indices[vector]
+
+
+def clamp_tests(vectors: Iterable[Expr]) -> list[Expr]:
+    """In the lanes where none of these holds, the offsets are as far apart as `unclamped` says."""
+    subscripts: dict[Expr, dict[Expr, int]] = defaultdict(dict)
+    for node in _vectors(*vectors):
+        if (found := _origin(node))[0] is not node:
+            subscripts[found[0]][node.args[0]] = found[1]
+    tests = []
+    for steps in subscripts.values():
+        first, *others = steps
+        tests += [ne(other - first, steps[other] - steps[first]) for other in others]
+    return tests
+
+
+def _origin(subscript: Expr) -> tuple[Expr, int]:
+    """`clamp(x + 1)` comes from x, by a step of 1."""
+    if subscript.op != "cast" or subscript.args[0].dtype is not S32 or range_of(subscript)[0] < 0:
+        return subscript, 0
+    origin, step = subscript.args[0], 0
+    while origin.op in ("min", "max") and _is_steady(origin.args[1]):
+        origin = origin.args[0]
+    while origin.op in ("add", "sub") and origin.args[1].is_const and abs(origin.args[1].attr) < 1 << 16:
+        origin, step = origin.args[0], step + origin.args[1].attr * (1 if origin.op == "add" else -1)
+    return origin, step
+
+
+def _vectors(*roots: Expr) -> list[Expr]:
+    """Down to those that are not taken apart."""
+    return list(walk(*roots, operands=lambda node: node.args if _is_taken_apart(node) else ()))
+
+
+def _is_taken_apart(node: Expr) -> bool:
+    divides = node.op in ("floordiv", "mod") and node.args[1].is_const
+    return node.lanes > 1 and (divides or node.op in (*POLYNOMIAL, "shuffle"))
+
+
+def _is_steady(node: Expr) -> bool:
+    return node.lanes == 1 or node.op in ("splat", "const")
+
+
+def _scalar_of(steady: Expr) -> Expr:
+    return steady if steady.lanes == 1 else steady.args[0] if steady.args else const(steady.attr)
