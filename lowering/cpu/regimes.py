@@ -86,8 +86,8 @@ class Regimes:
         if node.op == "cast" and node.dtype is INDEX:
             limits: list[Expr] = []
             position = self.as_index(node.args[0], limits)
-            is_straight = position and self.slope(position) and not node.uses_any(self.reduced)
-            return [(limits, position)] if position and is_straight and None not in map(self.slope, limits) else []
+            is_known = None not in map(self.slope, limits) and not node.uses_any(self.reduced)
+            return [(limits, position)] if position and is_known and self.may_read else []
         if len(node.args) != 2 or node.args[0].dtype is not INDEX:
             return []
         a, b = node.args
@@ -124,19 +124,23 @@ class Regimes:
             return None
         if node.dtype is INDEX:
             return node
+        if node.op == "cast" and node.dtype is S64 and node.args[0].op in ("var", "size"):
+            return node.args[0]
         if not node.uses(self.x):
             value = cast(clamp(node, max(-2 * FAR, node.dtype.min), 2 * FAR) if node.dtype.bits == 64 else node, INDEX)
             limits += [FAR + value, FAR - value] if node.dtype.bits == 64 else []
             return value if not value.is_const or abs(value.attr) <= FAR else None
         scales = node.op == "mul" and node.args[1].is_const and abs(node.args[1].attr) <= MAX_PERIOD
-        args = [arg for each in node.args if (arg := self.as_index(each, limits))] if scales or node.op in SUMS else []
+        wraps = node.op == "mod" and not node.args[1].uses(self.x)
+        is_plain = scales or wraps or node.op in SUMS
+        args = [arg for each in node.args if (arg := self.as_index(each, limits))] if is_plain else []
         if len(args) < len(node.args):
             return None
         value = args[0] if node.op == "cast" else apply(node.op, *args)
-        low, high = max(node.dtype.min, -4 * FAR), min(node.dtype.max, 4 * FAR)
-        limits += (
-            [] if node.op == "cast" and node.dtype is S64 and node.args[0].op == "var" else [value - low, high - value]
-        )
+        if wraps:
+            limits.append(args[1] - 1)
+            return value
+        limits += [value - max(node.dtype.min, -4 * FAR), min(node.dtype.max, 4 * FAR) - value]
         return value
 
     def for_every_term(self, limit: Expr) -> Expr | None:

@@ -30,7 +30,6 @@ from tdsl.lowering.vector.steps import MAX_LANES, counted, step_cost
 
 BLOCK_INSTRUCTIONS = 256
 MOST_TERMS, MOST_UNORDERED_TERMS, MOST_VECTORS = 8, 4, 16  # in a block
-TAIL_VECTORS = 2
 TREE_COST = 2  # of bringing a register's neighbouring lanes together
 
 
@@ -114,7 +113,7 @@ class _Carrier:
     def cascade(
         self, lengths: list[int], trees: Callable[[int], list[Expr]], totals: list[Total], axis: Expr, extent: Expr
     ) -> list[_Blocks]:
-        """Blocks of each length in turn. If loads can stop short, the second length's last block takes what is left."""
+        """Blocks of each length in turn. If loads can stop short, the shortest vectors take what is left."""
         blocks = [_Blocks(length, extent // length * length, trees(length)) for length in lengths]
         if len(blocks) > 1 and all(tree.op == "horizontal" for tree in blocks[-2].trees):
             length, left = lengths[-2], extent - axis
@@ -151,17 +150,12 @@ class _Carrier:
         sizes = [node.dtype.itemsize for node in walk(*terms) if node.uses(axis) and node.dtype not in (BOOL, INDEX)]
         native = self.machine.vector_bytes // min(sizes, default=totals[0].dtype.itemsize)
         with suppress(NotVectorizable):
-            one = [tree.args[0] for tree in trees(native)]
-            work = step_cost(
-                Store(tuple(Write("", axis, each, tuple(range(native))) for each in one)), axis, self.machine
-            )
-            work += (
-                sum(TREE_COST * native * t.dtype.itemsize for t in totals if is_ordered(*t[:2]))
-                / self.machine.vector_bytes
-            )
+            one = Store(tuple(Write("", axis, tree.args[0], tuple(range(native))) for tree in trees(native)))
+            ordered_bytes = sum(native * total.dtype.itemsize for total in totals if is_ordered(total.op, total.dtype))
+            work = step_cost(one, axis, self.machine) + TREE_COST * ordered_bytes / self.machine.vector_bytes
             vectors = _power_of_two(min(BLOCK_INSTRUCTIONS / work, MOST_VECTORS, MAX_LANES // native))
-            tail = native * min(TAIL_VECTORS, ceil(vectors / 4))
-            return sorted({tail if self.is_small else native * vectors, tail, 1}, reverse=True), trees
+            counts = {1} if self.is_small else {vectors, ceil(vectors / 4), 1}
+            return [*(native * count for count in sorted(counts, reverse=True)), 1], trees
         return None
 
 

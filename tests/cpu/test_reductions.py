@@ -50,6 +50,13 @@ def test_large_calls(target, shape, axes):
     np.testing.assert_array_equal(tdsl.ops.reduce_sum(x, axes, target=target), expected)
 
 
+def test_the_last_vector_of_bytes_counts_at_every_length(target):
+    greatest = tdsl.compile("def f(x: u8[H, W]): return reduce_max(x, 1)", target).f
+    for length in (*range(1, 70), 255, 256, 257, 300, 1023, 1100):
+        x = np.eye(length, dtype=np.uint8)[[0, -1]] * 9
+        assert greatest(x).tolist() == [9, 9], length
+
+
 def test_a_window_of_any_length_with_a_border(target):
     source = "def f(x: f32[N], h: f32[K]): return compute((N,), lambda i: reduce_sum(x[i + arange(K) - K // 2] * h))"
     filtered = tdsl.compile(source, target).f
