@@ -6,7 +6,8 @@ import numpy as np
 
 from tdsl.backends.emit.isa import Isa
 from tdsl.backends.emit.rows import Row
-from tdsl.backends.emit.scalar import FLOATS, INTEGERS, literal, shift_in_range
+from tdsl.backends.emit.scalar import FLOATS, INTEGERS, SCALAR, literal, shift_in_range
+from tdsl.backends.emit.table import Table
 from tdsl.lowering.analysis.ranges import contains, fits, range_of
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.types import F16, F32, F64, S16, S32, U32, DType, integer
@@ -149,7 +150,12 @@ COMMON_ROWS = [
 ]
 
 
+SCALAR_ROWS = [Row("cast(a.f16)", "f32", "_cvtsh_ss({a})"), Row("cast(a.f32)", "f16", "(uint16_t)_cvtss_sh({a}, 0)")]
+
+
 class X86(Isa):
+    scalar_table = Table([*SCALAR_ROWS, *SCALAR.rows], SCALAR.spellings)
+
     def register_type(self, dtype: DType) -> str:
         return f"__m{8 * self.vector_bytes}" + {F32: "", F64: "d"}.get(dtype, "i")
 

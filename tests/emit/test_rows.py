@@ -15,9 +15,11 @@ from tdsl.backends.emit.loads import Loads
 from tdsl.backends.emit.masks import mask
 from tdsl.backends.emit.scalar import SCALAR
 from tdsl.backends.emit.select import Selector
+from tdsl.backends.host import host
 from tdsl.backends.interface import Operand
 from tdsl.backends.machines import CPUS
-from tdsl.backends.runtime.target import status
+from tdsl.backends.runtime.target import Native
+from tdsl.backends.runtime.toolchain import Compiler
 from tdsl.lowering.ir.build import lt, select
 from tdsl.lowering.ir.expr import Expr, const, load, read, walk
 from tdsl.lowering.ir.loops import For, LoopProgram, Store, Task, Write
@@ -34,18 +36,21 @@ ON_DATA = [op for op in OPS if op not in ("when", "popcount")]  # those two work
 TABLES = [
     "c scalar",
     "neon scalar",
+    "avx2 scalar",
     *(f"{name} {part}" for name, cpu in CPUS.items() if cpu.isa for part in ("base", *(f.name for f in cpu.optional))),
 ]
 
 
 class Target:
     def __init__(self, name, part):
-        self.backend = backend_for(name)
+        cpu = CPUS[name]
+        self.feature = next((feature for feature in cpu.optional if feature.name == part), None)
+        self.runs = name in ("neon", "c") or (host.has(cpu.base) and host.has(self.feature or cpu.base))
+        self.backend = backend_for(name) if self.runs else Native(cpu, Compiler.for_host(), lambda feature: True)
         self.isa = isa_of(self.backend.machine)
         self.table, self.lanes = self.isa.scalar_table if self.isa else SCALAR, 1
         if part != "scalar":
             self.table, self.lanes = self.isa.table, self.isa.vector_bytes
-        self.feature = next((feature for feature in CPUS[name].optional if feature.name == part), None)
         # The plain scalar rows have their own turn.
         self.rows = [row for row in self.table.rows if self.table is SCALAR or row not in SCALAR.rows]
         self.rows = self.feature.rows if self.feature else self.rows
@@ -64,7 +69,11 @@ class Target:
         bodies = [tuple(stores[k : k + EACH_LOOP]) for k in range(0, len(nodes), EACH_LOOP)]
         nests = tuple(Task("rows", (), const(0), (), (For(AT, const(0), *SHAPE, body, self.lanes),)) for body in bodies)
         kernel = LoopProgram("rows", "vector", *buffers(nodes), (), (), nests)
-        return Lowered(self.backend.machine, [("rows", kernel)], {})
+        lowered = Lowered(self.backend.machine, [("rows", kernel)], {})
+        if not self.runs:
+            self.backend.build(lowered)
+            pytest.skip("it builds, but this CPU cannot run it")
+        return lowered
 
 
 def buffers(nodes):
@@ -98,10 +107,8 @@ def cpu(request, monkeypatch):
     others = [feature.name for feature in CPUS[name].optional if feature.name != part]
     monkeypatch.setenv("TDSL_WITHOUT", ",".join(others))
     monkeypatch.setenv("TDSL_QEMU_CPU", "cortex-a53" if part in ("base", "scalar") else "max")
-    if name != "neon" and not (
-        status(name).available and part in ("base", "scalar", *backend_for(name).machine.features)
-    ):
-        pytest.skip(f"this CPU cannot run {request.param}")
+    if name != "neon" and CPUS[name].architecture not in ("", host.architecture):
+        pytest.skip(f"this machine has no compiler for {name}")
     return Target(name, part)
 
 
@@ -196,7 +203,9 @@ def operations(ops, source, lanes):
             yield node_of(op, dtype, *args)
 
 
-@pytest.mark.parametrize("cpu", [name for name in TABLES if name.endswith(("scalar", "base", "fp16"))], indirect=True)
+@pytest.mark.parametrize(
+    "cpu", [name for name in TABLES if name.endswith(("c scalar", "n scalar", "base", "fp16"))], indirect=True
+)
 def test_every_operation_works_on_every_type(cpu):
     types = [F16] if cpu.feature else ELEMENT_TYPES
     cpu.check([node for source in types for node in operations(ON_DATA, source, cpu.lanes)])
