@@ -10,6 +10,8 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from io import FileIO
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from tdsl.backends.host import host
@@ -46,13 +48,14 @@ def installation() -> str:
 
     digest = hashlib.sha256()
     # In a checkout the subpackages are not inside the package's folder.
-    roots = [package.__path__[0] for package in (tdsl, tdsl.backends, tdsl.lowering, tdsl.stdlib)]
-    for root in roots:
-        for parent, folders, names in os.walk(root):
-            folders[:] = sorted(f for f in folders if f != "__pycache__" and os.path.join(parent, f) not in roots)
-            for name in sorted(names):
-                with open(os.path.join(parent, name), "rb", buffering=0) as file:
-                    digest.update(name.encode() + file.readall())
+    folders = [package.__path__[0] for package in (tdsl, tdsl.backends, tdsl.lowering, tdsl.stdlib)]
+    for parent in folders:
+        for item in sorted(os.scandir(parent), key=attrgetter("name")):
+            if not item.is_dir():
+                with FileIO(item.path) as file:
+                    digest.update(item.name.encode() + file.readall())
+            elif item.name != "__pycache__" and item.path not in folders:
+                folders.append(item.path)
     return digest.hexdigest()
 
 

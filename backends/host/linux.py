@@ -53,10 +53,8 @@ class Linux(System):
         sizes = (line for k in (3, 2) for line in self._lines(f"/sys/devices/system/cpu/cpu0/cache/index{k}/size"))
         return int(next(sizes, "0").removesuffix("K")) << 10
 
-    def link_arguments(self, compiler: str, needs_libc: bool) -> list[str]:
+    def link_arguments(self, needs_libc: bool) -> list[str]:
         """Linking the C library is slow, and the process has it already."""
-        if compiler == "zig":
-            return ["-nostdlib"]
         return ["-pthread", "-ldl", "-lm"] if needs_libc else ["-nostdlib", "-lgcc"]
 
     def _default_fenv(self) -> int:

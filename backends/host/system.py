@@ -71,13 +71,13 @@ class System:
     def at_fork(self, **hooks: Callable[[], object]) -> None:
         os.register_at_fork(**hooks)
 
-    def zig_flags(self, zig_folder: str) -> list[str]:
-        """What compiling needs, given that zig's own C library is never built: that would take many seconds."""
-        return []
+    def zig_commands(self, zig: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """How zig compiles and, if that is a step apart, how it links."""
+        return (zig, "cc"), ()
 
-    def link_arguments(self, compiler: str, needs_libc: bool) -> list[str]:
-        """For a shared library built by "gcc", "clang" or "zig"."""
-        return ["-nostdlib"] if compiler == "zig" else ["-pthread", "-lm"]
+    def link_arguments(self, needs_libc: bool) -> list[str]:
+        """For gcc and clang."""
+        return ["-pthread", "-lm"]
 
     @contextmanager
     def ieee_arithmetic(self) -> Iterator[None]:

@@ -32,12 +32,18 @@ class Windows(System):
     def at_fork(self, **hooks: Callable[[], object]) -> None:
         """There is no fork."""
 
-    def zig_flags(self, zig_folder: str) -> list[str]:
-        return ["-isystem", os.path.join(zig_folder, "lib", "libc", "include", "any-windows-any")]
+    def zig_commands(self, zig: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The clang and the linker inside zig, with the system's own DLLs in place of a C library."""
+        library, system = os.path.join(os.path.dirname(zig), "lib"), os.environ.get("SYSTEMROOT", "C:/Windows")
+        compiler = [zig, "clang", "-target", f"{self.architecture}-windows-gnu", "-nostdinc"]
+        compiler += [f"-isystem{library}/include", f"-isystem{library}/libc/include/any-windows-any"]
+        linker = [zig, "lld-link", "-lldmingw", "-dll", "-noentry", "-auto-import:no"]
+        linker += [f"{system}/System32/{name}.dll" for name in ("ucrtbase", "kernel32", "ntdll")]
+        linker.append("-alternatename:___chkstk_ms=__chkstk")  # which grows the stack for a large frame
+        return tuple(compiler), tuple(linker)
 
-    def link_arguments(self, compiler: str, needs_libc: bool) -> list[str]:
-        start = os.path.join(os.path.dirname(__file__), "windows_start.c")
-        return ["-nostdlib", start, "-lucrtbase", "-lkernel32"] if compiler == "zig" else []
+    def link_arguments(self, needs_libc: bool) -> list[str]:
+        return []
 
     @contextmanager
     def ieee_arithmetic(self) -> Iterator[None]:

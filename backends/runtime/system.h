@@ -8,7 +8,10 @@
 #include <windows.h>
 
 #include <malloc.h>
-#include <psapi.h>
+
+/* The linker needs `dllimport` to reach these, and the headers lack it. */
+__declspec(dllimport) void WINAPI RtlAcquireSRWLockExclusive(SRWLOCK *), RtlReleaseSRWLockExclusive(SRWLOCK *);
+__declspec(dllimport) BOOL WINAPI K32EnumProcessModules(HANDLE, HMODULE *, DWORD, DWORD *);
 
 typedef SRWLOCK mutex;
 typedef CONDITION_VARIABLE condition;
@@ -16,8 +19,8 @@ typedef DWORD thread_key;
 #define NEW_MUTEX SRWLOCK_INIT
 #define NEW_CONDITION CONDITION_VARIABLE_INIT
 
-static inline void lock(mutex *m) { AcquireSRWLockExclusive(m); }
-static inline void unlock(mutex *m) { ReleaseSRWLockExclusive(m); }
+static inline void lock(mutex *m) { RtlAcquireSRWLockExclusive(m); }
+static inline void unlock(mutex *m) { RtlReleaseSRWLockExclusive(m); }
 static inline void await(condition *c, mutex *m) { SleepConditionVariableSRW(c, m, INFINITE, 0); }
 static inline void wake_one(condition *c) { WakeConditionVariable(c); }
 static inline void yield_cpu(void) { SwitchToThread(); }

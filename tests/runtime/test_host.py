@@ -2,6 +2,7 @@
 
 import os
 import struct
+import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -59,12 +60,11 @@ def test_on_apple_silicon_cpu_is_neon_and_its_libraries_link(simulate):
         assert (path.suffix, magic, cpu, kind) == (".dylib", 0xFEEDFACF, 0x0100000C, 6)  # Mach-O, arm64, a library
 
 
-@pytest.mark.skipif(host.architecture != "x86_64", reason="it asks this CPU what it has")
-def test_on_windows_the_libraries_link_and_neon_says_why_it_is_missing(simulate):
-    simulate("win32", "AMD64", "x86_64-windows-gnu")
+def test_for_windows_the_runtime_compiles_and_neon_says_why_it_is_missing(simulate, tmp_path):
+    compiler, _ = simulate("win32", "AMD64", "x86_64-windows-gnu").zig_commands(ZIG)
     assert "emulator that Windows lacks" in target.status("neon").detail
-    for path in libraries(target.backend("cpu")):
-        assert (path.suffix, path.read_bytes()[:2]) == (".dll", b"MZ")
+    sources = [Path(toolchain.__file__).with_name(name) for name in ("pool.c", "dispatch.c")]
+    subprocess.run([*compiler, "-c", "-Werror", *sources], cwd=tmp_path, check=True)
 
 
 def test_a_library_file_that_was_damaged_is_written_again(simulate):
