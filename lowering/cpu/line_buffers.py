@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from tdsl.lowering.analysis.cost import TYPICAL_SIZE, typical
+from tdsl.lowering.analysis.cost import typical
 from tdsl.lowering.analysis.facts import Facts
 from tdsl.lowering.cpu.tiles import TILE, Window
 from tdsl.lowering.ir.build import apply, ceil_div, clamp, in_bounds, product
@@ -101,7 +101,7 @@ class Storage:
         nest = nest.map(Rewriter(bind)) if self.kept else nest
         # A fetch can evict lines of earlier stages, so later stages go first. Within a stage, go the way rows slide.
         order = list(self.kept)
-        return nest, sorted(fetches.values(), key=lambda fetch: (-order.index(fetch.buffer), _lead(fetch)))
+        return nest, sorted(fetches.values(), key=lambda fetch: (-order.index(fetch.buffer), lead_of(fetch.keys[-1])))
 
 
 def keyed_loops(nest: Nest) -> list[Expr]:
@@ -118,7 +118,7 @@ def with_slots(buffers: Sequence[LineBuffer], body: Sequence[Node]) -> tuple[Lin
     def note(reader: Sequence[Node], lead: int) -> None:
         fetches = {node for node in descendants(*reader) if isinstance(node, Fetch)}
         for fetch in fetches:
-            leads[fetch.buffer].add(lead + _lead(fetch))
+            leads[fetch.buffer].add(lead + lead_of(fetch.keys[-1]))
             needed[fetch.buffer] = max(needed[fetch.buffer], len({f.keys for f in fetches if f.buffer == fetch.buffer}))
 
     note(body, 0)
@@ -133,6 +133,8 @@ def _span(leads: Sequence[int]) -> int:
     return span if span <= MAX_SLOTS else 1
 
 
-def _lead(fetch: Fetch) -> int:
-    """How far ahead of its reader's row the fetched row typically lies."""
-    return typical(fetch.keys[-1]) - TYPICAL_SIZE // 2
+def lead_of(key: Expr) -> int:
+    """How far ahead of its reader's row the row with this key lies, away from the borders."""
+    while key.op in ("min", "max", "select", "when"):
+        key = next((arg for arg in key.args[-2:] if any(node.op == "var" for node in walk(arg))), key.args[-2])
+    return typical(key, {node: 0 for node in walk(key) if node.op in ("var", "size")})

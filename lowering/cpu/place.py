@@ -7,8 +7,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tdsl.lowering.analysis.cost import TYPICAL_SIZE, typical
+from tdsl.lowering.analysis.cost import TYPICAL_SIZE
 from tdsl.lowering.analysis.strides import step_of
+from tdsl.lowering.cpu.line_buffers import lead_of
 from tdsl.lowering.cpu.tiles import Reach, reach_of, row_extent
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.expr import Expr, walk
@@ -106,7 +107,7 @@ class _Placer:
         sliding = [k for k in keys if any(node.args[k].op != "var" for _, node in readers)]
         keys = [k for k in keys if not sliding or k <= sliding[0]]
         rows = {(reader.name, tuple(node.args[k] for k in keys)) for reader, node in readers}
-        leads = [typical(row[-1]) for _, row in rows]
+        leads = [lead_of(row[-1]) for _, row in rows]
         is_near = len(rows) <= MAX_ROWS and (
             max(leads) - min(leads) <= MAX_ROWS or stage.name in self.program.schedule.keep
         )

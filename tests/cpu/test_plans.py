@@ -1,11 +1,13 @@
 """What the passes decide: what fuses, what is kept, and what the interior of a row holds."""
 
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tdsl
+from tdsl.lowering.interp import loops as interpreter
 from tdsl.lowering.interp.tensors import value_of
 from tdsl.lowering.ir.expr import walk
 from tdsl.lowering.ir.loops import Sweep, descendants, expressions
@@ -58,6 +60,20 @@ def test_borders_and_tiles_cost_nothing_in_the_interior():
             node for node in walk(*expressions(*sweep.steps)) if node.uses(sweep.variable) and node.dtype is INDEX
         ]
         assert {node.op for node in moving} <= {"var", "add", "sub", "mul"}
+
+
+def test_no_row_of_a_chain_is_computed_twice(monkeypatch):
+    chain = with_gaussian(f"def f(x: u8[H, W]):\n    return {'gaussian(' * 4}x{')' * 4}\n", "neon")
+    program, stored, write = parse(chain.ir("loop")), Counter(), interpreter._Memory.write
+
+    def counting(memory, offsets, values):
+        stored[memory.name] += offsets.size
+        write(memory, offsets, values)
+
+    monkeypatch.setattr(interpreter._Memory, "write", counting)
+    interpreter.run_kernel(program, [RANDOM.integers(0, 256, (23, 2), np.uint8)])
+    assert len(stored) > 4
+    assert max(stored.values()) <= (23 + 2) * 2
 
 
 def test_a_chain_of_stencils_keeps_rows():
