@@ -3,15 +3,28 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from string import digits
 
 from tdsl.lowering.analysis.trace import Visit, only_visited, trace
 from tdsl.lowering.ir.expr import Expr, const, walk
-from tdsl.lowering.ir.loops import For, Launch, LineBuffer, LoopProgram, Runs, Store, Sweep, descendants, expressions
+from tdsl.lowering.ir.loops import (
+    Assign,
+    For,
+    Launch,
+    LineBuffer,
+    LoopProgram,
+    Runs,
+    Store,
+    Sweep,
+    descendants,
+    expressions,
+)
 from tdsl.lowering.ir.program import Program, Stage
 from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.pipeline import Lowered
 from tdsl.lowering.text.printer import dump_expression
 from tdsl.lowering.vector.lanes import NotVectorizable
+from tdsl.lowering.vector.steps import MAX_LANES
 from tdsl.lowering.vector.vectorize import Vectorized
 
 MAX_NAMES = 8
@@ -46,11 +59,8 @@ def explain(lowered: Lowered, by_lanes: ByLanes, arrays: Sequence[Geometry] = ()
             shown = fused if len(fused) <= MAX_NAMES else (*fused[:MAX_NAMES], "...")
             facts.append(f"fused: {', '.join(shown)}")
         lines.append(f"{_users_name(name, lowered)}{_at(stage.line)}: {'; '.join(facts)}")
-        lines += (
-            []
-            if machine.is_gpu
-            else [f"  {kind}{_at(stage.line)}: {why}" for kind, why in _slow_loops(by_stage[name], lowered)]
-        )
+        for kind, why in () if machine.is_gpu else _slow_loops(by_stage[name], lowered):
+            lines.append(f"  {kind}{_at(stage.line)}: {why}")
     executed = program if machine.is_gpu else only_visited(program, visits)
     for node in by_lanes(replace(lowered, steps=[*lowered.steps, ("trace", executed)])):
         label = lowered.labels.get(node)
@@ -80,7 +90,7 @@ def _users_name(name: str, lowered: Lowered) -> str:
     source = lowered.at("tensor")
     assert isinstance(source, Program)
     stem = next((stage.title for stage in source.stages if stage.name == stem), "") or stem
-    return f"{stem}'s {part.rstrip('0123456789').replace('.', ' of ')}" if part else stem
+    return f"{part.rpartition('.')[2].rstrip(digits)} of {stem}" if part else stem
 
 
 def _gpu_visits(lowered: Lowered) -> Counter[Visit]:
@@ -130,36 +140,36 @@ def _placement(stage: Stage, lowered: Lowered, values: Mapping[Expr, int]) -> st
 
 
 def _slow_loops(visits: Counter[Visit], lowered: Lowered) -> Iterator[tuple[str, str]]:
-    """What runs as scalar code or in mostly empty vectors, if that is a notable part of the stage's work."""
+    """What runs as scalar code or in partly filled vectors, if that is a notable part of the stage's work."""
+    in_vectors = [visit for visit in visits if _lanes(visit) > 1]
+    has_vector_totals = any(isinstance(visit.statement, Assign) for visit in in_vectors)
+    has_whole_steps = any(isinstance(visit.loop, Sweep) for visit in in_vectors)
     elements: Counter[tuple[str, str] | None] = Counter()
-    has_vector_totals = any(_lanes(visit) > 1 and not isinstance(visit.statement, Store) for visit in visits)
     for visit, times in visits.items():
-        statement, lanes = visit.statement, _lanes(visit)
-        is_store = isinstance(statement, Store)
-        if lanes > 1:
-            is_counted = any(node.op == "load" and len(node.args) > 1 for node in walk(*expressions(statement)))
-            is_counted = is_counted or (isinstance(statement, Store) and any(w.count for w in statement.writes))
-            alone = is_counted and not any(_lanes(other) > 1 and isinstance(other.loop, Sweep) for other in visits)
-            elements[("short", "its rows do not fill a vector") if alone and is_store else None] += times * lanes
+        writes = visit.statement.writes if isinstance(visit.statement, Store) else ()
+        if (lanes := _lanes(visit)) > 1:
+            is_short = not has_whole_steps and any(write.count for write in writes)
+            elements[("short", "its rows do not fill a vector") if is_short else None] += (
+                times * lanes * max(len(writes), 1)
+            )
         elif not has_vector_totals and visit.loop is not None:
-            count = len(statement.writes) if isinstance(statement, Store) else 1
-            elements["scalar", _why_scalar(visit, lowered)] += times * count
+            elements["scalar", _why_scalar(visit, lowered)] += times * max(len(writes), 1)
     for slow, count in elements.items():
         if slow and (share := count / elements.total()) >= NOTABLE_SHARE:
             yield slow[0], slow[1] + (f" ({share:.0%} of its elements)" if share < 1 else "")
 
 
 def _why_scalar(visit: Visit, lowered: Lowered) -> str:
-    loop = visit.loop
-    if isinstance(loop, Runs) or (isinstance(visit.statement, Store) and visit.statement.is_border):
+    loop, statement = visit.loop, visit.statement
+    if isinstance(statement, Assign):
+        return f"a reduction takes {visit.length} of its terms one by one"
+    if isinstance(loop, Runs) or statement.is_border:
         return "a border or a seam is done a position at a time"
-    if isinstance(loop, For) and loop.to_vectorize and isinstance(loop.body[0], Store):
+    if isinstance(loop, For) and loop.to_vectorize:
         try:
             Vectorized(loop, lowered.kernel, lowered.machine)
         except NotVectorizable as reason:
             return str(reason)
-    if not isinstance(visit.statement, Store):
-        return f"the {visit.length} terms of a reduction are taken one by one"
-    return (
-        f"a loop over {visit.length} {'position is' if visit.length == 1 else 'positions is'} too short for its vectors"
-    )
+    if visit.length > MAX_LANES:
+        return "no loop of it suits vectors"
+    return f"a loop of {visit.length} is too short for its vectors"

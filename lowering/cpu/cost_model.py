@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tdsl.lowering.analysis.cost import node_cost, typical_extent, usual_operands
 from tdsl.lowering.analysis.strides import is_piecewise, step_of
-from tdsl.lowering.ir.expr import Expr, const, walk
+from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.index import split_constant
 from tdsl.lowering.ir.layout import SHORT_AXIS
 from tdsl.lowering.loops.nest import Nest
@@ -17,7 +17,7 @@ LANE_COST = 1.5  # of loading or storing an element by itself
 SHUFFLED_COST = 3  # of a register whose lanes lie in some other pattern than memory's
 # Of starting a row: of constant length, of any length, and one that is cut into runs or combined across its lanes.
 FIXED_ROW_COST, ROW_COST, SEAMED_ROW_COST = 4, 20, 40
-UNALIGNED_COST = 4
+UNALIGNED_COST = 4  # of the stores at the ends of a row, which seldom fill their cache lines
 CODE_COST = 1 / 300  # of each instruction written out, for the time that compiling takes
 MAX_CODE = 1500
 
@@ -41,43 +41,42 @@ def element_cost(nest: Nest, along: Expr, extent: Expr, channels: Mapping[Expr, 
     """With vectors along a loop of the nest or of a reduction in it, and the channels written out."""
     width, length = machine.vector_bytes or BLOCK_BYTES, typical_extent(extent)
     nodes = list(walk(*nest.roots, operands=usual_operands))
-    totals = {node.args[1]: node.args[2] for node in nodes if node.op == "reduce"}
-    if any(terms.uses(along) for terms in totals.values()):
+    totals = [node for node in nodes if node.op == "reduce"]
+    terms = {
+        total.args[1]: max(typical_extent(t.args[2]) for t in totals if t.args[1] is total.args[1]) for total in totals
+    }
+    repeats = {channel: each.attr for channel, each in channels.items()}
+    code = sum(node_cost(node) * _times(node, repeats) for node in nodes)
+    if (channels and code > MAX_CODE) or any(total.args[2].uses(along) for total in totals):
         return inf
+    count = prod(repeats.values())
+    repeats |= {axis: turns for axis, turns in terms.items() if axis is not along}
 
-    outer = {each: extent for each, extent in nest.loops.items() if each not in channels}
+    def in_a_row(node: Expr, itemsize: int) -> int:
+        """How many instructions stand for the node. What is the same all along a row is scalar."""
+        return _times(node, repeats) * (ceil(length * itemsize / width) if node.uses(along) else 1)
 
-    def copies(node: Expr) -> int:
-        return prod(each.attr for channel, each in channels.items() if node.uses(channel))
-
-    def share(node: Expr) -> float:
-        """How many of the node there are for each element, or for each term where those are reduced."""
-        once = prod(
-            typical_extent(terms) for axis, terms in totals.items() if axis is not along and not node.uses(axis)
-        )
-        return copies(node) / prod(each.attr for each in channels.values()) / once
-
-    def registers(node: Expr, itemsize: int) -> float:
-        """For each position. What is the same all along a row is scalar."""
-        return ceil(length * itemsize / width) / length if node.uses(along) else 1 / length
-
-    code = sum(node_cost(node) * copies(node) for node in nodes)
-    if channels and code > MAX_CODE:
-        return inf
-    work = sum(node_cost(node) * share(node) * registers(node, node.dtype.itemsize) for node in nodes)
+    row: float = sum(node_cost(node) * in_a_row(node, node.dtype.itemsize) for node in nodes)
+    outer = {variable: turns for variable, turns in nest.loops.items() if variable not in channels}
     for access in accesses(nest):
         extra = _access_cost(access, along, length, channels, width)
         if not totals and crossing_loop(access.offset, access.itemsize, along, outer):
             extra = min(extra, SHUFFLED_COST * access.itemsize / width)
-        work += share(access.offset) * (extra + access.is_store * registers(access.offset, access.itemsize))
-        # Rows that do not fill their last register leave the stores of the next out of line.
-        work += access.is_store * (along in nest.loops) * UNALIGNED_COST * share(access.offset) / length
-    is_seamed = along in totals or any(is_piecewise(node, along) for node in nodes)
-    row = SEAMED_ROW_COST if is_seamed else FIXED_ROW_COST if extent.is_const else ROW_COST
-    row *= prod(each.attr for each in channels.values()) if along in totals else 1
-    if any(node.op == "when" and node.args[0].op == "eq" and node.args[0].uses(along) for node in nodes):
-        row *= length  # each position is a run of its own
-    return work + row * share(const(0)) / length + code * CODE_COST * bool(channels) / width
+        row += extra * length * _times(access.offset, repeats)
+        row += in_a_row(access.offset, access.itemsize) + UNALIGNED_COST * count if access.is_store else 0
+    if along in terms:
+        row += SEAMED_ROW_COST * count * prod(turns for axis, turns in terms.items() if axis is not along)
+    elif any(node.op == "when" and node.args[0].op == "eq" and node.args[0].uses(along) for node in nodes):
+        row += SEAMED_ROW_COST * length  # each position is a run of its own
+    elif any(is_piecewise(node, along) for node in nodes):
+        row += SEAMED_ROW_COST
+    else:
+        row += FIXED_ROW_COST if extent.is_const else ROW_COST
+    return row / (count if along in terms else count * length) + (CODE_COST * code / width if channels else 0)
+
+
+def _times(node: Expr, repeats: Mapping[Expr, int]) -> int:
+    return prod(turns for variable, turns in repeats.items() if node.uses(variable))
 
 
 def crossing_loop(offset: Expr, itemsize: int, along: Expr, loops: Mapping[Expr, Expr]) -> Expr | None:
