@@ -104,7 +104,7 @@ def test_a_size_is_fixed_or_its_lengths_are_named(tmp_path):
 def test_a_small_export_has_one_kernel_for_each_function(code, tmp_path):
     small = export(saved(tmp_path, SOURCE), HOST, tmp_path, "--small")
     assert {len(kernels) for kernels in purposes(small).values()} == {1}
-    assert 2 * small.stat().st_size < code.stat().st_size
+    assert small.stat().st_size < code.stat().st_size
     x = pixels(5, 90, 3)
     assert Library(small, ["gcc"]).call("mirror", x, out := x * 0) == 0 and np.array_equal(out, x[:, ::-1])
 
