@@ -12,15 +12,15 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from statistics import geometric_mean, median
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import numpy as np
-import pyopencl as cl
 import torch
 from gpu_peers import PEERS
+from gpu_timing import as_tuple, copy_bandwidth, cuda_seconds, on_cuda, opencl_seconds, profiling_queue, shared_card
 from pages import publish, table
 from timing import CPUS, duration
 from workloads import SOURCES, WORKLOADS
@@ -46,7 +46,6 @@ SHAPES = {
 }
 SHARE_OF_A_COPY = dict.fromkeys(("tile_narrow", "sin_f32", "gelu_f32", "softmax_rows"), 0.75)
 LEADS = {**dict.fromkeys(("pad_replicate", "tile_narrow", "gaussian", "sobel"), 2.0), "preprocess": 1.8}
-ROUNDS = 10
 
 
 class Row(NamedTuple):
@@ -66,12 +65,6 @@ class Row(NamedTuple):
         return WORKLOADS[self.name].file == "pipelines"
 
 
-@cache
-def profiling_queue() -> cl.CommandQueue:
-    context = tdsl.to_device(np.zeros(1)).context
-    return cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-
-
 def kernel_of(name: str) -> Any:
     return getattr(tdsl.compile(SOURCES / f"{WORKLOADS[name].file}.tdsl", target="opencl"), name)
 
@@ -80,41 +73,9 @@ def placed(arguments: Sequence[Any], place: Callable[[Any], Any]) -> list[Any]:
     return [place(each) if isinstance(each, np.ndarray) else each for each in arguments]
 
 
-def on_cuda(array: Any) -> Any:
-    return torch.from_numpy(array.astype(np.int64) if array.dtype == np.uint64 else array).cuda()
-
-
-def as_tuple(results: Any) -> tuple[Any, ...]:
-    return results if isinstance(results, tuple) else (results,)
-
-
 def compiled_forms(name: str) -> list[Any]:
     torch.compiler.reset()
     return [torch.compile(form, dynamic=False) for form in PEERS[name]]
-
-
-def opencl_seconds(enqueue: Callable[[], Sequence[cl.Event]]) -> float:
-    """The time that the device spends in the kernels of one call."""
-    calls = [set(enqueue()) for _ in range(ROUNDS + 1)][1:]
-    profiling_queue().finish()
-    return median(sum(event.profile.end - event.profile.start for event in events) for events in calls) * 1e-9
-
-
-def cuda_seconds(run: Callable[[], object]) -> float:
-    run()
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        for _ in range(ROUNDS):
-            run()
-        torch.cuda.synchronize()
-    return float(sum(event.self_device_time_total for event in profile.key_averages())) * 1e-6 / ROUNDS
-
-
-def copy_bandwidth() -> float:
-    """The better of OpenCL's copy and PyTorch's, counting bytes read and written."""
-    data = np.random.default_rng(0).integers(0, 256, 1 << 28, np.uint8)
-    a, b = (tdsl.to_device(data, profiling_queue()) for _ in range(2))
-    ours = opencl_seconds(lambda: [cl.enqueue_copy(profiling_queue(), b.data, a.data, byte_count=data.size)])
-    return 2 * data.size / min(ours, cuda_seconds(partial(on_cuda(data).copy_, on_cuda(data))))
 
 
 def agrees(name: str, ours: Sequence[Any], theirs: Any) -> bool:
@@ -225,9 +186,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(PEERS), default=list(PEERS), metavar="NAME")
     names = parser.parse_args().only
-    card = tdsl.targets()["opencl"].detail
-    if not torch.cuda.is_available() or card != torch.cuda.get_device_name():
-        sys.exit(f"OpenCL and PyTorch must use the same GPU, but OpenCL has: {card}")
+    card = shared_card()
     cases = [(name, shape) for name in names for shape in SHAPES[name]]
     with empty_caches():
         os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
