@@ -127,8 +127,7 @@ def _placement(stage: Stage, lowered: Lowered, values: Mapping[Expr, int]) -> st
             return f"result {described(result.shape)}{', only where it changes' if stage.origin else ''}"
     if any(memory.name == stage.name and memory.scope == "call" for memory in lowered.kernel.memories):
         stored = f"stored, {described(stage.shape)}"
-        is_held = lowered.machine.is_gpu and stage.place == "rows"
-        return f"kept in a work-group; if its rows are too long for one, {stored}" if is_held else stored
+        return f"kept in a work-group; with too many terms for one, {stored}" if stage.place == "team" else stored
     if lowered.machine.is_gpu:
         return "reduced straight into its reader"
     buffers = [node for node in descendants(lowered.kernel) if isinstance(node, LineBuffer) and node.name == stage.name]

@@ -22,7 +22,6 @@ from tdsl.lowering.ir.verify import verify
 from tdsl.lowering.machine import Machine
 from tdsl.lowering.tensor.check_schedule import check_schedule
 from tdsl.lowering.tensor.compare_codes import compare_codes
-from tdsl.lowering.tensor.epilogues import read_epilogues
 from tdsl.lowering.tensor.in_place import skip_unchanged
 from tdsl.lowering.tensor.inline import inline
 from tdsl.lowering.tensor.simplify import simplify
@@ -55,7 +54,6 @@ PASSES = [
     Pass("inline", inline),
     Pass("simplify", simplify),
     Pass("compare_codes", compare_codes),
-    Pass("read_epilogues", read_epilogues, "gpu"),
     Pass("merge_reductions", merge_reductions, "cpu"),
     Pass("unroll_fused_reductions", unroll_fused_reductions, "cpu"),
     Pass("factor_reductions", factor_reductions, "cpu"),
@@ -69,6 +67,9 @@ PASSES = [
     Pass("lift", lift, "cpu", LoopProgram),
     Pass("vectorize", vectorize, "cpu", LoopProgram),
     Pass("carry_totals", carry_totals, "cpu", LoopProgram),
+    _grid_pass("results", "read_results"),
+    _grid_pass("chains", "merge_chains"),
+    _grid_pass("tables", "tabulate_positions"),
     _grid_pass("distribute", "place_on_grid"),
     _grid_pass("distribute", "distribute"),
     _grid_pass("widen", "widen_lanes", LoopProgram),

@@ -42,6 +42,26 @@ def whole_rows(x: f32[H, W]):
     lifted = x - reduce_min(x, axis=1, keepdims=True) + 1
     return lifted / reduce_sum(lifted, axis=1, keepdims=True)
 
+def window(x: f32[N, H, W]):
+    p = pad(x, ((0, 0), (1, 1), (1, 1)))
+    return p[:, :-2, 1:-1] - p[:, 2:, 2:] + p[:, 1:-1, :-2] * p[:, 2:, 1:-1]
+
+def short_rows(x: u8[H, 5], y: u8[H, 20]):
+    return tile(x, (1, 4)) ^ y
+
+def ramped(x: s32[H, W]):
+    return x + cast(cast(arange(W), u64) * 77 // (cast(W, u64) + 3), s32)
+
+def byte_sums(x: u8[H, W]):
+    return reduce_sum(pad(x, ((0, 0), (2, 1)), mode="replicate"), axis=1, dtype=u32), reduce_min(x)
+
+def correlation(x: f32[N], taps: f32[K]):
+    return compute((N - K + 1,), lambda i: reduce_sum(x[i + arange(K)] * taps))
+
+def whole_columns(x: f32[H, W]):
+    total = reduce_sum(x, axis=0)
+    return x - total * 0.25, total, argmax(x, 0)
+
 def refill(x: u8[H, W]):
     return fill_border(x, 2, mode="replicate")
 """
@@ -70,6 +90,16 @@ def _stencil(x):
 def _whole_rows(x):
     lifted = x - x.min(axis=1, keepdims=True) + 1
     return lifted / sum_in_pairs(lifted, 1)[:, None]
+
+
+def _window(x):
+    p = np.pad(x, ((0, 0), (1, 1), (1, 1)))
+    return p[:, :-2, 1:-1] - p[:, 2:, 2:] + p[:, 1:-1, :-2] * p[:, 2:, 1:-1]
+
+
+def _whole_columns(x):
+    total = sum_in_pairs(x, 0)
+    return x - total * np.float32(0.25), total, x.argmax(0).astype("i4")
 
 
 class Kind(NamedTuple):
@@ -101,6 +131,30 @@ KINDS = {
         lambda x: sum_in_pairs(x * np.float32(0.1), 0),
         ((1, 1), (7, 45), (300, 27)),
     ),
+    "window": Kind(lambda h, w: (values("f4", 5, h, w),), _window, ((1, 1), (8, 7), (19, 30))),
+    "short_rows": Kind(
+        lambda h, w: (values("u1", h, 5), values("u1", h, 20)),
+        lambda x, y: np.tile(x, 4) ^ y,
+        ((7, 0), (9, 0), (70, 0)),
+    ),
+    "ramped": Kind(
+        lambda h, w: (values("i2", h, w).astype("i4"),),
+        lambda x: x + np.arange(x.shape[1], dtype="i4") * 77 // (x.shape[1] + 3),
+        ((1, 1), (20, 99)),
+    ),
+    "byte_sums": Kind(
+        lambda h, w: (values("u1", h, w),),
+        lambda x: (np.pad(x, ((0, 0), (2, 1)), mode="edge").sum(1, dtype="u4"), x.min()),
+        ((1, 1), (3, 29), (5, 700)),
+    ),
+    "correlation": Kind(
+        lambda h, w: (values("f4", h + w - 1), values("f4", w)),
+        lambda x, taps: sum_in_pairs(np.lib.stride_tricks.sliding_window_view(x, len(taps)) * taps, 1),
+        ((1, 1), (50, 8), (21, 150)),
+    ),
+    "whole_columns": Kind(
+        lambda h, w: (values("f4", h, w),), _whole_columns, ((1, 1), (19, 45), (150, 11), (1100, 2), (2100, 3))
+    ),
     "whole_rows": Kind(
         lambda h, w: (values("f4", h, w),), _whole_rows, ((3, 1), (9, 77), (2, 2049), (1, 8200), (1, 16400))
     ),
@@ -109,7 +163,7 @@ KINDS = {
 
 def assert_same(got, expected):
     for a, b in zip(*((each if isinstance(each, tuple) else (each,)) for each in (got, expected)), strict=True):
-        np.testing.assert_array_equal(a if isinstance(a, np.ndarray) else a.get(), b, strict=True)
+        np.testing.assert_array_equal(a if isinstance(a, np.ndarray | np.generic) else a.get(), b, strict=True)
 
 
 def check(module, name, place=lambda array: array):

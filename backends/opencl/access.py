@@ -83,6 +83,9 @@ def _alignment(offset: Expr) -> int:
 def fetch(window: Window, start: str, space: str, declare: Declare) -> dict[int, Element]:
     """The element at each step, given a pointer to the first."""
     dtype, first, words = window.dtype, window.steps[0], []
+    has_aligned_base = _alignment(window.base) * dtype.itemsize >= VECTOR_BYTES
+    if has_aligned_base and dtype.itemsize >= WORD_BYTES and space == "global" and not window.unit:
+        return _aligned_where_whole(window, start, declare)
     if window.unit and space != "private":
         count = window.unit // dtype.itemsize
         for at in range(0, window.size // dtype.itemsize, count):
@@ -96,6 +99,20 @@ def fetch(window: Window, start: str, space: str, declare: Declare) -> dict[int,
         scalar = register_type(dtype)
         return {step: Element(declare(scalar, window.memory, f"{start}[{step - first}]")) for step in window.steps}
     return {step: element(words, step - first, dtype) for step in window.steps}
+
+
+def _aligned_where_whole(window: Window, start: str, declare: Declare) -> dict[int, Element]:
+    """From an aligned base, each 16 bytes that are wanted whole in one access, and the rest one by one."""
+    dtype, first, count = window.dtype, window.steps[0], VECTOR_BYTES // window.dtype.itemsize
+    elements: dict[int, Element] = {}
+    for step in window.steps:
+        if step % count == 0 and all(step + k in window.steps for k in range(count)):
+            read = f"READ(uint4, {memory_type(dtype)}, {count}, {_advanced(start, step - first)})"
+            vector = declare("uint4", window.memory, read)
+            elements |= {step + k: element([f"{vector}.s{word}" for word in range(4)], k, dtype) for k in range(count)}
+        elif step not in elements:
+            elements[step] = Element(declare(register_type(dtype), window.memory, f"{start}[{step - first}]"))
+    return elements
 
 
 def _is_worth_shifting(window: Window) -> bool:

@@ -22,10 +22,12 @@ from tdsl.backends.opencl.operations import (
 )
 from tdsl.lowering.analysis.ranges import fits
 from tdsl.lowering.errors import CompilerBug
+from tdsl.lowering.gpu.grid import GROUP, ITEM
 from tdsl.lowering.ir import loops
-from tdsl.lowering.ir.expr import MEMORY_OPS, Expr, walk
-from tdsl.lowering.ir.index import split_constant
+from tdsl.lowering.ir.expr import MEMORY_OPS, Expr, size, walk
+from tdsl.lowering.ir.index import evidently_nonnegative, split_constant
 from tdsl.lowering.ir.labels import label_of
+from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.ir.types import BOOL, F32, INDEX, S16, S32, U8, U16
 
 _LONGEST_INLINE = 60  # characters of index arithmetic
@@ -71,6 +73,7 @@ class Body:
         self.names, self.memories, self.reciprocals = names, memories, reciprocals
         self.known = ChainMap(known)
         self.lines: list[str] = []
+        self.carried: dict[Expr, Value] = {}
         self.rows: dict[Expr, list[Element]] = {}  # the lanes of the loads that were emitted last
         self.indices: list[Expr] = []  # those computed in the type `INDEX`, each after its operands
 
@@ -109,6 +112,8 @@ class Body:
                             self.block(node.otherwise)
                 case loops.For():
                     self.loop(node)
+                case loops.Let() | loops.Assign():
+                    self.assign(node)
                 case loops.Barrier():
                     self.line("barrier(CLK_LOCAL_MEM_FENCE);")
                 case _:
@@ -123,13 +128,7 @@ class Body:
 
     def loop(self, loop: loops.For) -> None:
         inner = {node.variable.attr for node in loops.descendants(loop) if isinstance(node, loops.For)}
-        steady = [
-            node
-            for node in walk(
-                *loops.expressions(*loop.body), operands=lambda node: () if node in self.known else node.args
-            )
-            if node.op in ("floordiv", "mod") and node.dtype is INDEX and not (node.reads_memory or node.free & inner)
-        ]
+        steady = [node for node in self.divisions(*loops.expressions(*loop.body)) if not node.free & inner]
         start, stop = (value.text for value in self.values(loop.start, loop.stop, *steady)[:2])
         self.forget_memory()
         name = self.names.fresh(loop.variable.attr)
@@ -165,6 +164,12 @@ class Body:
         for statement in statements:
             self.line(statement)
 
+    def assign(self, node: loops.Let | loops.Assign) -> None:
+        for variable, value in zip(node.variables, self.values(*node.values)):
+            if isinstance(node, loops.Let):
+                self.carried[variable] = self.variable(variable, variable.attr)
+            self.line(f"{self.carried[variable].text} = {value.to(self.carried[variable].scalar).text};")
+
     def lanes(self, node: Expr) -> list[Element]:
         if node.op != "bytes":
             return [Element(self.known[node].lane(k)) for k in range(node.lanes)]
@@ -188,7 +193,9 @@ class Body:
         nodes = [node for node in walk(*spelled, operands=self.operands) if node not in self.known]
         self.load([*unspelled, *filter(_is_row, nodes), *(node.args[0] for node in nodes if _takes_lanes(node))])
         for node in nodes:
-            if node not in self.known:
+            if node not in self.known and _is_lazy(node):
+                self.choose([each for each in nodes if _is_lazy(each) and each.args[0] is node.args[0]])
+            elif node not in self.known:
                 self.known[node] = self.compute(node)
         return [self.known[root] for root in spelled]
 
@@ -222,6 +229,8 @@ class Body:
 
     def compute(self, node: Expr) -> Value:
         args = [self.known[arg] for arg in self.operands(node)]
+        if node.op == "carried":
+            return self.named(node, self.carried[node].text, self.carried[node].scalar)
         if node.op == "pairs":
             lanes = self.rows[node.args[0]]
             return self.loaded(node, list(map(access.pair, lanes[::2], lanes[1::2])))
@@ -234,8 +243,8 @@ class Body:
             steps = node.attr[1] if node.op == "load" else [0] * node.lanes
             offsets = [args[0].lane(k) + f" + {step}" * bool(step) for k, step in enumerate(steps)]
             return self.loaded(node, [f"{place.name}[{place.subscript(offset)}]" for offset in offsets])
-        if node.op == "rarely" or _is_lazy(node):
-            return self.branch(node, args[0])
+        if node.op == "rarely":
+            return self.seldom(node, args[0])
         scalar = self.scalar_type(node, args)
         if node.op in ("const", "vector"):
             texts = [literal(v, node.dtype, node.lanes) for v in (node.attr if node.op == "vector" else [node.attr])]
@@ -247,9 +256,14 @@ class Body:
             )
         if scalar == "INDEX" and node.op in ("floordiv", "mod") and node.args[1].op != "vector":
             divisor = node.args[1].args[0] if node.args[1].op == "splat" else node.args[1]
+            if node.args[0].args and node.lanes == 1 and not _is_a_power_of_two(divisor) and _is_natural(node.args[0]):
+                args[0] = args[0]._replace(text=f"NATURAL({args[0].text})")
             if cheap := self.division(node, args[0], divisor):
                 return self.named(node, cheap, scalar)
         text = operation(node, args, scalar)
+        if scalar == "long" and (limits := limits_of(node)) and all(self.is_narrow(limit) for limit in limits):
+            self.indices.append(node)
+            return self.named(node, Value(text, scalar, node.lanes).to("INDEX").text, "INDEX")
         if node.op == "cast" and text == args[0].text:
             return args[0]
         is_brief = scalar == "INDEX" and node.op in ("add", "sub", "mul") and len(text) <= _LONGEST_INLINE
@@ -269,8 +283,11 @@ class Body:
             self.indices.append(node)
         return "long" if is_wide else "INDEX"
 
+    def is_narrow(self, node: Expr) -> bool:
+        return node in self.known and self.known[node].scalar == "INDEX"
+
     def division(self, node: Expr, dividend: Value, divisor: Expr) -> str | None:
-        if divisor.is_const and divisor.attr > 0 and divisor.attr.bit_count() == 1:
+        if _is_a_power_of_two(divisor):
             shift = divisor.attr.bit_length() - 1
             return f"{dividend.text} >> {shift}" if node.op == "floordiv" else f"{dividend.text} & {divisor.attr - 1}"
         if divisor not in self.reciprocals:
@@ -278,29 +295,63 @@ class Body:
         more = f", {self.known[divisor].text}, {self.reciprocals[divisor]}"
         return by_lane("QUOTIENT" if node.op == "floordiv" else "REMAINDER", [dividend], "INDEX", more)
 
-    def branch(self, node: Expr, test: Value) -> Value:
-        scalar = "long" if node.dtype is INDEX else register_type(node.dtype)
-        result = Value(self.names.fresh("chosen"), scalar, node.lanes)
-        if node.op == "rarely":
-            self.line(f"{result.type} {result.text} = {self.known[node.args[2]].to(scalar).text};")
-            with self.nested(f"if (any({test.text}))" if test.lanes > 1 else f"if ({test.text})"):
-                slow = self.values(node.args[1])[0].to(scalar)
-                self.line(f"{result.text} = {choice(test, slow, result)};")
-            return result
-        # A chain of choices, as from a long concatenation, is one flat run of tests.
-        self.line(f"{result.type} {result.text};")
+    def seldom(self, node: Expr, test: Value) -> Value:
+        result = self.variable(node)
+        self.line(f"{result.text} = {self.known[node.args[2]].to(result.scalar).text};")
+        with self.nested(f"if (any({test.text}))" if test.lanes > 1 else f"if ({test.text})"):
+            slow = self.values(node.args[1])[0].to(result.scalar)
+            self.line(f"{result.text} = {choice(test, slow, result)};")
+        return result
+
+    def choose(self, choices: Sequence[Expr]) -> None:
+        """Choices by one test share a branch. A chain of them, as from a long concatenation, is a flat run of tests."""
+        self.values(*(index for node in choices for index in self.ahead_of(node)))
+        results = [self.variable(node) for node in choices]
+
+        def assign(sides: Sequence[Expr]) -> None:
+            for result, value in zip(results, self.values(*sides)):
+                self.line(f"{result.text} = {value.to(result.scalar).text};")
+
+        rest = choices
         with self.nested("do"):
-            while _is_lazy(node) and node not in self.known:
-                with self.nested(f"if ({self.values(node.args[0])[0].text})"):
-                    self.line(f"{result.text} = {self.values(node.args[1])[0].to(scalar).text};")
+            while all(_is_lazy(node) and node not in self.known and node.args[0] is rest[0].args[0] for node in rest):
+                with self.nested(f"if ({self.values(rest[0].args[0])[0].text})"):
+                    assign([node.args[1] for node in rest])
                     self.line("break;")
-                node = node.args[2]
-            self.line(f"{result.text} = {self.values(node)[0].to(scalar).text};")
+                rest = [node.args[2] for node in rest]
+            assign(rest)
         self.lines[-1] += " while (0);"
+        self.known.update(zip(choices, results))
+
+    def ahead_of(self, choice: Expr) -> list[Expr]:
+        """Index arithmetic to do before a branch, where other branches can share it and a lone load is left behind."""
+        _, then, otherwise = choice.args
+        if otherwise.reads_memory:
+            either = set(self.divisions(otherwise))
+            return [node for node in self.divisions(then) if node in either]
+        while then.op != "load" and len(then.args) == 1:
+            then = then.args[0]
+        return [then.args[0]] if then.op == "load" and not then.args[0].reads_memory else self.divisions(then)
+
+    def divisions(self, *roots: Expr) -> list[Expr]:
+        """Those of positions that are still to be done."""
+        nodes = walk(*roots, operands=lambda node: () if node in self.known else node.args)
+        found = (node for node in nodes if node.op in ("floordiv", "mod") and node.dtype is INDEX)
+        return [node for node in found if not node.reads_memory]
+
+    def variable(self, node: Expr, hint: str = "chosen") -> Value:
+        result = Value(self.names.fresh(hint), "long" if node.dtype is INDEX else register_type(node.dtype), node.lanes)
+        self.line(f"{result.type} {result.text};")
         return result
 
 
 _NARROW_OPS = ("add", "sub", "mul", "neg", "floordiv", "mod", "min", "max", "select", "when", "splat", "popcount")
+
+
+def limits_of(node: Expr) -> tuple[Expr, ...]:
+    """The two between which an index that comes from data is clamped, if it is."""
+    is_clamp = node.op == "min" and node.args[0].op == "max" and node.dtype is INDEX and node.reads_memory
+    return (node.args[0].args[1], node.args[1]) if is_clamp else ()
 
 
 def _is_row(node: Expr) -> bool:
@@ -315,3 +366,13 @@ def _takes_lanes(node: Expr) -> bool:
 
 def _is_lazy(node: Expr) -> bool:
     return node.op == "when" and node.reads_memory
+
+
+def _is_natural(dividend: Expr) -> bool:
+    return not dividend.reads_memory and evidently_nonnegative(
+        substitute(dividend, {GROUP: size("group"), ITEM: size("item")})
+    )
+
+
+def _is_a_power_of_two(divisor: Expr) -> bool:
+    return bool(divisor.is_const and divisor.attr > 0 and divisor.attr.bit_count() == 1)

@@ -6,7 +6,7 @@ from math import inf
 from typing import Any, NamedTuple
 
 from tdsl.backends.opencl.arguments import Arguments
-from tdsl.backends.opencl.body import Body, Names, Place
+from tdsl.backends.opencl.body import Body, Names, Place, limits_of
 from tdsl.backends.opencl.legalize import legalizer
 from tdsl.backends.opencl.manifest import Entrance, IndexRanges, Manifest
 from tdsl.backends.opencl.operations import Value, memory_type
@@ -141,7 +141,7 @@ def _index_ranges(indices: list[Expr], formulas: list[Expr], limits: dict[Expr, 
     def operands(node: Expr) -> Sequence[Expr]:
         if node in formulas or node.op in ("cast", "popcount"):
             return ()
-        return limits.get(node) or [arg for arg in node.args if arg.dtype is INDEX]
+        return limits.get(node) or limits_of(node) or [arg for arg in node.args if arg.dtype is INDEX]
 
     at: dict[Expr, int] = {}
     steps: list[tuple[str, Any, tuple[int, ...]]] = []
@@ -154,6 +154,7 @@ def _index_ranges(indices: list[Expr], formulas: list[Expr], limits: dict[Expr, 
         elif node in limits:
             steps.append(("within", (0,), args))
         else:
-            steps.append(("within", (), args) if node.op in ("select", "when", "splat") else (node.op, None, args))
+            is_choice = node.op in ("select", "when", "splat") or limits_of(node)
+            steps.append(("within", (), args) if is_choice else (node.op, None, args))
         at[node] = len(at)
     return IndexRanges(tuple(steps))

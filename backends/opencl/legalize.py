@@ -98,3 +98,9 @@ def divide_by_a_reciprocal(node: Expr, x: Expr, c: Expr) -> Expr | None:
     estimate = x * reciprocal
     corrected = apply("fma", apply("fma", estimate, -c, x), reciprocal, estimate)
     return cast(apply("round", select(le(apply("abs", estimate), 2.0**32), corrected, estimate)), S32)
+
+
+@CHEAPER.rule("when(t, when(u, a, b), b)")
+def one_test_for_a_border(node: Expr, t: Expr, u: Expr, a: Expr, b: Expr) -> Expr | None:
+    """A lone load under one test needs no branch on devices that can predicate it."""
+    return None if u.reads_memory or u.lanes != t.lanes else apply("when", t & u, a, b)

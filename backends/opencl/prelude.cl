@@ -79,12 +79,14 @@ BY_HALVES(float16, float8)
 /* Define WIDE_INDICES unless every index fits 32 bits. Then each divisor that comes from sizes has a reciprocal. */
 #ifdef WIDE_INDICES
 #define INDEX long
+#define NATURAL(a) (a)
 #define RECIPROCAL(name)
 #define RECIPROCAL_AT(name, place)
 #define QUOTIENT(a, divisor, reciprocal) floordiv_long(a, divisor)
 #define REMAINDER(a, divisor, reciprocal) mod_long(a, divisor)
 #else
 #define INDEX int
+#define NATURAL(a) ((a) & INT_MAX) /* tells the compiler that a dividend is not negative */
 #define RECIPROCAL(name) , const uint2 name
 #define RECIPROCAL_AT(name, place) const uint2 name = as_uint2(vload2(0, place));
 #define QUOTIENT(a, divisor, reciprocal) times_reciprocal(a, reciprocal)
@@ -97,8 +99,11 @@ static inline int times_reciprocal(int a, uint2 reciprocal) {
 
 /* Define UNALIGNED_ARRAYS unless the first element of every array lies at a multiple of 16 bytes. */
 #ifdef UNALIGNED_ARRAYS
-#define READ(words, elements, count, from) as_##words(vload##count(0, from))
-#define WRITE(words, elements, count, to, value) vstore##count(as_##elements##count(value), 0, to)
+#define IS_ALIGNED(words, pointer) ((size_t)(pointer) % sizeof(words) == 0)
+#define READ(words, elements, count, from) \
+    (IS_ALIGNED(words, from) ? *(const __global words *)(from) : as_##words(vload##count(0, from)))
+#define WRITE(words, elements, count, to, value) \
+    if (IS_ALIGNED(words, to)) *(__global words *)(to) = (value); else vstore##count(as_##elements##count(value), 0, to)
 #else
 #define READ(words, elements, count, from) (*(const __global words *)(from))
 #define WRITE(words, elements, count, to, value) (*(__global words *)(to) = (value))

@@ -1,21 +1,21 @@
 """Passes that shape a CPU's reductions: as expressions, merged where memory allows, and cut up where that is faster."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 
 from tdsl.lowering.analysis.cost import TYPICAL_SIZE
-from tdsl.lowering.analysis.strides import magnitude, step_of
+from tdsl.lowering.analysis.strides import step_of
 from tdsl.lowering.ir.build import apply, cast, ceil_div, le, minimum, product, select
-from tdsl.lowering.ir.expr import Expr, const, read, reduction, var, walk
+from tdsl.lowering.ir.expr import Expr, const, read, reduction, var
 from tdsl.lowering.ir.layout import SHORT_ROW
-from tdsl.lowering.ir.ops import is_ordered
 from tdsl.lowering.ir.program import Buffer, Program, Stage, is_short, reads_in, reductions_in
 from tdsl.lowering.ir.rewrite import Rewriter, substitute
 from tdsl.lowering.ir.types import BOOL, U8
 from tdsl.lowering.loops.flatten import buffers_of, flat_offset
 from tdsl.lowering.loops.rows import row_axis
 from tdsl.lowering.machine import Machine
+from tdsl.lowering.tensor.nested_reductions import merged
 
 THREAD_BLOCK = 1 << 15  # terms that are worth a thread's while
 STREAMS = 32  # rows that a CPU's prefetcher can follow at once
@@ -41,45 +41,14 @@ def express_reductions(program: Program, machine: Machine) -> Program:
 
 
 def merge_reductions(program: Program, machine: Machine) -> Program:
-    """Where order does not matter, nested reductions follow memory, and become one where it has no gaps.
-
-    reduce(reduce(x[r, s], s, W; max), r, H; max)       ->      reduce(x[s // W, s % W], s, H * W; max)
-    """
+    """Where order does not matter, nested reductions follow memory, and become one where it has no gaps."""
     # A stage with two long axes may be kept a row at a time, which needs the rows apart.
     by_rows = {
         stage.name for stage in program.stages if row_axis(stage.shape) and stage.name not in program.result_names
     }
     buffers = buffers_of(program)
-
-    def step(node: Expr) -> Expr | None:
-        if node.op != "reduce" or is_ordered(node.attr, node.dtype):
-            return None
-        term, loops = node, {}
-        while term.op == "reduce" and term.attr == node.attr:
-            term, axis, loops[axis] = term.args
-        moving = [each for each in reads_in(term) if each.uses_any(loops)]
-        if len(loops) == 1 or not moving or any(each.attr in by_rows for each in moving):
-            return None
-        offset = flat_offset(buffers[moving[0].attr], moving[0].args)
-        *others, inner = sorted(loops, key=lambda axis: magnitude(offset, axis), reverse=True)
-        extent = loops[inner]
-        for outer in reversed(others):
-            merged = substitute(term, {outer: inner // extent, inner: inner % extent})
-            if _divides(merged, inner, buffers):
-                term, inner, extent = reduction(node.attr, term, inner, extent), outer, loops[outer]
-            else:
-                term, extent = merged, extent * loops[outer]
-        return reduction(node.attr, term, inner, extent)
-
-    merge = Rewriter(step)
+    merge = Rewriter(lambda node: merged(node, buffers, by_rows))
     return program.map_stages(lambda stage: stage.with_body(merge(stage.body)))
-
-
-def _divides(term: Expr, axis: Expr, buffers: Mapping[str, Buffer]) -> bool:
-    """Whether a division of the axis is left once the reads are flat offsets."""
-    outside = list(walk(term, operands=lambda node: () if node.op == "read" else node.args))
-    offsets = [flat_offset(buffers[node.attr], node.args) for node in outside if node.op == "read" and node.uses(axis)]
-    return any(node.op in ("floordiv", "mod") and node.uses(axis) for node in (*outside, *walk(*offsets)))
 
 
 def factor_reductions(program: Program, machine: Machine) -> Program:

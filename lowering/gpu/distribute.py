@@ -1,50 +1,32 @@
 """From stages to launches."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tdsl.lowering.errors import Error
-from tdsl.lowering.gpu.domain import Grid
 from tdsl.lowering.gpu.elementwise import launch_elementwise
-from tdsl.lowering.gpu.reductions import launch_reduction, runs_along
-from tdsl.lowering.gpu.rows import launch_rows
+from tdsl.lowering.gpu.fused import launch_fused
+from tdsl.lowering.gpu.fusions import Fusion, find_fusions
+from tdsl.lowering.gpu.grid import Grid
+from tdsl.lowering.gpu.reductions import is_epilogue, launch_reduction
 from tdsl.lowering.ir.build import TRUE, product, select
-from tdsl.lowering.ir.expr import walk
+from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.loops import Launch, LoopProgram, Write, descendants, expressions
 from tdsl.lowering.ir.program import Buffer, Program, Stage
 from tdsl.lowering.machine import Machine
-from tdsl.lowering.tensor.epilogues import is_epilogue
 
 MAX_LANES, MAX_ROWS = 64, 16
 
 
 def place_on_grid(program: Program, machine: Machine) -> Program:
-    """Stores every stage but the reductions of rows that one later stage goes on to use, row for row."""
-    results = program.result_names
-    roots: dict[str, set[str]] = defaultdict(set)
-    readers: dict[str, list[Stage]] = defaultdict(list)
-    placed = []
-    for stage in reversed(program.stages):
-        stays = stage.name not in (*results, *program.schedule.store) and len(roots[stage.name]) == 1
-        users = readers[stage.name]
-        is_ended = len(users) == 1 and is_epilogue(users[0], stage)
-        stays = stays and (is_ended or all(_shares_rows(stage, reader, program) for reader in users))
-        for name in {node.attr for node in stage.reads}:
-            readers[name].append(stage)
-            roots[name] |= roots[stage.name] if stays and not is_ended else {stage.name}
-        keys = tuple(range(len(stage.shape))) if stays else ()
-        placed.append(replace(stage, place="rows" if stays else "store", keys=keys))
-    return replace(program, stages=tuple(reversed(placed)))
-
-
-def _shares_rows(stage: Stage, reader: Stage, program: Program) -> bool:
-    if not stage.reduction or not stage.shape or reader.origin:
-        return False
-    along = all(each.reduction is None or runs_along(each, program) for each in (stage, reader))
-    same_shape = list(reader.extents.values()) == list(stage.extents.values())
-    row = tuple(reader.extents)[:-1]
-    return along and same_shape and all(node.args == row for node in reader.reads if node.attr == stage.name)
+    """Stores every stage but the totals that are read only within their fusion."""
+    readers, wanted = _readers(program), {*program.result_names, *program.schedule.store}
+    unstored = set()
+    for fusion in (each for each in find_fusions(program) if isinstance(each, Fusion)):
+        names = {stage.name for stage in fusion.stages}
+        unstored |= {m.stage.name for m in fusion.members if m.is_total and readers[m.stage.name] <= names} - wanted
+    return program.map_stages(lambda stage: replace(stage, place="team" if stage.name in unstored else "store"))
 
 
 def distribute(program: Program, machine: Machine) -> LoopProgram:
@@ -52,29 +34,53 @@ def distribute(program: Program, machine: Machine) -> LoopProgram:
     _check_schedule(program, machine)
     public = {buffer.name: buffer for buffer in (*program.parameters, *program.results)}
     scratch = {stage.name: Buffer(stage.name, stage.dtype, stage.shape) for stage in program.stages}
-    grid = Grid(program, machine, scratch | public)
-    for stages in _passes(program):
-        _launch(stages, grid, public)
+    grid, waiting = Grid(program, machine, scratch | public), list[Stage]()
+    for each in find_fusions(program):
+        if isinstance(each, Fusion) and each.shares_terms:
+            _launch_apart(waiting, grid)
+            # Terms too many for one team are read once for each stage after all.
+            _launch_apart(each.stages, grid, ~launch_fused(each, grid))
+            waiting = []
+        else:
+            waiting += each.stages if isinstance(each, Fusion) else [each]
+    _launch_apart(waiting, grid)
     used = {name for launch in grid.launches for name in memories_in(launch)}
-    memories = tuple(memory for name, memory in grid.memories.items() if name in used)
+    memories = tuple(memory for name, memory in grid.memories.items() if name in used and name not in public)
     signature = (program.parameters, program.results, program.requirements)
     return LoopProgram(program.name, "loop", *signature, memories, tuple(grid.launches), program.schedule)
 
 
-def _launch(stages: list[Stage], grid: Grid, public: Collection[str]) -> None:
-    epilogue = stages[-1] if len(stages) > 1 and is_epilogue(stages[-1], stages[-2]) else None
-    fused = stages[:-1] if epilogue else stages
-    # A row that is too long for one team goes through memory after all, a stage at a time.
-    when = ~launch_rows(fused, epilogue, grid) if len(fused) > 1 and fused[0].place == "rows" else TRUE
+def _launch_apart(stages: Sequence[Stage], grid: Grid, when: Expr = TRUE) -> None:
+    """A launch for each reduction with its epilogue, and for each run of elementwise stages of one shape."""
+    readers, left = _readers(grid.program), list(stages)
     for stage in stages:
-        if stage.name not in public:
-            size = select(when if stage.place == "rows" else TRUE, product(stage.shape), 0)
-            grid.memory(stage.name, stage.dtype, size, "call")
-    for stage in fused:
+        grid.memory(
+            stage.name, stage.dtype, select(TRUE if stage.place == "store" else when, product(stage.shape), 0), "call"
+        )
+    while left:
+        stage = left.pop(0)
         if stage.reduction:
-            launch_reduction(stage, grid, when, epilogue if stage is fused[-1] else None)
-    if elementwise := [stage for stage in fused if not stage.reduction]:
-        launch_elementwise(elementwise, grid, when)
+            is_passed_on = left and stage.place != "store" and readers[stage.name] == {left[0].name}
+            launch_reduction(stage, grid, when, left.pop(0) if is_passed_on and is_epilogue(left[0], stage) else None)
+        else:
+            siblings = [stage]
+            while left and all(_are_siblings(earlier, left[0]) for earlier in siblings):
+                siblings.append(left.pop(0))
+            launch_elementwise(siblings, grid, when)
+
+
+def _readers(program: Program) -> dict[str, set[str]]:
+    readers: dict[str, set[str]] = defaultdict(set)
+    for stage in program.stages:
+        for node in stage.reads:
+            readers[node.attr].add(stage.name)
+    return readers
+
+
+def _are_siblings(earlier: Stage, stage: Stage) -> bool:
+    if stage.reduction or stage.origin or earlier.origin:
+        return False
+    return earlier.shape == stage.shape and all(node.attr != earlier.name for node in stage.reads)
 
 
 def memories_in(launch: Launch) -> set[str]:
@@ -82,33 +88,6 @@ def memories_in(launch: Launch) -> set[str]:
     nodes = walk(*expressions(launch))
     read = {node.attr[0] if node.op == "load" else node.attr for node in nodes if node.op in ("load", "gather")}
     return read | {node.memory for node in descendants(launch) if isinstance(node, Write)}
-
-
-def _passes(program: Program) -> list[list[Stage]]:
-    """The stages that share each launch, in an order in which they can run."""
-    passes: list[list[Stage]] = []
-    waiting: list[Stage] = []
-    for stage in program.stages:
-        if stage.place == "rows":
-            waiting.append(stage)
-            continue
-        together = [stage]
-        for earlier in waiting[::-1]:
-            if any(node.attr == earlier.name for each in together for node in each.reads):
-                together.insert(0, earlier)
-                waiting.remove(earlier)
-        if len(together) == 1 and passes and all(_are_siblings(earlier, stage) for earlier in passes[-1]):
-            passes[-1].append(stage)
-        else:
-            passes.append(together)
-    return passes
-
-
-def _are_siblings(earlier: Stage, stage: Stage) -> bool:
-    if any(each.reduction or each.origin for each in (earlier, stage)):
-        return False
-    same_domain = (earlier.axes, earlier.shape) == (stage.axes, stage.shape)
-    return same_domain and all(node.attr != earlier.name for node in stage.reads)
 
 
 def _check_schedule(program: Program, machine: Machine) -> None:

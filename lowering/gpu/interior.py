@@ -5,7 +5,8 @@ from functools import lru_cache
 
 from tdsl.lowering.analysis.cost import typical
 from tdsl.lowering.analysis.facts import gaps
-from tdsl.lowering.gpu.domain import ITEM, LANE, slope
+from tdsl.lowering.gpu.grid import ITEM, LANE
+from tdsl.lowering.gpu.nests import slope
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import all_of, le, maximum, minimum, rebuild, select
 from tdsl.lowering.ir.expr import Expr, const, walk
@@ -16,9 +17,12 @@ from tdsl.lowering.ir.types import INDEX
 
 # Elements narrower than a word are fetched in aligned words, which may reach this far to either side of them.
 WORD_BYTES, SPARE_BYTES = 4, 8
+# An interior is not worth more tests than the first. Up to the second, each is compared with every other.
+MAX_NEEDS, FEW_NEEDS = 128, 48
 
 # What stands for a node, and the indices that must not be negative for that to be right.
 Assumption = tuple[Expr, Sequence[Expr]]
+Found = tuple[list[Expr], list[Expr]]  # the same for several nodes
 
 
 class Interior:
@@ -33,12 +37,20 @@ class Interior:
         self.in_rows = in_rows
         self.lanes, self.middle, self.buffers = lanes, {**middle, LANE: 0}, buffers
 
-    def of(self, roots: Sequence[Expr]) -> tuple[list[Expr], list[Expr]] | None:
+    def of(self, roots: Sequence[Expr]) -> Found | None:
         """The roots without clamps and seams, and the gaps that allow it. None if lanes would take different sides."""
         simple, needs = _assuming(roots, self.assume)
         if any(node.op == "when" and node.reads_memory and node.args[0].uses(LANE) for node in walk(*simple)):
             return None
-        return simple, [*needs, *_assuming(simple, self.room_for_words)[1]]
+        all_needs = _tightest([*needs, *_assuming(simple, self.room_for_words)[1]])
+        return (simple, all_needs) if len(all_needs) <= MAX_NEEDS else None
+
+    def over(self, roots: Sequence[Expr], variable: Expr, ends: Sequence[Expr]) -> Found | None:
+        """The same for every value of a variable. A gap that changes steadily need only be tested at its ends."""
+        found = self.of(roots)
+        if found is None or not all(slope(gap, variable) for gap in found[1]):
+            return None
+        return found[0], [substitute(gap, {variable: end}) for gap in found[1] for end in ends]
 
     def assume(self, node: Expr, original: Expr) -> Assumption | None:
         if node.op == "when" and node.args[1].reads_memory and not node.args[2].reads_memory:
@@ -95,12 +107,21 @@ class Interior:
 
 
 def all_hold(needs: Iterable[Expr]) -> Expr:
-    """The test that none of these is negative, which leaves out any that is plainly no less than another."""
-    least: list[Expr] = []
-    for gap in sorted(set(needs), key=index.rank):
-        if not any(index.evidently_nonnegative(gap - other) for other in least):
-            least = [*(other for other in least if not index.evidently_nonnegative(other - gap)), gap]
-    return all_of(le(-constant, rest) for rest, constant in map(index.split_constant, least))
+    """The test that none of these is negative. Of a few, it leaves out any that is plainly no less than another."""
+    needed = _tightest(needs)
+    if len(needed) <= FEW_NEEDS:
+        for gap in needed[::-1]:
+            if any(other is not gap and index.evidently_nonnegative(gap - other) for other in needed):
+                needed.remove(gap)
+    return all_of(le(-constant, rest) for rest, constant in map(index.split_constant, needed))
+
+
+def _tightest(needs: Iterable[Expr]) -> list[Expr]:
+    """Of those that differ by a constant, the least."""
+    least: dict[Expr, int] = {}
+    for rest, constant in map(index.split_constant, set(needs)):
+        least[rest] = min(least.get(rest, constant), constant)
+    return sorted((rest + constant for rest, constant in least.items()), key=index.rank)
 
 
 @lru_cache(maxsize=1 << 12)

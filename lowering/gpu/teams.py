@@ -1,28 +1,36 @@
-"""Reducing in the order of `ops.reduce_in_pairs`, in which every aligned block of 2^k values is a subtree.
+"""Reducing in the order of `ops.reduce_in_pairs`, in which every aligned block of 2^k terms is a subtree.
 
-So blocks can be reduced apart, by an item or by a *team* of neighbouring items, and missing values are identities.
+So blocks can be reduced apart, by an item or by a *team* of items in one group, and missing terms are identities.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-from tdsl.lowering.gpu.domain import GROUP, ITEM, LANE, Grid, get, put, repeat
-from tdsl.lowering.ir.build import apply, ceil_div, in_pairs, le, lt, maximum, minimum, select
+from tdsl.lowering.gpu.grid import GROUP, ITEM, LANE, Grid, get, put, repeat
+from tdsl.lowering.ir.build import ceil_div, in_pairs, le, lt, maximum, minimum, select
 from tdsl.lowering.ir.expr import Expr, const, var
-from tdsl.lowering.ir.loops import Barrier, Block, For, If, Node
-from tdsl.lowering.ir.ops import identity
+from tdsl.lowering.ir.loops import Barrier, Block, For, If, Node, Store, Write
+from tdsl.lowering.ir.ops import identity, is_ordered
+from tdsl.lowering.ir.program import Stage
 from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.ir.types import DType
+from tdsl.lowering.loops.reductions import Accumulator, Total
 
-LEAF, MERGE, CHANNEL = var("grid.leaf"), var("grid.merge"), var("grid.channel")
-_MAX_DEPTH = 40  # the limit on a size is 2^40
+LEAF, CHANNEL = var("grid.leaf"), var("grid.channel")
 
 
 class Fold(NamedTuple):
+    """How a stage combines its terms."""
+
     name: str
     op: str
     dtype: DType
+
+    @classmethod
+    def of(cls, stage: Stage) -> "Fold":
+        assert stage.reduction
+        return cls(stage.name, stage.reduction.op, stage.dtype)
 
     @property
     def identity(self) -> Expr:
@@ -30,78 +38,99 @@ class Fold(NamedTuple):
 
     @property
     def is_ordered(self) -> bool:
-        return self.dtype.is_float and self.op in ("add", "mul")
+        return is_ordered(self.op, self.dtype)
 
-    def or_nothing(self, is_wanted: Expr, value: Expr) -> Expr:
-        """For a value that is a repeat of an earlier one where it is not wanted, which cannot change an extreme."""
-        return value if self.op in ("min", "max") else select(is_wanted, value, self.identity)
+    def or_nothing(self, is_wanted: Expr, term: Expr) -> Expr:
+        """For a term that repeats an earlier one where it is not wanted, which cannot change an extreme."""
+        return term if self.op in ("min", "max") else select(is_wanted, term, self.identity)
 
 
 @dataclass(frozen=True)
 class Team:
+    """Its members are neighbours, unless the teams of a group are `interleaved`."""
+
     width: Expr  # a power of two, up to the size of the group
     group_size: int
+    interleaved: bool = False
     CELLS: ClassVar[int] = 4  # of local memory that `combine` takes at most, for each item and value
 
     @property
+    def per_group(self) -> Expr:
+        return self.group_size // self.width
+
+    @property
     def member(self) -> Expr:
-        return ITEM % self.width
+        if self.width.equals(1):
+            return const(0)
+        return ITEM // self.per_group if self.interleaved else ITEM % self.width
+
+    @property
+    def within_group(self) -> Expr:
+        return ITEM % self.per_group if self.interleaved and not self.width.equals(1) else ITEM // self.width
 
     @property
     def number(self) -> Expr:
         """Counted over all groups."""
-        return GROUP * (self.group_size // self.width) + ITEM // self.width
+        return GROUP * self.per_group + self.within_group
+
+    @property
+    def rank(self) -> Expr:
+        """The item's place in its group, counted team by team."""
+        return self.within_group * self.width + self.member if self.interleaved else ITEM
 
     def groups(self, teams: Expr) -> Expr:
-        return ceil_div(teams, self.group_size // self.width)
+        return ceil_div(teams, self.per_group)
 
     def combine(self, fold: Fold, owns: Sequence[Expr], grid: Grid) -> tuple[Block, list[Expr]]:
         """Statements for the whole group that reduce each value over the members, and then the team's totals."""
+        if self.width.equals(1):
+            return (), list(owns)
         radix = 1 << (self.group_size.bit_length() // 2)
-        stride, first = self.group_size + radix, minimum(self.width, radix)
-        rows = range(0, len(owns) * stride, stride)
-        level = grid.memory(f"{fold.name}.members", fold.dtype, len(owns) * stride, "group")
-        block: list[Node] = [*(put(level, row + ITEM, own) for row, own in zip(rows, owns)), Barrier()]
-        for fan_in, count in ((first, self.group_size // first), (self.width // first, self.group_size // self.width)):
-            below, level = level, grid.memory(f"{fold.name}.totals", fold.dtype, len(owns) * stride, "group")
-            cell = CHANNEL * stride + ITEM * fan_in
-            values = [select(lt(k, fan_in), get(below, cell + k), fold.identity) for k in range(radix)]
-            store = put(level, CHANNEL * stride + ITEM, in_pairs(fold.op, values))
-            block += [If(lt(ITEM, count), repeat(CHANNEL, len(owns), store)), Barrier()]
-        return tuple(block), [get(level, row + ITEM // self.width) for row in rows]
+        pitch, first = self.group_size + radix, minimum(self.width, radix)
+        starts = range(0, len(owns) * pitch, pitch)
+        level = grid.memory(f"{fold.name}.members", fold.dtype, len(owns) * pitch, "group")
+        block: list[Node] = [*(put(level, start + self.rank, own) for start, own in zip(starts, owns)), Barrier()]
+        for fan_in, count in ((first, self.group_size // first), (self.width // first, self.per_group)):
+            if not fan_in.equals(1):
+                below, level = level, grid.memory(f"{fold.name}.totals", fold.dtype, len(owns) * pitch, "group")
+                cell, most = CHANNEL * pitch + ITEM * fan_in, fan_in.attr if fan_in.is_const else radix
+                values = [select(lt(k, fan_in), get(below, cell + k), fold.identity) for k in range(most)]
+                store = put(level, CHANNEL * pitch + ITEM, in_pairs(fold.op, values))
+                block += [If(lt(ITEM, count), repeat(CHANNEL, len(owns), store)), Barrier()]
+        return tuple(block), [get(level, start + self.within_group) for start in starts]
 
 
 def accumulate(
-    fold: Fold, value: Expr, span: tuple[Expr, Expr, Expr], grid: Grid, leaf: int = 1, lanes: int = 1
+    fold: Fold, term: Expr, span: tuple[Expr, Expr, Expr], grid: Grid, leaf: int, lanes: int = 1
 ) -> tuple[Block, Expr]:
-    """Statements with which one item reduces a value, `leaf` positions at a time, and then its total in each lane.
+    """Statements with which one item reduces a term, `leaf` positions at a time, and then its total in each lane.
 
     `span` is the variable, and where it starts and stops.
     """
     axis, start, stop = span
-    stack = grid.memory(f"{fold.name}.stack", fold.dtype, lanes * (_MAX_DEPTH if fold.is_ordered else 1), "item")
+    count, lane = maximum(stop - start, 0), LANE if lanes > 1 else const(0)
+    held = grid.memory(f"{fold.name}.leaf", fold.dtype, lanes, "item")
+    trees = [get(held, k) for k in range(lanes)]
 
-    def entry(depth: Expr | int) -> Expr:
-        return get(stack, depth * lanes + (LANE if lanes > 1 else 0))
+    def stack(dtype: DType, size: int) -> tuple[str, Expr]:
+        return grid.memory(f"{fold.name}.stack", dtype, size, "item").name, const(0)
 
-    def assign(depth: Expr | int, total: Expr) -> Block:
-        return repeat(LANE, lanes, put(stack, entry(depth).args[0], total))
+    def hold(terms: list[Expr]) -> Block:
+        return repeat(LANE, lanes, put(held, lane, in_pairs(fold.op, terms)))
 
-    def merges(depth: Expr, count: Expr) -> Block:
-        top = depth - MERGE
-        return repeat(MERGE, count, *assign(top - 1, apply(fold.op, entry(top - 1), entry(top))))
-
-    # Loads are clamped, not skipped, so that they can all be under way at once.
-    first, leaves = start + LEAF * leaf, ceil_div(maximum(stop - start, 0), leaf)
-    values = [substitute(value, {axis: minimum(first + k, stop - 1) if k else first}) for k in range(leaf)]
-    total = in_pairs(fold.op, [values[0], *(fold.or_nothing(lt(first + k, stop), values[k]) for k in range(1, leaf))])
-    if fold.is_ordered:
-        # The stack holds one finished subtree for each bit that is set in the count of leaves so far.
-        depth, after, last = (apply("popcount", count) for count in (LEAF, LEAF + 1, leaves))
-        block = For(LEAF, const(0), leaves, (*assign(depth, total), *merges(depth, depth + 1 - after)))
-        return (*assign(0, fold.identity), block, *merges(last - 1, last - 1)), entry(0)
-    block = For(LEAF, const(0), leaves, assign(0, apply(fold.op, entry(0), total)))
-    return (*assign(0, fold.identity), block), entry(0)
+    totals = Accumulator(held.name, [Total(fold.op, fold.dtype)] * lanes, stack)
+    whole_leaf = hold([substitute(term, {axis: start + LEAF * leaf + k}) for k in range(leaf)])
+    block = (*totals.start(), For(LEAF, const(0), count // leaf, (*whole_leaf, *totals.add(trees, LEAF, 1))))
+    if (count % leaf).equals(0):
+        block += totals.finish(count // leaf)
+    else:
+        # Loads are clamped, not skipped, so that they can all be under way at once.
+        places = [start + count // leaf * leaf + k for k in range(leaf - 1)]
+        rest = [fold.or_nothing(lt(at, stop), substitute(term, {axis: minimum(at, stop - 1)})) for at in places]
+        block += (If(lt(0, count % leaf), hold(rest), hold([fold.identity])), *totals.finish(count // leaf, trees))
+    return (*block, Store(tuple(Write(held.name, const(k), each) for k, each in enumerate(totals.values)))), get(
+        held, lane
+    )
 
 
 def power_of_two_above(count: Expr) -> Expr:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from tdsl.lowering.gpu.domain import LANE
+from tdsl.lowering.gpu.grid import LANE
 from tdsl.lowering.gpu.interior import lane_pattern, lane_values
 from tdsl.lowering.ir.build import splat
 from tdsl.lowering.ir.expr import Expr, const, load, walk

@@ -18,7 +18,7 @@ STAGE_OPS = {
     "loop": {"load", "reduce", "carried"},
     "vector": {"load", "reduce", "carried", "gather", "splat", "vector", "shuffle", "horizontal"},
 }
-PLACES = ("auto", "store", "rows", "tiles")
+PLACES = ("auto", "store", "rows", "tiles", "team")
 SCOPES = {loops.Task: ("call", "thread"), loops.Launch: ("call", "group", "item")}
 MAX_RANK = 32
 

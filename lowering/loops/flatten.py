@@ -21,7 +21,8 @@ def buffers_of(program: Program) -> dict[str, Buffer]:
 def flat_offset(buffer: Buffer, indices: Sequence[Expr]) -> Expr:
     """The offset of an element, in which the quotients and remainders of a reshape cancel."""
     offset = sum((i * stride for i, stride in zip(indices, buffer.strides)), const(0))
-    remainders = [i for i in indices if i.op == "mod"]
+    nested = walk(*indices, operands=lambda node: node.args[:1] if node.op == "mod" else ())
+    remainders = [node for node in nested if node.op == "mod"]
     # That of the slowest axis goes first, as it holds the quotient of the next.
     for remainder in sorted(remainders, key=lambda node: -node.depth):
         a, b = remainder.args

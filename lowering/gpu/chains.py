@@ -1,0 +1,53 @@
+"""A reduction over several axes comes as a chain of stages. If it can be one stage, it takes fewer launches.
+
+stage a[i] in [H]: max over r in W of x[i, r]
+stage b[] in []: max over r in H of a[r]        ->      stage b[] in []: max over r in H * W of x[r // W, r % W]
+"""
+
+from collections import Counter
+from dataclasses import replace
+
+from tdsl.lowering.gpu.fusions import Fusion, find_fusions
+from tdsl.lowering.ir.expr import reduction, var
+from tdsl.lowering.ir.program import Program, Reduction, Stage
+from tdsl.lowering.ir.rewrite import substitute
+from tdsl.lowering.loops.flatten import buffers_of
+from tdsl.lowering.machine import Machine
+from tdsl.lowering.tensor.nested_reductions import merged
+
+
+def merge_chains(program: Program, machine: Machine) -> Program:
+    """Leaves alone a stage that anything else needs, or that shares its terms with another."""
+    uses = Counter(node.attr for stage in program.stages for node in stage.reads)
+    fusions = (each for each in find_fusions(program) if isinstance(each, Fusion) and each.shares_terms)
+    kept = {*program.result_names, *program.schedule.store, *(stage.name for each in fusions for stage in each.stages)}
+    reductions: dict[str, Stage] = {}
+    stages = []
+    for stage in program.stages:
+        if stage.body.op == "read" and (inner := reductions.get(stage.body.attr)) and uses[inner.name] == 1:
+            stage = _as_one(stage, inner, program) or stage
+        if stage.reduction and stage.name not in kept:
+            reductions[stage.name] = stage
+        stages.append(stage)
+    return replace(program, stages=tuple(stages)).without_unread_stages()
+
+
+def _as_one(outer: Stage, inner: Stage, program: Program) -> Stage | None:
+    assert inner.reduction
+    if (
+        outer.reduction is None
+        or outer.reduction.op != inner.reduction.op
+        or set(outer.body.args) != set(outer.extents)
+    ):
+        return None
+    op, axis = outer.reduction.op, var(f"{inner.name}.r")
+    term = substitute(inner.body, {**dict(zip(inner.axes, outer.body.args)), inner.reduction.axis: axis})
+    nested = reduction(
+        op, reduction(op, term, axis, inner.reduction.extent), outer.reduction.axis, outer.reduction.extent
+    )
+    term, axis, extent = (merged(nested, buffers_of(program)) or nested).args
+    if term.op == "reduce":
+        return None
+    return replace(
+        outer, body=term, reduction=Reduction(op, axis, extent), fused=(*inner.fused, inner.name, *outer.fused)
+    )

@@ -1,0 +1,181 @@
+"""One launch for several stages that run over the same terms, as those of a softmax do.
+
+top[i] = max over r of x[i, r]                  a team for each i:
+sum[i] = add over r of exp(x[i, r] - top[i])  ->    loads x[i, :] into its members' registers,
+out[i, j] = exp(x[i, j] - top[i]) / sum[i]          reduces it twice, and writes out[i, :]
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from tdsl.lowering.analysis.cost import certain_operands, cost
+from tdsl.lowering.gpu.fusions import TERM, Fusion
+from tdsl.lowering.gpu.grid import LANE, MAX_ITEM_COST, STEP, Grid, get, put, repeat, unravel
+from tdsl.lowering.gpu.reductions import runs_along
+from tdsl.lowering.gpu.teams import Fold, Team, power_of_two_above
+from tdsl.lowering.ir.build import FALSE, apply, ceil_div, eq, in_pairs, le, lt, maximum, minimum, product, select
+from tdsl.lowering.ir.expr import Expr, const, load, read, var, walk
+from tdsl.lowering.ir.loops import Barrier, Block, If, Node, Store, Write
+from tdsl.lowering.ir.program import Stage
+from tdsl.lowering.ir.rewrite import substitution
+from tdsl.lowering.ir.types import INDEX
+from tdsl.lowering.loops.flatten import flat_offset, flattener, locator
+
+MAX_STEPS, MAX_BATCHES = 8, 4  # a member takes its terms in batches, each of them straight code
+MAX_HELD = 2  # values for each term
+WORTH_HOLDING = 8  # instructions
+SECTOR = 8  # so many neighbours still read a whole sector of memory
+BATCH = var("grid.batch")
+
+
+def launch_fused(fusion: Fusion, grid: Grid) -> Expr:
+    """Returns the test of sizes for when a team can hold all the terms. Otherwise nothing runs."""
+    is_along = runs_along(fusion.members[0].stage, grid.buffers)
+    sizes = [grid.group_size]
+    if not grid.program.schedule.work_group and 2 * grid.group_size <= grid.machine.max_work_group:
+        sizes.append(2 * grid.group_size)  # which holds more terms, but is slower on few
+    is_served, results = FALSE, product(fusion.loops.values())
+    for size in sizes:
+        builder = _Builder(fusion, grid, size, is_along)
+        fits, team = le(fusion.length, builder.capacity), builder.team
+        if fits is not is_served and not (when := fits & ~is_served & lt(0, results)).equals(False):
+            grid.launch(fusion.members[-1].stage.name, team.groups(results), team.group_size, builder.build(), when)
+        is_served = fits
+    return is_served
+
+
+class _Builder:
+    """Past the end of the terms a member takes the last one again, which needs no branch."""
+
+    def __init__(self, fusion: Fusion, grid: Grid, size: int, is_along: bool) -> None:
+        self.fusion, self.grid, self.length, self.is_along = fusion, grid, fusion.length, is_along
+        self.name = fusion.members[-1].stage.name
+        folds = [Fold.of(member.stage) for member in fusion.members if member.stage.reduction]
+        totals = substitution({read(s.name, s.dtype, fusion.loops): _stand_in(s) for s in fusion.stages})
+        self.values = list(map(flattener(locator(grid.buffers)), (totals(member.value) for member in fusion.members)))
+        self.steps = MAX_STEPS
+        while self.steps > 1 and self.steps * MAX_BATCHES * cost(*self.values) > MAX_ITEM_COST:
+            self.steps //= 2
+
+        def local_bytes() -> int:
+            cells = [(self.steps * is_along + MAX_BATCHES) * fold.is_ordered + Team.CELLS for fold in folds]
+            return size * sum(count * fold.dtype.itemsize for count, fold in zip(cells, folds))
+
+        while local_bytes() > grid.machine.local_bytes and size > 1:
+            if self.steps > 2 and is_along:
+                self.steps //= 2
+            else:
+                size = grid.smaller_group(size, self.name)
+        widest, width = size, ceil_div(self.length, self.steps * MAX_BATCHES)
+        if is_along:
+            width = maximum(width, minimum(ceil_div(self.length, self.steps), SECTOR))
+        else:
+            widest = max(size // SECTOR, 1)
+        self.team = Team(minimum(power_of_two_above(width), widest), size, interleaved=not is_along)
+        self.capacity = widest * self.steps * MAX_BATCHES
+        self.body: list[Node] = []
+
+        team, batch = self.team, BATCH * self.steps * self.team.width
+        self.has_batch = lt(batch, self.length)
+        self.term = batch + (STEP * team.width + team.member if is_along else team.member * self.steps + STEP)
+
+    def build(self) -> Block:
+        team, results = self.team, product(self.fusion.loops.values())
+        position, exists = unravel(minimum(team.number, results - 1), self.fusion.loops), lt(team.number, results)
+        self.replace(position | {TERM: minimum(self.term, self.length - 1)})
+        self.load_early()
+        placed, delivery = substitution(position | {TERM: self.term}), list[Write]()
+        for member in self.fusion.members:
+            stage = member.stage
+            offset = placed(flat_offset(self.grid.buffers[stage.name], member.indices))
+            if member.is_total:
+                total = self.reduce(Fold.of(stage)) if stage.reduction else self.take()
+                self.replace({_stand_in(stage): total})
+                delivery += [Write(stage.name, offset, total)] if stage.place == "store" else []
+            else:
+                store = Store((Write(stage.name, offset, self.take()),))
+                self.each_term(If(lt(self.term, select(exists, self.length, 0)), (store,)))
+        return (*self.body, *([If(eq(team.member, 0) & exists, (Store(tuple(delivery)),))] if delivery else []))
+
+    def replace(self, replacements: dict[Expr, Expr]) -> None:
+        self.values = list(map(substitution(replacements), self.values))
+
+    def each_term(self, statement: Node, after_each_batch: Block = ()) -> None:
+        batch = If(self.has_batch, repeat(STEP, self.steps, statement))
+        self.body += repeat(BATCH, MAX_BATCHES, batch, *after_each_batch)
+
+    def load_early(self) -> None:
+        """Starts all the first value's loads before any is needed."""
+        loads = [node for node in _certain(self.values[:1], lambda node: node.op == "load") if node.uses(STEP)]
+        if 0 < len(loads) <= MAX_HELD and not any(node.args[0].reads_memory for node in loads):
+            self.each_term(Store(self.hold(loads)))
+
+    def hold(self, nodes: Sequence[Expr]) -> tuple[Write, ...]:
+        """Writes that keep these nodes in registers, from where the remaining values then take them."""
+        count, at = MAX_BATCHES * self.steps, BATCH * self.steps + STEP
+        memories = {node: self.grid.memory(f"{self.name}.held", node.dtype, count, "item") for node in nodes}
+        self.replace({node: get(memory, at) for node, memory in memories.items()})
+        return tuple(Write(memory.name, at, node) for node, memory in memories.items())
+
+    def take(self) -> Expr:
+        """The next value, with what all its terms have in common, such as the reciprocal of a sum, worked out first."""
+
+        def is_common(node: Expr) -> bool:
+            if node.uses(STEP) or not node.reads_memory or node.dtype is INDEX:
+                return False
+            return not any(each.op == "load" and each.attr[0] in self.grid.buffers for each in walk(node))
+
+        for node in _certain(self.values[:1], is_common):
+            memory = self.grid.memory(f"{self.name}.common", node.dtype, 1, "item")
+            self.body.append(put(memory, 0, node))
+            self.replace({node: get(memory)})
+        return self.values.pop(0)
+
+    def reduce(self, fold: Fold) -> Expr:
+        """Adds the statements that reduce the next value. Returns its total."""
+        value, later = self.take(), set(walk(*self.values))
+        shared = _certain([value], lambda node: node in later and node.uses(STEP) and node.dtype is not INDEX)
+        holding = self.hold([node for node in shared if cost(node) > WORTH_HOLDING][:MAX_HELD])
+        value = fold.or_nothing(lt(self.term, self.length), value)
+        own = (self.in_order if fold.is_ordered else self.in_any_order)(fold, value, holding)
+        block, (total,) = self.team.combine(fold, [own], self.grid)
+        self.body += block
+        return total
+
+    def in_any_order(self, fold: Fold, value: Expr, holding: tuple[Write, ...]) -> Expr:
+        """Returns the member's total."""
+        own = self.grid.memory(f"{fold.name}.own", fold.dtype, 1, "item")
+        self.body.append(put(own, 0, fold.identity))
+        self.each_term(Store((*holding, *put(own, 0, apply(fold.op, get(own), value)).writes)))
+        return get(own)
+
+    def in_order(self, fold: Fold, value: Expr, holding: tuple[Write, ...]) -> Expr:
+        """Through local memory, so that each member combines neighbouring terms, and then neighbouring totals."""
+        team, size, steps = self.team, self.team.group_size, self.steps
+        run = self.grid.memory(f"{fold.name}.run", fold.dtype, steps, "item")
+        is_alone = team.width.equals(1)
+        sums = self.grid.memory(
+            f"{fold.name}.runs", fold.dtype, MAX_BATCHES * (1 if is_alone else size), "item" if is_alone else "group"
+        )
+        rank = const(0) if is_alone else team.rank
+        total = select(self.has_batch, in_pairs(fold.op, [get(run, k) for k in range(steps)]), fold.identity)
+        to_sums = put(sums, (rank - team.member) * MAX_BATCHES + BATCH * team.width + team.member, total)
+        if self.is_along and not is_alone:
+            cells = self.grid.memory(f"{fold.name}.cells", fold.dtype, size * steps, "group")
+            to_cell = put(cells, (rank - team.member) * steps + STEP * team.width + team.member, value)
+            to_run = repeat(LANE, steps, put(run, LANE, get(cells, rank * steps + LANE)))
+            self.each_term(Store((*holding, *to_cell.writes)), (Barrier(), *to_run, to_sums, Barrier()))
+        else:
+            self.each_term(Store((*holding, *put(run, STEP, value).writes)), (to_sums,))
+            self.body += [] if is_alone else [Barrier()]
+        return in_pairs(fold.op, [get(sums, rank * MAX_BATCHES + k) for k in range(MAX_BATCHES)])
+
+
+def _stand_in(stage: Stage) -> Expr:
+    """For a total whose statements are still to come: a load that no position changes."""
+    return load(stage.name, stage.dtype, const(0))
+
+
+def _certain(roots: Iterable[Expr], is_wanted: Callable[[Expr], bool]) -> list[Expr]:
+    """The outermost wanted nodes among those that are evaluated whatever the position."""
+    nodes = walk(*roots, operands=lambda node: () if is_wanted(node) else certain_operands(node))
+    return list(filter(is_wanted, nodes))

@@ -1,0 +1,78 @@
+"""Which launches a program gets. tests/opencl runs each kind."""
+
+import numpy as np
+import pytest
+from opencl_support import SOURCE, assert_same, values
+
+import tdsl
+from tdsl.lowering.ir.expr import walk
+from tdsl.lowering.ir.loops import Store, descendants, expressions
+
+
+def kernel_of(source, name="f"):
+    return getattr(tdsl.compile(source, target="opencl"), name)
+
+
+def launches(kernel, *arrays):
+    results = kernel(*map(tdsl.to_device, arrays))
+    return len((results if isinstance(results, tuple) else (results,))[0].events)
+
+
+def test_reductions_of_the_same_columns_and_their_reader_take_one_launch():
+    assert launches(kernel_of(SOURCE, "whole_columns"), values("f4", 150, 11)) == 1
+
+
+def test_a_total_read_at_another_position_waits_for_a_later_launch():
+    kernel = kernel_of("def f(x: s32[N, N]):\n    return x - reduce_max(x, axis=1)[::-1, None]")
+    x = values("i2", 20, 20).astype("i4")
+    assert launches(kernel, x) == 2
+    assert_same(kernel(x), x - x.max(1)[::-1, None])
+
+
+@pytest.mark.parametrize(("dtype", "stages"), [("s32", 1), ("f32", 3)])
+def test_axes_are_reduced_as_one_unless_the_order_matters(dtype, stages):
+    plan = kernel_of(f"def f(x: {dtype}[A, B, C]):\n    return reduce_sum(x)")._lowered().plan
+    assert sum(stage.reduction is not None for stage in plan.stages) == stages
+
+
+def test_a_reduction_reads_a_costly_result_and_does_not_work_it_out_again():
+    kernel = kernel_of("def f(x: f32[H, W]):\n    y = sin(exp(x))\n    return y, reduce_max(y, axis=0)")
+    result, reduction = kernel._lowered().plan.stages
+    assert [node.attr for node in reduction.reads] == [result.name]
+
+
+def test_a_costly_function_of_the_column_becomes_a_table_and_a_cheap_one_does_not():
+    table, _ = kernel_of(SOURCE, "ramped")._lowered().plan.stages
+    assert [extent.attr for extent in table.shape] == ["W"]
+    assert len(kernel_of("def f(x: f32[H, W]):\n    return x * cast(arange(W), f32)")._lowered().plan.stages) == 1
+
+
+def test_an_item_shares_the_loads_of_neighbouring_windows():
+    source = "def f(x: f32[H, W], w: f32[3, 3]):\n    return depthwise_conv(x, w, padding=1)"
+    store = next(node for node in descendants(kernel_of(source)._lowered().kernel) if isinstance(node, Store))
+    loads = [node for node in walk(*expressions(store)) if node.op == "load"]
+    assert len(loads) < 5 * len(store.writes)
+
+
+def test_an_element_that_two_items_compute_is_written_once():
+    kernel = kernel_of("def f(x: f32[H, 17], w: f32[H]):\n    return x + w[:, None]")
+    x, w = values("f4", 41, 17), values("f4", 41)
+    resident = tdsl.to_device(x)
+    assert_same(kernel(resident, w, out=resident), x + w[:, None])
+
+
+def test_an_index_from_data_is_clamped_before_it_is_narrowed():
+    x, at = values("f4", 9, 40), np.array([2**32 + 1, -(2**32) + 2, 3, 2**63 - 1])
+    assert_same(kernel_of("def f(x: f32[H, W], at: s64[N]):\n    return x[at]")(x, at), x[[8, 0, 3, 8]])
+
+
+def test_mirrored_stencils_of_a_join_lower_to_code_of_a_modest_size():
+    source = """
+def g(x):
+    p = pad(x, ((2, 1), (0, 0)), mode="reflect")
+    return p[:-3] + 2 * p[1:-2] - p[2:-1] + p[3:]
+
+def f(x: u8[H, W]):
+    return g(g(concatenate((x, g(x)), 0)))
+"""
+    assert kernel_of(source).source().count("\n") < 2500
