@@ -12,7 +12,7 @@ from tdsl.backends.emit.offsets import clamp_tests, lane_values, low_words, row_
 from tdsl.backends.emit.select import Recipe, Registers, Selector, same_as
 from tdsl.lowering.analysis.ranges import fits
 from tdsl.lowering.ir import index
-from tdsl.lowering.ir.build import apply, bitcast, cast, le, minimum, splat
+from tdsl.lowering.ir.build import apply, bitcast, cast, le, lt, minimum, splat
 from tdsl.lowering.ir.expr import Expr, const, shuffle, walk
 from tdsl.lowering.ir.types import BOOL, INDEX, S32, U8, U32, DType
 from tdsl.lowering.vector.lanes import constants
@@ -94,14 +94,17 @@ class Gathers:
     def by_rows(self, node: Expr) -> Recipe:
         """Each lane reads a short row, of which the family's gathers are the columns."""
         self.selector.by_lanes.append(node)
-        family, lanes = self.family(node), node.lanes
+        family, lanes, size = self.family(node), node.lanes, self.sizes[node.attr]
         picks = [min(k, lanes - 1) for k in range(self.selector.isa.count(node) * self.selector.isa.lanes(node.dtype))]
-        starts = lane_values(next(iter(family)).args[0])
+        offsets, tests = next(iter(family)).args[0], clamp_tests(member.args[0] for member in family)
+        # Where there is other code to fall back on, a huge array can have that too.
+        starts = lane_values(cast(low_words(offsets), INDEX) if tests and not size.equals(0) else offsets)
         columns = _rows(node, starts, [(pick, column) for column in family.values() for pick in picks])
-        if tests := clamp_tests(member.args[0] for member in family):
+        if tests:
             apart = [Expr("by_lanes", node.dtype, (member,), None, lanes) for member in family]
             joined = shuffle(apart, [k * lanes + pick for k in range(len(family)) for pick in picks])
-            columns = apply("when", splat(Expr("any", BOOL, tuple(tests)), joined.lanes), joined, columns)
+            is_irregular = Expr("any", BOOL, tuple(tests)) | lt(S32.max, size)
+            columns = apply("when", splat(is_irregular, joined.lanes), joined, columns)
         first, count = list(family).index(node) * self.selector.isa.count(node), self.selector.isa.count(node)
         return Recipe([columns], lambda registers: registers[first : first + count])
 

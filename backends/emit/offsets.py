@@ -11,6 +11,7 @@ from tdsl.lowering.ir.expr import Expr, const, walk
 from tdsl.lowering.ir.types import INDEX, S32
 
 POLYNOMIAL = "add", "sub", "mul"
+MOST_STEP = 1 << 16  # so that no difference between subscripts can wrap around to look like a step
 
 
 def row_of(gather: Expr) -> tuple[Expr, Expr]:
@@ -98,12 +99,12 @@ def clamp_tests(vectors: Iterable[Expr]) -> list[Expr]:
 
 def _origin(subscript: Expr) -> tuple[Expr, int]:
     """`clamp(x + 1)` comes from x, by a step of 1."""
-    if subscript.op != "cast" or subscript.args[0].dtype is not S32 or range_of(subscript)[0] < 0:
+    if subscript.op != "cast" or subscript.args[0].dtype is not S32 or range_of(subscript)[0] < -MOST_STEP:
         return subscript, 0
     origin, step = subscript.args[0], 0
     while origin.op in ("min", "max") and _is_steady(origin.args[1]):
         origin = origin.args[0]
-    while origin.op in ("add", "sub") and origin.args[1].is_const and abs(origin.args[1].attr) < 1 << 16:
+    while origin.op in ("add", "sub") and origin.args[1].is_const and abs(origin.args[1].attr) < MOST_STEP:
         origin, step = origin.args[0], step + origin.args[1].attr * (1 if origin.op == "add" else -1)
     return origin, step
 
