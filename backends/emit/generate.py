@@ -152,8 +152,10 @@ class Generator:
         for name in (*(b.name for b in self.buffers), *(s.attr for s in size_sources(self.kernel.parameters))):
             names.of(name)
         streamed = {result.name for result in self.kernel.results}
-        statements = Statements(Writer(names), self.selector, self.sizes, self.line_buffers, streamed)
-        pointers = Statements(Writer(names), self.selector, self.sizes, self.line_buffers, streamed)
+        kinds = {(parameter.dtype, parameter.shape) for parameter in self.kernel.parameters}
+        in_place = {result.name for result in self.kernel.results if (result.dtype, result.shape) in kinds}
+        statements = Statements(Writer(names), self.selector, self.sizes, self.line_buffers, streamed, in_place)
+        pointers = Statements(Writer(names), self.selector, self.sizes, self.line_buffers, streamed, in_place)
         write(statements)
         used = _words(statements.writer.lines)
         for memory in self.scratch:

@@ -31,15 +31,24 @@ from tdsl.lowering.machine import CACHE_LINE
 
 # A shorter row is not worth the extra step that brings its stores into line.
 ALIGNED_FROM_BYTES = 512
+HELD_AT_ONCE = 12  # values of a store, beyond which the registers run out
 
 Fills = Mapping[str, tuple[LineBuffer, str]]  # each cache, with the function that computes a row of it
 
 
 class Statements:
     def __init__(
-        self, writer: Writer, selector: Selector, sizes: Mapping[str, Expr], fills: Fills, streamed: set[str]
+        self,
+        writer: Writer,
+        selector: Selector,
+        sizes: Mapping[str, Expr],
+        fills: Fills,
+        streamed: set[str],
+        in_place: set[str],
     ) -> None:
-        """`sizes` is as for `select_store`. Stores to the `streamed` memories may bypass the CPU's cache."""
+        """`sizes` is as for `select_store`. Stores to the `streamed` memories may bypass the CPU's cache, and those
+        `in_place` may be a parameter's memory too."""
+        self.in_place = in_place
         self.writer, self.selector, self.sizes, self.fills, self.streamed = writer, selector, sizes, fills, streamed
 
     def select(self, store: Store) -> list[Statement]:
@@ -204,6 +213,11 @@ class Statements:
     def store(self, statements: Sequence[Statement], streams: str | None = None) -> None:
         writer = self.writer
         operands = [operand for statement in statements for operand in statement.operands]
+        if streams is None and len(statements) > HELD_AT_ONCE and self.reads_nothing_it_writes(statements):
+            with writer.block(""):
+                for each in statements:
+                    writer.line(_filled(each.text, writer.keep(*each.operands)))
+            return
         texts = dict(zip(operands, writer.values(*operands)))
 
         def write(streaming: bool) -> None:
@@ -217,6 +231,13 @@ class Statements:
             write(streaming=True)
         with writer.block("else"):
             write(streaming=False)
+
+    def reads_nothing_it_writes(self, statements: Sequence[Statement]) -> bool:
+        """Then each value can be written as soon as it is known. Those that share a branch are best kept together."""
+        written = {statement.operands[-1].attr for statement in statements}
+        nodes = walk(*(operand for statement in statements for operand in statement.operands[:-1]))
+        is_tied = any(node.op == "branch" or (node.op == "element" and node.attr in written) for node in nodes)
+        return not is_tied and written.isdisjoint(self.in_place)
 
     def fetch(self, fetch: Fetch) -> None:
         writer, (lines, fill) = self.writer, self.fills[fetch.buffer]

@@ -84,9 +84,12 @@ def _routed(writes: list[Write], selector: Selector) -> Iterator[Statement]:
     isa, routed, dtype = selector.isa, Routed(selector), stored_type(writes[0].value.dtype)
     size, width, base = dtype.itemsize, isa.vector_bytes, split_constant(writes[0].offset)[0]
     placed: dict[int, int] = {}
-    for write in writes:
-        first, value = split_constant(write.offset)[1], _stored(write)
-        for lane, offset in enumerate(write.lane_offsets):
+    firsts = [(split_constant(write.offset)[1], write.lane_offsets, _stored(write)) for write in writes]
+    for lane in range(0, writes[0].value.lanes, isa.lanes(dtype)):
+        for _, _, value in firsts:
+            routed.in_registers(value, lane)  # numbers them in the order that is best to compute them in
+    for first, offsets, value in firsts:
+        for lane, offset in enumerate(offsets):
             place, address = (first + offset) * size, routed.in_registers(value, lane)
             placed.update(zip(range(place, place + size), range(address, address + size)))
     puts = plan_stores(placed, size, routed.sources)

@@ -21,7 +21,7 @@ class Shuffle(NamedTuple):
     unit: int  # in bytes
     choices: Callable[[int], Sequence[int]]
     cost: float = 1
-    zeroes: bool = False  # whether an index of all ones, or a mask of none, gives 0
+    zeroes: bool = False  # whether an index of all ones, a mask of none, or a clear bit of `{kept}` gives 0
     period: int = 0  # if the bits choose for only so many units, and the rest do likewise
     dtype: DType | None = None  # of its operands, unless they are unsigned units
 

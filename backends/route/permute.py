@@ -49,6 +49,11 @@ class Permuter:
             picks = [pick if pick is None or pick == ZERO else pick + shifts[pick // width] for pick in picks]
         return _bound(self._plan(tuple(picks)), list(numbers))
 
+    def picks_freely(self, unit: int) -> bool:
+        """Whether one instruction takes any units of two registers, across their blocks."""
+        free = (row.shuffle.unit for row in self._rows if len(row.choices[0]) == 2 * len(row.choices))
+        return self.width > BLOCK_BYTES and any(own <= unit for own in free)
+
     def blend_cost(self, unit: int) -> float:
         """About the least that each further operand adds, when units of this size are picked."""
         blends = (row.shuffle for row in self._rows if row.operands == len(row.choices[0]) == 2)
@@ -238,6 +243,8 @@ def _places(row: _Row, units: Picks, swapped: bool, doubled: bool) -> list[int] 
 def _instruction(row: _Row, operands: list[Step], places: list[int]) -> Step:
     shuffle, last = row.shuffle, len(row.choices[0]) - 1
     code, unsigned = shuffle.code, integer(min(8 * shuffle.unit, 64), False)
+    if "{kept}" in code:
+        code = code.replace("{kept}", hex(sum((place != ZERO) << k for k, place in enumerate(places))))
     if "{bits}" in code:
         code = code.replace("{bits}", hex(sum(place << k * last.bit_length() for k, place in enumerate(places))))
     elif "{indices}" in code:

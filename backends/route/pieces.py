@@ -10,11 +10,12 @@ from math import inf
 from typing import NamedTuple
 
 from tdsl.backends.route.router import route
-from tdsl.backends.route.steps import ROOM, STORE_COST, Step, Wanted, cost_of, power_of_two_above, register
+from tdsl.backends.route.steps import ROOM, STORE_COST, Step, Wanted, below, cost_of, power_of_two_above, register
 from tdsl.backends.route.windows import Sources
 from tdsl.lowering.machine import BLOCK_BYTES
 
 EXTRACT_COST = 0.5  # of storing any slot but the first
+MANY_STORES = 16  # more than these go in the order of their sources, so that few need be held at once
 
 
 class Put(NamedTuple):
@@ -101,7 +102,14 @@ class _Cutter:
         if steps is None:
             return None
         puts = [put for piece in pieces for put in self.puts(piece, steps[homes[piece][0]], homes[piece][1])]
-        return list(self.in_whole_registers(puts))
+        puts = list(self.in_whole_registers(puts))
+        if (
+            len(puts) > MANY_STORES
+            and all(len(piece).bit_count() == 1 for piece in pieces)
+            and not any(p.mask for p in puts)
+        ):
+            puts.sort(key=lambda put: max(step.data for step in below(*put.registers) if step.code == "register"))
+        return puts
 
     def packed(self, pieces: list[range]) -> dict[range, tuple[Wanted, int]]:
         """A register for each piece, and its position there. It stays in its block, or even in its own register."""

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from math import gcd, inf
 
+from tdsl.backends.route.butterfly import butterfly
 from tdsl.backends.route.moves import zipped
 from tdsl.backends.route.permute import first_fit
 from tdsl.backends.route.steps import (
@@ -30,7 +31,9 @@ def route(registers: Sequence[Wanted], sources: Sources, limit: float = inf) -> 
     families = list(_families(registers))
     listed = [wanted for family in families for wanted in family]
     contest = Contest(set(), limit)
-    contest.enter(_Router(sources).by_families(families, limit))
+    if len(listed) > 1 and sources.permute.picks_freely(min(map(unit_of, listed))):
+        contest.enter(butterfly(listed, sources))
+    contest.enter(_Router(sources).by_families(families, contest.cost))
     if len(listed) > 1 and not any(sources.in_memory(address) for wanted in listed for address in addresses(wanted)):
         contest.enter(_spread(listed, sources))
     return None if contest.winner is None else dict(zip(listed, contest.winner))

@@ -1,5 +1,7 @@
 """How AVX-512 moves bytes."""
 
+from collections.abc import Iterator
+
 from tdsl.backends.route.moves import Moves, Shuffle, own_block, zip_shuffle
 from tdsl.backends.x86.avx2_moves import ACROSS_BLOCKS, BLEND, BLOCK
 
@@ -10,13 +12,13 @@ def _blend(unit: int) -> Shuffle:
     return Shuffle(f"_mm512_mask_blend_epi{8 * unit}({{bits}}, @0, @1)", unit, lambda k: (k, k + WIDTH // unit), BLEND)
 
 
-def _permutes(unit: int) -> list[Shuffle]:
-    """Intel's cores take two turns to pick small units from two registers."""
-    units, cost = WIDTH // unit, ACROSS_BLOCKS if unit >= 4 else 1.9
-    return [
-        Shuffle(f"_mm512_permutexvar_epi{8 * unit}({{indices}}, @0)", unit, lambda k: range(units), ACROSS_BLOCKS),
-        Shuffle(f"_mm512_permutex2var_epi{8 * unit}(@0, {{indices}}, @1)", unit, lambda k: range(2 * units), cost),
-    ]
+def _permutes(unit: int) -> Iterator[Shuffle]:
+    """Of one register or two, and the same with zeros. Intel's cores take two turns to pick small units from two."""
+    units = WIDTH // unit
+    for name, operands, count in (("permutexvar", "{indices}, @0", 1), ("permutex2var", "@0, {indices}, @1", 2)):
+        cost, choices = ACROSS_BLOCKS if count == 1 or unit >= 4 else 1.9, [range(count * units)] * units
+        yield Shuffle(f"_mm512_{name}_epi{8 * unit}({operands})", unit, choices.__getitem__, cost)
+        yield Shuffle(f"_mm512_maskz_{name}_epi{8 * unit}({{kept}}, {operands})", unit, choices.__getitem__, cost, True)
 
 
 SHUFFLES = [
