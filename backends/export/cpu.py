@@ -25,9 +25,7 @@ _EXACT = """\
 #else
 #pragma STDC FP_CONTRACT OFF
 #endif"""
-_USAGE = (
-    "`threads` may be NULL. Nothing allocates, and calls with separate results and scratch may run at the same time."
-)
+_USAGE = "`threads` may be NULL. Nothing allocates, and calls with their own results and scratch may run at once."
 _NOT_UNROLLED = Schedule(unroll=1, rows=1)
 _UNNAMED = "tdsl_unnamed"  # the prefix of a kernel, until it is known to be a new one
 
@@ -99,15 +97,14 @@ class _Kernels:
 
 
 def _lowered(variant: Variant, machine: Machine) -> Lowered:
-    """A small kernel takes the first schedule that suits it: the user's need not suit every length."""
+    """A small kernel does without its schedule if that does not suit its length or its target."""
     program = variant.program
-    if variant.is_small:
-        with suppress(Error):
-            return lower(
-                replace(program, schedule=_NOT_UNROLLED) if program.schedule == Schedule() else program, machine
-            )
-        program = replace(program, schedule=Schedule())
-    return lower(program, machine)
+    if not variant.is_small:
+        return lower(program, machine)
+    with suppress(Error):
+        schedule = _NOT_UNROLLED if program.schedule == Schedule() else program.schedule
+        return lower(replace(program, schedule=schedule), machine)
+    return lower(replace(program, schedule=Schedule()), machine)
 
 
 def _definitions(function: Exported, rows: Sequence[str]) -> str:

@@ -82,7 +82,7 @@ def _in_place_variants(program: Program, aliases: Sequence[Alias]) -> Iterator[V
 
 
 def gpu_variants(program: Program, aliases: Sequence[Alias]) -> list[Variant]:
-    """Best first. A GPU gains from dense tensors whatever the loops, since their rows' alignment is known."""
+    """Best first."""
     usual, general = Variant("for dense tensors", _dense(program)), Variant(_GENERAL, _laid_out(program, 0))
     return [usual, *[general] * (general.packed != usual.packed), *_in_place_variants(program, aliases)]
 

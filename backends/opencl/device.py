@@ -1,6 +1,7 @@
 """Choosing a device, asking what it can do, and building programs for it."""
 
 import os
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -34,6 +35,7 @@ _FLOAT_CAVEATS = {
     cl.device_fp_config.INF_NAN: "there are no infinities or NaNs",
     cl.device_fp_config.ROUND_TO_NEAREST: "floats are rounded toward zero",
 }
+_WARNING_FILTERS = threading.Lock()  # they are shared, so two threads may not change them at once
 _OUT_OF_MEMORY = (
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
     cl.status_code.OUT_OF_HOST_MEMORY,
@@ -86,7 +88,7 @@ class Device:
 
     def _built(self, program: cl.Program, options: list[str]) -> cl.Program:
         # Some drivers write to the log on every build. pyopencl's own cache would only repeat this one.
-        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+        with _WARNING_FILTERS, warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             program.build(options, [self.handle], cache_dir=False)  # type: ignore[arg-type]
         return program
 

@@ -23,6 +23,8 @@ from export_support import (
 
 from tdsl.command.main import main
 
+WIDEST = "avx512+vbmi+vnni" if HOST == "avx2" else "neon+fp16+dotprod+i8mm"
+
 
 @pytest.fixture(
     scope="module",
@@ -110,10 +112,13 @@ int main() {
     assert "without -ffast-math" in refused.stderr
 
 
-@pytest.mark.parametrize(("name", "target"), [("operators", HOST), ("fused", "neon"), ("pipelines", "c")])
-def test_the_workloads_export_without_warnings(name, target, tmp_path):
-    code = export(EXAMPLES / f"workloads/{name}.tdsl", target, tmp_path)
-    cross = target == "neon"
+@pytest.mark.parametrize(
+    ("name", "targets"), [("operators", f"{WIDEST} {HOST}"), ("fused", "neon"), ("pipelines", "c --small")]
+)
+def test_the_workloads_export_without_warnings(name, targets, tmp_path):
+    first, *more = targets.split()
+    flags = [word if word.startswith("-") else f"--target={word}" for word in more]
+    code, cross = export(EXAMPLES / f"workloads/{name}.tdsl", first, tmp_path, *flags), first == "neon"
     run("aarch64-linux-gnu-gcc" if cross else "gcc", *STRICT, "-fsyntax-only", code)
     run("clang", *["--target=aarch64-linux-gnu"] * cross, *STRICT, "-fsyntax-only", code)
 

@@ -1,6 +1,9 @@
 """The exported OpenCL host, called through its header on a queue and buffers of the test's own."""
 
 import json
+import os
+import sys
+from pathlib import Path
 
 import cffi
 import numpy as np
@@ -35,8 +38,6 @@ def looked_up(x: u8[N]):
 class Host:
     def __init__(self, code):
         code = code.with_stem(f"{code.stem}_cl")
-        run("clang", "-std=c11", "-pedantic", *STRICT, "-fsyntax-only", code)
-        run("gcc", *STRICT, "-shared", "-fPIC", code, "-o", code.with_suffix(".so"), "-lOpenCL")
         self.ffi = cffi.FFI()
         self.ffi.cdef(f"typedef uintptr_t cl_mem, cl_command_queue;\n{declarations(code)}")
         self.lib = self.ffi.dlopen(str(code.with_suffix(".so")))
@@ -63,7 +64,11 @@ class Host:
 @pytest.fixture(scope="module")
 def code(tmp_path_factory):
     folder = tmp_path_factory.mktemp("opencl")
-    return export(saved(folder, SOURCE + MORE), "opencl", folder)
+    code = export(saved(folder, SOURCE + MORE), "opencl", folder)
+    host = code.with_stem(f"{code.stem}_cl")
+    run("clang", "-std=c11", "-pedantic", *STRICT, "-fsyntax-only", host)
+    run("gcc", *STRICT, "-shared", "-fPIC", host, "-o", host.with_suffix(".so"), "-lOpenCL")
+    return code
 
 
 @pytest.fixture(scope="module")
@@ -92,6 +97,13 @@ def test_scratch_and_several_results(host):
         assert host.call("spread", *tensors, scratch=cl.Buffer(host.context, 0, size[0] - missing)) == status
     assert np.array_equal(tensors[1].get(), x[::-1] - x.sum(axis=0)) and tensors[2].get() == x.sum()
     assert host.call("spread", *tensors, scratch=tensors[1].data) == OVERLAP
+
+
+def test_a_device_that_refuses_large_groups_gets_the_small_ones(code, strict_driver):
+    assert "spread, for dense tensors, in groups of up to 256" in code.with_stem(f"{code.stem}_cl").read_text()
+    script = f"import test_opencl_host as t; t.test_scratch_and_several_results(t.Host(t.Path({str(code)!r})))"
+    folders = os.pathsep.join(map(str, Path(__file__).parents[:2]))
+    run(sys.executable, "-c", script, env=strict_driver | {"PYTHONPATH": folders})
 
 
 def test_a_border_is_filled_in_place(host):
