@@ -147,8 +147,8 @@ class Backend(ABC):
         """The back end for the device that holds these arrays of its own. The same object for the same device."""
         return self
 
-    def placement(self, array: Array) -> Hashable:
-        """All that `for_arrays` looks at in one of its own arrays."""
+    def describe(self, value: Any) -> Hashable:
+        """For an array of its own, all that a call's checks and `for_arrays` look at. None for any other value."""
         return None
 
     def locate(self, array: Array) -> tuple[int, int]:

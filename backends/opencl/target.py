@@ -57,8 +57,11 @@ class OpenCL(Backend):
                 raise Error("a device array must be aligned to its element size, and in the device's byte order")
         return self if memory.device is self.device else _backend_on(memory.device)
 
-    def placement(self, array: Array) -> Hashable:
-        return array.queue or array.context, array.offset % array.dtype.itemsize
+    def describe(self, value: Any) -> Hashable:
+        if not isinstance(value, DeviceArray):
+            return None
+        dtype = value.dtype
+        return dtype, value.shape, value.strides, value.queue or value.context, value.offset % dtype.itemsize
 
     def locate(self, array: Array) -> tuple[int, int]:
         if not isinstance(array, DeviceArray):

@@ -21,7 +21,7 @@ class NotPlain(Exception):
 
 class CallKeys:
     def __init__(self, signature: Signature, backend: Backend) -> None:
-        self._backend = backend
+        self._describe_on_device = backend.describe
         static = {k: p.name for k, p in enumerate(signature.parameters) if p.kind not in ("any", "tensor")}
         self._static = {*static, *static.values()}  # by position and by name
 
@@ -40,14 +40,14 @@ class CallKeys:
             return value.dtype, value.shape, value.strides
         if kind in _THEIR_OWN_KEYS:
             return value
+        if described := self._describe_on_device(value):
+            return described
         if kind in NUMBERS:
             return kind, repr(value)  # by its text, because 0.0 == -0.0
         if kind is Quantized and type(value.array) not in NUMBERS:
             return kind, value.dtype, self._describe(value.array)
         if (kind is tuple or kind is list) and depth < MAX_NESTING:
             return kind, *[self._describe(item, depth + 1) for item in value]
-        if self._backend.owns(value):
-            return kind, value.dtype, value.shape, value.strides, self._backend.placement(value)
         if isinstance(value, np.dtype | type):
             return kind, value
         raise NotPlain
@@ -60,6 +60,6 @@ class CallKeys:
             return kind, out.dtype, self._describe_output(out.array)
         if kind is tuple and is_whole:
             return kind, *[self._describe_output(item, is_whole=False) for item in out]
-        if self._backend.owns(out):
-            return self._describe(out)
+        if described := self._describe_on_device(out):
+            return described
         raise NotPlain

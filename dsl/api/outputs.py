@@ -24,6 +24,8 @@ class Packing(NamedTuple):
 
     def returned(self, results: Sequence[Any], out: Any = None) -> Any:
         """What was given as `out` comes back itself."""
+        if not (self.wrapped or self.is_tuple or isinstance(out, tuple)):
+            return results[0] if out is None else out
         packed = list(results if out is None else each_of(out))
         for k, dtype in self.wrapped.items():
             if type(packed[k]) is not Quantized:
