@@ -4,7 +4,7 @@ stage rows[y, x] in [H, W]       ->      stage rows[y, x] in [H, W] place=rows k
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tdsl.lowering.analysis.cost import TYPICAL_SIZE
@@ -13,7 +13,7 @@ from tdsl.lowering.cpu.line_buffers import lead_of
 from tdsl.lowering.cpu.tiles import Reach, reach_of, row_extent
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.expr import Expr, walk
-from tdsl.lowering.ir.layout import SHORT_AXIS, SHORT_ROW
+from tdsl.lowering.ir.layout import SHORT_ROW
 from tdsl.lowering.ir.program import Buffer, Program, Schedule, Stage, is_short, reads_in, reductions_in
 from tdsl.lowering.loops.flatten import buffers_of, flat_offset, locator, nest_of
 from tdsl.lowering.loops.rows import row_axis
@@ -35,16 +35,18 @@ def outer_axes(stage: Stage, program: Program, buffers: Mapping[str, Buffer]) ->
     if stage.name == program.results[0].name and program.schedule.order:
         return [stage.axes[k] for k in program.schedule.order[:-1]]
     loops = nest_of(stage.with_body(stage.axes[0]), locator(buffers)).loops if stage.axes else {}
-    k = row_axis(list(loops.values()), _most_channels(program))
+    k = _row_axis(list(loops.values()), program)
     if k is None:
         return []
     axes = list(loops)
     return axes[: k + 1] if _reduces_rows(stage, axes[k], buffers) else axes[:k]
 
 
-def _most_channels(program: Program) -> int:
-    """A schedule may ask for short rows to be kept."""
-    return SHORT_ROW if program.schedule == Schedule() else SHORT_AXIS
+def _row_axis(shape: Sequence[Expr], program: Program) -> int | None:
+    """A schedule may ask to keep any row that has one axis which is not short."""
+    if program.schedule == Schedule():
+        return row_axis(shape)
+    return max((axis for axis, extent in enumerate(shape) if not is_short(extent)), default=None)
 
 
 def _reduces_rows(stage: Stage, axis: Expr, buffers: Mapping[str, Buffer]) -> bool:
@@ -112,7 +114,7 @@ class _Placer:
             max(leads) - min(leads) <= MAX_ROWS or stage.name in self.program.schedule.keep
         )
         row = [extent for k, extent in enumerate(stage.shape) if k not in keys]
-        is_long = stage.reduces or row_axis(row, _most_channels(self.program)) is not None
+        is_long = stage.reduces or _row_axis(row, self.program) is not None
         return replace(stage, place="rows", keys=tuple(keys)) if is_long and is_near else None
 
     def in_tiles(self, stage: Stage) -> Stage | None:

@@ -6,10 +6,10 @@ from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.layout import SHORT_ROW
 
 
-def row_axis(shape: Sequence[Expr], most_channels: int = SHORT_ROW) -> int | None:
+def row_axis(shape: Sequence[Expr]) -> int | None:
     """The axis that a row starts at. None if the whole tensor is no more than channels."""
     channels = 1
     for axis in reversed(range(len(shape))):
-        if not shape[axis].is_const or (channels := channels * shape[axis].attr) > most_channels:
+        if not shape[axis].is_const or (channels := channels * shape[axis].attr) > SHORT_ROW:
             return axis
     return None
