@@ -51,6 +51,7 @@ PASSES = [
     Pass("check_schedule", check_schedule),
     Pass("unroll_reductions", unroll_reductions),
     Pass("express_reductions", express_reductions, "cpu"),
+    _grid_pass("rare_reductions", "guard_rare_reductions"),
     Pass("inline", inline),
     Pass("simplify", simplify),
     Pass("compare_codes", compare_codes),

@@ -16,6 +16,10 @@ def usual_operands(node: Expr) -> Iterable[Expr]:
     return node.args[::2] if node.op == "rarely" else node.args
 
 
+def usual_nodes(*roots: Expr) -> set[Expr]:
+    return set(walk(*roots, operands=usual_operands))
+
+
 def certain_operands(node: Expr) -> Iterable[Expr]:
     """What is evaluated whatever the tests say."""
     return node.args[:1] if node.op == "when" else usual_operands(node)

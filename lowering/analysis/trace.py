@@ -84,7 +84,8 @@ class _Tracer:
             if isinstance(node, Store | Assign):
                 self.visits[within._replace(statement=node)] += times
             elif isinstance(node, If):
-                self.block(node.then if typical(node.test, known) else node.otherwise, known, times, within)
+                is_taken = not node.test.reads_memory and typical(node.test, known)  # a test of data guards a rare case
+                self.block(node.then if is_taken else node.otherwise, known, times, within)
             elif isinstance(node, For | Runs | Sweep):
                 positions = range(typical(node.start, known), typical(node.stop, known))
                 self.loop(node, positions, known, times, within._replace(loop=node, length=len(positions)))

@@ -114,7 +114,9 @@ class _Placer:
             max(leads) - min(leads) <= MAX_ROWS or stage.name in self.program.schedule.keep
         )
         row = [extent for k, extent in enumerate(stage.shape) if k not in keys]
-        is_long = stage.reduces or _row_axis(row, self.program) is not None
+        # A function of totals stays with them, or else they would need a pass of their own.
+        sources = [self.stages[node.attr] for node in stage.reads if node.attr in self.stages]
+        is_long = any(each.reduces for each in (stage, *sources)) or _row_axis(row, self.program) is not None
         return replace(stage, place="rows", keys=tuple(keys)) if is_long and is_near else None
 
     def in_tiles(self, stage: Stage) -> Stage | None:

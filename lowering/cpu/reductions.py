@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 
-from tdsl.lowering.analysis.cost import TYPICAL_SIZE
+from tdsl.lowering.analysis.cost import TYPICAL_SIZE, usual_nodes
 from tdsl.lowering.analysis.strides import step_of
 from tdsl.lowering.ir.build import apply, cast, ceil_div, le, minimum, product, select
 from tdsl.lowering.ir.expr import Expr, const, read, reduction, var
@@ -68,8 +68,9 @@ class _Factoring:
         self.buffers = buffers_of(program)
 
     def stages(self, stage: Stage) -> Iterator[Stage]:
+        usual = usual_nodes(stage.body)  # a stage of blocks would be computed whether it is needed or not
         for node in reductions_in(stage.body):
-            if block := self.best_block(node, stage):
+            if node in usual and (block := self.best_block(node, stage)):
                 blocks, total = self.factored(node, stage, block)
                 yield from self.stages(blocks) if block == 1 else (blocks,)
                 stage = stage.with_body(substitute(stage.body, {node: total}))

@@ -7,7 +7,7 @@ from itertools import takewhile
 from math import prod
 from typing import NamedTuple
 
-from tdsl.lowering.analysis.cost import cost, typical
+from tdsl.lowering.analysis.cost import cost, typical, usual_nodes
 from tdsl.lowering.analysis.ranges import fits
 from tdsl.lowering.analysis.strides import is_piecewise, is_seam
 from tdsl.lowering.errors import Error
@@ -25,6 +25,7 @@ from tdsl.lowering.machine import Machine
 ROWS_COST, GPU_STORE_COST = 7, 160
 # Copies of one stage may add this much code, whatever they save; a schedule may ask for up to the second limit.
 MAX_COPIED_COST, MAX_SCHEDULED_COST = 400, 20_000
+MAX_RARE_COST = 128  # the same for copies on a rare side, which save less
 # A C compiler's time grows faster than a loop's length, and at this length memory costs next to nothing.
 MAX_FUSED_COST = 600
 # How often a value is taken to be reused along an axis that it does not depend on.
@@ -44,6 +45,7 @@ class Site(NamedTuple):
     node: Expr
     loops: Mapping[Expr, Expr]  # the holder's axes, then those of the reductions that the read lies in
     is_guarded: bool  # under a `when`, or part of a subscript
+    is_rare: bool = False  # only on the rare side of a `rarely`
 
 
 def inline(program: Program, machine: Machine) -> Program:
@@ -62,19 +64,21 @@ def inline(program: Program, machine: Machine) -> Program:
         holder = within.holder
         loop = holder.shape if holder.name in results and not holder.reduction else holder.name
         for site in _sites_in(within):
-            sites[site.node.attr][loop, site.node, site.is_guarded and site.node.attr in epilogues] = site
+            sites[site.node.attr][loop, site.node, site.is_guarded and site.node.attr in epilogues, site.is_rare] = site
 
     for stage in reversed(program.stages):
         readers = list(sites[stage.name].values())
+        counted = _sites_that_count(readers, costs[stage.name])
         inlined = _is_scheduled(stage, readers, costs[stage.name], program.schedule)
         if inlined is None and stage.name in epilogues:
-            inlined = stage.name not in results and _is_computed_once(stage, readers, machine)
+            is_once = len(counted) <= 1 and all(_is_computed_once(stage, site, machine) for site in readers)
+            inlined = is_once and stage.name not in results
         elif inlined is None:
-            is_full = any(sizes[site.holder.name] > MAX_FUSED_COST for site in readers) and cost(stage.body) > 1
-            is_cheap = _is_worth_repeating(stage, readers, costs[stage.name], program, machine)
+            is_full = any(sizes[site.holder.name] > MAX_FUSED_COST for site in counted) and cost(stage.body) > 1
+            is_cheap = _is_worth_repeating(stage, counted, costs[stage.name], program, machine)
             inlined = is_cheap and (machine.is_gpu or not (is_full or _has_costly_seams(stage, readers)))
         for site in readers if inlined else ():
-            sizes[site.holder.name] += cost(stage.body)
+            sizes[site.holder.name] += 0 if site.is_rare else cost(stage.body)
             body = substitute(stage.body, dict(zip(stage.axes, site.node.args)))
             bodies[site.node] = attach(body, Label(stage.name, stage.line))
             fused[site.holder.name][stage.name] = None
@@ -101,13 +105,20 @@ def _sites_in(within: Site) -> Iterator[Site]:
     nodes = list(walk(within.node, operands=operands))
     guards = (arg for node in nodes if node.op in ("read", "when") for arg in operands(node))
     guarded = set(walk(*guards, operands=operands))
+    usual = set() if within.is_rare else usual_nodes(within.node)
     for node in nodes:
-        site = within._replace(node=node, is_guarded=within.is_guarded or node in guarded)
+        site = within._replace(node=node, is_guarded=within.is_guarded or node in guarded, is_rare=node not in usual)
         if node.op == "read":
             yield site
         elif node.op == "reduce":
             term, axis, extent = node.args
             yield from _sites_in(site._replace(node=term, loops={**site.loops, axis: extent}))
+
+
+def _sites_that_count(sites: list[Site], work: float) -> list[Site]:
+    """Work that is repeated on a rare side costs only its code, so such reads count only if they are many."""
+    usual = [site for site in sites if not site.is_rare]
+    return usual if (len(sites) - len(usual)) * work <= MAX_RARE_COST else sites
 
 
 def _epilogues(program: Program) -> set[str]:
@@ -159,9 +170,9 @@ def _is_scheduled(stage: Stage, sites: list[Site], work: float, schedule: Schedu
     return False if stage.reduction or is_placed else None
 
 
-def _is_computed_once(stage: Stage, sites: list[Site], machine: Machine) -> bool:
-    """Whether one read takes each element at most once, from a place where a loop can go."""
-    if len(sites) != 1 or (site := sites[0]).is_guarded or any(i.reads_memory for i in site.node.args):
+def _is_computed_once(stage: Stage, site: Site, machine: Machine) -> bool:
+    """Whether the read takes each element at most once, from a place where a loop can go."""
+    if site.is_guarded or any(i.reads_memory for i in site.node.args):
         return False
     moves = all(site.node.uses(axis) or extent.equals(1) for axis, extent in site.loops.items())
     is_straight = not any(is_piecewise(node, axis) for node in walk(site.node) for axis in site.loops)

@@ -15,14 +15,14 @@ from itertools import count
 from math import ceil
 from typing import NamedTuple
 
-from tdsl.lowering.analysis.cost import byte_cost, cost
-from tdsl.lowering.ir.build import cast, ceil_div, in_pairs, lt, minimum, select, splat
-from tdsl.lowering.ir.expr import Expr, const, var, walk
-from tdsl.lowering.ir.loops import Block, For, LoopProgram, Memory, Node, Store, Task, Write, transform
+from tdsl.lowering.analysis.cost import byte_cost, cost, usual_nodes, usual_operands
+from tdsl.lowering.ir.build import cast, ceil_div, in_pairs, lt, minimum, ne, select, splat
+from tdsl.lowering.ir.expr import Expr, carried, const, var, walk
+from tdsl.lowering.ir.loops import Assign, Block, For, If, Let, LoopProgram, Memory, Node, Store, Task, Write, transform
 from tdsl.lowering.ir.ops import is_ordered
 from tdsl.lowering.ir.program import reductions_in
 from tdsl.lowering.ir.rewrite import substitute, substitution
-from tdsl.lowering.ir.types import BOOL, INDEX, DType, integer
+from tdsl.lowering.ir.types import BOOL, INDEX, U8, DType, integer
 from tdsl.lowering.loops.reductions import STACK, Accumulator, Total
 from tdsl.lowering.machine import Machine
 from tdsl.lowering.vector.lanes import Lanes, NotVectorizable, constants
@@ -76,12 +76,28 @@ class _Carrier:
         """Statements, and what the roots are after them. Reductions of one length share a loop."""
         block: Block = ()
         while nodes := reductions_in(*roots):
-            group = [node for node in nodes if (node.args[2], node.lanes > 1) == (nodes[0].args[2], nodes[0].lanes > 1)]
             outer = self.in_use.copy()
-            statements, values = self.loop(group)
+            if usual := list(filter(usual_nodes(*roots).__contains__, nodes)):
+                group = [n for n in usual if (n.args[2], n.lanes > 1) == (usual[0].args[2], usual[0].lanes > 1)]
+                statements, values = self.loop(group)
+            else:
+                choices = (n for n in walk(*roots, operands=usual_operands) if n.op == "rarely")
+                group = [next(choice for choice in choices if reductions_in(choice.args[1]))]
+                statements, values = self.branch(group[0])
             block, roots = block + statements, list(map(substitution(dict(zip(group, values))), roots))
             self.in_use = outer
         return block, list(roots)
+
+    def branch(self, choice: Expr) -> tuple[Block, list[Expr]]:
+        """For a `rarely` with reductions on its rare side, whose loops are short code and run only when needed."""
+        test, rare, usual = choice.args
+        held = carried(f"choice{next(self.serials)}", choice.dtype, choice.lanes)
+        was_small, self.is_small = self.is_small, True
+        statements, (rare,) = self.lowered([rare])
+        self.is_small = was_small
+        is_needed = ne(_horizontal("max", cast(test, U8)), 0) if test.lanes > 1 else test
+        mend = Assign((held,), (select(test, rare, held),))
+        return (Let((held,), (usual,)), If(is_needed, (*statements, mend))), [held]
 
     def loop(self, group: Sequence[Expr]) -> tuple[Block, list[Expr]]:
         name, extent = f"total{next(self.serials)}", group[0].args[2]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tdsl
+from tdsl.lowering.analysis.trace import trace
 from tdsl.lowering.interp import loops as interpreter
 from tdsl.lowering.interp.tensors import value_of
 from tdsl.lowering.ir.expr import walk
@@ -32,6 +33,17 @@ def blur(x):
 
 def with_gaussian(function, target="cpu"):
     return tdsl.compile((WORKLOADS / "fused.tdsl").read_text() + function, target=target).f
+
+
+@pytest.mark.parametrize("axes", [0, 1, (0, 1)])
+def test_a_mean_takes_its_second_sum_only_when_the_first_overflows(axes):
+    def loads(function):
+        kernel = parse(tdsl.compile(f"def f(x: f32[H, W]): return {function}(x, {axes})", "neon").f.ir("vector"))
+        visits = trace(kernel, {}).items()
+        nodes = ((node, times) for visit, times in visits for node in walk(*expressions(visit.statement)))
+        return sum(times * node.lanes for node, times in nodes if node.op == "load" and node.attr[0] == "x")
+
+    assert loads("reduce_mean") == loads("reduce_sum") > 0
 
 
 @pytest.mark.parametrize("name", [*FUSED, "letterbox", "nv12_to_rgb"])
