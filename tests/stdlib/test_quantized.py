@@ -54,6 +54,16 @@ def assert_follows_the_rule(got, real, dtype, label):
     assert abs(got - dtype.steps(real)).max() <= 0.5 + 1 / 16, label
 
 
+@pytest.mark.parametrize("name", ["qasymm8", "qasymm8_signed", "qasymm16"])
+@pytest.mark.parametrize("scales", [(0.5, 1), (0.1, 0.4), (0.75, 0.5), (1, 6), (0.5, 5), (7, 254)])
+def test_requantizing_sends_ties_to_even(name, scales):
+    source, result = Type(name, scales[0], 4), Type("qasymm8", scales[1], 101)
+    codes = np.arange(source.limits.min, source.limits.max + 1).astype(source.limits.dtype)
+    exact = (np.rint(source.real(codes) / float(np.float32(result.scale))) + 101).clip(0, 255).astype(np.uint8)
+    calls = [f"quantize(x, {result})", f"max(x, x, dtype={result})", f"activation(x, 'identity', dtype={result})"]
+    assert_results(dict.fromkeys(calls, exact), x=(str(source), codes))
+
+
 def check_binary(first, second, result, x, y, target="interp", names=BINARY):
     a, b = first.real(x), second.real(y)
     with np.errstate(all="ignore"):
