@@ -26,7 +26,7 @@ def bound(function: CompiledFunction, values: Mapping[str, Any]) -> CompiledFunc
 
     def constant(example: Any, name: str, path: tuple[int, ...]) -> Any:
         if isinstance(example, TensorArgument):
-            return Constant.of(arguments.arrays[name, path], example.dtype)
+            return Constant(arguments.arrays[name, path], example.dtype)
         if isinstance(example, tuple):
             return type(example)(constant(item, name, (*path, k)) for k, item in enumerate(example))
         return example.value if isinstance(example, NumberArgument) else example

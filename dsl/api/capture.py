@@ -61,11 +61,13 @@ class PythonFunction:
         if not definitions or definitions[0].name != function.__code__.co_name:
             raise Error(f"{function.__name__} must be written with `def`")
         self.definition = definitions[0]
+        self.warned: dict[Any, Any] = {}
         self.name, code = self.definition.name, function.__code__
         heading = list(_heading(self.definition))
         self.nodes = [node for root in (*heading, *self.definition.body) for node in ast.walk(root)]
         sizes = {size for root in heading for size in _size_names(root)}
-        outer = {node.id for root in heading for node in ast.walk(root) if isinstance(node, ast.Name)}
+        outer = {name for root in heading for name in _names_in(root)}
+        outer -= {*code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]}
         self.names = sorted({*_global_names(code), *code.co_freevars, *outer} - sizes - {self.name})
         self.around = {name: value for name, value in (around or {}).items() if name in outer}
 
@@ -73,7 +75,8 @@ class PythonFunction:
     def is_self_contained(self) -> bool:
         """Whether it names only what the first release had."""
         attributes = (node.attr for node in self.nodes if isinstance(node, ast.Attribute))
-        return not self._defaults() and set(_FIRST_NAMES.split()).issuperset([*self.names, *attributes])
+        in_defaults = (name for node in self._written_defaults().values() for name in _names_in(node))
+        return set(_FIRST_NAMES.split()).issuperset([*self.names, *attributes, *in_defaults])
 
     @property
     def stands_alone(self) -> bool:
@@ -88,34 +91,36 @@ class PythonFunction:
     def source(self, is_kernel: bool = True) -> Source:
         """With the names as they are now."""
         values = self._values()
+        defaults = self._defaults()
         if is_kernel and self.is_self_contained:
             values = {name: value for name, value in values.items() if self._hides_the_library(name, value)}
+            defaults = {}
         attributes = _attributes(self.nodes)
         _open.append(self.function)
         try:
             captured = [(name, capture(value, attributes.get(name, {}))) for name, value in values.items()]
-            captured += [(f"{name}=", capture(value, {})) for name, value in self._defaults().items()]
+            captured += [(f"{name}=", capture(value, {})) for name, value in defaults.items()]
         finally:
             _open.pop()
         return self.text._replace(captured=tuple(captured))
 
+    def _written_defaults(self) -> dict[str, ast.expr]:
+        arguments = self.definition.args
+        positional = zip(arguments.args[::-1], arguments.defaults[::-1])
+        pairs = [*positional, *zip(arguments.kwonlyargs, arguments.kw_defaults)]
+        return {parameter.arg: node for parameter, node in pairs if node}
+
     def _defaults(self) -> dict[str, Any]:
         """Those that name something, as Python evaluated them at the `def`."""
-        arguments, function = self.definition.args, self.function
-        written = [
-            *zip(arguments.args[::-1], arguments.defaults[::-1]),
-            *zip(arguments.kwonlyargs, arguments.kw_defaults),
-        ]
-        values = dict(zip((each.arg for each in arguments.args[::-1]), (function.__defaults__ or ())[::-1]))
-        values |= function.__kwdefaults__ or {}
-        named = [each.arg for each, node in written if node and any(isinstance(n, ast.Name) for n in ast.walk(node))]
-        return {name: values[name] for name in named}
+        parameters = inspect.signature(self.function).parameters
+        return {name: parameters[name].default for name, node in self._written_defaults().items() if _names_in(node)}
 
     def _hides_the_library(self, name: str, value: Any) -> bool:
         if _is_users_function(value):
             message = f"in the kernel {self.name}, {name} is tdsl's own and not your function of that name"
             advice = f"make yours a @tdsl.kernel, or write tdsl.ops.{name}"
-            warnings.warn_explicit(f"{message}: {advice}", UserWarning, self.text.file, self.text.first_line)
+            place = self.text.file, self.text.first_line
+            warnings.warn_explicit(f"{message}: {advice}", UserWarning, *place, registry=self.warned)
         is_called = any(isinstance(node, ast.Call) and getattr(node.func, "id", "") == name for node in self.nodes)
         return isinstance(value, Kernel) or not (is_called or callable(value) or name in PLAIN_TYPES)
 
@@ -134,6 +139,10 @@ def _heading(definition: ast.FunctionDef) -> Iterator[ast.expr]:
     for decorator in definition.decorator_list:
         if isinstance(decorator, ast.Call) and ast.unparse(decorator.func).endswith("schedule"):
             yield from (keyword.value for keyword in decorator.keywords)
+
+
+def _names_in(root: ast.AST) -> list[str]:
+    return [node.id for node in ast.walk(root) if isinstance(node, ast.Name)]
 
 
 def _size_names(annotation: ast.expr) -> Iterator[str]:
@@ -185,11 +194,11 @@ def _capture(value: Any, attributes: Attributes, depth: int) -> Any:
     if depth > 2 * MAX_NESTING:
         raise Error("it is nested too deeply")
     if isinstance(value, enum.Enum):
-        return Record((("value", capture(value.value, {})),)) if "value" in attributes else capture(value.value, {})
+        return Record({"value": capture(value.value, {})}) if "value" in attributes else capture(value.value, {})
     if isinstance(value, Quantized):
-        return Constant.of(as_numpy(value.array, "it"), value.dtype)
+        return Constant(as_numpy(value.array, "it"), value.dtype)
     if not isinstance(value, str | type) and (isinstance(value, np.generic) or hasattr(type(value), "__dlpack__")):
-        return Constant.of(np.asarray(value) if isinstance(value, np.generic) else as_numpy(value, "it"))
+        return Constant(np.asarray(value) if isinstance(value, np.generic) else as_numpy(value, "it"))
     if isinstance(value, int | float | str):
         return value.item() if isinstance(value, np.str_) else value
     if value is None or value is ... or isinstance(value, DType | QuantizedType):
@@ -201,7 +210,7 @@ def _capture(value: Any, attributes: Attributes, depth: int) -> Any:
     if isinstance(value, Kernel | FunctionType):
         return _imported(value)
     if isinstance(value, Mapping):
-        return Record(tuple((k, capture(x, {}, depth + 1)) for k, x in value.items() if type(k) in (str, int)))
+        return Record({k: capture(x, {}, depth + 1) for k, x in value.items() if type(k) in (str, int)})
     if isinstance(value, tuple | list | range) and not attributes.keys() - {"index"}:
         return (ListValue if isinstance(value, list) else tuple)(capture(item, {}, depth + 1) for item in value)
     if isinstance(value, slice) and all(type(x) in (int, type(None)) for x in (value.start, value.stop, value.step)):
@@ -209,7 +218,7 @@ def _capture(value: Any, attributes: Attributes, depth: int) -> Any:
     if not attributes:
         raise Error(f"it is a {type(value).__name__}", hint="a kernel sees numbers, strings, tuples, types and arrays")
     present = (name for name in attributes if hasattr(value, name))
-    return Record(tuple((name, capture(getattr(value, name), attributes[name], depth + 1)) for name in present))
+    return Record({name: capture(getattr(value, name), attributes[name], depth + 1) for name in present})
 
 
 def _package_path(value: Any) -> str | None:
@@ -236,10 +245,10 @@ def _imported(function: Kernel | FunctionType) -> Imported:
     if isinstance(function, Kernel):
         compiled = function._function
         assert compiled.file.source
-        return Imported.of(compiled.file.source, compiled.name, compiled.file.files)
+        return Imported(compiled.file.source, compiled.name, compiled.file.files)
     if not _is_users_function(function) or hasattr(function, "__wrapped__"):
         hint = "call it before the kernel, and pass its result as an argument"
         raise Error(f"it is a function of {function.__module__}, which only Python can run", hint=hint)
     helper = PythonFunction(function)
     source = helper.source(is_kernel=False)
-    return Imported.of(source, helper.name, sources.data_files(source))
+    return Imported(source, helper.name, sources.data_files(source))

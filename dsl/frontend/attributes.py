@@ -27,7 +27,7 @@ def attribute(graph: Graph, value: Value, name: str) -> Value:
     elif isinstance(value, Builtin):
         known = functions.ufunc_methods(value)
     elif isinstance(value, Record):
-        known = dict(value.members)
+        known = value.members
     if name not in known:
         raise Error(f"{describe(value)} has no attribute {name}", hint=suggest(str(name), map(str, known)))
     return known[name]

@@ -1,8 +1,6 @@
 """The functions that the front end itself provides. Those named `_like_this` are for the library."""
 
 import math
-import os
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
@@ -10,10 +8,9 @@ from functools import partial, reduce
 from tdsl.dtypes import PLAIN_TYPES, QUANTIZED_TYPES, Type, storage
 from tdsl.frontend import limits, statics
 from tdsl.frontend.arithmetic import adopt, apply, as_index, convert, magnitude, on_host, rearranged
-from tdsl.frontend.constants import apply_with_lists, constant, from_list, read_array
+from tdsl.frontend.constants import apply_with_lists, from_list
 from tdsl.frontend.graph import NODE_STEPS, Graph, axes
 from tdsl.frontend.interface import ListValue
-from tdsl.frontend.namespaces import Definition
 from tdsl.frontend.statics import integer, size_expression, static
 from tdsl.frontend.subscripts import elements
 from tdsl.frontend.suggestions import INSTEAD_OF_LOOPS
@@ -92,15 +89,6 @@ def _array(graph: Graph, values: Value, dtype: Value = None) -> Value:
     if tensor.dtype != dtype:
         raise Error(f"these values are {tensor.dtype}, not {dtype}", hint=f"convert them with cast(x, {dtype})")
     return tensor
-
-
-def load(definition: Definition, graph: Graph, file: Value, name: Value = None) -> Value:
-    """An array from a file beside the source of the definition that calls this."""
-    if not isinstance(file, str) or not isinstance(name, str | None):
-        raise Error('load takes the names of a file and of an array in it, as in load("weights.npz", "bias")')
-    if (path := os.path.join(definition.source.folder, file)) not in definition.namespace.files:
-        raise Error(f"the name {file!r} must be written out in full, and end in .npz or .npy")
-    return constant(graph, read_array(path, name), name=re.sub(r"\W", "_", name or "") or "constant")
 
 
 @builtin("len")

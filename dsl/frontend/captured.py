@@ -3,7 +3,6 @@
 Numbers, strings, None, types and tuples stand for themselves.
 """
 
-from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any
 
@@ -13,53 +12,55 @@ from tdsl.dtypes import Type, as_type, storage
 from tdsl.frontend.interface import Source
 
 
-@dataclass(frozen=True)
-class Constant:
+class Captured:
+    """Equal if their keys are. These are not dataclasses, since making those would slow every first compile."""
+
+    key: Any
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.key!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return repr(self) == repr(other)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
+
+class Constant(Captured):
     """A copy of an array."""
 
-    dtype: Type
-    shape: tuple[int, ...]
-    digest: str
-    values: bytes = field(repr=False, compare=False)
-
-    @staticmethod
-    def of(array: Any, dtype: Type | None = None) -> "Constant":
-        dtype = dtype or as_type(array.dtype.newbyteorder("="))
-        values = np.asarray(array, storage(dtype).numpy).tobytes()
-        return Constant(dtype, array.shape, sha256(values).hexdigest(), values)
+    def __init__(self, array: Any, dtype: Type | None = None) -> None:
+        self.dtype, self.shape = dtype or as_type(array.dtype.newbyteorder("=")), array.shape
+        self.values = np.asarray(array, storage(self.dtype).numpy).tobytes()
+        self.key = self.dtype, self.shape, sha256(self.values).hexdigest()
 
 
-@dataclass(frozen=True)
-class Package:
+class Package(Captured):
     """`numpy`, `math` or `tdsl`, or a dotted name within one."""
 
-    path: str
+    def __init__(self, path: str) -> None:
+        self.key = self.path = path
 
 
-@dataclass(frozen=True)
-class Imported:
-    """A function of another source, with the text of each file that it imports."""
+class Imported(Captured):
+    """A function of another source, with the contents of each file that the source depends on."""
 
-    name: str
-    digest: str
-    source: Source = field(repr=False, compare=False)
-    files: tuple[tuple[str, str], ...] = field(repr=False, compare=False)
-
-    @staticmethod
-    def of(source: Source, name: str, files: dict[str, str]) -> "Imported":
-        return Imported(name, sha256(repr((source, files)).encode()).hexdigest(), source, tuple(files.items()))
+    def __init__(self, source: Source, name: str, files: dict[str, str]) -> None:
+        self.source, self.name, self.files = source, name, files
+        self.key = name, sha256(repr((source, files)).encode()).hexdigest()
 
 
-@dataclass(frozen=True)
-class Record:
+class Record(Captured):
     """An object's attributes that the function uses, or a dictionary's items."""
 
-    members: tuple[tuple[Any, Any], ...]
+    def __init__(self, members: dict[Any, Any]) -> None:
+        self.key = self.members = members
 
 
-@dataclass(frozen=True)
-class Unusable:
+class Unusable(Captured):
     """Reading it is an error."""
 
-    reason: str
-    hint: str | None = None
+    def __init__(self, reason: str, hint: str | None = None) -> None:
+        self.key = self.reason = reason
+        self.hint = hint

@@ -1,7 +1,6 @@
-"""Constant tensors: from lists and from files, and the values of whatever is made of them alone."""
+"""Constant tensors: from lists, and the values of whatever is made of them alone."""
 
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -9,13 +8,15 @@ from tdsl.dtypes import Type, as_type, storage
 from tdsl.frontend import limits
 from tdsl.frontend.arithmetic import adopt, apply
 from tdsl.frontend.graph import Graph, axes, stored
-from tdsl.frontend.suggestions import suggest
+from tdsl.frontend.interface import ListValue
 from tdsl.frontend.values import Tensor, Untyped, Value, default_type, describe, shape_of
 from tdsl.lowering.errors import Error
 from tdsl.lowering.interp.tensors import run_stage
 from tdsl.lowering.ir.expr import const, walk
 from tdsl.lowering.ir.ops import Array
 from tdsl.lowering.ir.program import Stage
+
+_LISTS = {tuple, ListValue}
 
 
 def constant(graph: Graph, array: Array, dtype: Type | None = None, name: str = "constant") -> Tensor:
@@ -61,7 +62,7 @@ def nested_shape(graph: Graph, values: tuple[Value, ...]) -> tuple[list[int], li
 
 def apply_with_lists(graph: Graph, op: str, *operands: Value) -> Value:
     """As `apply`, but a list that meets a tensor is one too."""
-    if any(isinstance(x, Tensor | Untyped) for x in operands):
+    if _LISTS & (kinds := set(map(type, operands))) and kinds & {Tensor, Untyped}:
         operands = tuple(from_list(graph, x) for x in operands)
     return apply(graph, op, *operands)
 
@@ -99,27 +100,3 @@ def _is_fixed(stage: Stage) -> bool:
     extents = stage.extents
     is_sized = all(n.is_const for n in extents.values()) and stage.body.free <= {axis.attr for axis in extents}
     return is_sized and prod(int(n.attr) for n in extents.values()) <= limits.KNOWN_ELEMENTS
-
-
-def read_array(path: str, name: str | None) -> Array:
-    """An array of a `.npz` file, or that of a `.npy` file."""
-    import zipfile  # slow to import, and seldom needed
-    import zlib
-
-    try:
-        with open(path, "rb") as file:
-            held: Any = np.load(file, allow_pickle=False)
-            if isinstance(held, np.ndarray) != (name is None):
-                raise Error(f"load takes the name of an array for a .npz file, and none for a .npy file ({path})")
-            if name is not None and name not in held.files:
-                hint = suggest(name, held.files) or f"it holds {', '.join(held.files):.200}"
-                raise Error(f"{path} has no array named {name!r}", hint=hint)
-            array: Array = held if name is None else held[name]
-    except OSError as error:
-        raise Error(f"cannot read {path}: {error.strerror or error}") from None
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
-        raise Error(f"cannot read {path}: it is damaged, or holds something other than arrays of numbers") from None
-    try:
-        return array.astype(storage(as_type(array.dtype.newbyteorder("="))).numpy, copy=False)
-    except Error as error:
-        raise Error(f"in {path}: {error.message}", hint=error.hint) from None

@@ -6,7 +6,7 @@ from lark import Token
 
 from tdsl.frontend import limits, statics
 from tdsl.frontend.annotations import check_arguments, check_result
-from tdsl.frontend.captured import Package, Unusable
+from tdsl.frontend.captured import Package
 from tdsl.frontend.expressions import Expressions, Returned
 from tdsl.frontend.functions import Function, Scope, formals_of, own_annotation
 from tdsl.frontend.graph import Site
@@ -15,7 +15,7 @@ from tdsl.frontend.namespaces import check_package
 from tdsl.frontend.numpy import assignment, branches
 from tdsl.frontend.subscripts import elements
 from tdsl.frontend.syntax import Node, first_token, line_of, name_of, spell, subtrees
-from tdsl.frontend.values import Tensor, Value, describe, shape_of
+from tdsl.frontend.values import Selection, Tensor, Value, describe, shape_of
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.expr import const
 
@@ -120,7 +120,13 @@ class Evaluator(Expressions):
         try:
             new = self.binary(symbol[:-1], old, operand, scope)
             if scope.follows_numpy:
-                new = assignment.updated(self.graph, old, new, symbol[:-1], in_place=target.data == "name")
+                is_part = target.data == "subscript" and not isinstance(self.evaluate(target.children[0], scope), tuple)
+                new = assignment.updated(self.graph, old, new, symbol[:-1], in_place=not is_part)
+                if isinstance(held := scope.names.get(name_of(target) or ""), ListValue | Selection):
+                    _rename(scope, held, new)
+                elif not is_part and isinstance(old, Tensor) and old in self.graph.aliases.latest:
+                    self.graph.name(new, name_of(target) or "value")
+                    return  # the name keeps the array that it had, which has changed
         except Error as error:
             raise self.locate(error, symbol, scope, [target, expression]) from None
         self.store(target, new, scope)
@@ -171,8 +177,7 @@ class Evaluator(Expressions):
         old = scope.names.get(name_of(variable) or "")
         if old is None or any(old is argument for argument in scope.arguments):
             raise Error("a function can change only a list that it has made and named", hint="copy it with list(...)")
-        new = statics.charged(self.graph, ListValue(items))
-        scope.names |= {name: new for name, value in scope.names.items() if value is old}
+        _rename(scope, old, statics.charged(self.graph, ListValue(items)))
 
     def _discard(self, node: Node, scope: Scope) -> None:
         (call,) = node.children
@@ -250,7 +255,8 @@ class Evaluator(Expressions):
         pass
 
     def _delete(self, node: Node, scope: Scope) -> None:
-        scope.names |= {name.value: Unusable("has been deleted") for name in node.children[1:]}
+        for name in node.children[1:]:
+            scope.names.pop(name.value, None)
 
     def _import(self, node: Node, scope: Scope) -> None:
         raise Error("imports belong at the top level")
@@ -259,6 +265,11 @@ class Evaluator(Expressions):
         name, alias = node.children[1].children
         check_package(name, scope.definition.source)
         scope.names[(alias or name).value] = Package(name.value)
+
+
+def _rename(scope: Scope, old: Value, new: Value) -> None:
+    """Every name for a list sees it change."""
+    scope.names |= {name: new for name, value in scope.names.items() if value is old}
 
 
 _HOW_TO_ASSIGN = (

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
@@ -15,7 +14,7 @@ from tdsl.frontend.attributes import attribute
 from tdsl.frontend.builtins import conversion
 from tdsl.frontend.captured import Package, Record
 from tdsl.frontend.constants import apply_with_lists
-from tdsl.frontend.functions import Function, Scope, formals_of
+from tdsl.frontend.functions import Function, Scope, check_builtin_call, check_not_a_reduction, formals_of
 from tdsl.frontend.graph import Graph
 from tdsl.frontend.interface import ListValue
 from tdsl.frontend.lookup import Lookup, usable
@@ -24,10 +23,10 @@ from tdsl.frontend.numpy import assignment, branches, functions, promotion
 from tdsl.frontend.numpy.doubles import Doubles
 from tdsl.frontend.parser import parse_expression
 from tdsl.frontend.subscripts import elements, split_key, subscript
-from tdsl.frontend.suggestions import REDUCTIONS, Rewrite
+from tdsl.frontend.suggestions import Rewrite
 from tdsl.frontend.syntax import Node, is_list, span, spell, spell_operand, subtrees
 from tdsl.frontend.templates import Templates
-from tdsl.frontend.values import LITERALS, TYPES, Builtin, Tensor, Value, describe, shape_of
+from tdsl.frontend.values import LITERALS, TYPES, Builtin, Tensor, Value, describe
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.types import BOOL, DType
 
@@ -80,7 +79,9 @@ class Expressions(ABC):
     # Names
 
     def _name(self, node: Node, scope: Scope) -> Value:
-        return self.lookup.name(node.children[0].value, scope)
+        name = node.children[0].value
+        is_plain_local = name in scope.names and not scope.follows_numpy  # most of all that is ever evaluated
+        return scope.names[name] if is_plain_local else self.lookup.name(name, scope)
 
     def _attribute(self, node: Node, scope: Scope) -> Value:
         owner, name = node.children
@@ -283,9 +284,8 @@ class Expressions(ABC):
                 keywords[name.value] = self.evaluate(value, scope)
             elif keywords:
                 raise self.locate(Error("a positional argument cannot follow a keyword"), argument, scope)
-        is_truth = function is BOOL and not any(isinstance(x, Tensor) and x.body.reads_memory for x in positional)
-        if scope.follows_numpy and isinstance(function, DType) and not is_truth:
-            function, keywords = functions.function("array"), {"dtype": function}
+        if scope.follows_numpy and _converts(function, positional):
+            function, keywords = functions.function("asarray"), {"dtype": function}
         try:
             return self.call(function, positional, keywords)
         except Rewrite as error:
@@ -293,8 +293,8 @@ class Expressions(ABC):
             raise self.locate(error, node, scope, callee.children[:is_method] + arguments) from None
 
     def call(self, function: Value, positional: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
-        if isinstance(function, Function | Builtin) and function.name in REDUCTIONS and not self.graph.site.in_library:
-            _check_not_a_reduction(function, positional, keywords)
+        if not self.graph.site.in_library:
+            check_not_a_reduction(function, positional, keywords)
         if isinstance(function, Function):
             arguments = function.bind(positional, keywords)
             if function.scope.in_library and not self.graph.site.in_library:
@@ -305,9 +305,15 @@ class Expressions(ABC):
         if not isinstance(function, Builtin):
             hint = f"convert with cast(x, {function})" if isinstance(function, TYPES) else None
             raise Error(f"{describe(function)} cannot be called", hint=hint)
-        if not function.name.startswith("_"):
-            _check_builtin_call(function.name, function.run, len(positional), tuple(keywords))
+        if not function.name.startswith(("_", "np.", ".")):
+            check_builtin_call(function, len(positional), tuple(keywords))
         return function.run(self.graph, *positional, **keywords)
+
+
+def _converts(function: Value, arguments: Sequence[Value]) -> bool:
+    """Whether this is a call such as `np.uint8(x)`. `bool` of what is known at compile time stays Python's."""
+    is_data = any(isinstance(x, Tensor) and x.body.reads_memory for x in arguments)
+    return isinstance(function, DType) and (function is not BOOL or is_data)
 
 
 def _rules(scope: Scope) -> statics.Apply:
@@ -317,20 +323,3 @@ def _rules(scope: Scope) -> statics.Apply:
 @lru_cache(maxsize=1)
 def _methods(kind: type) -> dict[str, Callable[[Expressions, Node, Scope], Value]]:
     return {name[1:]: getattr(kind, name) for name in dir(kind) if name.startswith("_") and name[1] != "_"}
-
-
-def _check_not_a_reduction(function: Value, positional: Sequence[Value], keywords: Mapping[str, Value]) -> None:
-    """Python's `max` and its kin, called as NumPy's would be."""
-    is_standard = isinstance(function, Builtin) or function.scope.in_library
-    is_alone = isinstance(function, Function) and len(positional) + len(keywords) == 1
-    if is_standard and positional and shape_of(positional[0]) and (is_alone or keywords.keys() & {"axis", "keepdims"}):
-        message = f"{function.name} takes separate values, and does not reduce a tensor"
-        raise Rewrite(message, hint=f"write `{REDUCTIONS[function.name]}({{*}})`")
-
-
-@lru_cache(maxsize=256)
-def _check_builtin_call(name: str, run: Callable[..., Value], count: int, keywords: tuple[str, ...]) -> None:
-    try:
-        inspect.signature(run).bind(None, *range(count), **dict.fromkeys(keywords))
-    except TypeError as error:
-        raise Error(f"in the call of {name}: {error}") from None

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tdsl.frontend.namespaces import Definition
-from tdsl.frontend.suggestions import suggest
+from tdsl.frontend.suggestions import REDUCTIONS, Rewrite, suggest
 from tdsl.frontend.syntax import Node, spell
-from tdsl.frontend.values import Tensor, Value
+from tdsl.frontend.values import Builtin, Tensor, Value, shape_of
 from tdsl.lowering.errors import Error
 
 
@@ -39,13 +40,6 @@ class Scope:
 
     def child(self, names: dict[str, Value]) -> Scope:
         return Scope(self.definition, self, names)
-
-    def holder(self, name: str) -> Scope | None:
-        """The innermost scope that has this name."""
-        scope: Scope | None = self
-        while scope and name not in scope.names:
-            scope = scope.parent
-        return scope
 
     def visible(self) -> list[str]:
         return [*self.names, *(self.parent.visible() if self.parent else ())]
@@ -115,8 +109,8 @@ class Function:
         return [formal for formal in self.formals if formal.name not in self.bound] if self.bound else self.formals
 
     def bind(self, positional: Sequence[Value], keywords: Mapping[str, Value]) -> dict[str, Value]:
-        bound, rest = {}, list(positional)
-        for formal in self.open_formals:
+        bound, rest, formals = {}, list(positional), self.open_formals
+        for formal in formals:
             if formal.is_rest:
                 bound[formal.name], rest = tuple(rest), []
             elif rest and not formal.keyword_only:
@@ -128,7 +122,7 @@ class Function:
             raise Error(
                 f"{self.name} takes at most {len(bound)} positional arguments, not {len(positional)}", hint=by_keyword
             )
-        names = [formal.name for formal in self.open_formals]
+        names = [formal.name for formal in formals]
         for name, value in keywords.items():
             if name not in names:
                 hint = suggest(name, names) or f"its parameters are {', '.join(names)}"
@@ -137,6 +131,27 @@ class Function:
                 raise Error(f"{self.name} is given {name} twice")
             bound[name] = value
         bound = self.defaults | bound
-        if missing := [name for name in names if name not in bound]:
+        if not bound.keys() >= set(names):
+            missing = [name for name in names if name not in bound]
             raise Error(f"{self.name} needs a value for {', '.join(missing)}")
-        return bound | self.bound
+        return bound | self.bound if self.bound else bound
+
+
+def check_builtin_call(function: Builtin, count: int, keywords: tuple[str, ...]) -> None:
+    if (count, keywords) not in function.accepted:
+        try:
+            inspect.signature(function.run).bind(None, *range(count), **dict.fromkeys(keywords))
+        except TypeError as error:
+            raise Error(f"in the call of {function.name}: {error}") from None
+        function.accepted.add((count, keywords))
+
+
+def check_not_a_reduction(function: Value, positional: Sequence[Value], keywords: Mapping[str, Value]) -> None:
+    """Python's `max` and its kin, called as NumPy's would be."""
+    is_standard = isinstance(function, Builtin) or (isinstance(function, Function) and function.scope.in_library)
+    if not (is_standard and function.name in REDUCTIONS and positional and shape_of(positional[0])):
+        return
+    is_alone = isinstance(function, Function) and len(positional) + len(keywords) == 1
+    if is_alone or keywords.keys() & {"axis", "keepdims"}:
+        message = f"{function.name} takes separate values, and does not reduce a tensor"
+        raise Rewrite(message, hint=f"write `{REDUCTIONS[function.name]}({{*}})`")

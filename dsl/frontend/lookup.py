@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from tdsl.dtypes import storage
-from tdsl.frontend.builtins import BUILTINS, load
+from tdsl.frontend.builtins import BUILTINS
 from tdsl.frontend.captured import Constant, Imported, Package, Record, Unusable
 from tdsl.frontend.constants import constant
 from tdsl.frontend.functions import Scope
@@ -17,6 +17,7 @@ from tdsl.frontend.statics import like
 from tdsl.frontend.suggestions import for_undefined
 from tdsl.frontend.syntax import Node
 from tdsl.frontend.values import Builtin, Value
+from tdsl.frontend.weights import load
 from tdsl.lowering.errors import Error
 
 _UNFINISHED = object()
@@ -28,22 +29,25 @@ class Lookup:
     def __init__(self, graph: Graph, evaluate: Callable[[Node, Scope], Value]) -> None:
         self.graph, self.evaluate = graph, evaluate
         self.values: dict[Definition | tuple[Namespace, str], Value] = {}
+        self.opened: dict[str, Value] = {}  # the files that `load` has read
         self.imports: dict[Imported, Definition] = {}
 
     def name(self, name: str, scope: Scope) -> Value:
-        holder, namespace = scope.holder(name), scope.definition.namespace
-        if holder:
-            value = holder.names[name]
-        elif definition := namespace.definitions.get(name):
-            value = self.value_of(definition)
-        elif name in namespace.captured:
-            value = self.captured(name, scope)
-        elif scope.follows_numpy and name in (("int", "float") if scope.in_library else python.BUILTINS):
+        holder: Scope | None = scope
+        while holder and name not in holder.names:
+            holder = holder.parent
+        value = holder.names[name] if holder else self._outer(name, scope)
+        return assignment.current(self.graph, usable(name, value), name) if scope.follows_numpy else value
+
+    def _outer(self, name: str, scope: Scope) -> Value:
+        namespace = scope.definition.namespace
+        if definition := namespace.definitions.get(name):
+            return self.value_of(definition)
+        if name in namespace.captured:
+            return self.captured(name, scope)
+        if scope.follows_numpy and name in (("int", "float") if scope.in_library else python.BUILTINS):
             return python.BUILTINS[name]
-        else:
-            return self.standard(name, scope)
-        value = usable(name, value)
-        return assignment.current(self.graph, value, name) if scope.follows_numpy else value
+        return self.standard(name, scope)
 
     def standard(self, name: str, scope: Scope) -> Value:
         if not name.startswith("_") or scope.in_library:
@@ -52,7 +56,7 @@ class Lookup:
             if name in library().definitions:
                 return self.value_of(library().definitions[name])
         if name == "load":
-            return Builtin(name, partial(load, scope.definition))
+            return Builtin(name, partial(load, self.opened, scope.definition))
         if name == "tdsl":
             return Package(name)
         standard = [other for other in (*BUILTINS, *library().definitions) if not other.startswith("_")]
@@ -91,7 +95,7 @@ class Lookup:
             array = np.frombuffer(value.values, storage(value.dtype).numpy).reshape(value.shape)
             return constant(self.graph, array, value.dtype, name)
         if isinstance(value, Record):
-            return Record(tuple((key, self.restored(item, name, scope)) for key, item in value.members))
+            return Record({key: self.restored(item, name, scope) for key, item in value.members.items()})
         if isinstance(value, Imported):
             if value not in self.imports:
                 self.imports[value] = load_imported(value)

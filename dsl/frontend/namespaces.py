@@ -92,7 +92,7 @@ def load(source: Source) -> Namespace:
 
 def load_imported(imported: Imported) -> Definition:
     namespace = load(imported.source)
-    for path, text in imported.files:
+    for path, text in imported.files.items():
         if namespace.files.get(path) != text:
             raise Error(f"{path} has changed since {imported.name} was compiled", hint="call tdsl.compile() again")
     return namespace.definitions[imported.name]

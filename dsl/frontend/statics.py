@@ -162,11 +162,13 @@ def _list_meets_tensor(*operands: Value) -> bool:
 
 
 def binary(graph: Graph, symbol: str, a: Value, b: Value, apply: Apply = apply_with_lists) -> Value:
+    if not (isinstance(a, tuple | str) or isinstance(b, tuple | str)):
+        return apply(graph, BINARY[symbol], a, b)
     if symbol == "+" and isinstance(a, tuple | str) and kind_of(a) == kind_of(b):
         return charged(graph, like(a, a + b))
     sequence, count = (b, a) if isinstance(b, tuple | str) else (a, b)
     is_data = shape_of(count) or kind_of(count) == "tensor" or isinstance(count, Selection)
-    if symbol != "*" or not isinstance(sequence, tuple | str) or is_data:
+    if symbol != "*" or is_data:
         return apply(graph, BINARY[symbol], a, b)
     count = max(integer(graph, count, "the number of repeats"), 0) if sequence else 0
     limits.check(len(sequence) * count, limits.LENGTH, "the length")

@@ -58,6 +58,7 @@ class Untyped:
 class Builtin:
     name: str
     run: Callable[..., Value]  # takes the graph, then the call's arguments
+    accepted: set[tuple[int, tuple[str, ...]]] = field(default_factory=set)  # counts and keywords that it has taken
 
 
 @dataclass(eq=False, repr=False)
@@ -66,7 +67,8 @@ class Selection:
 
     values: Tensor
     test: Tensor
-    trailing: int  # how many axes follow those of the mask
+    leading: int  # how many axes come before those of the mask
+    trailing: int  # and how many after
 
 
 @dataclass
@@ -74,9 +76,13 @@ class Aliases:
     """How NumPy code shares memory and changes it. `numpy.assignment` keeps this."""
 
     views: dict[Tensor, tuple[Tensor, Value]] = field(default_factory=dict)  # what each views, and by which subscript
+    sources: dict[Tensor, list[Tensor]] = field(default_factory=dict)  # what it may share with in any other way
     latest: dict[Tensor, Tensor] = field(default_factory=dict)  # what an assignment has turned a tensor into
     written: set[Tensor] = field(default_factory=set)  # on any side of a branch
     lost: set[Tensor] = field(default_factory=set)  # changed in a way that is not followed
+
+    def under(self, tensor: Tensor) -> list[Tensor]:
+        return [*self.views.get(tensor, ())[:1], *self.sources.get(tensor, ())]
 
 
 HOST_NUMBERS = (bool, int, float, Number)

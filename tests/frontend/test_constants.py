@@ -76,10 +76,14 @@ def test_what_depends_only_on_constants_is_done_once_and_dumps(folder, monkeypat
 def test_a_changed_file_is_seen(folder):
     before = tdsl.compile(folder / "model.tdsl", target="interp").f
     pickled = pickle.dumps(before)
+    (folder / "generic.tdsl").write_text('def f(x): return load("w.npz", "gamma")[x]')
+    not_yet_called = tdsl.compile(folder / "generic.tdsl", target="interp").f
     np.savez(folder / "w.npz", gamma=np.zeros(256, np.uint8), scale=np.ones(40, np.float32))
     assert tdsl.compile(folder / "model.tdsl", target="interp").f(CODES)[0, 0].tolist() == [0.5, 0.25, 1]
     with pytest.raises(tdsl.Error, match="has changed"):
         pickle.loads(pickled)
+    with pytest.raises(tdsl.Error, match="has changed"):
+        not_yet_called(CODES)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,12 @@
 """Every NumPy spelling, run by NumPy and by tdsl. They must give the same values and types."""
 
+import contextlib
+import copy
 import math
+import random
 import re
 import textwrap
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -196,6 +200,10 @@ BODIES = [
     "img[..., [0, 2]] = img[..., [2, 0]]; return img",
     "x[np.arange(5), k[:, 0] - 2] = v[:5]; img[:, np.arange(4), k[0, :4] % 3] += 1; return x, img",
     "v[v.argmax()] = 0; x[None, 1:] = 2; del k; return v, x",
+    "a = x[0]; c = a[1:]; x[0, 2] = 9; c[0] = 4; return a, c, x",
+    "z = x.astype(np.float32, copy=False); z[0] = 1; np.float32(x)[1] = 2; return x",
+    "t = [x, y]; s = t; t[0] += 1; t += [v]; return x, len(s)",
+    "s = x[m]; t = s; s += 1; return t.sum(), x, len(x[:, v > 0])",
     "row = x[1]; x[:, 0] = 7; return row",
     "row = x[1]; row[2:] = 7; row *= 2; return x, row",
     "z = (x * 2).T; z[0] = 1; z /= 2; return z",
@@ -222,6 +230,8 @@ BODIES = [
             "z = x\nif {}:\n    x[0] = 1\nelif y.max() > 0:\n    x += 2\nreturn z",
             "if {}:\n    if y.max() > 0:\n        return y\n    x = -x\nreturn x + 1",
             "if {}:\n    return x, 1\nelse:\n    return y, 2",
+            "if {}:\n    x /= x.max()\nx += 1\nreturn x",
+            "z = x * 2\nif {}:\n    z = z / 3\nz[0] = 1\nif y.max() > 0:\n    z[1:] *= 2\nreturn z",
             "return x if {} and y.min() < 0 else y",
         )
     ),
@@ -300,6 +310,7 @@ def test_a_refusal_gives_a_rewrite_that_works(expression):
         ("v[k] = 1; return v", "one constant list"),
         ("u *= 1.5; return u", "write `u = u * 1.5`"),
         ("return u + 300", "300 does not fit u8"),
+        ("z = x if x.max() > 0 else y; z[0] = 1; return x", "x shares memory"),
         ("z = x.T; x[0] = 1; return z", "z shares memory"),
         ("z = x.reshape(-1); z[0] = 1; return x", "x shares memory"),
         ("if u.max() > 1:\n    u = u / 255\nreturn u", "f64[u.shape[0], u.shape[1]] on one side and u8"),
@@ -374,3 +385,46 @@ def check_ulp(name, *operands):
     numbers = ~np.isnan(expected)
     assert (np.isnan(result) != numbers).all()
     assert np.abs(result.view(np.int64) - expected.view(np.int64))[numbers].max() <= 4
+
+
+ARGUMENTS = [
+    *INPUTS,
+    *[
+        "0",
+        "1",
+        "-1",
+        "2",
+        "0.5",
+        "None",
+        "True",
+        "'a'",
+        "()",
+        "(0,1)",
+        "[1,2,0]",
+        "[[1.5],[2]]",
+        "np.uint8",
+        "x[m]",
+        "x[0,0]",
+        "len(x)",
+        "abs",
+    ],
+]
+
+
+def test_calls_at_random_agree_or_are_refused():
+    """Whatever the arguments: never a crash, and never a result other than NumPy's."""
+    draw, compared = random.Random(0), 0
+    names = [name.removeprefix("np_") for name in numpy_library().names if re.match("np_(?!empty)", name)]
+    for _ in range(600):
+        name = draw.choice(names).replace("linalg_", "linalg.").replace("sliding", "lib.stride_tricks.sliding")
+        call = f"np.{name}({', '.join(draw.choices(ARGUMENTS, k=draw.choice([1, 1, 2, 2, 3])))})"
+        text, arguments = function_of(f"return {call}")
+        with warnings.catch_warnings(action="ignore"), contextlib.suppress(tdsl.Error):
+            result = run(text, *arguments)
+            try:
+                expected = eval(call, {"np": np, **copy.deepcopy(INPUTS)})
+            except (TypeError, ValueError, IndexError, OverflowError):
+                continue
+            assert_agrees(result, expected)
+            compared += 1
+    assert compared > 100

@@ -19,9 +19,7 @@ from tdsl.frontend.suggestions import Rewrite
 from tdsl.frontend.values import Selection, Tensor, Value, describe
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.build import all_of, apply, eq, le, lt, select
-from tdsl.lowering.ir.expr import Expr, const
-
-REARRANGED = object()  # in place of a subscript, for a view that a function such as `reshape` has made
+from tdsl.lowering.ir.expr import Expr, const, walk
 
 
 def copied(graph: Graph, value: Value) -> Value:
@@ -59,12 +57,13 @@ def current(graph: Graph, value: Value, name: str) -> Value:
         value = aliases.latest[value]
     whole, key = aliases.views.get(value, (None, None))
     now = current(graph, whole, name)
-    if value in aliases.lost or (now is not whole and key is REARRANGED):
+    is_stale = any(current(graph, other, name) is not other for other in aliases.sources.get(value, ()))
+    if is_stale or value in aliases.lost:
         hint = "take a .copy() before the assignment, or make this value again after it"
         raise Error(f"{name} shares memory with an array that has since been assigned to", hint=hint)
     if now is not whole:
-        value = aliases.latest[value] = view(graph, now, key)
-    return value
+        aliases.latest[value] = view(graph, now, key)
+    return aliases.latest.get(value, value)
 
 
 def become(graph: Graph, old: Tensor, new: Tensor) -> Tensor:
@@ -73,11 +72,9 @@ def become(graph: Graph, old: Tensor, new: Tensor) -> Tensor:
     aliases.latest[old] = new
     aliases.written.add(old)
     whole, key = aliases.views.get(old, (None, None))
-    if whole and key is not REARRANGED:
+    if whole:
         aliases.views[new] = assign(graph, whole, key, new), key
-    while whole and key is REARRANGED:
-        aliases.lost.add(whole)
-        whole = aliases.views.get(whole, (None,))[0]
+    aliases.lost.update(walk(*aliases.sources.get(old, ()), operands=aliases.under))
     return new
 
 

@@ -5,6 +5,7 @@ A test on data runs both sides, and selects between what they leave.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from tdsl.frontend.arithmetic import apply, convert
 from tdsl.frontend.captured import Unusable
@@ -44,7 +45,10 @@ def merged(graph: Graph, test: Tensor, a: Value, b: Value) -> Value:
     if are_numeric and len(shape_of(a)) == len(shape_of(b)) and len({x.dtype for x in (a, b) if type(x) is Tensor}) < 2:
         for left, right in zip(shape_of(a), shape_of(b)):
             graph.sizes.unify(left, right, "the two sides of an `if` on data must give one shape")
-        return apply(graph, "select", test, a, b)
+        chosen = apply(graph, "select", test, a, b)
+        if isinstance(chosen, Tensor) and chosen.shape:
+            graph.aliases.sources[chosen] = [x for x in (a, b) if isinstance(x, Tensor)]
+        return chosen
     raise Error(
         f"an `if` on data gives {text(graph, a)} on one side and {text(graph, b)} on the other",
         hint="give both sides one type and shape, with .astype(...) before the `if`",
@@ -101,7 +105,7 @@ def _join(
                 scope.names[name] = Unusable(f"cannot be used here: {error.message}", error.hint)
     # A view is left out, since it follows the array that it is a view of.
     changed = [old for old in {**latest, **other_latest} if old not in before and old not in aliases.views]
-    aliases.latest = before | {old: either(old, old, "an array") for old in changed}
+    aliases.latest = before | {old: replace(either(old, old, "an array")) for old in changed}
 
 
 def with_early_returns(graph: Graph, scope: Scope, value: Value) -> Value:

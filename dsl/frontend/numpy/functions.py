@@ -107,7 +107,7 @@ def call(name: str, graph: Graph, /, *arguments: Value, **keywords: Value) -> Va
         return graph.call(graph.library(f"selected_{name}", numpy_library), arguments[0].values, arguments[0].test)
     else:
         raise selections.refusal()
-    if family == "views" and arguments and isinstance(arguments[0], Tensor):
+    if (family == "views" or keywords.get("copy") is False) and arguments and isinstance(arguments[0], Tensor):
         result = _as_views(graph, result, arguments[0])
     if out is None and where is not True:
         raise Error("without `out`, NumPy leaves what `where` skips undefined", hint="add out=np.zeros_like(...)")
@@ -139,7 +139,7 @@ def _as_views(graph: Graph, result: Value, whole: Tensor) -> Value:
         if isinstance(part, Tensor) and part.dtype == whole.dtype and part is not whole:
             if part is result and part.shape == whole.shape and graph.body(part) is graph.body(whole):
                 return whole
-            graph.aliases.views[part] = whole, assignment.REARRANGED
+            graph.aliases.sources[part] = [whole]
     return result
 
 
@@ -171,6 +171,8 @@ def _as_sizes(graph: Graph, value: Value) -> Value:
 @builtin("_promoted")
 def _promoted(graph: Graph, *values: Value) -> Value:
     """The values in the one type that NumPy gives their combination."""
+    if not values:
+        raise Error("this needs at least one array")
     values = tuple(promotion.as_array(graph, x) if isinstance(x, tuple) else x for x in values)
     dtype = promotion.result_type(graph, values)
     return tuple(promotion.cast(graph, x, dtype) for x in values)
@@ -182,7 +184,9 @@ def _refuse(graph: Graph, message: str, hint: str) -> Value:
 
 
 @builtin("_bounds")
-def _bounds(graph: Graph, key: slice) -> Value:
+def _bounds(graph: Graph, key: Value) -> Value:
+    if not isinstance(key, slice):
+        raise Error(f"a grid is made of slices, as in np.mgrid[:h, :w], not of {describe(key)}")
     return key.start, key.stop, key.step
 
 

@@ -143,6 +143,8 @@ def _on_numbers(graph: Graph, op: str, operands: Sequence[Value], own: Callable[
         value = own(*operands)
     except Error:
         return python_number(graph, as_python())
+    if not isinstance(value, Tensor):
+        return value
     has_two_forms = storage(value.dtype).is_float or any(isinstance(x, Tensor) and x in graph.exact for x in operands)
     if has_two_forms and not graph.positions_in(value.body):
         graph.exact[value := replace(value)] = as_python

@@ -60,9 +60,9 @@ def _number(name: str, graph: Graph, value: Value) -> Value:
 
 
 def _len(graph: Graph, value: Value) -> Value:
-    if isinstance(value, Selection):
+    if isinstance(value, Selection) and not value.leading:
         return _number("int", graph, functions.call("sum", graph, value.test))
-    return graph.call(builtins.BUILTINS["len"], value)
+    return graph.call(builtins.BUILTINS["len"], value.values if isinstance(value, Selection) else value)
 
 
 def _range(graph: Graph, *bounds: Value) -> Value:
@@ -79,7 +79,7 @@ def _range(graph: Graph, *bounds: Value) -> Value:
 def _isinstance(graph: Graph, value: Value, classes: Value) -> Value:
     if isinstance(classes, tuple):
         return any(_isinstance(graph, value, each) for each in classes)
-    if classes == Package("numpy.ndarray"):
+    if isinstance(classes, Package) and classes.path == "numpy.ndarray":
         return bool(shape_of(value))
     if isinstance(value, Tensor) and promotion.is_python_number(graph, value):
         value = promotion.result_type(graph, [value]).numpy.type().item()

@@ -37,9 +37,10 @@ def select(graph: Graph, tensor: Tensor, keys: Sequence[Value]) -> Selection:
     before = sum(key is None or isinstance(key, slice) for key in keys[:position])
     after = sum(key is None or isinstance(key, slice) for key in keys[position + 1 :])
     trailing = after if any(key is ... for key in keys[:position]) else len(values.shape) - before - len(mask.shape)
-    for own, covered in zip(mask.shape, values.shape[len(values.shape) - trailing - len(mask.shape) :]):
+    leading = len(values.shape) - trailing - len(mask.shape)
+    for own, covered in zip(mask.shape, values.shape[leading:]):
         graph.sizes.unify(own, covered, "a mask must have the shape of the axes that it stands for")
-    return Selection(values, subscript(graph, mask, (..., *[None] * trailing)), trailing)
+    return Selection(values, subscript(graph, mask, (..., *[None] * trailing)), leading, trailing)
 
 
 def spread(graph: Graph, value: Value, selection: Selection) -> Value:
