@@ -36,6 +36,7 @@ class Cpu(NamedTuple):
     optional: tuple[Feature, ...] = ()
     stands_in_for: str = ""  # the target whose schedules it follows, where it has none of its own
     gcc_flags: tuple[str, ...] = ()
+    gcc_flags_for_long_blocks: tuple[str, ...] = ()
 
     def having(self, *names: str) -> Machine:
         """The machine with these of the optional features."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from tdsl.lowering.ir.expr import Expr
     from tdsl.lowering.pipeline import Lowered
 
+_LONG_BLOCK = 40_000  # characters of C with no branch
 _VARIABLES = ("CC", "PATH", "TDSL_CFLAGS", "TDSL_QEMU_CPU", "TDSL_WITHOUT")
 
 
@@ -70,7 +72,10 @@ class Native(Backend):
         source = self.source(lowered)
         for thread in self._warming[1:]:
             thread.join()
-        library = self._kernel_compiler.shared_library(source, self._header, self._needs_libc)
+        compiler = self._kernel_compiler
+        if compiler.family == "gcc" and max(map(len, re.split(r"[{}]\n", source))) > _LONG_BLOCK:
+            compiler = compiler.with_flags(*CPUS[self.machine.name].gcc_flags_for_long_blocks)
+        library = compiler.shared_library(source, self._header, self._needs_libc)
         for thread in self._warming:
             thread.join()
         return library

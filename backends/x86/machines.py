@@ -57,4 +57,6 @@ AVX512 = Cpu(
     optional=(VBMI, VNNI),
     stands_in_for="avx2",
     gcc_flags=_SCHEDULING,
+    # This pass goes back over the block after each blend that it merges, which for a thousand takes minutes.
+    gcc_flags_for_long_blocks=("-fdisable-rtl-combine",),
 )

@@ -5,9 +5,11 @@ import pytest
 
 import tdsl
 from tdsl.api.targets import backend_for
+from tdsl.backends.host import host
 from tdsl.backends.machines import CPUS
 from tdsl.backends.runtime import splitting, toolchain
 from tdsl.backends.runtime.intrinsics import Intrinsics, read_header
+from tdsl.backends.runtime.target import Native
 
 PREPROCESSED = """# 1 "/usr/include/stdlib.h" 1
 extern int abs(int);
@@ -64,7 +66,17 @@ def test_a_header_that_was_misread_is_included_whole(monkeypatch):
 @pytest.mark.parametrize("target", ["cpu", "c", "neon"])
 def test_functions_that_are_built_apart_call_each_other(target, monkeypatch):
     monkeypatch.setattr(splitting, "_LEAST_PART", 1)
-    monkeypatch.setattr(toolchain.host, "cpu_count", lambda: 3)
+    monkeypatch.setattr(host, "cpu_count", lambda: 3)
     kernel = tdsl.compile(TWO_PASSES, target=target).f
     assert len(splitting.split(kernel.source(), 3)) == 3
     assert np.array_equal(kernel(np.arange(99, dtype=np.int32)), np.full(98, 3))
+
+
+@pytest.mark.skipif(host.architecture != "x86_64", reason="it builds x86 code")
+def test_a_long_block_of_avx512_is_spared_gcc_s_slowest_pass(monkeypatch):
+    flags, backend = [], Native(CPUS["avx512"], toolchain.Compiler((toolchain.which("gcc"),)), lambda feature: True)
+    monkeypatch.setattr(toolchain.Compiler, "shared_library", lambda compiler, *_: flags.append(compiler.flags))
+    for source in ("if (x) {\nx++;\n}\n" * 10_000, "x++;\n" * 10_000):
+        monkeypatch.setattr(backend, "source", lambda lowered, source=source: source)
+        backend.build(None)
+    assert ["-fdisable-rtl-combine" in each for each in flags] == [False, True]
