@@ -13,6 +13,7 @@ from tdsl.lowering.cpu.make_planar import make_planar
 from tdsl.lowering.cpu.place import place
 from tdsl.lowering.cpu.reductions import express_reductions, factor_reductions, merge_reductions
 from tdsl.lowering.cpu.runs import split_runs
+from tdsl.lowering.cpu.sum_exactly import sum_exactly
 from tdsl.lowering.errors import CompilerBug, Error
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.labels import Label, recording
@@ -58,6 +59,7 @@ PASSES = [
     Pass("merge_reductions", merge_reductions, "cpu"),
     Pass("unroll_fused_reductions", unroll_fused_reductions, "cpu"),
     Pass("factor_reductions", factor_reductions, "cpu"),
+    Pass("sum_exactly", sum_exactly, "cpu"),
     Pass("skip_unchanged", skip_unchanged),
     Pass("tabulate", tabulate, "cpu"),
     Pass("make_planar", make_planar, "cpu"),
