@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from tdsl.lowering.analysis.cost import byte_cost, cost, usual_nodes, usual_operands
 from tdsl.lowering.ir.build import cast, ceil_div, in_pairs, lt, minimum, ne, select, splat
-from tdsl.lowering.ir.expr import Expr, carried, const, var, walk
+from tdsl.lowering.ir.expr import Expr, carried, const, shuffle, var, walk
 from tdsl.lowering.ir.loops import Assign, Block, For, If, Let, LoopProgram, Memory, Node, Store, Task, Write, transform
 from tdsl.lowering.ir.ops import is_ordered
 from tdsl.lowering.ir.program import reductions_in
@@ -28,7 +28,7 @@ from tdsl.lowering.machine import Machine
 from tdsl.lowering.vector.lanes import Lanes, NotVectorizable, constants
 from tdsl.lowering.vector.steps import MAX_LANES, counted, step_cost
 
-BLOCK_INSTRUCTIONS = 256
+BLOCK_INSTRUCTIONS = 384
 MOST_TERMS, MOST_UNORDERED_TERMS, MOST_VECTORS = 8, 4, 16  # in a block
 TREE_COST = 2  # of bringing a register's neighbouring lanes together
 
@@ -118,13 +118,25 @@ class _Carrier:
             blocks, rest = self.cascade(lengths, trees, totals, axis, extent), None
         body: Block = ()
         start = const(0)
+        vectors = [each for each in blocks if all(map(_is_extreme, each.trees))]
+        if vectors:
+            in_lanes = Accumulator(f"{name}.lanes", [each._replace(lanes=lengths[-2]) for each in totals], self.stack)
+            folded = [each._replace(trees=[_folded(tree, lengths[-2]) for tree in each.trees]) for each in vectors]
+            across = [_horizontal(total.op, value) for total, value in zip(totals, in_lanes.values)]
+            body = *in_lanes.start(), *self.loops(folded, in_lanes, axis, start), *accumulator.finish(start, across)
+            start = vectors[-1].stop
+        body += self.loops(blocks[len(vectors) :], accumulator, axis, start)
+        inner, rest = self.lowered(rest) if rest else ((), None)
+        block = *accumulator.start(), *body, *inner, *accumulator.finish(blocks[-1].stop if blocks else start, rest)
+        return block, accumulator.values
+
+    def loops(self, blocks: Sequence[_Blocks], accumulator: Accumulator, axis: Expr, start: Expr) -> Block:
+        body: Block = ()
         for length, stop, values in blocks:
             inner, values = self.lowered(values)
             body += (For(axis, start, stop, (*inner, *accumulator.add(values, axis, length)), length),)
             start = stop
-        inner, rest = self.lowered(rest) if rest else ((), None)
-        block = *accumulator.start(), *body, *inner, *accumulator.finish(start, rest)
-        return block, accumulator.values
+        return body
 
     def cascade(
         self, lengths: list[int], trees: Callable[[int], list[Expr]], totals: list[Total], axis: Expr, extent: Expr
@@ -181,6 +193,17 @@ def _jumps(node: Expr) -> bool:
 
 def _horizontal(op: str, vector: Expr) -> Expr:
     return Expr("horizontal", vector.dtype, (vector,), op) if vector.lanes > 1 else vector
+
+
+def _is_extreme(tree: Expr) -> bool:
+    """The least or greatest can be kept for each lane until the end. Sums have an order, or instructions that widen."""
+    return tree.op == "horizontal" and tree.attr in ("min", "max") and tree.dtype not in (BOOL, INDEX)
+
+
+def _folded(tree: Expr, lanes: int) -> Expr:
+    """A `horizontal` that stops at so many lanes."""
+    (vector,) = tree.args
+    return in_pairs(tree.attr, [shuffle([vector], range(k, k + lanes)) for k in range(0, vector.lanes, lanes)])
 
 
 def _padded(vector: Expr, total: Total, count: Expr) -> Expr:

@@ -84,3 +84,10 @@ def test_the_totals_of_blocks_can_be_kept_in_a_single_tile():
     x = floats(150, 20, 96)
     mean = in_pairs(in_pairs(x, 1), 0) / np.float32(3000)
     np.testing.assert_array_equal(tdsl.compile("def f(x: f32[150, 20, 96]): return reduce_mean(x, (0, 1))").f(x), mean)
+
+
+@pytest.mark.parametrize("length", [0, 1, 700, 65_793, 65_794, 200_001])
+def test_a_float_sum_of_bytes_rounds_as_floats_do(target, length):
+    total = tdsl.compile("def f(x: u8[N]): return reduce_sum(cast(x, f32), 0)", target).f
+    x = RANDOM.integers(250, 256, length, np.uint8)
+    assert total(x).tobytes() == (in_pairs(x.astype("f4"), 0) if length else np.float32(0)).tobytes()
