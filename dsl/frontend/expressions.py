@@ -54,8 +54,8 @@ class Expressions(ABC):
         if not scope.in_library and node not in self.met:
             self.met.add(node)
             self.graph.budget.earn()
+        self.graph.budget.left -= 1  # whatever can repeat calls `spend`, which checks
         try:
-            self.graph.budget.spend(1)
             value = self.methods[node.data](self, node, scope)
         except Error as error:
             raise self.locate(error, node, scope) from None
