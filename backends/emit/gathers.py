@@ -52,7 +52,7 @@ class Gathers:
             inside = set(walk(node, operands=lambda below: () if below.op == "gather" else below.args))
             return self.selector.each_lane(node.args[0], lambda below: below not in inside and below.dtype is not INDEX)
         if node.op == "words":
-            return self.words(node.attr, node.args[0])
+            return self.words(node.args[0], *node.attr)
         if node.op != "gather":
             return None
         return self.look_up(node) or self.by_instruction(node) or self.by_rows(node)
@@ -108,9 +108,9 @@ class Gathers:
         first, count = list(family).index(node) * self.selector.isa.count(node), self.selector.isa.count(node)
         return Recipe([columns], lambda registers: registers[first : first + count])
 
-    def words(self, memory: str, offsets: Expr) -> Recipe:
+    def words(self, offsets: Expr, memory: str, may_be_near: bool) -> Recipe:
         isa, lanes = self.selector.isa, offsets.lanes
-        if isa.GATHER_WORDS_NEAR:
+        if may_be_near:
             return self.gathered(isa.GATHER_WORDS_NEAR, memory, U8, const(0), offsets, U32)
         picks = [(lane, byte) for lane in range(lanes) for byte in range(WORD_BYTES)]
         rows = _rows(Expr("gather", U8, (), memory), lane_values(cast(offsets, INDEX)), picks)
@@ -122,10 +122,10 @@ class Gathers:
         columns = [column for member, column in family.items() if row_of(member)[1] is vector]
         place = (family[node] - columns[0]) % WORD_BYTES
         places = [k for k in range(WORD_BYTES) if family[node] - place + k in columns]
-        is_resampling = self.selector.isa.GATHER_WORDS_NEAR and not scalar.is_const
-        if (len(places) < 2 and not is_resampling) or not vector.reads_memory:
+        may_be_near = bool(self.selector.isa.GATHER_WORDS_NEAR) and not scalar.is_const
+        if (len(places) < 2 and not may_be_near) or not vector.reads_memory or self.sizes[node.attr].equals(0):
             return None
-        self.selector.by_lanes += [] if self.selector.isa.GATHER_WORDS_NEAR else [node]
+        self.selector.by_lanes += [] if may_be_near else [node]
         start, lanes, size = scalar - place, node.lanes, self.sizes[node.attr]
         parts = [
             cast(Expr("gather", U8, (splat(start + k, lanes) + vector,), node.attr, lanes), U32) << 8 * k
@@ -135,7 +135,7 @@ class Gathers:
         # A word that would pass the end of the memory is read from further back.
         wanted = low_words(splat(start, lanes) + vector)
         read = minimum(wanted, splat(cast(size - WORD_BYTES, S32), lanes))
-        whole = Expr("words", U32, (read,), node.attr, lanes) >> bitcast((wanted - read) << 3, U32)
+        whole = Expr("words", U32, (read,), (node.attr, may_be_near), lanes) >> bitcast((wanted - read) << 3, U32)
         word = apply("when", splat(le(WORD_BYTES, size) & le(size, S32.max), lanes), whole, word)
         return same_as(bitcast((word >> 8 * place if place else word) & 0xFF, dtype))
 

@@ -32,6 +32,7 @@ from tdsl.lowering.machine import CACHE_LINE
 # A shorter row is not worth the extra step that brings its stores into line.
 ALIGNED_FROM_BYTES = 512
 HELD_AT_ONCE = 12  # values of a store, beyond which the registers run out
+WRITTEN_AT_ONCE = 4  # of those, so that neighbours can still be stored as pairs
 
 Fills = Mapping[str, tuple[LineBuffer, str]]  # each cache, with the function that computes a row of it
 
@@ -213,10 +214,13 @@ class Statements:
     def store(self, statements: Sequence[Statement], streams: str | None = None) -> None:
         writer = self.writer
         operands = [operand for statement in statements for operand in statement.operands]
-        if streams is None and len(statements) > HELD_AT_ONCE and self.reads_nothing_it_writes(statements):
+        values = {statement.operands[:-1] for statement in statements}
+        if streams is None and len(values) > HELD_AT_ONCE and self.reads_nothing_it_writes(statements):
             with writer.block(""):
-                for each in statements:
-                    writer.line(_filled(each.text, writer.keep(*each.operands)))
+                for start in range(0, len(statements), WRITTEN_AT_ONCE):
+                    few = statements[start : start + WRITTEN_AT_ONCE]
+                    for each, filling in [(each, writer.keep(*each.operands)) for each in few]:
+                        writer.line(_filled(each.text, filling))
             return
         texts = dict(zip(operands, writer.values(*operands)))
 

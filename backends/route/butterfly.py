@@ -8,7 +8,7 @@ Each round halves the sources that a register draws on, so n registers take n lo
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from tdsl.backends.route.steps import ROOM, ZERO, Step, Wanted, addresses, element, load_cost, register
+from tdsl.backends.route.steps import ROOM, ZERO, Step, Wanted, addresses, register
 from tdsl.backends.route.windows import Sources
 
 FEWEST_SOURCES = 4  # with fewer there is nothing to share
@@ -26,10 +26,7 @@ def butterfly(registers: Sequence[Wanted], sources: Sources) -> Iterator[Step | 
     if most < FEWEST_SOURCES or not is_whole or any(ZERO in wanted for wanted in registers):
         yield None
         return
-    operands = [
-        Step("load", (element(start),), load_cost(width)) if sources.in_memory(start) else register(start // ROOM)
-        for start in starts
-    ]
+    operands = [sources.whole_window(s) if sources.in_memory(s) else register(s // ROOM) for s in starts]
     shifts = {start: number * width - start for number, start in enumerate(starts)}
     picks = [[None if a is None else a + shifts[windows[a]] for a in wanted] for wanted in registers]
     yield from _rounds(picks, operands, sources)

@@ -21,11 +21,12 @@ Wanted = tuple[int | None, ...]
 
 # Costs count shuffles within a block. A core has room for only so many constants.
 INSERT_COST, STORE_COST, CONSTANT_COST = 1.2, 1.5, 0.2
+TIE = 1e-6  # goes to the way that was tried first
 
 
 def load_cost(size: int) -> float:
-    """Cores load two or three pieces at once, but a longer one more often straddles two cache lines."""
-    return 0.4 + size / 96
+    """Cores load two or three pieces at once, but one longer than a block often straddles two cache lines."""
+    return 0.55 + max(size - BLOCK_BYTES, 0) / 96
 
 
 class Step(NamedTuple):
@@ -107,6 +108,6 @@ class Contest:
                     counted.add(each)
                     cost += each.cost
                     pending += each.operands
-            if cost >= self.cost:
+            if cost > self.cost - TIE:
                 return
         self.winner, self.cost = steps, cost

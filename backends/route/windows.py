@@ -78,7 +78,7 @@ class Sources:
             merging = (len(layout.layers) + len(held) - 1) * self.permute.blend_cost(unit_of(first)) * len(registers)
             ways.append(
                 (
-                    windows * load_cost(layout.size) + (windows - len(layout.layers)) * JOIN_COST + merging,
+                    (windows - 1) * load_cost(layout.size) + (windows - len(layout.layers)) * JOIN_COST + merging,
                     arrange,
                     layout,
                 )
@@ -127,10 +127,11 @@ class Sources:
         reach = max(size, BLOCK_BYTES)
         layers: dict[int, Slots] = defaultdict(lambda: [None] * (self.width // size))
         homes: dict[int, int] = {}
+        loaded = {a for a in addresses(wanted) if self.in_memory(a) and self.lengths[a // ROOM] >= size}
+        fits_one = bool(loaded) and max(loaded) - min(loaded) < size
         for first in range(0, self.width, reach):
             part = wanted[first : first + reach]
-            loaded = [a for a in addresses(part) if self.in_memory(a) and self.lengths[a // ROOM] >= size]
-            starts, positions = self._cover(loaded, size), {}
+            starts, positions = self._cover(loaded if fits_one else loaded.intersection(part), size), {}
             for number, start in enumerate(dict.fromkeys(starts.values())):
                 layer, slot = divmod(number, reach // size)
                 layers[layer][first // size + slot] = start
@@ -138,10 +139,10 @@ class Sources:
             homes |= {k: positions[starts[a]] + a - starts[a] for k, a in enumerate(part, first) if a in starts}
         return Layout(size, list(layers.values()), homes)
 
-    def _cover(self, needed: Sequence[int], size: int) -> dict[int, int]:
+    def _cover(self, needed: set[int], size: int) -> dict[int, int]:
         """The start of each address's window."""
         by_source: dict[int, list[int]] = defaultdict(list)
-        for address in sorted(set(needed)):
+        for address in sorted(needed):
             by_source[address // ROOM].append(address)
         starts: dict[int, int] = {}
         for source, own in by_source.items():
@@ -181,11 +182,15 @@ class Sources:
             self._held[source] = min(ways, key=cost_of)
         return self._held[source]
 
+    def whole_window(self, start: int) -> Step:
+        """One at a whole number of registers into its span is likely to serve another register too."""
+        return Step("load", (element(start),), load_cost(self.width) / (1 if start % ROOM % self.width else 2))
+
     def _assembled(self, slots: Slots, size: int) -> Step:
         """A register with a piece of memory in each slot."""
         width, starts = self.width, [start for start in dict.fromkeys(slots) if start is not None]
         if size == width:
-            return Step("load", (element(starts[0]),), load_cost(size))
+            return self.whole_window(starts[0])
         if len(starts) == 1 or (size in self.moves.insert and (size >= BLOCK_BYTES or width == BLOCK_BYTES)):
             return self._inserted(slots, size)
         if size not in self.moves.insert:

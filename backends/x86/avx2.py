@@ -6,6 +6,7 @@ from tdsl.backends.emit.isa import Locate
 from tdsl.backends.emit.rows import Row
 from tdsl.backends.emit.scalar import FLOATS, INTEGERS, SIGNED, UNSIGNED
 from tdsl.backends.emit.table import Table
+from tdsl.backends.x86.avx2_gathers import GATHERS
 from tdsl.backends.x86.avx2_moves import HELPERS, MOVES
 from tdsl.backends.x86.common import (
     COMMON_ROWS,
@@ -157,38 +158,8 @@ ROWS = [
 ]
 
 
-LOOK_UP = """/* Sixteen lookups by the low four bits, then a choice by each of the high four. */
-static inline __m256i tdsl_look_up(const __m128i *table, __m256i positions) {
-    const __m256i low = _mm256_and_si256(positions, _mm256_set1_epi8(15));
-    __m256i found[16];
-    _Pragma("GCC unroll 16") for (int k = 0; k < 16; k++)
-        found[k] = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(table + k)), low);
-    _Pragma("GCC unroll 4") for (int bit = 3; bit >= 0; bit--)
-        _Pragma("GCC unroll 8") for (int k = 0; k < 1 << bit; k++)
-            found[k] = _mm256_blendv_epi8(found[2 * k], found[2 * k + 1], _mm256_slli_epi16(positions, bit));
-    return found[0];
-}"""
-
-GATHER_NEAR = """/* Words that lie within four registers of the first are picked from those, at twice the speed. */
-static inline __m256i tdsl_gather_near(const void *row, __m256i at, int64_t before, int64_t size) {
-    const int64_t first = tdsl_min(_mm256_cvtsi256_si32(at), size - 32 - before);
-    const __m256i from = _mm256_sub_epi32(at, _mm256_set1_epi32((int)first));
-    if (size < 32 || !_mm256_testz_si256(from, _mm256_set1_epi32(-32)))
-        return _mm256_i32gather_epi32((const int *)row, at, 4);
-    __m256 found[4];
-    _Pragma("GCC unroll 4") for (int k = 0; k < 4; k++)
-        found[k] = _mm256_permutevar8x32_ps(_mm256_loadu_ps((const float *)row + first + 8 * k), from);
-    const __m256 is_odd = _mm256_castsi256_ps(_mm256_slli_epi32(from, 28));
-    const __m256 low = _mm256_blendv_ps(found[0], found[1], is_odd);
-    const __m256 high = _mm256_blendv_ps(found[2], found[3], is_odd);
-    return _mm256_castps_si256(_mm256_blendv_ps(low, high, _mm256_castsi256_ps(_mm256_slli_epi32(from, 27))));
-}"""
-
-
 class Avx2(X86):
-    helpers = MappingProxyType(
-        {**HELPERS, "tdsl_look_up": LOOK_UP, "tdsl_gather_near": GATHER_NEAR, "tdsl_opaque": opaque(256)}
-    )
+    helpers = MappingProxyType({**HELPERS, **GATHERS, "tdsl_opaque": opaque(256)})
     vector_bytes = 32
     table = Table(ROWS, _spellings)
     moves = MOVES
@@ -202,6 +173,7 @@ class Avx2(X86):
     ANY = "_mm256_movemask_epi8(@0) != 0"
     GATHER = "_mm256_i32gather_epi32((const int *)&@0, @1, 4)"
     GATHER_NEAR = "tdsl_gather_near(&@0, @1, @2, @3)"
+    GATHER_WORDS_NEAR = "tdsl_gather_words_near(&@0, @1, @2, @3)"
 
     def look_up(self, table: Locate, positions: Expr) -> Expr:
         return self.op("tdsl_look_up((const __m128i *)&@0, @1)", U8, table(0), positions)
