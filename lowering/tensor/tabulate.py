@@ -63,15 +63,31 @@ class _Tables:
 
     def is_parameter(self, node: Expr) -> bool:
         """A read that is the same all along the long axes, and in bounds whatever guards it."""
-        inside = in_bounds(node.args, self.buffers[node.attr].shape)
-        return not node.uses_any(self.long) and self.facts.simplify(inside).equals(True)
+        return not node.uses_any(self.long) and self.facts.simplify(self.is_inside(node)).equals(True)
+
+    def is_table(self, node: Expr) -> bool:
+        """Whether a read is already a lookup in 256 neighbouring entries."""
+        buffer, last = self.buffers[node.attr], node.args[-1]
+        return buffer.is_dense and buffer.shape[-1].equals(256) and last.op == "cast" and last.args[0].dtype is U8
+
+    def guarded(self, node: Expr) -> Expr | None:
+        """A gather from an empty array is an error only if the call has elements, but tables are always filled."""
+        if node.op != "read" or (inside := self.facts.simplify(self.is_inside(node))).equals(True):
+            return None
+        return apply("when", inside, node, const(0, node.dtype))
+
+    def is_inside(self, node: Expr) -> Expr:
+        return in_bounds(node.args, self.buffers[node.attr].shape)
 
     def looked_up(self) -> Stage:
         body = Rewriter(_into_guard)(self.stage.body)
         inputs: dict[Expr, frozenset[Expr]] = {}  # what varies below each node; two are as good as many
         for node in walk(body):
-            varies = (node.op == "read" and not self.is_parameter(node)) or node.op == "reduce" or node in self.long
             below = frozenset().union(*(inputs[arg] for arg in node.args))
+            follows_data = len(below) == 1 and all(each.op == "read" and each.dtype in (U8, S8) for each in below)
+            # A gather is a costly function of its subscript.
+            is_input = node.op == "read" and (self.is_table(node) if follows_data else not self.is_parameter(node))
+            varies = is_input or node.op == "reduce" or node in self.long
             inputs[node] = frozenset([node]) if varies else frozenset(list(below)[:2])
         lookups: dict[Expr, Expr] = {}
 
@@ -99,7 +115,9 @@ class _Tables:
         shape = tuple(self.stage.extents[axis] for axis in axes)
         slope = _slope(alone, probe) if self.machine.vector_bytes else None
         work = byte_cost(alone) - byte_cost(*reads_in(alone))
-        if work <= (LINE_COST if slope else self.machine.table_cost) or prod(n.attr for n in shape) > MAX_TABLES:
+        gathers = any(probe in walk(node) for node in reads_in(alone))
+        is_cheap = not gathers and work <= (LINE_COST if slope else self.machine.table_cost)
+        if is_cheap or prod(n.attr for n in shape) > MAX_TABLES:
             return None
         name = next(self.names)
         code = var(f"{name}.code")
@@ -110,7 +128,7 @@ class _Tables:
             self.stages.append(Stage(name + suffix, axes, shape, total, line=self.stage.line))
             return read(name + suffix, body.dtype, axes)
 
-        entries = substitute(alone, {probe: entry})
+        entries = Rewriter(self.guarded)(substitute(alone, {probe: entry}))
         self.stages.append(Stage(name, (*axes, code), (*shape, const(256)), entries, line=self.stage.line))
         found = read(name, function.dtype, (*axes, cast(cast(leaf, U8), INDEX)))
         if slope is None:

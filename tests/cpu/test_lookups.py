@@ -1,0 +1,32 @@
+"""A gather by one byte is a lookup in registers, whatever the shape of the table."""
+
+import numpy as np
+import pytest
+
+import tdsl
+
+RANDOM = np.random.default_rng(0)
+IMAGE = RANDOM.integers(0, 256, (9, 70, 3), np.uint8)
+
+
+@pytest.mark.parametrize("target", ["cpu", "neon"])
+@pytest.mark.parametrize(
+    ("declared", "shape", "body", "expected"),
+    [
+        ("N", (256,), "t[x]", lambda x, t: t[x]),
+        ("N", (100,), "t[x]", lambda x, t: t[np.minimum(x, 99)]),
+        ("64", (64,), "t[x >> 2]", lambda x, t: t[x >> 2]),
+        ("256, 3", (256, 3), "compute(x.shape, lambda i, j, c: t[x[i, j, c], c])", lambda x, t: t[x, range(3)]),
+    ],
+)
+def test_tables(target, declared, shape, body, expected):
+    look_up = tdsl.compile(f"def f(x: u8[H, W, 3], t: u8[{declared}]): return {body}", target).f
+    table = RANDOM.integers(0, 256, shape, np.uint8)
+    np.testing.assert_array_equal(look_up(IMAGE, table), expected(IMAGE, table))
+    assert "; t):u8" not in look_up.ir("vector", IMAGE, table).partition("task result")[2]
+
+
+def test_an_empty_table_is_not_read_for_an_empty_image():
+    look_up = tdsl.compile("def f(x: u8[H], t: u8[N]): return t[x]").f
+    assert "when(" in look_up.ir("loop")
+    assert look_up(np.zeros(0, "u1"), np.zeros(0, "u1")).shape == (0,)
