@@ -89,10 +89,16 @@ class Sources:
                 contest.enter(each and self._shuffled(wanted, each) for wanted, each in zip(registers, layouts))
 
     def _layouts(self, wanted: Wanted, longest: int, itemsize: int) -> Iterator[tuple[Arrange, Layout]]:
+        """Pieces are not worth a shuffle where one block holds it all, and may serve other registers too."""
+        is_in_one_block = False
         for size in (self.width, *sorted(self.moves.broadcast, reverse=True)) if itemsize else (self.width,):
-            for arrange in (self._in_place, self._covered) if itemsize <= size <= longest else ():
-                if layout := arrange(wanted, size):
-                    yield arrange, layout
+            if itemsize <= size <= longest and (layout := self._in_place(wanted, size)):
+                yield self._in_place, layout
+            if itemsize <= size <= longest and not is_in_one_block:
+                yield self._covered, (layout := self._covered(wanted, size))
+                is_in_one_block = (
+                    size == BLOCK_BYTES and len({s for layer in layout.layers for s in layer} - {None}) == 1
+                )
 
     def _channel(self, wanted: Wanted, count: int, itemsize: int) -> Step | None:
         """One of several interleaved channels, where an instruction reads them all."""
@@ -183,8 +189,7 @@ class Sources:
         return self._held[source]
 
     def whole_window(self, start: int) -> Step:
-        """One at a whole number of registers into its span is likely to serve another register too."""
-        return Step("load", (element(start),), load_cost(self.width) / (1 if start % ROOM % self.width else 2))
+        return Step("load", (element(start),), load_cost(self.width))
 
     def _assembled(self, slots: Slots, size: int) -> Step:
         """A register with a piece of memory in each slot."""
