@@ -115,7 +115,7 @@ class _Tables:
         shape = tuple(self.stage.extents[axis] for axis in axes)
         slope = _slope(alone, probe) if self.machine.vector_bytes else None
         work = byte_cost(alone) - byte_cost(*reads_in(alone))
-        gathers = any(probe in walk(node) for node in reads_in(alone))
+        gathers = any(probe in walk(*node.args) for node in reads_in(alone))
         is_cheap = not gathers and work <= (LINE_COST if slope else self.machine.table_cost)
         if is_cheap or prod(n.attr for n in shape) > MAX_TABLES:
             return None
