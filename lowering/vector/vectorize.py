@@ -105,7 +105,8 @@ class Vectorized:
         sweep = If(has_steps, (Sweep(x, first, end, steps, self.exact),))
         head = minimum(first * period, loop.stop) if period > 1 else loop.start
         rest = select(has_steps, end * period, head)
-        partial = None if are_small or period > 1 else with_count(steps[-1].store, x, least, last - x)
+        has_partial_step = period == 1 and not are_small and not lt(rest, last).equals(False)
+        partial = has_partial_step and with_count(steps[-1].store, x, least, last - x)
         tail = (If(lt(rest, last), (_at(partial, x, rest),)),) if partial else self.scalars(rest, loop.stop)
         return *self.scalars(loop.start, head), *(sweep.then if has_steps.equals(True) else (sweep,)), *tail
 

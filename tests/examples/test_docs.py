@@ -44,6 +44,14 @@ def test_code_blocks_run(page, tmp_path, monkeypatch):
             exec(compile(script.read_text("utf-8"), script, "exec"), vars(reader))
 
 
+def test_the_walk_from_source_to_neon_shows_what_the_compiler_prints():
+    walk = (ROOT / "docs/architecture.md").read_text("utf-8").split("## One program")[1].split("\n## ")[0]
+    source, *shown = re.findall(r"```\w+\n(.*?)```", walk, re.DOTALL)
+    blend = tdsl.compile(source, "neon").blend
+    for block, printed in zip(shown, [*map(blend.ir, ("tensor", "loop", "vector")), blend.source()], strict=True):
+        assert " ".join(block.split()) in " ".join(printed.split())
+
+
 def test_the_operator_reference_and_the_stubs_are_current():
     for path, text in reference.files().items():
         assert path.read_text("utf-8") == text, "run python tools/operator_reference.py"
