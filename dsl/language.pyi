@@ -570,7 +570,7 @@ def resize(
     | `"nearest"` | `INTER_NEAREST_EXACT` | Takes any type. |
     | `"bilinear"` | `INTER_LINEAR` | |
     | `"cubic"` | `INTER_CUBIC` | |
-    | `"area"` | `INTER_AREA` | The mean of what each new pixel covers. |
+    | `"area"` | `INTER_AREA` | The mean of what each new pixel covers. For a whole factor, `average_pool` is faster. |
 
     `antialias=True` widens the bilinear or cubic filter where an axis shrinks, as Pillow and PyTorch do. With
     `align_corners=True` the first and last samples keep their places. The other keywords are those of ONNX's `Resize`:

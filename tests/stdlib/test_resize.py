@@ -31,10 +31,9 @@ def test_resizing_on_every_target(target):
     x = noise("f32", 14, 45)
     expected = {
         "resize(x, (5, 50))": cv2.resize(x, (50, 5)),
-        "resize(x, (2 * x0, 3 * x1))": cv2.resize(x, (135, 28)),
-        "resize(x, (17, 20), 'cubic')": cv2.resize(x, (20, 17), interpolation=cv2.INTER_CUBIC),
-        "resize(x, (5, 20), 'area')": cv2.resize(x, (20, 5), interpolation=cv2.INTER_AREA),
-        "resize(x, (5, 20), antialias=True)": antialiased(x, (5, 20), Image.Resampling.BILINEAR),
+        "resize(x, 3 * x1, axes=1)": cv2.resize(x, (135, 14)),
+        "resize(x, 5, 'area', axes=0)": cv2.resize(x, (45, 5), interpolation=cv2.INTER_AREA),
+        "resize(x, 20, 'cubic', antialias=True, axes=1)": antialiased(x, (14, 20), Image.Resampling.BICUBIC),
     }
     check(expected, target, atol=5e-5, x=x)
 
