@@ -62,6 +62,9 @@ def whole_columns(x: f32[H, W]):
     total = reduce_sum(x, axis=0)
     return x - total * 0.25, total, argmax(x, 0)
 
+def whole_planes(x: f32[N, H, W]):
+    return x - reduce_sum(x, axis=(1, 2), keepdims=True)
+
 def refill(x: u8[H, W]):
     return fill_border(x, 2, mode="replicate")
 """
@@ -154,6 +157,11 @@ KINDS = {
     ),
     "whole_columns": Kind(
         lambda h, w: (values("f4", h, w),), _whole_columns, ((1, 1), (19, 45), (150, 11), (1100, 2), (2100, 3))
+    ),
+    "whole_planes": Kind(
+        lambda h, w: (values("f4", 2, h, w),),
+        lambda x: x - sum_in_pairs(sum_in_pairs(x, 2), 1)[:, None, None],
+        ((1, 1), (1, 9), (13, 21), (70, 130)),
     ),
     "whole_rows": Kind(
         lambda h, w: (values("f4", h, w),), _whole_rows, ((3, 1), (9, 77), (2, 2049), (1, 8200), (1, 16400))

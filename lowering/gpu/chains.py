@@ -4,10 +4,9 @@ stage a[i] in [H]: max over r in W of x[i, r]
 stage b[] in []: max over r in H of a[r]        ->      stage b[] in []: max over r in H * W of x[r // W, r % W]
 """
 
-from collections import Counter
 from dataclasses import replace
 
-from tdsl.lowering.gpu.fusions import Fusion, find_fusions
+from tdsl.lowering.gpu.fusions import Fusion, find_fusions, links_of
 from tdsl.lowering.ir.expr import reduction, var
 from tdsl.lowering.ir.program import Program, Reduction, Stage
 from tdsl.lowering.ir.rewrite import substitute
@@ -17,29 +16,21 @@ from tdsl.lowering.tensor.nested_reductions import merged
 
 
 def merge_chains(program: Program, machine: Machine) -> Program:
-    """Leaves alone a stage that anything else needs, or that shares its terms with another."""
-    uses = Counter(node.attr for stage in program.stages for node in stage.reads)
+    """Leaves alone a stage that shares its terms with another."""
     fusions = (each for each in find_fusions(program) if isinstance(each, Fusion) and each.shares_terms)
-    kept = {*program.result_names, *program.schedule.store, *(stage.name for each in fusions for stage in each.stages)}
-    reductions: dict[str, Stage] = {}
+    links = links_of(program) - {stage.name for fusion in fusions for stage in fusion.stages}
+    inner: dict[str, Stage] = {}
     stages = []
     for stage in program.stages:
-        if stage.body.op == "read" and (inner := reductions.get(stage.body.attr)) and uses[inner.name] == 1:
-            stage = _as_one(stage, inner, program) or stage
-        if stage.reduction and stage.name not in kept:
-            reductions[stage.name] = stage
+        if stage.body.op == "read" and stage.body.attr in inner:
+            stage = _as_one(stage, inner[stage.body.attr], program) or stage
+        inner |= {stage.name: stage} if stage.name in links else {}
         stages.append(stage)
     return replace(program, stages=tuple(stages)).without_unread_stages()
 
 
 def _as_one(outer: Stage, inner: Stage, program: Program) -> Stage | None:
-    assert inner.reduction
-    if (
-        outer.reduction is None
-        or outer.reduction.op != inner.reduction.op
-        or set(outer.body.args) != set(outer.extents)
-    ):
-        return None
+    assert inner.reduction and outer.reduction
     op, axis = outer.reduction.op, var(f"{inner.name}.r")
     term = substitute(inner.body, {**dict(zip(inner.axes, outer.body.args)), inner.reduction.axis: axis})
     nested = reduction(

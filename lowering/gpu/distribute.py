@@ -25,7 +25,8 @@ def place_on_grid(program: Program, machine: Machine) -> Program:
     unstored = set()
     for fusion in (each for each in find_fusions(program) if isinstance(each, Fusion)):
         names = {stage.name for stage in fusion.stages}
-        unstored |= {m.stage.name for m in fusion.members if m.is_total and readers[m.stage.name] <= names} - wanted
+        totals = names - {member.stage.name for member in fusion.members if not member.is_total}
+        unstored |= {name for name in totals - wanted if readers[name] <= names}
     return program.map_stages(lambda stage: replace(stage, place="team" if stage.name in unstored else "store"))
 
 

@@ -8,16 +8,29 @@ out[i, j] = exp(x[i, j] - top[i]) / sum[i]          reduces it twice, and writes
 from collections.abc import Callable, Iterable, Sequence
 
 from tdsl.lowering.analysis.cost import certain_operands, cost
-from tdsl.lowering.gpu.fusions import TERM, Fusion
-from tdsl.lowering.gpu.grid import LANE, MAX_ITEM_COST, STEP, Grid, get, put, repeat, unravel
+from tdsl.lowering.gpu.fusions import Fusion
+from tdsl.lowering.gpu.grid import LANE, MAX_ITEM_COST, STEP, USUAL_GROUP, Grid, get, put, repeat, unravel
 from tdsl.lowering.gpu.reductions import runs_along
 from tdsl.lowering.gpu.teams import Fold, Team, power_of_two_above
-from tdsl.lowering.ir.build import FALSE, apply, ceil_div, eq, in_pairs, le, lt, maximum, minimum, product, select
+from tdsl.lowering.ir.build import (
+    FALSE,
+    all_of,
+    apply,
+    ceil_div,
+    eq,
+    in_pairs,
+    le,
+    lt,
+    maximum,
+    minimum,
+    product,
+    select,
+)
 from tdsl.lowering.ir.expr import Expr, const, load, read, var, walk
-from tdsl.lowering.ir.loops import Barrier, Block, If, Node, Store, Write
+from tdsl.lowering.ir.loops import Barrier, Block, If, Memory, Node, Store, Write
 from tdsl.lowering.ir.program import Stage
 from tdsl.lowering.ir.rewrite import substitution
-from tdsl.lowering.ir.types import INDEX
+from tdsl.lowering.ir.types import INDEX, DType
 from tdsl.lowering.loops.flatten import flat_offset, flattener, locator
 
 MAX_STEPS, MAX_BATCHES = 8, 4  # a member takes its terms in batches, each of them straight code
@@ -29,14 +42,18 @@ BATCH = var("grid.batch")
 
 def launch_fused(fusion: Fusion, grid: Grid) -> Expr:
     """Returns the test of sizes for when a team can hold all the terms. Otherwise nothing runs."""
-    is_along = runs_along(fusion.members[0].stage, grid.buffers)
+    is_along = runs_along(fusion.stages[0], grid.buffers)
     sizes = [grid.group_size]
-    if not grid.program.schedule.work_group and 2 * grid.group_size <= grid.machine.max_work_group:
-        sizes.append(2 * grid.group_size)  # which holds more terms, but is slower on few
+    if not grid.program.schedule.work_group:
+        # A larger group holds more terms, but waits longer at its barriers.
+        smaller = [grid.group_size // 2] if is_along and grid.group_size >= USUAL_GROUP else []
+        sizes = [
+            size for size in (*smaller, grid.group_size, 2 * grid.group_size) if size <= grid.machine.max_work_group
+        ]
     is_served, results = FALSE, product(fusion.loops.values())
     for size in sizes:
         builder = _Builder(fusion, grid, size, is_along)
-        fits, team = le(fusion.length, builder.capacity), builder.team
+        fits, team = le(builder.length, builder.capacity), builder.team
         if fits is not is_served and not (when := fits & ~is_served & lt(0, results)).equals(False):
             grid.launch(fusion.members[-1].stage.name, team.groups(results), team.group_size, builder.build(), when)
         is_served = fits
@@ -47,7 +64,11 @@ class _Builder:
     """Past the end of the terms a member takes the last one again, which needs no branch."""
 
     def __init__(self, fusion: Fusion, grid: Grid, size: int, is_along: bool) -> None:
-        self.fusion, self.grid, self.length, self.is_along = fusion, grid, fusion.length, is_along
+        self.fusion, self.grid, self.is_along = fusion, grid, is_along
+        # With every axis but the outermost filled up to a power of two, its terms are a subtree of the whole.
+        inner = list(fusion.terms)[1:]
+        filled = fusion.terms | {axis: power_of_two_above(fusion.terms[axis]) for axis in inner}
+        self.length = select(all_of(lt(0, fusion.terms[axis]) for axis in inner), product(filled.values()), 0)
         self.name = fusion.members[-1].stage.name
         folds = [Fold.of(member.stage) for member in fusion.members if member.stage.reduction]
         totals = substitution({read(s.name, s.dtype, fusion.loops): _stand_in(s) for s in fusion.stages})
@@ -57,8 +78,9 @@ class _Builder:
             self.steps //= 2
 
         def local_bytes() -> int:
-            cells = [(self.steps * is_along + MAX_BATCHES) * fold.is_ordered + Team.CELLS for fold in folds]
-            return size * sum(count * fold.dtype.itemsize for count, fold in zip(cells, folds))
+            shared = sum(dtype.itemsize for dtype in {fold.dtype for fold in folds if fold.is_ordered and is_along})
+            own = sum((MAX_BATCHES * fold.is_ordered + Team.CELLS) * fold.dtype.itemsize for fold in folds)
+            return size * (self.steps * shared + own)
 
         while local_bytes() > grid.machine.local_bytes and size > 1:
             if self.steps > 2 and is_along:
@@ -73,17 +95,20 @@ class _Builder:
         self.team = Team(minimum(power_of_two_above(width), widest), size, interleaved=not is_along)
         self.capacity = widest * self.steps * MAX_BATCHES
         self.body: list[Node] = []
+        self.cells: dict[DType, Memory] = {}  # which the sums use in turn
 
         team, batch = self.team, BATCH * self.steps * self.team.width
         self.has_batch = lt(batch, self.length)
-        self.term = batch + (STEP * team.width + team.member if is_along else team.member * self.steps + STEP)
+        within = STEP * team.width + team.member if is_along else team.member * self.steps + STEP
+        self.term = unravel(batch + within, filled)
+        self.is_term = all_of([lt(batch + within, self.length), *(lt(self.term[a], fusion.terms[a]) for a in inner)])
 
     def build(self) -> Block:
         team, results = self.team, product(self.fusion.loops.values())
         position, exists = unravel(minimum(team.number, results - 1), self.fusion.loops), lt(team.number, results)
-        self.replace(position | {TERM: minimum(self.term, self.length - 1)})
+        self.replace(position | {axis: minimum(self.term[axis], n - 1) for axis, n in self.fusion.terms.items()})
         self.load_early()
-        placed, delivery = substitution(position | {TERM: self.term}), list[Write]()
+        placed, delivery = substitution(position | self.term), list[Write]()
         for member in self.fusion.members:
             stage = member.stage
             offset = placed(flat_offset(self.grid.buffers[stage.name], member.indices))
@@ -93,7 +118,7 @@ class _Builder:
                 delivery += [Write(stage.name, offset, total)] if stage.place == "store" else []
             else:
                 store = Store((Write(stage.name, offset, self.take()),))
-                self.each_term(If(lt(self.term, select(exists, self.length, 0)), (store,)))
+                self.each_term(If(self.is_term & exists, (store,)))
         return (*self.body, *([If(eq(team.member, 0) & exists, (Store(tuple(delivery)),))] if delivery else []))
 
     def replace(self, replacements: dict[Expr, Expr]) -> None:
@@ -135,7 +160,7 @@ class _Builder:
         value, later = self.take(), set(walk(*self.values))
         shared = _certain([value], lambda node: node in later and node.uses(STEP) and node.dtype is not INDEX)
         holding = self.hold([node for node in shared if cost(node) > WORTH_HOLDING][:MAX_HELD])
-        value = fold.or_nothing(lt(self.term, self.length), value)
+        value = fold.or_nothing(self.is_term, value)
         own = (self.in_order if fold.is_ordered else self.in_any_order)(fold, value, holding)
         block, (total,) = self.team.combine(fold, [own], self.grid)
         self.body += block
@@ -160,7 +185,9 @@ class _Builder:
         total = select(self.has_batch, in_pairs(fold.op, [get(run, k) for k in range(steps)]), fold.identity)
         to_sums = put(sums, (rank - team.member) * MAX_BATCHES + BATCH * team.width + team.member, total)
         if self.is_along and not is_alone:
-            cells = self.grid.memory(f"{fold.name}.cells", fold.dtype, size * steps, "group")
+            if fold.dtype not in self.cells:
+                self.cells[fold.dtype] = self.grid.memory(f"{fold.name}.cells", fold.dtype, size * steps, "group")
+            cells = self.cells[fold.dtype]
             to_cell = put(cells, (rank - team.member) * steps + STEP * team.width + team.member, value)
             to_run = repeat(LANE, steps, put(run, LANE, get(cells, rank * steps + LANE)))
             self.each_term(Store((*holding, *to_cell.writes)), (Barrier(), *to_run, to_sums, Barrier()))

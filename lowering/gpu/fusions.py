@@ -1,85 +1,133 @@
 """Finds the stages that run over the same terms, and so can share a launch that reads them once."""
 
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import combinations
 from typing import NamedTuple
 
+from tdsl.lowering.gpu.nests import Loops
 from tdsl.lowering.ir.expr import Expr, read, var
 from tdsl.lowering.ir.program import Program, Stage, reads_in
 from tdsl.lowering.ir.rewrite import substitute
 
-TERM = var("grid.term")
 MAX_MEMBERS = 8
 
 
+class Chain(NamedTuple):
+    """One stage, or the several of a reduction over several axes: `body` over the `reduced` axes, outermost first."""
+
+    stages: tuple[Stage, ...]
+    body: Expr
+    reduced: Loops
+
+    @classmethod
+    def of(cls, stage: Stage, inner: "Chain | None" = None) -> "Chain":
+        reduced = {stage.reduction.axis: stage.reduction.extent} if stage.reduction else {}
+        if inner is None:
+            return cls((stage,), stage.body, reduced)
+        renamed = {axis: var(f"{axis.attr}.inner") for axis in inner.reduced}
+        body = substitute(inner.body, renamed | dict(zip(inner.stages[-1].axes, stage.body.args)))
+        return cls((*inner.stages, stage), body, reduced | {renamed[axis]: n for axis, n in inner.reduced.items()})
+
+
 class Member(NamedTuple):
-    """A stage, with its indices and its body in the variables of a fusion."""
+    """The last stage of a chain, with its indices and the chain's body in the variables of a fusion."""
 
     stage: Stage
     indices: tuple[Expr, ...]
     value: Expr
-
-    @property
-    def is_total(self) -> bool:
-        """A reduction, or a function of totals. Any other member has an element for each term."""
-        return TERM not in self.indices
+    is_total: bool  # a reduction, or a function of totals. Any other member has an element for each term.
 
 
 @dataclass
 class Fusion:
-    """Stages over `length` positions of `TERM`, for each position of `loops`. They begin with a reduction."""
+    """Stages over the positions of `terms`, for each position of `loops`. They begin with a reduction."""
 
-    loops: dict[Expr, Expr]
-    length: Expr
+    loops: Loops
+    terms: Loops
     members: list[Member]
+    stages: list[Stage]
 
     @classmethod
-    def of(cls, stage: Stage) -> "Fusion":
-        assert stage.reduction
-        member = Member(stage, stage.axes, substitute(stage.body, {stage.reduction.axis: TERM}))
-        return cls(dict(zip(stage.axes, stage.shape)), stage.reduction.extent, [member])
-
-    @property
-    def stages(self) -> list[Stage]:
-        return [member.stage for member in self.members]
+    def of(cls, chain: Chain) -> "Fusion":
+        stage, renamed = chain.stages[-1], {axis: var(f"grid.term{k}") for k, axis in enumerate(chain.reduced)}
+        terms = {renamed[axis]: extent for axis, extent in chain.reduced.items()}
+        member = Member(stage, stage.axes, substitute(chain.body, renamed), is_total=True)
+        return cls(dict(zip(stage.axes, stage.shape)), terms, [member], list(chain.stages))
 
     @property
     def shares_terms(self) -> bool:
         return sum(bool(member.stage.reduction) or not member.is_total for member in self.members) > 1
 
-    def admit(self, stage: Stage) -> bool:
-        """Takes the stage if it has terms or totals in common with the members, and reads no other team's totals."""
-        names = {member.stage.name for member in self.members}
+    def admit(self, chain: Chain) -> bool:
+        """Takes the chain if it has terms or totals in common with the members, and reads no other team's totals."""
+        stage, names = chain.stages[-1], {stage.name for stage in self.stages}
         totals = {read(each.stage.name, each.stage.dtype, self.loops) for each in self.members if each.is_total}
-        terms = {node for member in self.members for node in reads_in(member.value) if node.uses(TERM)}
-        for renamed in self._renamings(stage) if len(self.members) < MAX_MEMBERS else ():
-            value = substitute(stage.body, renamed)
+        terms = {node for member in self.members for node in reads_in(member.value) if node.uses_any(self.terms)}
+        for renamed in self._renamings(chain) if len(self.members) < MAX_MEMBERS else ():
+            value = substitute(chain.body, renamed)
             inside = {node for node in reads_in(value) if node.attr in names}
-            if inside <= totals and (inside or (stage.reduction and terms.intersection(reads_in(value)))):
-                self.members.append(Member(stage, tuple(renamed[axis] for axis in stage.axes), value))
+            if inside <= totals and (inside or (chain.reduced and terms.intersection(reads_in(value)))):
+                indices = tuple(renamed[axis] for axis in stage.axes)
+                self.members.append(Member(stage, indices, value, is_total=len(indices) == len(self.loops)))
+                self.stages += chain.stages
                 return True
         return False
 
-    def _renamings(self, stage: Stage) -> list[dict[Expr, Expr]]:
-        """The ways in which the stage's axes can stand for the loops and the terms."""
-        found = []
-        for axis in [stage.reduction.axis] if stage.reduction else [*reversed(stage.axes), None]:
-            others = {each: extent for each, extent in stage.extents.items() if each is not axis}
-            if list(others.values()) == list(self.loops.values()) and (not axis or stage.extents[axis] is self.length):
-                found.append(dict(zip(others, self.loops)) | ({axis: TERM} if axis else {}))
+    def _renamings(self, chain: Chain) -> list[dict[Expr, Expr]]:
+        """The ways in which the chain's axes can stand for the loops and the terms, or for the loops alone."""
+        stage, found = chain.stages[-1], []
+        extents = dict(zip(stage.axes, stage.shape)) | chain.reduced
+        choices = [tuple(chain.reduced)] if chain.reduced else [*combinations(stage.axes, len(self.terms)), ()]
+        for term_axes in choices:
+            axes = [*(axis for axis in extents if axis not in term_axes), *term_axes]
+            wanted = self.loops | self.terms if term_axes else self.loops
+            if len(term_axes) in (0, len(self.terms)) and [extents[axis] for axis in axes] == list(wanted.values()):
+                found.append(dict(zip(axes, wanted)))
         return found
 
 
 def find_fusions(program: Program) -> list[Fusion | Stage]:
-    """Every stage, in an order that can run. One may move up to a fusion, if its operands are there by then."""
+    """Every stage, in an order that can run.
+
+    A team takes several axes at once only for a stage that has an element for each term, as a normalization does.
+    """
+    links = links_of(program)
+    fusions = (each for each in _fusions(program, links) if isinstance(each, Fusion) and each.loops)
+    normalizing = (fusion for fusion in fusions if not all(member.is_total for member in fusion.members))
+    return _fusions(program, links & {stage.name for fusion in normalizing for stage in fusion.stages})
+
+
+def links_of(program: Program) -> set[str]:
+    """The reductions whose totals only go on into another of the same kind."""
+    uses = Counter(node.attr for stage in program.stages for node in stage.reads)
+    ops = {stage.name: stage.reduction.op for stage in program.stages if stage.reduction}
+    links = {
+        stage.body.attr
+        for stage in program.stages
+        if stage.reduction and stage.body.op == "read" and set(stage.body.args) == set(stage.extents)
+        if ops.get(stage.body.attr) == stage.reduction.op and uses[stage.body.attr] == 1
+    }
+    return links - {*program.result_names, *program.schedule.store}
+
+
+def _fusions(program: Program, links: Collection[str]) -> list[Fusion | Stage]:
+    """A stage may move up to an earlier fusion, if its operands are there by then."""
     found: list[Fusion | Stage] = []
     places: dict[str, int] = {}
+    waiting: dict[str, Chain] = {}
     for stage in program.stages:
-        earliest = len(found) if stage.origin else max((places.get(node.attr, 0) for node in stage.reads), default=0)
-        for place in range(earliest, len(found)):
-            if isinstance(fusion := found[place], Fusion) and fusion.admit(stage):
+        chain = Chain.of(stage, waiting.get(stage.body.attr) if stage.body.op == "read" else None)
+        if stage.name in links:
+            waiting[stage.name] = chain
+            continue
+        operands = [places.get(node.attr, 0) for node in reads_in(chain.body)]
+        for place in range(len(found) if stage.origin else max(operands, default=0), len(found)):
+            if isinstance(fusion := found[place], Fusion) and fusion.admit(chain):
                 places[stage.name] = place
                 break
         else:
             places[stage.name] = len(found)
-            found.append(Fusion.of(stage) if stage.reduction else stage)
+            found.append(Fusion.of(chain) if stage.reduction else stage)
     return found

@@ -136,7 +136,7 @@ class _Reducer:
         leaf = power_of_two_below(min(int(LEAF_COST / max(cost(self.write.value) * lanes, 1)), MAX_LEAF))
         chunks = {**self.nest.loops, axis: ceil_div(width, lanes)}
         wanted = ceil_div(const(ENOUGH_ITEMS), product(chunks.values()))
-        self.cut(part := power_of_two_above(maximum(ceil_div(self.length, wanted), SHORTEST_PART)))
+        self.cut(part := power_of_two_above(ceil_div(self.length, wanted * SHORTEST_PART)) * SHORTEST_PART)
         size, items = self.grid.group_size, self.parts * product(chunks.values())
         position = unravel(GROUP * size + ITEM, {PART: self.parts, **chunks})
         first, start, stop = position[axis] * lanes, const(0), self.length

@@ -22,6 +22,10 @@ def test_reductions_of_the_same_columns_and_their_reader_take_one_launch():
     assert launches(kernel_of(SOURCE, "whole_columns"), values("f4", 150, 11)) == 1
 
 
+def test_a_reduction_over_two_axes_and_its_reader_take_one_launch():
+    assert launches(kernel_of(SOURCE, "whole_planes"), values("f4", 3, 13, 21)) == 1
+
+
 def test_a_total_read_at_another_position_waits_for_a_later_launch():
     kernel = kernel_of("def f(x: s32[N, N]):\n    return x - reduce_max(x, axis=1)[::-1, None]")
     x = values("i2", 20, 20).astype("i4")
