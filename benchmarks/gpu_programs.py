@@ -112,8 +112,18 @@ add("rgb_to_grey", "def f(img: u8[H, W, 3]):\n x = cast(img, u16)\n"
     " return cast((77 * x[..., 0] + 150 * x[..., 1] + 29 * x[..., 2] + 128) >> 8, u8)", [u8(8640, 7680, 3)], grey)
 close("rgba_over", "def f(fg: f32[H, W, 4], bg: f32[H, W, 3]): return bg + (fg[..., :3] - bg) * fg[..., 3:]",
       [f32(2160, 3840, 4, low=0), f32(2160, 3840, 3, low=0)], lambda fg, bg: torch.lerp(bg, fg[..., :3], fg[..., 3:]))
+add("masked_fill", "def f(x, keep): return select(keep[:, None, :] > 0, x, -1e9)",
+    [f32(96, 700, 700), u8(96, 700, high=2)], lambda x, keep: torch.where(keep[:, None, :] > 0, x, -1e9))
+add("one_hot30", "def f(ids: s32[N]): return cast(ids[:, None] == cast(arange(30), s32), f32)",
+    [s32(2_000_000, low=0, high=30)],
+    lambda ids: ids.new_zeros(len(ids), 30, dtype=torch.float32).scatter_(1, ids[:, None].long(), 1))
 
 # Transposes and mirrors
+add("points_to_planes", "def f(p): return transpose(p)", [f32(6_000_000, 6)], lambda p: p.T.contiguous())
+add("planes_to_pixels", "def f(x): return transpose(x, (0, 2, 3, 1))", [f16(40, 12, 400, 400)],
+    lambda x: x.permute(0, 2, 3, 1).contiguous())
+add("swap_last_9_20", "def f(x): return transpose(x, (0, 2, 1))", [f32(200_000, 9, 20)], lambda x: x.mT.contiguous())
+add("mirror_rows50", "def f(x): return x[..., ::-1]", [s16(1_500_000, 50)], lambda x: x.flip(-1))
 add("transpose_u8", "def f(x: u8[H, W]): return transpose(x)", [u8(10_000, 12_001)], lambda x: x.T.contiguous())
 add("transpose_f32", "def f(x: f32[H, W]): return transpose(x)", [f32(6000, 5001)], lambda x: x.T.contiguous())
 add("nchw_to_nhwc", "def f(x: f32[N, C, H, W]): return transpose(x, (0, 2, 3, 1))", [f32(160, 64, 56, 56)],
@@ -184,8 +194,30 @@ add("argmax_last21", "def f(x: f32[H, W, C]): return argmax(x, -1)", [f32(1080, 
 add("argmax_last1000", "def f(x): return argmax(x, -1)", [f32(50_000, 1000)], lambda x: x.argmax(-1))
 add("argmax_channels21", "def f(x): return argmax(x, 1)", [f32(8, 21, 512, 512)], lambda x: x.argmax(1))
 add("argmax_channels150", "def f(x): return argmax(x, 1)", [f32(2, 150, 400, 400)], lambda x: x.argmax(1))
+close("sum_columns8", "def f(x): return reduce_sum(x, axis=0)", [f32(6_000_000, 8, low=0)], lambda x: x.sum(0))
+add("sum_rows_f16", "def f(x): return reduce_sum(x, axis=1)", [f16(300_000, 333)], lambda x: x.sum(1), tolerance=1e-3)
+close("global_mean_nhwc14", "def f(x): return reduce_mean(x, (1, 2))", [f32(512, 14, 14, 512)],
+      lambda x: x.mean((1, 2)))
+close("global_mean_nhwc28", "def f(x): return reduce_mean(x, (1, 2))", [f32(256, 28, 28, 240)],
+      lambda x: x.mean((1, 2)))
+add("max_last200", "def f(x): return reduce_max(x, -1)", [s16(500_000, 200)], lambda x: x.amax(-1))
+close("total_variation", "def f(x): return reduce_sum(abs(x[1:, 1:] - x[:-1, 1:]) + abs(x[1:, 1:] - x[1:, :-1]))",
+      [f32(7000, 7000)], lambda x: (x[1:, 1:] - x[:-1, 1:]).norm(1) + (x[1:, 1:] - x[1:, :-1]).norm(1))
 
 # Normalization
+add("softmax_last1024_f16", "def f(x): return softmax(x)", [f16(64_000, 1024, low=-5, high=5)], lambda x: x.softmax(-1),
+    tolerance=1e-3)
+close("softmax_last32", "def f(x): return softmax(x)", [f32(1_000_000, 32, low=-5, high=5)], lambda x: x.softmax(-1))
+close("softmax_channels8", "def f(x): return softmax(x, axis=1)", [f32(8, 8, 512, 1024, low=-5, high=5)],
+      lambda x: x.softmax(1))
+close("log_softmax_last12000", "def f(x): return log_softmax(x)", [f32(3000, 12_000, low=-5, high=5)],
+      lambda x: x.log_softmax(-1))
+add("rms_norm_f16", "def f(x: f16[N, D], g: f16[D]):\n y = cast(x, f32)\n"
+    " return cast(y * rsqrt(reduce_mean(y * y, -1, True) + 1e-6), f16) * g", [f16(16_000, 4096), f16(4096)],
+    lambda x, g: nn.rms_norm(x, g.shape, g, 1e-6), tolerance=2e-3)
+close("l2_normalize_channels", "def f(x): return l2_normalize(x, 1)", [f32(32, 512, 38, 38)], nn.normalize)
+close("instance_norm56", "def f(x): return mean_stddev_normalize(x, (2, 3), epsilon=1e-5)", [f32(80, 128, 56, 56)],
+      nn.instance_norm, lambda x: nn.layer_norm(x, x.shape[2:]))
 close("softmax_last10", "def f(x: f32[N, C]): return softmax(x)", [f32(3_000_000, 10, low=-5, high=5)],
       lambda x: x.softmax(-1))
 close("softmax_last77", "def f(x): return softmax(x)", [f32(100, 4096, 77, low=-5, high=5)], lambda x: x.softmax(-1))
@@ -236,6 +268,10 @@ add("resize_up_grey", "def f(x: f32[H, W]): return resize(x, (3 * H, 3 * W))", [
     lambda x: nn.interpolate(x[None, None], scale_factor=3, mode="bilinear")[0, 0], tolerance=2e-3)
 add("resize_down_grey", "def f(x: f32[H, W]): return resize(x, (3000, 4000))", [f32(6480, 7680)],
     lambda x: nn.interpolate(x[None, None], (3000, 4000), mode="bilinear")[0, 0], tolerance=2e-3)
+add("upsample_nearest", 'def f(x: f16[N, H, W, C]): return resize(x, (2 * H, 2 * W), "nearest")',
+    [f16(32, 80, 80, 128)], lambda x: nhwc(nn.interpolate, x, scale_factor=2))
+add("gather_columns", "def f(x: f32[N, C], at: s64[K]): return gather(x, at, 1)",
+    [f32(100_000, 300), s64(300, low=0, high=300)], lambda x, at: x.index_select(1, at))
 add("lookup_u8", "def f(x: u8[H, W], table: u8[256]): return table[x]", [u8(8640, 7680), u8(256)],
     lambda x, table: table[x.int()])
 add("gather_rows64", "def f(table: f32[V, D], ids: s64[N]): return gather(table, ids)",
