@@ -71,6 +71,7 @@ PASSES = [
     Pass("vectorize", vectorize, "cpu", LoopProgram),
     Pass("carry_totals", carry_totals, "cpu", LoopProgram),
     _grid_pass("results", "read_results"),
+    _grid_pass("twins", "pair_twins"),
     _grid_pass("chains", "merge_chains"),
     _grid_pass("tables", "tabulate_positions"),
     _grid_pass("distribute", "place_on_grid"),

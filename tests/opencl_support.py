@@ -65,6 +65,12 @@ def whole_columns(x: f32[H, W]):
 def whole_planes(x: f32[N, H, W]):
     return x - reduce_sum(x, axis=(1, 2), keepdims=True)
 
+def means(x: f32[H, W]):
+    return reduce_mean(x, axis=0), reduce_mean(x)
+
+def centred(x: f32[H, W]):
+    return x - reduce_mean(x, axis=1, keepdims=True)
+
 def refill(x: u8[H, W]):
     return fill_border(x, 2, mode="replicate")
 """
@@ -103,6 +109,17 @@ def _window(x):
 def _whole_columns(x):
     total = sum_in_pairs(x, 0)
     return x - total * np.float32(0.25), total, x.argmax(0).astype("i4")
+
+
+def _with_huge_values(h, w):
+    """Whole numbers, whose means over a power of two are exact. The sums of the first row and column overflow."""
+    x = values("i1", h, w).astype("f4")
+    x[0] = x[:, 0] = 2.0**127
+    return (x,)
+
+
+def _mean(x, axis):
+    return x.mean(axis, "f8").astype("f4")
 
 
 class Kind(NamedTuple):
@@ -163,6 +180,8 @@ KINDS = {
         lambda x: x - sum_in_pairs(sum_in_pairs(x, 2), 1)[:, None, None],
         ((1, 1), (1, 9), (13, 21), (70, 130)),
     ),
+    "means": Kind(_with_huge_values, lambda x: (_mean(x, 0), _mean(_mean(x, 1), 0)), ((2, 2), (128, 32))),
+    "centred": Kind(_with_huge_values, lambda x: x - _mean(x, 1)[:, None], ((2, 2), (40, 64))),
     "whole_rows": Kind(
         lambda h, w: (values("f4", h, w),), _whole_rows, ((3, 1), (9, 77), (2, 2049), (1, 8200), (1, 16400))
     ),

@@ -21,6 +21,7 @@ class _Family(NamedTuple):
     work_group: int = 1024  # kernels that use many registers may not run in the largest group reported
     wave: int = OPENCL.wave
     options: tuple[str, ...] = ()
+    understates_groups: bool = False  # says 256 for every kernel, but builds each to fit the group that it requires
     has_own_cache: bool = False  # and would compile every kernel at once if asked for a binary
 
 
@@ -28,7 +29,7 @@ _FAMILIES = {
     "Portable Computing Language": _Family(has_own_cache=True),
     "Mali": _Family(work_group=128),
     "Adreno": _Family(work_group=256, wave=128),
-    "NVIDIA": _Family(wave=32, options=("-DSINGLE_NAN_CONVERTS_TO_ZERO",)),
+    "NVIDIA": _Family(wave=32, understates_groups=True, options=("-DSINGLE_NAN_CONVERTS_TO_ZERO",)),
 }
 _FLOAT_CAVEATS = {
     cl.device_fp_config.DENORM: "subnormal floats are flushed to zero",
@@ -58,7 +59,7 @@ class Device:
         self.caveats = tuple(text for flag, text in _FLOAT_CAVEATS.items() if not device.single_fp_config & flag)
         names = f"{self.name} {device.platform.name}"
         family = next((family for name, family in _FAMILIES.items() if name in names), _Family())
-        self.caches_binaries = not family.has_own_cache
+        self.caches_binaries, self.understates_groups = not family.has_own_cache, family.understates_groups
         self.machine = OPENCL._replace(
             max_work_group=min(device.max_work_group_size, device.max_work_item_sizes[0], family.work_group),
             local_bytes=device.local_mem_size,
@@ -97,6 +98,8 @@ class Device:
         info = cl.kernel_work_group_info
         if kernel.get_work_group_info(info.LOCAL_MEM_SIZE, self.handle) > self.machine.local_bytes:
             return group_size // 2
+        if self.understates_groups:
+            return group_size
         return int(kernel.get_work_group_info(info.WORK_GROUP_SIZE, self.handle))
 
     def failure(self, error: Any) -> Error:

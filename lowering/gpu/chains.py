@@ -17,7 +17,7 @@ from tdsl.lowering.tensor.nested_reductions import merged
 
 def merge_chains(program: Program, machine: Machine) -> Program:
     """Leaves alone a stage that shares its terms with another."""
-    fusions = (each for each in find_fusions(program) if isinstance(each, Fusion) and each.shares_terms)
+    fusions = (each for each in find_fusions(program) if isinstance(each, Fusion) and each.holds_terms)
     links = links_of(program) - {stage.name for fusion in fusions for stage in fusion.stages}
     inner: dict[str, Stage] = {}
     stages = []

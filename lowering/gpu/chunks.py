@@ -8,7 +8,7 @@ from tdsl.lowering.analysis.cost import TYPICAL_SIZE, cost, typical
 from tdsl.lowering.analysis.strides import is_piecewise, is_seam
 from tdsl.lowering.gpu.grid import MAX_ITEM_COST, Grid
 from tdsl.lowering.gpu.interior import WORD_BYTES
-from tdsl.lowering.gpu.nests import Loops, count_of, is_gather, slope, split_channels
+from tdsl.lowering.gpu.nests import Loops, count_of, is_gather, shared_planes, slope, split_channels
 from tdsl.lowering.ir.build import product
 from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.program import is_short
@@ -86,6 +86,8 @@ def _item_cost(work: float, lanes: int, rows: int) -> float:
 
 def _suits_scalars(nest: Nest, chunk: Chunk) -> bool:
     """Vectors gain least on whole words, and lose where lanes part ways or many items lie at an edge."""
+    if not shared_planes(nest).keys() <= chunk.planes.keys():
+        return True
     if chunk.channels:
         return False
     width, nodes = nest.loops[chunk.axis], list(walk(*nest.values))

@@ -9,19 +9,22 @@ from tdsl.lowering.gpu.elementwise import launch_elementwise
 from tdsl.lowering.gpu.fused import launch_fused
 from tdsl.lowering.gpu.fusions import Fusion, find_fusions
 from tdsl.lowering.gpu.grid import Grid
-from tdsl.lowering.gpu.reductions import is_epilogue, launch_reduction
+from tdsl.lowering.gpu.reductions import is_epilogue, launch_reductions
+from tdsl.lowering.gpu.teams import are_alike
 from tdsl.lowering.ir.build import TRUE, product, select
 from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.loops import Launch, LoopProgram, Write, descendants, expressions
 from tdsl.lowering.ir.program import Buffer, Program, Stage
+from tdsl.lowering.ir.rewrite import substitution
 from tdsl.lowering.machine import Machine
 
 MAX_LANES, MAX_ROWS = 64, 16
+MAX_TOGETHER = 3  # reductions in one launch
 
 
 def place_on_grid(program: Program, machine: Machine) -> Program:
     """Stores every stage but the totals that are read only within their fusion."""
-    readers, wanted = _readers(program), {*program.result_names, *program.schedule.store}
+    readers, wanted = _readers(program), _wanted(program)
     unstored = set()
     for fusion in (each for each in find_fusions(program) if isinstance(each, Fusion)):
         names = {stage.name for stage in fusion.stages}
@@ -37,7 +40,7 @@ def distribute(program: Program, machine: Machine) -> LoopProgram:
     scratch = {stage.name: Buffer(stage.name, stage.dtype, stage.shape) for stage in program.stages}
     grid, waiting = Grid(program, machine, scratch | public), list[Stage]()
     for each in find_fusions(program):
-        if isinstance(each, Fusion) and each.shares_terms:
+        if isinstance(each, Fusion) and each.holds_terms:
             _launch_apart(waiting, grid)
             # Terms too many for one team are read once for each stage after all.
             _launch_apart(each.stages, grid, ~launch_fused(each, grid))
@@ -52,8 +55,8 @@ def distribute(program: Program, machine: Machine) -> LoopProgram:
 
 
 def _launch_apart(stages: Sequence[Stage], grid: Grid, when: Expr = TRUE) -> None:
-    """A launch for each reduction with its epilogue, and for each run of elementwise stages of one shape."""
-    readers, left = _readers(grid.program), list(stages)
+    """A launch for each run of like reductions with their epilogue, and of elementwise stages of one shape."""
+    readers, wanted, left = _readers(grid.program), _wanted(grid.program), list(stages)
     for stage in stages:
         grid.memory(
             stage.name, stage.dtype, select(TRUE if stage.place == "store" else when, product(stage.shape), 0), "call"
@@ -61,13 +64,30 @@ def _launch_apart(stages: Sequence[Stage], grid: Grid, when: Expr = TRUE) -> Non
     while left:
         stage = left.pop(0)
         if stage.reduction:
-            is_passed_on = left and stage.place != "store" and readers[stage.name] == {left[0].name}
-            launch_reduction(stage, grid, when, left.pop(0) if is_passed_on and is_epilogue(left[0], stage) else None)
+            together = [stage]
+            while left and len(together) < MAX_TOGETHER and all(_go_together(each, left[0]) for each in together):
+                together.append(left.pop(0))
+            is_passed_on = left and all(readers[s.name] == {left[0].name} and s.name not in wanted for s in together)
+            launch_reductions(
+                together, left.pop(0) if is_passed_on and is_epilogue(left[0], together) else None, grid, when
+            )
         else:
             siblings = [stage]
             while left and all(_are_siblings(earlier, left[0]) for earlier in siblings):
                 siblings.append(left.pop(0))
             launch_elementwise(siblings, grid, when)
+
+
+def _wanted(program: Program) -> set[str]:
+    return {*program.result_names, *program.schedule.store}
+
+
+def _go_together(earlier: Stage, stage: Stage) -> bool:
+    """Reductions of one kind, which go over their operands in the same way."""
+    if not are_alike(earlier, stage) or any(node.attr == earlier.name for node in stage.reads):
+        return False
+    renamed = substitution(dict(zip(stage.extents, earlier.extents)))
+    return not {node.args for node in earlier.reads}.isdisjoint(renamed(node).args for node in stage.reads)
 
 
 def _readers(program: Program) -> dict[str, set[str]]:

@@ -27,13 +27,14 @@ from tdsl.lowering.ir.build import (
     select,
 )
 from tdsl.lowering.ir.expr import Expr, const, load, read, var, walk
-from tdsl.lowering.ir.loops import Barrier, Block, If, Memory, Node, Store, Write
+from tdsl.lowering.ir.loops import Barrier, Block, If, Node, Store, Write
 from tdsl.lowering.ir.program import Stage
 from tdsl.lowering.ir.rewrite import substitution
-from tdsl.lowering.ir.types import INDEX, DType
+from tdsl.lowering.ir.types import INDEX, U8
 from tdsl.lowering.loops.flatten import flat_offset, flattener, locator
 
 MAX_STEPS, MAX_BATCHES = 8, 4  # a member takes its terms in batches, each of them straight code
+FEWEST_STEPS = 8
 MAX_HELD = 2  # values for each term
 WORTH_HOLDING = 8  # instructions
 SECTOR = 8  # so many neighbours still read a whole sector of memory
@@ -78,9 +79,10 @@ class _Builder:
             self.steps //= 2
 
         def local_bytes() -> int:
-            shared = sum(dtype.itemsize for dtype in {fold.dtype for fold in folds if fold.is_ordered and is_along})
-            own = sum((MAX_BATCHES * fold.is_ordered + Team.CELLS) * fold.dtype.itemsize for fold in folds)
-            return size * (self.steps * shared + own)
+            """The reductions of one type use it in turn."""
+            ordered = {fold.dtype for fold in folds if fold.is_ordered}
+            in_order = (self.steps * is_along + MAX_BATCHES) * sum(dtype.itemsize for dtype in ordered)
+            return size * (in_order + Team.CELLS * sum(dtype.itemsize for dtype in {fold.dtype for fold in folds}))
 
         while local_bytes() > grid.machine.local_bytes and size > 1:
             if self.steps > 2 and is_along:
@@ -89,13 +91,12 @@ class _Builder:
                 size = grid.smaller_group(size, self.name)
         widest, width = size, ceil_div(self.length, self.steps * MAX_BATCHES)
         if is_along:
-            width = maximum(width, minimum(ceil_div(self.length, self.steps), SECTOR))
+            width = maximum(width, minimum(ceil_div(self.length, FEWEST_STEPS), SECTOR))
         else:
             widest = max(size // SECTOR, 1)
         self.team = Team(minimum(power_of_two_above(width), widest), size, interleaved=not is_along)
         self.capacity = widest * self.steps * MAX_BATCHES
         self.body: list[Node] = []
-        self.cells: dict[DType, Memory] = {}  # which the sums use in turn
 
         team, batch = self.team, BATCH * self.steps * self.team.width
         self.has_batch = lt(batch, self.length)
@@ -158,13 +159,25 @@ class _Builder:
     def reduce(self, fold: Fold) -> Expr:
         """Adds the statements that reduce the next value. Returns its total."""
         value, later = self.take(), set(walk(*self.values))
+        is_rare = value.op == "rarely" and value.args[2] is fold.identity and not value.args[0].uses(STEP)
+        total = self.grid.memory(f"{fold.name}.total", fold.dtype, 1, "item")
         shared = _certain([value], lambda node: node in later and node.uses(STEP) and node.dtype is not INDEX)
         holding = self.hold([node for node in shared if cost(node) > WORTH_HOLDING][:MAX_HELD])
-        value = fold.or_nothing(self.is_term, value)
-        own = (self.in_order if fold.is_ordered else self.in_any_order)(fold, value, holding)
-        block, (total,) = self.team.combine(fold, [own], self.grid)
-        self.body += block
-        return total
+        before, self.body = self.body, []
+        in_some_order = self.in_order if fold.is_ordered else self.in_any_order
+        own = in_some_order(fold, fold.or_nothing(self.is_term, value), holding)
+        combining, (combined,) = self.team.combine(fold, [own], self.grid)
+        block = (*self.body, *combining, put(total, 0, combined))
+        if is_rare:
+            block = (put(total, 0, fold.identity), *self.if_any(value.args[0], block))
+        self.body = [*before, *block]
+        return get(total)
+
+    def if_any(self, test: Expr, block: Block) -> Block:
+        """The whole group runs the block, barriers and all, if the test holds for any of its items."""
+        flag = self.grid.memory(f"{self.name}.is_needed", U8, 1, "group")
+        vote = (put(flag, 0, const(0, U8)), Barrier(), If(test, (put(flag, 0, const(1, U8)),)), Barrier())
+        return *vote, If(eq(get(flag), 1), block)
 
     def in_any_order(self, fold: Fold, value: Expr, holding: tuple[Write, ...]) -> Expr:
         """Returns the member's total."""
@@ -178,16 +191,15 @@ class _Builder:
         team, size, steps = self.team, self.team.group_size, self.steps
         run = self.grid.memory(f"{fold.name}.run", fold.dtype, steps, "item")
         is_alone = team.width.equals(1)
-        sums = self.grid.memory(
-            f"{fold.name}.runs", fold.dtype, MAX_BATCHES * (1 if is_alone else size), "item" if is_alone else "group"
-        )
+        if is_alone:
+            sums = self.grid.memory(f"{fold.name}.runs", fold.dtype, MAX_BATCHES, "item")
+        else:
+            sums = self.grid.local("runs", fold.dtype, MAX_BATCHES * size)
         rank = const(0) if is_alone else team.rank
         total = select(self.has_batch, in_pairs(fold.op, [get(run, k) for k in range(steps)]), fold.identity)
         to_sums = put(sums, (rank - team.member) * MAX_BATCHES + BATCH * team.width + team.member, total)
         if self.is_along and not is_alone:
-            if fold.dtype not in self.cells:
-                self.cells[fold.dtype] = self.grid.memory(f"{fold.name}.cells", fold.dtype, size * steps, "group")
-            cells = self.cells[fold.dtype]
+            cells = self.grid.local("cells", fold.dtype, size * steps)
             to_cell = put(cells, (rank - team.member) * steps + STEP * team.width + team.member, value)
             to_run = repeat(LANE, steps, put(run, LANE, get(cells, rank * steps + LANE)))
             self.each_term(Store((*holding, *to_cell.writes)), (Barrier(), *to_run, to_sums, Barrier()))

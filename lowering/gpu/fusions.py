@@ -7,11 +7,12 @@ from itertools import combinations
 from typing import NamedTuple
 
 from tdsl.lowering.gpu.nests import Loops
+from tdsl.lowering.gpu.teams import are_alike, unguarded
 from tdsl.lowering.ir.expr import Expr, read, var
 from tdsl.lowering.ir.program import Program, Stage, reads_in
 from tdsl.lowering.ir.rewrite import substitute
 
-MAX_MEMBERS = 8
+MAX_MEMBERS = 12
 
 
 class Chain(NamedTuple):
@@ -27,7 +28,9 @@ class Chain(NamedTuple):
         if inner is None:
             return cls((stage,), stage.body, reduced)
         renamed = {axis: var(f"{axis.attr}.inner") for axis in inner.reduced}
-        body = substitute(inner.body, renamed | dict(zip(inner.stages[-1].axes, stage.body.args)))
+        link = unguarded(stage)
+        term = substitute(inner.body, renamed | dict(zip(inner.stages[-1].axes, link.args)))
+        body = substitute(stage.body, {link: term})
         return cls((*inner.stages, stage), body, reduced | {renamed[axis]: n for axis, n in inner.reduced.items()})
 
 
@@ -57,8 +60,16 @@ class Fusion:
         return cls(dict(zip(stage.axes, stage.shape)), terms, [member], list(chain.stages))
 
     @property
-    def shares_terms(self) -> bool:
-        return sum(bool(member.stage.reduction) or not member.is_total for member in self.members) > 1
+    def normalizes(self) -> bool:
+        return not all(member.is_total for member in self.members)
+
+    @property
+    def holds_terms(self) -> bool:
+        """Whether it goes over its terms more than once. Reductions of one kind that need no totals go together."""
+        names, first = {stage.name for stage in self.stages}, self.members[0].stage
+        later = [member for member in self.members[1:] if member.stage.reduction]
+        needs_totals = any(node.attr in names for member in later for node in reads_in(member.value))
+        return self.normalizes or needs_totals or not all(are_alike(member.stage, first) for member in later)
 
     def admit(self, chain: Chain) -> bool:
         """Takes the chain if it has terms or totals in common with the members, and reads no other team's totals."""
@@ -95,7 +106,7 @@ def find_fusions(program: Program) -> list[Fusion | Stage]:
     """
     links = links_of(program)
     fusions = (each for each in _fusions(program, links) if isinstance(each, Fusion) and each.loops)
-    normalizing = (fusion for fusion in fusions if not all(member.is_total for member in fusion.members))
+    normalizing = (fusion for fusion in fusions if fusion.normalizes)
     return _fusions(program, links & {stage.name for fusion in normalizing for stage in fusion.stages})
 
 
@@ -104,10 +115,10 @@ def links_of(program: Program) -> set[str]:
     uses = Counter(node.attr for stage in program.stages for node in stage.reads)
     ops = {stage.name: stage.reduction.op for stage in program.stages if stage.reduction}
     links = {
-        stage.body.attr
+        term.attr
         for stage in program.stages
-        if stage.reduction and stage.body.op == "read" and set(stage.body.args) == set(stage.extents)
-        if ops.get(stage.body.attr) == stage.reduction.op and uses[stage.body.attr] == 1
+        if stage.reduction and (term := unguarded(stage)).op == "read" and set(term.args) == set(stage.extents)
+        if ops.get(term.attr) == stage.reduction.op and uses[term.attr] == 1
     }
     return links - {*program.result_names, *program.schedule.store}
 
@@ -118,7 +129,8 @@ def _fusions(program: Program, links: Collection[str]) -> list[Fusion | Stage]:
     places: dict[str, int] = {}
     waiting: dict[str, Chain] = {}
     for stage in program.stages:
-        chain = Chain.of(stage, waiting.get(stage.body.attr) if stage.body.op == "read" else None)
+        term = unguarded(stage)
+        chain = Chain.of(stage, waiting.get(term.attr) if term.op == "read" else None)
         if stage.name in links:
             waiting[stage.name] = chain
             continue

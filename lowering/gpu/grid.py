@@ -49,6 +49,11 @@ class Grid:
         self.memories[unused] = Memory(unused, dtype, _index(size), scope)
         return self.memories[unused]
 
+    def local(self, role: str, dtype: DType, size: int) -> Memory:
+        """Local memory that all who ask for the like share, so they must use it in turn."""
+        name = f"grid.{role}.{dtype}.{size}"
+        return self.memories.setdefault(name, Memory(name, dtype, const(size), "group"))
+
     def launch(self, name: str, groups: Expr, size: int, body: Block, when: Expr = TRUE) -> None:
         """The host skips a launch whose `when`, a test of sizes, fails."""
         if not (groups := select(when, groups, 0)).equals(0):

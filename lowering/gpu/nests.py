@@ -5,12 +5,13 @@ from functools import partial
 from itertools import pairwise, product
 from math import prod
 
-from tdsl.lowering.analysis.cost import typical
+from tdsl.lowering.analysis.cost import cost, node_cost, typical, usual_nodes
 from tdsl.lowering.analysis.facts import Facts, gaps, positive_part
 from tdsl.lowering.analysis.strides import step_of
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import le
 from tdsl.lowering.ir.expr import Expr, const, walk
+from tdsl.lowering.ir.layout import SHORT_AXIS
 from tdsl.lowering.ir.program import Buffer, Stage, is_short
 from tdsl.lowering.ir.rewrite import Rewriter, substitution
 from tdsl.lowering.ir.types import BOOL, INDEX
@@ -19,12 +20,14 @@ from tdsl.lowering.loops.nest import Nest
 from tdsl.lowering.loops.transform import merge, split_periods, unroll
 
 Loops = dict[Expr, Expr]  # each variable with its extent, outermost first
+WORTH_SHARING = 8  # instructions
 
 
 def nest_for(stages: Sequence[Stage], buffers: Mapping[str, Buffer]) -> Nest:
     """For stages of one shape, which is taken not to be empty. The loops follow the first one's memory."""
     nests = [
-        nest_of(stage, locator(buffers)).map(substitution(dict(zip(stage.axes, stages[0].axes)))) for stage in stages
+        nest_of(stage, locator(buffers)).map(substitution(dict(zip(stage.extents, stages[0].extents))))
+        for stage in stages
     ]
     loops = {variable: positive_part(extent) for variable, extent in nests[0].loops.items()}
     nest = Nest(loops, tuple(write for each in nests for write in each.writes))
@@ -59,6 +62,19 @@ def split_channels(loops: Mapping[Expr, Expr], most: int, keep: int = 1) -> tupl
             break
         channels = {outer.popitem()[0]: extent, **channels}
     return outer, channels
+
+
+def shared_planes(nest: Nest) -> Loops:
+    """Short outer loops whose positions read the same sectors of memory, or have much of their work in common."""
+    outer, planes = split_channels(nest.loops, SHORT_AXIS)[0], Loops()
+    inner = outer.popitem() if outer else None
+    for variable, extent in reversed(outer.items()):
+        if inner and is_short(extent) and count_of(planes) * extent.attr <= SHORT_AXIS:
+            offsets = (node.args[0] for node in nest.loads)
+            interleaves = any(0 < distance(at, variable, extent) < distance(at, *inner) <= SHORT_AXIS for at in offsets)
+            common = sum(node_cost(n) for n in usual_nodes(*nest.values) if n.uses(inner[0]) and not n.uses(variable))
+            planes |= {variable: extent} if interleaves or common > max(cost(*nest.values) / 2, WORTH_SHARING) else {}
+    return planes
 
 
 def count_of(short: Loops) -> int:

@@ -29,9 +29,9 @@ VECTOR, ELEMENT = var("grid.vector"), var("grid.element")
 class Part:
     """Up to `capacity` terms of `length`. Each of the `terms` is reduced apart, as the channels of an image are."""
 
-    def __init__(self, fold: Fold, terms: Sequence[Expr], length: Expr, lanes: int, grid: Grid) -> None:
+    def __init__(self, fold: Fold, terms: Sequence[Expr], length: Expr, lanes: int, steps: int, grid: Grid) -> None:
         self.fold, self.terms, self.length, self.grid = fold, terms, length, grid
-        size, steps = grid.group_size, MAX_STEPS
+        size = grid.group_size
         affordable = max(MAX_ITEM_COST // max(cost(*terms), 1), 1)
         while lanes > affordable:
             lanes //= 2
@@ -43,9 +43,8 @@ class Part:
             else:
                 size = grid.smaller_group(size, fold.name)
         vectors = ceil_div(length, lanes)
-        width = minimum(
-            power_of_two_above(maximum(ceil_div(vectors, steps), minimum(ceil_div(vectors, FEWEST_STEPS), LINE))), size
-        )
+        wanted = maximum(ceil_div(vectors, steps), minimum(ceil_div(vectors, FEWEST_STEPS), LINE))
+        width = minimum(power_of_two_above(wanted), size)
         if vectors.is_const:
             steps = min(steps, power_of_two_above(ceil_div(vectors, width)).attr)
         self.team, self.steps, self.lanes, self.capacity = Team(width, size), steps, lanes, size * steps * lanes

@@ -13,7 +13,7 @@ from itertools import product as combinations
 
 from tdsl.lowering.analysis.cost import node_cost, typical, usual_operands
 from tdsl.lowering.gpu.grid import GROUP, ITEM, MAX_ITEM_COST, USUAL_GROUP, Grid, get, unravel
-from tdsl.lowering.gpu.nests import split_channels
+from tdsl.lowering.gpu.nests import shared_planes, split_channels
 from tdsl.lowering.ir.build import TRUE, all_of, ceil_div, le, lt, maximum, product
 from tdsl.lowering.ir.expr import Expr, const, walk
 from tdsl.lowering.ir.loops import Block, If, Store, Write
@@ -57,6 +57,7 @@ class Jam:
 
 
 def launch_scalars(name: str, nest: Nest, grid: Grid, when: Expr, may_jam: bool = True) -> None:
+    nest = unroll(nest, *shared_planes(nest))
     channels = split_channels(nest.loops, MAX_CHANNELS)[1]
     if any(node.op == "when" and node.args[0].uses_any(channels) for node in walk(*nest.values)):
         nest = unroll(nest, *channels)  # or neighbours would take different sides, and wait for each other
@@ -109,7 +110,7 @@ def _choose_jams(nest: Nest) -> list[Jam]:
     elif best and growth[best[0]] < SHARES_SOME:
         copies = each_loop = MAX_COUNT
     else:
-        copies = each_loop = min(BYTES_UNDER_WAY // min(value.dtype.itemsize for value in nest.values), MAX_COUNT)
+        copies = each_loop = min(BYTES_UNDER_WAY // sum(value.dtype.itemsize for value in nest.values), MAX_COUNT)
     jams = []
     for jam in best:
         added = work * max(growth[jam], 0.1)

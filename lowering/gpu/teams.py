@@ -3,7 +3,7 @@
 So blocks can be reduced apart, by an item or by a *team* of items in one group, and missing terms are identities.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -43,6 +43,20 @@ class Fold(NamedTuple):
     def or_nothing(self, is_wanted: Expr, term: Expr) -> Expr:
         """For a term that repeats an earlier one where it is not wanted, which cannot change an extreme."""
         return term if self.op in ("min", "max") else select(is_wanted, term, self.identity)
+
+
+def are_alike(stage: Stage, other: Stage) -> bool:
+    """Whether both are reductions of the same kind and extents."""
+    if not stage.reduction or not other.reduction or stage.reduction.op != other.reduction.op:
+        return False
+    return stage.dtype is other.dtype and list(stage.extents.values()) == list(other.extents.values())
+
+
+def unguarded(stage: Stage) -> Expr:
+    """Its term, without the test that `guard_rare_reductions` may have put around it."""
+    if not stage.reduction or stage.body.op != "rarely" or stage.body.args[0].uses(stage.reduction.axis):
+        return stage.body
+    return stage.body.args[1] if stage.body.args[2] is Fold.of(stage).identity else stage.body
 
 
 @dataclass(frozen=True)
@@ -88,11 +102,12 @@ class Team:
         radix = 1 << (self.group_size.bit_length() // 2)
         pitch, first = self.group_size + radix, minimum(self.width, radix)
         starts = range(0, len(owns) * pitch, pitch)
-        level = grid.memory(f"{fold.name}.members", fold.dtype, len(owns) * pitch, "group")
+        level = grid.local("members", fold.dtype, len(owns) * pitch)
         block: list[Node] = [*(put(level, start + self.rank, own) for start, own in zip(starts, owns)), Barrier()]
-        for fan_in, count in ((first, self.group_size // first), (self.width // first, self.per_group)):
+        levels = {"subtotals": (first, self.group_size // first), "totals": (self.width // first, self.per_group)}
+        for role, (fan_in, count) in levels.items():
             if not fan_in.equals(1):
-                below, level = level, grid.memory(f"{fold.name}.totals", fold.dtype, len(owns) * pitch, "group")
+                below, level = level, grid.local(role, fold.dtype, len(owns) * pitch)
                 cell, most = CHANNEL * pitch + ITEM * fan_in, fan_in.attr if fan_in.is_const else radix
                 values = [select(lt(k, fan_in), get(below, cell + k), fold.identity) for k in range(most)]
                 store = put(level, CHANNEL * pitch + ITEM, in_pairs(fold.op, values))
@@ -101,36 +116,42 @@ class Team:
 
 
 def accumulate(
-    fold: Fold, term: Expr, span: tuple[Expr, Expr, Expr], grid: Grid, leaf: int, lanes: int = 1
-) -> tuple[Block, Expr]:
-    """Statements with which one item reduces a term, `leaf` positions at a time, and then its total in each lane.
+    fold: Fold, terms: Sequence[Expr], span: tuple[Expr, Expr, Expr], grid: Grid, leaf: int, lanes: int = 1
+) -> tuple[Block, list[Expr]]:
+    """Statements with which one item reduces each term, `leaf` positions at a time, and then the totals in each lane.
 
     `span` is the variable, and where it starts and stops.
     """
     axis, start, stop = span
-    count, lane = maximum(stop - start, 0), LANE if lanes > 1 else const(0)
-    held = grid.memory(f"{fold.name}.leaf", fold.dtype, lanes, "item")
-    trees = [get(held, k) for k in range(lanes)]
+    count = maximum(stop - start, 0)
+    held = grid.memory(f"{fold.name}.leaf", fold.dtype, len(terms) * lanes, "item")
+    places = [k * lanes + (LANE if lanes > 1 else const(0)) for k in range(len(terms))]
+    trees = [get(held, k) for k in range(len(terms) * lanes)]
 
     def stack(dtype: DType, size: int) -> tuple[str, Expr]:
         return grid.memory(f"{fold.name}.stack", dtype, size, "item").name, const(0)
 
-    def hold(terms: list[Expr]) -> Block:
-        return repeat(LANE, lanes, put(held, lane, in_pairs(fold.op, terms)))
+    def hold(leaf_of: Callable[[Expr], list[Expr]]) -> Block:
+        writes = (Write(held.name, place, in_pairs(fold.op, leaf_of(term))) for place, term in zip(places, terms))
+        return repeat(LANE, lanes, Store(tuple(writes)))
 
-    totals = Accumulator(held.name, [Total(fold.op, fold.dtype)] * lanes, stack)
-    whole_leaf = hold([substitute(term, {axis: start + LEAF * leaf + k}) for k in range(leaf)])
-    block = (*totals.start(), For(LEAF, const(0), count // leaf, (*whole_leaf, *totals.add(trees, LEAF, 1))))
+    def whole_leaf(term: Expr) -> list[Expr]:
+        return [substitute(term, {axis: start + LEAF * leaf + k}) for k in range(leaf)]
+
+    def last_leaf(term: Expr) -> list[Expr]:
+        """Loads are clamped, not skipped, so that they can all be under way at once."""
+        rest = [start + count // leaf * leaf + k for k in range(leaf - 1)]
+        return [fold.or_nothing(lt(at, stop), substitute(term, {axis: minimum(at, stop - 1)})) for at in rest]
+
+    totals = Accumulator(held.name, [Total(fold.op, fold.dtype)] * len(trees), stack)
+    block = (*totals.start(), For(LEAF, const(0), count // leaf, (*hold(whole_leaf), *totals.add(trees, LEAF, 1))))
     if (count % leaf).equals(0):
         block += totals.finish(count // leaf)
     else:
-        # Loads are clamped, not skipped, so that they can all be under way at once.
-        places = [start + count // leaf * leaf + k for k in range(leaf - 1)]
-        rest = [fold.or_nothing(lt(at, stop), substitute(term, {axis: minimum(at, stop - 1)})) for at in places]
-        block += (If(lt(0, count % leaf), hold(rest), hold([fold.identity])), *totals.finish(count // leaf, trees))
-    return (*block, Store(tuple(Write(held.name, const(k), each) for k, each in enumerate(totals.values)))), get(
-        held, lane
-    )
+        block += (If(lt(0, count % leaf), hold(last_leaf), hold(lambda term: [fold.identity])),)
+        block += totals.finish(count // leaf, trees)
+    by_lanes = Store(tuple(Write(held.name, const(k), total) for k, total in enumerate(totals.values)))
+    return (*block, by_lanes), [get(held, place) for place in places]
 
 
 def power_of_two_above(count: Expr) -> Expr:

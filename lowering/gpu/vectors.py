@@ -26,7 +26,6 @@ from tdsl.lowering.loops.nest import Nest
 from tdsl.lowering.loops.transform import unroll
 
 TEAM = 16  # neighbours that share out the elements of an item outside the interior
-STAGED_BYTES = 16384  # for each group. With more, too few groups run side by side.
 ROW, COPY, MEMBER = var("grid.row"), var("grid.copy"), var("grid.member")
 
 
@@ -70,12 +69,6 @@ class _Chunked:
         if chunk.rows > 1 and not grid.program.schedule.work_group:
             self.size = min(self.size, grid.machine.wave * (2 if chunk.rows == 2 else 1))
         run_bytes = sum(self.length * write.value.dtype.itemsize for write, _ in self.runs) * self.is_staged
-        while (
-            run_bytes * self.size > STAGED_BYTES
-            and self.size > grid.machine.wave
-            and not grid.program.schedule.work_group
-        ):
-            self.size //= 2
         while (run_bytes + 2) * (self.size + 2) > grid.machine.local_bytes:
             self.size = grid.smaller_group(self.size, name)
         has_teams = self.is_staged or (self.outer and self.length > 4)

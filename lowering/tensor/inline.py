@@ -15,6 +15,7 @@ from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import rebuild
 from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.labels import Label, attach, inherit
+from tdsl.lowering.ir.layout import SHORT_AXIS
 from tdsl.lowering.ir.program import Program, Schedule, Stage, is_short, reductions_in
 from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.loops.pieces import MANY_PIECES, choices
@@ -240,7 +241,8 @@ def _evaluations(stage: Stage, site: Site, machine: Machine) -> float:
     count = float(reuse if skips_an_outer_loop else 1)
     if any(used):
         outside = takewhile(lambda item: item[0] is not loops[-1], extents.items())
-        count *= prod(extent.attr for axis, extent in outside if is_short(extent) and not node.uses(axis))
+        planes = prod(extent.attr for axis, extent in outside if is_short(extent) and not node.uses(axis))
+        count *= 1 if machine.is_gpu and planes <= SHORT_AXIS else planes  # there one work-item takes them all
     for position, extent in zip(node.args, stage.shape):
         steps = {m[0]: abs(c) for m, c in index.terms(position).items() if len(m) == 1 and m[0] in extents}
         if position.reads_memory and len(stage.shape) < sum(used):
