@@ -7,9 +7,20 @@ out[i, j] = exp(x[i, j] - top[i]) / sum[i]          reduces it twice, and writes
 
 from collections.abc import Callable, Iterable, Sequence
 
-from tdsl.lowering.analysis.cost import certain_operands, cost
+from tdsl.lowering.analysis.cost import certain_operands, cost, node_cost, usual_nodes
 from tdsl.lowering.gpu.fusions import Fusion
-from tdsl.lowering.gpu.grid import LANE, MAX_ITEM_COST, STEP, USUAL_GROUP, Grid, get, put, repeat, unravel
+from tdsl.lowering.gpu.grid import (
+    LANE,
+    MAX_ITEM_COST,
+    STEP,
+    USUAL_GROUP,
+    Grid,
+    get,
+    power_of_two_below,
+    put,
+    repeat,
+    unravel,
+)
 from tdsl.lowering.gpu.reductions import runs_along
 from tdsl.lowering.gpu.teams import Fold, Team, power_of_two_above
 from tdsl.lowering.ir.build import (
@@ -34,7 +45,7 @@ from tdsl.lowering.ir.types import INDEX, U8
 from tdsl.lowering.loops.flatten import flat_offset, flattener, locator
 
 MAX_STEPS, MAX_BATCHES = 8, 4  # a member takes its terms in batches, each of them straight code
-FEWEST_STEPS = 8
+FEWEST_STEPS = 4  # that make another member worth having
 MAX_HELD = 2  # values for each term
 WORTH_HOLDING = 8  # instructions
 SECTOR = 8  # so many neighbours still read a whole sector of memory
@@ -48,9 +59,8 @@ def launch_fused(fusion: Fusion, grid: Grid) -> Expr:
     if not grid.program.schedule.work_group:
         # A larger group holds more terms, but waits longer at its barriers.
         smaller = [grid.group_size // 2] if is_along and grid.group_size >= USUAL_GROUP else []
-        sizes = [
-            size for size in (*smaller, grid.group_size, 2 * grid.group_size) if size <= grid.machine.max_work_group
-        ]
+        larger = [2 * grid.group_size] if 2 * grid.group_size <= grid.machine.max_work_group else []
+        sizes = [*smaller, grid.group_size, *larger]
     is_served, results = FALSE, product(fusion.loops.values())
     for size in sizes:
         builder = _Builder(fusion, grid, size, is_along)
@@ -74,9 +84,8 @@ class _Builder:
         folds = [Fold.of(member.stage) for member in fusion.members if member.stage.reduction]
         totals = substitution({read(s.name, s.dtype, fusion.loops): _stand_in(s) for s in fusion.stages})
         self.values = list(map(flattener(locator(grid.buffers)), (totals(member.value) for member in fusion.members)))
-        self.steps = MAX_STEPS
-        while self.steps > 1 and self.steps * MAX_BATCHES * cost(*self.values) > MAX_ITEM_COST:
-            self.steps //= 2
+        work = sum(node_cost(node) for node in usual_nodes(*self.values) if node.uses_any(fusion.terms))
+        self.steps = power_of_two_below(min(int(MAX_ITEM_COST / MAX_BATCHES / max(work, 1)), MAX_STEPS))
 
         def local_bytes() -> int:
             """The reductions of one type use it in turn."""
@@ -96,6 +105,8 @@ class _Builder:
             widest = max(size // SECTOR, 1)
         self.team = Team(minimum(power_of_two_above(width), widest), size, interleaved=not is_along)
         self.capacity = widest * self.steps * MAX_BATCHES
+        needed = power_of_two_above(ceil_div(self.length, self.steps * self.team.width))
+        self.batches: int = needed.attr if needed.is_const else MAX_BATCHES
         self.body: list[Node] = []
 
         team, batch = self.team, BATCH * self.steps * self.team.width
@@ -127,7 +138,7 @@ class _Builder:
 
     def each_term(self, statement: Node, after_each_batch: Block = ()) -> None:
         batch = If(self.has_batch, repeat(STEP, self.steps, statement))
-        self.body += repeat(BATCH, MAX_BATCHES, batch, *after_each_batch)
+        self.body += repeat(BATCH, self.batches, batch, *after_each_batch)
 
     def load_early(self) -> None:
         """Starts all the first value's loads before any is needed."""
@@ -137,7 +148,7 @@ class _Builder:
 
     def hold(self, nodes: Sequence[Expr]) -> tuple[Write, ...]:
         """Writes that keep these nodes in registers, from where the remaining values then take them."""
-        count, at = MAX_BATCHES * self.steps, BATCH * self.steps + STEP
+        count, at = self.batches * self.steps, BATCH * self.steps + STEP
         memories = {node: self.grid.memory(f"{self.name}.held", node.dtype, count, "item") for node in nodes}
         self.replace({node: get(memory, at) for node, memory in memories.items()})
         return tuple(Write(memory.name, at, node) for node, memory in memories.items())
@@ -192,12 +203,12 @@ class _Builder:
         run = self.grid.memory(f"{fold.name}.run", fold.dtype, steps, "item")
         is_alone = team.width.equals(1)
         if is_alone:
-            sums = self.grid.memory(f"{fold.name}.runs", fold.dtype, MAX_BATCHES, "item")
+            sums = self.grid.memory(f"{fold.name}.runs", fold.dtype, self.batches, "item")
         else:
-            sums = self.grid.local("runs", fold.dtype, MAX_BATCHES * size)
+            sums = self.grid.local("runs", fold.dtype, self.batches * size)
         rank = const(0) if is_alone else team.rank
         total = select(self.has_batch, in_pairs(fold.op, [get(run, k) for k in range(steps)]), fold.identity)
-        to_sums = put(sums, (rank - team.member) * MAX_BATCHES + BATCH * team.width + team.member, total)
+        to_sums = put(sums, (rank - team.member) * self.batches + BATCH * team.width + team.member, total)
         if self.is_along and not is_alone:
             cells = self.grid.local("cells", fold.dtype, size * steps)
             to_cell = put(cells, (rank - team.member) * steps + STEP * team.width + team.member, value)
@@ -206,7 +217,7 @@ class _Builder:
         else:
             self.each_term(Store((*holding, *put(run, STEP, value).writes)), (to_sums,))
             self.body += [] if is_alone else [Barrier()]
-        return in_pairs(fold.op, [get(sums, rank * MAX_BATCHES + k) for k in range(MAX_BATCHES)])
+        return in_pairs(fold.op, [get(sums, rank * self.batches + k) for k in range(self.batches)])
 
 
 def _stand_in(stage: Stage) -> Expr:

@@ -36,7 +36,7 @@ from tdsl.lowering.loops.transform import reorder
 # A reduction is cut into parts until there are this many items, unless that leaves each with too little to do.
 ENOUGH_ITEMS, SHORTEST_PART = 1 << 17, 64
 MAX_CHANNELS = 4  # reduced together by one team
-MAX_LEAF, LEAF_COST = 8, MAX_ITEM_COST // 4  # the terms that an item takes at once, and their instructions
+MAX_LEAF, MAX_LONE_LEAF, LEAF_COST = 8, 32, MAX_ITEM_COST // 4
 PART, COLUMN = var("grid.part"), var("grid.column")
 
 
@@ -144,7 +144,7 @@ class _Reducer:
         """An item for each part of a few neighbouring results."""
         axis, width = list(self.nest.loops.items())[-1]
         lanes = self.useful_lanes(axis)
-        leaf = power_of_two_below(min(int(LEAF_COST / max(cost(*self.nest.values) * lanes, 1)), MAX_LEAF))
+        leaf = self.leaf(lanes)
         chunks = {**self.nest.loops, axis: ceil_div(width, lanes)}
         wanted = ceil_div(const(ENOUGH_ITEMS), product(chunks.values()))
         self.cut(part := power_of_two_above(ceil_div(self.length, wanted * SHORTEST_PART)) * SHORTEST_PART)
@@ -170,6 +170,13 @@ class _Reducer:
             body = (If(all_hold([width - first - lanes, *needs]), reduce(terms, at, lanes), body),)
         guarded: Node = If(lt(GROUP * size + ITEM, items), body)
         self.grid.launch(self.fold.name, ceil_div(items, size), size, (guarded,), self.when)
+
+    def leaf(self, lanes: int) -> int:
+        """The terms that an item takes at once. If that is all of them, no totals have to wait on a stack."""
+        affordable = int(LEAF_COST / max(cost(*self.nest.values) * lanes, 1))
+        if self.length.is_const and self.length.attr <= min(affordable, MAX_LONE_LEAF):
+            return int(power_of_two_above(self.length).attr)
+        return power_of_two_below(min(affordable, MAX_LEAF))
 
     def useful_lanes(self, axis: Expr) -> int:
         if is_short(self.nest.loops[axis]) or any(slope(w.offset, axis) is not const(1) for w in self.nest.writes):

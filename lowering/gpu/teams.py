@@ -140,11 +140,13 @@ def accumulate(
 
     def last_leaf(term: Expr) -> list[Expr]:
         """Loads are clamped, not skipped, so that they can all be under way at once."""
-        rest = [start + count // leaf * leaf + k for k in range(leaf - 1)]
+        rest = [start + count // leaf * leaf + k for k in range(count.attr % leaf if count.is_const else leaf - 1)]
         return [fold.or_nothing(lt(at, stop), substitute(term, {axis: minimum(at, stop - 1)})) for at in rest]
 
     totals = Accumulator(held.name, [Total(fold.op, fold.dtype)] * len(trees), stack)
-    block = (*totals.start(), For(LEAF, const(0), count // leaf, (*hold(whole_leaf), *totals.add(trees, LEAF, 1))))
+    block = totals.start()
+    if not (count // leaf).equals(0):
+        block += (For(LEAF, const(0), count // leaf, (*hold(whole_leaf), *totals.add(trees, LEAF, 1))),)
     if (count % leaf).equals(0):
         block += totals.finish(count // leaf)
     else:

@@ -26,10 +26,10 @@ MOST_TERMS, MOST_TERMS_OF_A_ROW = 64, 32
 
 def unroll_reductions(program: Program, machine: Machine) -> Program:
     """Runs before inlining, so that the copies can share their producers' work with the reduction's readers."""
-    continued = set() if machine.is_gpu else _continued(program)
+    left_alone = _too_many_for_an_item(program) if machine.is_gpu else _continued(program)
 
     def unrolled(stage: Stage) -> Stage:
-        if stage.reduction is None or stage.name in continued:
+        if stage.reduction is None or stage.name in left_alone:
             return stage
         whole = reduction(stage.reduction.op, stage.body, stage.reduction.axis, stage.reduction.extent)
         body = _written_out(whole, SHORT_AXIS, MAX_STAGE_COST)
@@ -54,6 +54,20 @@ def unroll_fused_reductions(program: Program, machine: Machine) -> Program:
 
     unroll = Rewriter(unrolled)
     return program.map_stages(lambda stage: stage.with_body(unroll(stage.body)))
+
+
+def _too_many_for_an_item(program: Program) -> set[str]:
+    """The reductions that, with those that they go on from, would have a GPU's work-item load too much at once.
+
+    Terms with more axes than any parameter are those of a window, and neighbouring items share their loads.
+    """
+    rank = max((len(parameter.shape) for parameter in program.parameters), default=0)
+    terms: dict[str, int] = {}
+    for stage in program.stages:
+        if stage.reduction and stage.reduction.extent.is_const and stage.body.op == "read":
+            first = int(len(stage.extents) <= rank)
+            terms[stage.name] = stage.reduction.extent.attr * terms.get(stage.body.attr, first)
+    return {name for name, count in terms.items() if count > MOST_TERMS}
 
 
 def _continued(program: Program) -> set[str]:
