@@ -93,12 +93,15 @@ def _in_pairs(op: str, two: Sequence[Expr], evens: list[int], distance: int, dty
 
 
 def _sums_by_dot(vector: Expr, isa: Isa) -> bool:
-    return vector.lanes % isa.vector_bytes == 0 and ("dotprod" in isa.features or not isa.WIDENING_SUMS)
+    return 2 * vector.lanes > isa.vector_bytes and ("dotprod" in isa.features or not isa.WIDENING_SUMS)
 
 
 def _byte_sums(vector: Expr, selector: Selector) -> Expr:
     """Dot products with ones. Each waits for the last in its running sum, so there are several."""
-    lanes, registers = selector.isa.lanes(S32), selector.registers(vector)
+    lanes, registers = (
+        selector.isa.lanes(S32),
+        selector.registers(padded(vector, selector.isa.vector_bytes, const(0, vector.dtype))),
+    )
     sums, ones = [const(0, S32, lanes)] * min(RUNNING_SUMS, len(registers)), const(1, vector.dtype, 4 * lanes)
     for k, register in zip(cycle(range(len(sums))), registers):
         sums[k] = Expr("dot", S32, (sums[k], ready(register, vector.dtype, 4 * lanes), ones), None, lanes)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from tdsl.backends.emit.isa import stored_type
@@ -80,23 +81,33 @@ def _counted(write: Write, count: Expr, selector: Selector) -> Iterator[Statemen
         yield Statement(isa.counted(isa.moves.store_first, dtype, lane), (isa.reinterpret(register, U8), end, start))
 
 
+def _placed(writes: list[Write], routed: Routed) -> dict[int, int]:
+    """For each byte that is written, counting from the writes' common base, the address of its value."""
+    size, values = writes[0].value.dtype.itemsize, list(map(_stored, writes))
+    # The registers are numbered in the order that is best to compute them in: the first of each value, and so on.
+    for lane, value in product(range(0, values[0].lanes, routed.isa.vector_bytes // size), values):
+        routed.in_registers(value, lane)
+    placed: dict[int, int] = {}
+    for write, value in zip(writes, values):
+        first = split_constant(write.offset)[1]
+        for lane, offset in enumerate(write.lane_offsets):
+            place, address = (first + offset) * size, routed.in_registers(value, lane)
+            placed.update(zip(range(place, place + size), range(address, address + size)))
+    return placed
+
+
+def _by_lanes(write: Write) -> Expr:
+    """Stands for the write, among what is done a lane at a time."""
+    value = write.value
+    return inherit(Expr("write", value.dtype, (value,), write.memory, value.lanes), value)
+
+
 def _routed(writes: list[Write], selector: Selector) -> Iterator[Statement]:
     isa, routed, dtype = selector.isa, Routed(selector), stored_type(writes[0].value.dtype)
     size, width, base = dtype.itemsize, isa.vector_bytes, split_constant(writes[0].offset)[0]
-    placed: dict[int, int] = {}
-    firsts = [(split_constant(write.offset)[1], write.lane_offsets, _stored(write)) for write in writes]
-    for lane in range(0, writes[0].value.lanes, isa.lanes(dtype)):
-        for _, _, value in firsts:
-            routed.in_registers(value, lane)  # numbers them in the order that is best to compute them in
-    for first, offsets, value in firsts:
-        for lane, offset in enumerate(offsets):
-            place, address = (first + offset) * size, routed.in_registers(value, lane)
-            placed.update(zip(range(place, place + size), range(address, address + size)))
-    puts = plan_stores(placed, size, routed.sources)
-    if 2 * sum(put.size == size for put in puts) > len(placed) // size:
-        selector.by_lanes += [
-            inherit(Expr("write", w.value.dtype, (w.value,), w.memory, w.value.lanes), w.value) for w in writes
-        ]
+    puts = plan_stores(_placed(writes, routed), size, routed.sources)
+    if 2 * sum(put.size == size for put in puts) > sum(write.value.lanes for write in writes):
+        selector.by_lanes += map(_by_lanes, writes)
     plain, streaming = (isa.table.spell(text, dtype) for text in (isa.STORE, isa.STREAM))
     following = None
     for put in puts:

@@ -5,7 +5,6 @@ x[0] = a0, x[1] = b0, x[2] = a1, x[3] = b1     ->     x[0:4] = zip(a, b)
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import zip_longest
 from math import inf
 from typing import NamedTuple
 
@@ -103,11 +102,8 @@ class _Cutter:
             return None
         puts = [put for piece in pieces for put in self.puts(piece, steps[homes[piece][0]], homes[piece][1])]
         puts = list(self.in_whole_registers(puts))
-        if (
-            len(puts) > MANY_STORES
-            and all(len(piece).bit_count() == 1 for piece in pieces)
-            and not any(p.mask for p in puts)
-        ):
+        may_be_reordered = all(len(piece).bit_count() == 1 for piece in pieces) and not any(put.mask for put in puts)
+        if len(puts) > MANY_STORES and may_be_reordered:
             puts.sort(key=lambda put: max(step.data for step in below(*put.registers) if step.code == "register"))
         return puts
 
@@ -123,20 +119,14 @@ class _Cutter:
             else:
                 queues[size][position // max(size, BLOCK_BYTES)].append(piece)
         for size, by_block in queues.items():
-            count = max(BLOCK_BYTES // size, 1)
-            for turn in zip_longest(
-                *([queue[k : k + count] for k in range(0, len(queue), count)] for queue in by_block)
-            ):
-                positions = {
-                    piece: (block * count + k) * size
-                    for block, own in enumerate(turn)
-                    for k, piece in enumerate(own or ())
-                }
-                picks = {
-                    at + k: self.placed.get(place) for piece, at in positions.items() for k, place in enumerate(piece)
-                }
-                wanted = tuple(map(picks.get, range(width)))
-                homes |= {piece: (wanted, position) for piece, position in positions.items()}
+            count = max(BLOCK_BYTES // size, 1)  # of pieces to a block
+            for first in range(0, max(map(len, by_block)), count):
+                blocks = [queue[first : first + count] for queue in by_block]
+                slots = {piece: b * count + k for b, own in enumerate(blocks) for k, piece in enumerate(own)}
+                wanted: list[int | None] = [None] * width
+                for piece, slot in slots.items():
+                    wanted[slot * size : slot * size + len(piece)] = map(self.placed.get, piece)
+                homes |= {piece: (tuple(wanted), slot * size) for piece, slot in slots.items()}
         return homes
 
     def puts(self, piece: range, step: Step, position: int) -> Iterator[Put]:

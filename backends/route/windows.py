@@ -40,6 +40,10 @@ class Layout(NamedTuple):
     layers: list[Slots]
     homes: dict[int, int]
 
+    @property
+    def starts(self) -> set[int | None]:
+        return {start for layer in self.layers for start in layer} - {None}
+
 
 Arrange = Callable[[Wanted, int], Layout | None]
 
@@ -71,22 +75,19 @@ class Sources:
         itemsize = max((self.itemsizes[address // ROOM] for address in addresses(first)), default=0)
         for count in self.moves.channels if itemsize else ():
             contest.enter(self._channel(wanted, count, itemsize) for wanted in registers)
-        ways = []
-        for arrange, layout in self._layouts(first, self.width, itemsize):
-            windows = sum(len(set(layer) - {None}) for layer in layout.layers)
-            held = {address // ROOM for k, address in enumerate(first) if address and k not in layout.homes} - {ZERO}
-            merging = (len(layout.layers) + len(held) - 1) * self.permute.blend_cost(unit_of(first)) * len(registers)
-            ways.append(
-                (
-                    (windows - 1) * load_cost(layout.size) + (windows - len(layout.layers)) * JOIN_COST + merging,
-                    arrange,
-                    layout,
-                )
-            )
+        layouts = self._layouts(first, self.width, itemsize)
+        ways = [(self._least_cost(first, layout, len(registers)), arrange, layout) for arrange, layout in layouts]
         for least, arrange, layout in sorted(ways, key=lambda way: way[0])[:MOST_WAYS]:
             if least < contest.cost:
-                layouts = (layout if wanted is first else arrange(wanted, layout.size) for wanted in registers)
-                contest.enter(each and self._shuffled(wanted, each) for wanted, each in zip(registers, layouts))
+                alike = (layout if wanted is first else arrange(wanted, layout.size) for wanted in registers)
+                contest.enter(each and self._shuffled(wanted, each) for wanted, each in zip(registers, alike))
+
+    def _least_cost(self, wanted: Wanted, layout: Layout, count: int) -> float:
+        """Roughly, of so many registers like this one, if they share all their windows."""
+        windows = sum(len(set(layer) - {None}) for layer in layout.layers)
+        held = {address // ROOM for address in addresses(a for k, a in enumerate(wanted) if k not in layout.homes)}
+        loading = (windows - 1) * load_cost(layout.size) + (windows - len(layout.layers)) * JOIN_COST
+        return loading + count * (len(layout.layers) + len(held) - 1) * self.permute.blend_cost(unit_of(wanted))
 
     def _layouts(self, wanted: Wanted, longest: int, itemsize: int) -> Iterator[tuple[Arrange, Layout]]:
         """Pieces are not worth a shuffle where one block holds it all, and may serve other registers too."""
@@ -96,9 +97,7 @@ class Sources:
                 yield self._in_place, layout
             if itemsize <= size <= longest and not is_in_one_block:
                 yield self._covered, (layout := self._covered(wanted, size))
-                is_in_one_block = (
-                    size == BLOCK_BYTES and len({s for layer in layout.layers for s in layer} - {None}) == 1
-                )
+                is_in_one_block = size == BLOCK_BYTES and len(layout.starts) == 1
 
     def _channel(self, wanted: Wanted, count: int, itemsize: int) -> Step | None:
         """One of several interleaved channels, where an instruction reads them all."""
