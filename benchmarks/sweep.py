@@ -25,7 +25,8 @@ from timing import Contender, race
 
 NAME_GOAL, NEIGHBOUR_GOAL = 1.3, 2.5
 # Timed arrays fit a second-level cache. Counted ones are as small as still gets a variant, since tracing is slow.
-TIMED_ELEMENTS, COUNTED_ELEMENTS = 1 << 17, 1 << 15
+# A power of two would put some lengths' planes in one set of the cache, which is a cost of that size and not of the length.
+TIMED_ELEMENTS, COUNTED_ELEMENTS = 120_000, 1 << 15
 
 
 class Cost(NamedTuple):

@@ -16,6 +16,7 @@ from math import ceil
 from typing import NamedTuple
 
 from tdsl.lowering.analysis.cost import byte_cost, cost, usual_nodes, usual_operands
+from tdsl.lowering.analysis.strides import step_of
 from tdsl.lowering.ir.build import cast, ceil_div, in_pairs, lt, minimum, ne, select, splat
 from tdsl.lowering.ir.expr import Expr, carried, const, shuffle, var, walk
 from tdsl.lowering.ir.loops import Assign, Block, For, If, Let, LoopProgram, Memory, Node, Store, Task, Write, transform
@@ -24,7 +25,7 @@ from tdsl.lowering.ir.program import reductions_in
 from tdsl.lowering.ir.rewrite import substitute, substitution
 from tdsl.lowering.ir.types import BOOL, INDEX, U8, DType, integer
 from tdsl.lowering.loops.reductions import STACK, Accumulator, Total
-from tdsl.lowering.machine import Machine
+from tdsl.lowering.machine import BLOCK_BYTES, Machine
 from tdsl.lowering.vector.lanes import Lanes, NotVectorizable, constants
 from tdsl.lowering.vector.steps import MAX_LANES, counted, step_cost
 
@@ -160,6 +161,8 @@ class _Carrier:
         is_any_ordered = any(is_ordered(total.op, total.dtype) for total in totals)
         work = max(cost(*terms), byte_cost(*terms) * totals[0].lanes / (self.machine.vector_bytes or 1), 1)
         most = 1 if reductions_in(*terms) else MOST_TERMS if is_any_ordered else MOST_UNORDERED_TERMS
+        if most > 1 and (sizes := [node.dtype.itemsize for node in walk(*terms) if _transposes(node, axis)]):
+            most = max(most, BLOCK_BYTES // min(sizes))
         return sorted({_power_of_two(min(BLOCK_INSTRUCTIONS / work, most)), 1}, reverse=True), trees
 
     def in_vectors(
@@ -185,6 +188,12 @@ class _Carrier:
             counts = {1} if self.is_small else {vectors, ceil(vectors / 4), 1}
             return [*(native * count for count in sorted(counts, reverse=True)), 1], trees
         return None
+
+
+def _transposes(node: Expr, axis: Expr) -> bool:
+    """Whether it loads lanes that lie apart, of terms that lie side by side."""
+    is_spread = node.op == "load" and node.lanes > 1 and node.attr[1][1] > 1
+    return is_spread and step_of(node.args[0], axis, 2) == 1
 
 
 def _jumps(node: Expr) -> bool:

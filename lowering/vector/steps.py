@@ -10,6 +10,7 @@ from tdsl.lowering.analysis.cost import byte_cost, node_cost, usual_operands
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.expr import Expr, load, walk
 from tdsl.lowering.ir.loops import Store, Write, expressions
+from tdsl.lowering.ir.program import reductions_in
 from tdsl.lowering.ir.rewrite import Rewriter
 from tdsl.lowering.ir.types import BOOL, INDEX, S32
 from tdsl.lowering.machine import BLOCK_BYTES, CACHE_LINE, Machine
@@ -72,6 +73,8 @@ class Stepper:
     def unrolling(self, whole: int) -> int:
         """Enough vectors to hide latency and to fill a cache line, while they fit the registers."""
         values = {write.value for write in self.store.writes}
+        if reductions_in(*values) and not with_count(self.step(whole), self.x, whole, self.x):
+            return 1  # shuffling a block of terms takes all the registers
         registers = whole * len(values) * max(self.sizes) / self.machine.vector_bytes
         instructions = max(whole * self.instructions, 1)
         room = min(self.machine.registers // 4 / registers, STEP_INSTRUCTIONS / instructions)

@@ -31,6 +31,7 @@ from tdsl.lowering.vector.lanes import SMALL_INDEX, NotVectorizable
 from tdsl.lowering.vector.reroll import rerolled
 from tdsl.lowering.vector.steps import MAX_LANES, Stepper, packed, with_count
 
+MOST_PARTIAL_ACCESSES = 6
 MAX_PERIOD = 32  # division by a constant up to this is a pattern across lanes, not a run
 
 
@@ -106,6 +107,8 @@ class Vectorized:
         head = minimum(first * period, loop.stop) if period > 1 else loop.start
         rest = select(has_steps, end * period, head)
         has_partial_step = period == 1 and not are_small and not lt(rest, last).equals(False)
+        # Without masks each partial access is a call with branches, and many of them are more code than a loop.
+        has_partial_step &= self.machine.has_masks or _accesses(steps[-1].store, x) <= MOST_PARTIAL_ACCESSES
         partial = has_partial_step and with_count(steps[-1].store, x, least, last - x)
         tail = (If(lt(rest, last), (_at(partial, x, rest),)),) if partial else self.scalars(rest, loop.stop)
         return *self.scalars(loop.start, head), *(sweep.then if has_steps.equals(True) else (sweep,)), *tail
@@ -124,6 +127,10 @@ def period_of(store: Store, x: Expr) -> int:
         repeats = divides and 0 < node.args[1].attr <= MAX_PERIOD and not node.args[0].reads_memory
         periods[node] = period * node.args[1].attr if repeats else period
     return lcm(*periods.values())
+
+
+def _accesses(store: Store, x: Expr) -> int:
+    return len(store.writes) + sum(node.op == "load" and node.uses(x) for node in walk(*expressions(store)))
 
 
 def _at(store: Store, x: Expr, position: Expr) -> Store:
