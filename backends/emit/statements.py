@@ -155,8 +155,9 @@ class Statements:
             # The tail must not overlap a line that was streamed.
             spare = f" - ({streams} && ({stop} - {x}) % {main.length} ? {shortest} : 0)" if streams else ""
             limit = writer.names.fresh("limit")
-            writer.line(f"const int64_t {limit} = {stop} - {main.length}{spare};")
-            with writer.block(f"for (; {x} <= {limit}; {x} += {main.length})"):
+            # An end that the steps meet exactly lets the C compiler count on a pointer.
+            writer.line(f"const int64_t {limit} = {x} + ({stop} - {x}{spare}) / {main.length} * {main.length};")
+            with writer.block(f"for (; {x} < {limit}; {x} += {main.length})"):
                 self.block(main.body[:-1])
                 for test in writer.keep(*leave):
                     writer.line(f"if ({test}) break; /* The short steps have the code for rare values. */")
@@ -181,7 +182,7 @@ class Statements:
                 streams = self.may_stream(statements) if aligns else None
                 writer.forget(sweep.variable)
                 limit = long_steps(streams)
-                following = f"{x} <= {limit} ? {x} + {main.length} : {stop}" if leave else stop
+                following = f"{x} < {limit} ? {x} + {main.length} : {stop}" if leave else stop
                 writer.line(f"{until} = {following};")
 
     def may_align(self, sweep: Sweep, statements: Sequence[Statement]) -> bool:
