@@ -25,7 +25,7 @@ from timing import Contender, race
 
 NAME_GOAL, NEIGHBOUR_GOAL = 1.3, 2.5
 # Timed arrays fit a second-level cache. Counted ones are as small as still gets a variant, since tracing is slow.
-# A power of two would put some lengths' planes in one set of the cache, which is a cost of that size and not of the length.
+# At a power of two, the planes of some lengths would share one set of the cache: a cost of that size, not the length.
 TIMED_ELEMENTS, COUNTED_ELEMENTS = 120_000, 1 << 15
 
 

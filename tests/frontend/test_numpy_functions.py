@@ -111,3 +111,30 @@ def test_the_rewrite_for_a_mask(tmp_path):
     changed = rewritten(tmp_path, function, "[scores > threshold, :4]", "[:, :4], scores > threshold")
     rows, mask = tdsl.kernel(changed)(x)
     assert_agrees(rows[mask], function(x))
+
+
+UNSEEN_PATH = PATH.with_name("unseen_numpy_functions.py")
+UNSEEN = {function.__name__: (function, arguments) for function, arguments in runpy.run_path(UNSEEN_PATH)["CASES"]}
+UNSEEN_REFUSED = ("frame_features", "decode_boxes", "filter_detections")
+
+
+def assert_all_close(results, expected):
+    for result, wanted in zip(*(each if isinstance(each, tuple) else (each,) for each in (results, expected))):
+        assert result.dtype == wanted.dtype
+        np.testing.assert_allclose(result, wanted, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", [name for name in UNSEEN if name not in UNSEEN_REFUSED])
+def test_an_unseen_function_compiles_unchanged(name):
+    function, arguments = UNSEEN[name]
+    assert_all_close(tdsl.kernel(function)(*arguments), function(*arguments))
+
+
+@pytest.mark.parametrize("name", UNSEEN_REFUSED)
+def test_the_rewrite_of_an_unseen_function(name, tmp_path):
+    function, arguments = UNSEEN[name]
+    hint, old = hint_for(function, *arguments), inspect.getsource(function).splitlines()[-1].strip()
+    new = "return boxes, conf, labels, keep" if hint.startswith("return x and the mask") else quoted(hint)
+    (path := tmp_path / "rewritten.py").write_text(UNSEEN_PATH.read_text().replace(old, new))
+    changed = runpy.run_path(path)[name]
+    assert_all_close(tdsl.kernel(changed, target="interp")(*arguments)[:2], changed(*arguments)[:2])
