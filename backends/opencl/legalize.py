@@ -42,6 +42,7 @@ def saturate_in_a_register(node: Expr, a: Expr, b: Expr) -> Expr | None:
 @CHEAPER.rule("sat_cast(x)")
 def clamp_and_convert(node: Expr, x: Expr) -> Expr:
     target, (low, high) = node.dtype, range_of(x)
+    x = cast(x, S32) if x.dtype.bits == 64 and target.bits < 32 and fits(x, S32) else x
     x = maximum(x, target.min) if low < target.min else x
     return cast(minimum(x, target.max) if high > target.max else x, target)
 

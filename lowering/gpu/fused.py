@@ -45,7 +45,7 @@ from tdsl.lowering.ir.types import INDEX, U8
 from tdsl.lowering.loops.flatten import flat_offset, flattener, locator
 
 MAX_STEPS, MAX_BATCHES = 8, 4  # a member takes its terms in batches, each of them straight code
-FEWEST_STEPS = 4  # that make another member worth having
+FEWEST_STEPS = 4
 MAX_HELD = 2  # values for each term
 WORTH_HOLDING = 8  # instructions
 SECTOR = 8  # so many neighbours still read a whole sector of memory
@@ -100,7 +100,9 @@ class _Builder:
                 size = grid.smaller_group(size, self.name)
         widest, width = size, ceil_div(self.length, self.steps * MAX_BATCHES)
         if is_along:
-            width = maximum(width, minimum(ceil_div(self.length, FEWEST_STEPS), SECTOR))
+            # A sector that is written in parts costs more than one that is read in parts.
+            each = FEWEST_STEPS if fusion.normalizes else self.steps
+            width = maximum(width, minimum(ceil_div(self.length, each), SECTOR))
         else:
             widest = max(size // SECTOR, 1)
         self.team = Team(minimum(power_of_two_above(width), widest), size, interleaved=not is_along)

@@ -18,8 +18,9 @@ READ_COST = 20  # instructions that take as long as reading an element
 
 def read_results(program: Program, machine: Machine) -> Program:
     for name in (result.name for result in program.results):
-        result = next(stage for stage in program.stages if stage.name == name)
-        if not result.reduction and not result.origin and (source := _source(result, program)):
+        # In place, a result is the slabs that change, of which there may be none.
+        result = next((stage for stage in program.stages if stage.name == name), None)
+        if result and not result.reduction and not result.origin and (source := _source(result, program)):
             program = _reading(result, source, program)
     return program
 

@@ -46,8 +46,10 @@ def outer_of(variable: Expr, nest: Nest) -> Expr:
 
 def whole_blocks(extent: Expr, length: Expr, facts: Facts) -> Expr | None:
     """How many blocks of this length make up the extent, if none is left short."""
+    if length.is_const and length.attr < 1:
+        return None
     count, rest = index.divide(positive_part(extent), length)
-    if rest.equals(0) and not (length.is_const and length.attr < 1):
+    if rest.equals(0):
         return count
     return extent // length if length.is_const and facts.at_most(extent % length, 0) else None
 

@@ -65,6 +65,18 @@ def test_an_element_that_two_items_compute_is_written_once():
     assert_same(kernel(resident, w, out=resident), x + w[:, None])
 
 
+def test_a_result_that_is_its_argument_needs_no_launch():
+    x = values("f4", 5, 9)
+    resident = tdsl.to_device(x)
+    assert_same(kernel_of("def f(x: f32[H, W]):\n    return x")(resident, out=resident), x)
+
+
+def test_a_64_bit_value_saturates_to_16_bits():
+    x = values("u4", 100) >> np.arange(100, dtype="u4") % 32
+    kernel = kernel_of("def f(x: u32[N]):\n    return cast((cast(x, s64) * 32 + 128) >> 8, s16)")
+    assert_same(kernel(x), ((x.astype("i8") * 32 + 128) >> 8).clip(max=32767).astype("i2"))
+
+
 def test_an_index_from_data_is_clamped_before_it_is_narrowed():
     x, at = values("f4", 9, 40), np.array([2**32 + 1, -(2**32) + 2, 3, 2**63 - 1])
     assert_same(kernel_of("def f(x: f32[H, W], at: s64[N]):\n    return x[at]")(x, at), x[[8, 0, 3, 8]])

@@ -75,6 +75,11 @@ def test_a_period_that_may_not_divide_its_loop_is_left():
     assert transform.split_periods(nest, Facts()) == nest
 
 
+def test_a_negative_period_is_left():
+    nest = nest_of(program("for j from 0 to 67\n  write y@(j) = cast(j % -2):s32"))
+    assert transform.split_periods(nest, Facts()) == nest
+
+
 def test_merge():
     after = """
         for j from 0 to H * W
