@@ -7,7 +7,7 @@ from itertools import takewhile
 from math import prod
 from typing import NamedTuple
 
-from tdsl.lowering.analysis.cost import cost, typical, usual_nodes
+from tdsl.lowering.analysis.cost import cost, node_cost, typical, usual_nodes
 from tdsl.lowering.analysis.ranges import fits
 from tdsl.lowering.analysis.strides import is_piecewise, is_seam
 from tdsl.lowering.errors import Error
@@ -69,7 +69,7 @@ def inline(program: Program, machine: Machine) -> Program:
 
     for stage in reversed(program.stages):
         readers = list(sites[stage.name].values())
-        counted = _sites_that_count(readers, costs[stage.name])
+        counted = _sites_that_count(stage, readers, costs[stage.name])
         inlined = _is_scheduled(stage, readers, costs[stage.name], program.schedule)
         if inlined is None and stage.name in epilogues:
             is_once = len(counted) <= 1 and all(_is_computed_once(stage, site, machine) for site in readers)
@@ -116,10 +116,11 @@ def _sites_in(within: Site) -> Iterator[Site]:
             yield from _sites_in(site._replace(node=term, loops={**site.loops, axis: extent}))
 
 
-def _sites_that_count(sites: list[Site], work: float) -> list[Site]:
+def _sites_that_count(stage: Stage, sites: list[Site], work: float) -> list[Site]:
     """Work that is repeated on a rare side costs only its code, so such reads count only if they are many."""
     usual = [site for site in sites if not site.is_rare]
-    return usual if (len(sites) - len(usual)) * work <= MAX_RARE_COST else sites
+    code = max(work, sum(map(node_cost, walk(stage.body))))  # its own rare sides are copied too
+    return usual if (len(sites) - len(usual)) * code <= MAX_RARE_COST else sites
 
 
 def _epilogues(program: Program) -> set[str]:

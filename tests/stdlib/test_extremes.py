@@ -122,6 +122,7 @@ EXACT = {
 BLENDS = {
     "reduce_mean(x, 2, True)": lambda x: x.mean(2, keepdims=True),
     "average_pool(x, (1, 3), 1)": lambda x: windows(x, 3).mean(-1),
+    "average_pool(tile(x, (5, 1)), (1, 60))": lambda x: x.mean(2, keepdims=True),
     "resize(x, (1, 24))": tent((np.arange(24) + 0.5) / 2 - 0.5),
     "resize(x, (3, 17))": lambda x: tent((np.arange(17) + 0.5) * 12 / 17 - 0.5)(x).repeat(3, 1),
     "resize(x, (1, 4), antialias=True)": tent(np.arange(4) * 3 + 1, 3),
