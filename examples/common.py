@@ -13,7 +13,7 @@ HERE = Path(__file__).resolve().parent
 
 def options(description, output=None):
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--target", default="cpu", choices=["cpu", "avx2", "neon", "c", "opencl", "interp"])
+    parser.add_argument("--target", default="cpu", choices=["cpu", "avx512", "avx2", "neon", "c", "opencl", "interp"])
     if output:
         parser.add_argument("--output", default=output, help=f"the file to write (default: {output})")
     return parser.parse_args()

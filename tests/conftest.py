@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from tdsl.backends.host import host
+from tdsl.backends.machines import CPUS
+
 TARGETS = ["cpu", "c", "neon", "opencl", "interp"]
 
 
@@ -16,6 +19,23 @@ def pytest_configure(config):
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
         os.environ["TDSL_CACHE_DIR"] = os.path.join(folder, "cache")
         os.environ["TDSL_TUNING_DIR"] = os.path.join(folder, "tuning")
+
+
+def pytest_terminal_summary(terminalreporter):
+    for cpu in (cpu for cpu in CPUS.values() if cpu.architecture == host.architecture):
+        for feature in (feature for feature in (cpu.base, *cpu.optional) if feature.name):
+            done = "builds and runs" if host.has(cpu.base) and host.has(feature) else "builds, but cannot run,"
+            terminalreporter.write_line(f"This machine {done} the code for {feature.name}.")
+
+
+@pytest.fixture(params=["avx2", "avx512 without its options"])
+def lesser_cpu(request, monkeypatch):
+    """The targets that `cpu` leaves out on a machine with all of AVX-512."""
+    name = request.param.split()[0]
+    if host.architecture != "x86_64" or not host.has(CPUS["avx512"].base):
+        pytest.skip("without AVX-512, `cpu` is the only vector code that runs here")
+    monkeypatch.setenv("TDSL_WITHOUT", ",".join(feature.name for feature in CPUS[name].optional))
+    return name
 
 
 @pytest.fixture(params=TARGETS)

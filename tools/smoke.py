@@ -61,7 +61,7 @@ def extras() -> None:
 
         assert np.array_equal(module.double(dask.array.from_array(x, 4)).compute(), 2 * x)
     if find_spec("pygments"):
-        assert "double" in module.double._repr_html_()
+        assert "double" in module.double.ir()._repr_html_()
     if find_spec("PIL"):
         from PIL import Image
 

@@ -104,7 +104,7 @@ def test_the_decorator_compiles_a_python_function():
 
 def test_every_target_is_available_here():
     statuses = tdsl.targets()
-    assert list(statuses) == ["cpu", "neon", "avx2", "avx512", "c", "opencl", "interp"]
+    assert list(statuses) == ["cpu", "neon", "avx512", "avx2", "c", "opencl", "interp"]
     assert all(status.available for name, status in statuses.items() if not name.startswith("avx"))
 
 

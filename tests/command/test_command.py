@@ -165,7 +165,7 @@ def test_looking_at_the_code(tdsl):
     assert "linalg.generic" in tdsl("ir k.tdsl -f grey --mlir")
     assert "grey on neon: 1 pass" in tdsl("explain k.tdsl -f grey -t neon")
     listed = [line.split()[0] for line in tdsl("targets").splitlines()]
-    assert listed == ["cpu", "neon", "avx2", "avx512", "c", "opencl", "interp"]
+    assert listed == ["cpu", "neon", "avx512", "avx2", "c", "opencl", "interp"]
 
 
 @pytest.mark.parametrize("target", ["neon", "opencl"])

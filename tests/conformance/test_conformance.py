@@ -12,6 +12,13 @@ sys.path.insert(0, str(Path(__file__).parent))
 import cases
 import check
 
+import tdsl
+from tdsl.backends.host import host
+from tdsl.backends.machines import CPUS
+from tdsl.backends.runtime.target import Native
+from tdsl.backends.runtime.toolchain import Compiler
+from tdsl.lowering.pipeline import lower
+
 COMPILED = ["cpu", "c", "neon", "opencl"]
 RECORDINGS_APART = 24
 
@@ -40,3 +47,15 @@ def test_edge_values(target):
 def test_recordings_of_compute_library(target):
     first = COMPILED.index(target) * RECORDINGS_APART // len(COMPILED)
     assert check.run(itertools.islice(cases.recordings(), first, None, RECORDINGS_APART), target, against="interp")
+
+
+def test_lesser_cpus(lesser_cpu):
+    assert check.run(workloads(), lesser_cpu)
+
+
+@pytest.mark.skipif(host.architecture != "x86_64" or host.has(CPUS["avx512"].base), reason="it is run, or is foreign")
+def test_avx512_builds_where_it_cannot_run():
+    backend = Native(CPUS["avx512"], Compiler.for_host(), lambda feature: True)
+    for source, function in {(case.source, case.function) for case in workloads()}:
+        program = getattr(tdsl.compile(source), function)._lowered().at("tensor")
+        assert backend.build(lower(program, backend.machine))

@@ -26,6 +26,16 @@ def test_every_target_gives_the_reference_s_bits(target):
     agrees()
 
 
+def test_lesser_cpus_give_the_reference_s_bits(lesser_cpu):
+    @seed(lesser_cpu)
+    @settings(QUICK, max_examples=8)
+    @given(programs)
+    def agrees(program):
+        check(program, lesser_cpu)
+
+    agrees()
+
+
 @pytest.mark.parametrize("target, count", [("interp", 80), ("cpu", 10)])
 def test_constants_fold_to_the_values_of_run_time(target, count):
     @seed(target)

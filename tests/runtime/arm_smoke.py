@@ -19,7 +19,8 @@ assert platform.machine() == "aarch64"
 statuses = {name: tdsl.api.targets.backend_for(name).detail for name in ("cpu", "neon")}
 assert statuses["cpu"] == statuses["neon"]
 assert "emulated" not in statuses["neon"]
-assert ("fp16" in statuses["neon"]) == (sys.argv[1] != "cortex-a53")
+FEATURES = {"cortex-a53": (), "neoverse-n1": ("fp16", "dotprod"), "max": ("fp16", "dotprod", "i8mm")}
+assert tdsl.api.targets.backend_for("cpu").machine.features == FEATURES[sys.argv[1].split(",")[0]]
 
 module = tdsl.compile(SOURCE, threads=2)
 a, b = np.random.default_rng(0).integers(0, 256, (2, 2001, 2003), np.uint8)
