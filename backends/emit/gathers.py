@@ -71,11 +71,11 @@ class Gathers:
 
     def by_instruction(self, node: Expr) -> Recipe | None:
         """Subscripts that serve one row after another are a resampling, so those of a register are likely near."""
-        isa, (scalar, vector), size = self.selector.isa, row_of(node), self.sizes[node.attr]
-        if not isa.GATHER or node.dtype.itemsize != WORD_BYTES or not fits(vector, S32) or len(self.family(node)) > 1:
+        isa, (scalar, vector) = self.selector.isa, row_of(node)
+        is_wanted = not scalar.is_const or len(self.family(node)) == 1
+        if not (isa.GATHER and node.dtype.itemsize == WORD_BYTES and fits(vector, S32) and is_wanted):
             return None
-        is_resampling = not (scalar.is_const or size.equals(0))
-        code = isa.GATHER_NEAR if is_resampling else isa.GATHER
+        code = isa.GATHER if scalar.is_const else isa.GATHER_NEAR
         return self.gathered(code, node.attr, node.dtype, scalar, low_words(vector), node.dtype)
 
     def gathered(self, code: str, memory: str, stored: DType, start: Expr, offsets: Expr, dtype: DType) -> Recipe:
@@ -98,12 +98,12 @@ class Gathers:
         picks = [min(k, lanes - 1) for k in range(self.selector.isa.count(node) * self.selector.isa.lanes(node.dtype))]
         offsets, tests = next(iter(family)).args[0], clamp_tests(member.args[0] for member in family)
         # Where there is other code to fall back on, a huge array can have that too.
-        starts = lane_values(cast(low_words(offsets), INDEX) if tests and not size.equals(0) else offsets)
+        starts = lane_values(cast(low_words(offsets), INDEX) if tests else offsets)
         columns = _rows(node, starts, [(pick, column) for column in family.values() for pick in picks])
         if tests:
             apart = [Expr("by_lanes", node.dtype, (member,), None, lanes) for member in family]
             joined = shuffle(apart, [k * lanes + pick for k in range(len(family)) for pick in picks])
-            is_irregular = Expr("any", BOOL, tuple(tests)) | lt(S32.max, size)
+            is_irregular = Expr("any", BOOL, tuple(tests)) | lt(S32.max, size) | le(size, 0)
             columns = apply("when", splat(is_irregular, joined.lanes), joined, columns)
         first, count = list(family).index(node) * self.selector.isa.count(node), self.selector.isa.count(node)
         return Recipe([columns], lambda registers: registers[first : first + count])
@@ -123,7 +123,7 @@ class Gathers:
         place = (family[node] - columns[0]) % WORD_BYTES
         places = [k for k in range(WORD_BYTES) if family[node] - place + k in columns]
         may_be_near = bool(self.selector.isa.GATHER_WORDS_NEAR) and not scalar.is_const
-        if (len(places) < 2 and not may_be_near) or not vector.reads_memory or self.sizes[node.attr].equals(0):
+        if (len(places) < 2 and not may_be_near) or not vector.reads_memory:
             return None
         self.selector.by_lanes += [] if may_be_near else [node]
         start, lanes, size = scalar - place, node.lanes, self.sizes[node.attr]

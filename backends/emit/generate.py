@@ -17,12 +17,12 @@ from tdsl.backends.emit.scalar import HELPERS, ctype
 from tdsl.backends.emit.select import Selector
 from tdsl.backends.emit.statements import Statements
 from tdsl.backends.machines import CPUS
-from tdsl.lowering.ir.build import ceil_div, maximum, product
+from tdsl.lowering.ir.build import ceil_div, le, maximum, minimum, product, select
 from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.labels import Label, recording
 from tdsl.lowering.ir.loops import IN_PLACE, LineBuffer, LoopProgram, Memory, Task
-from tdsl.lowering.ir.program import size_sources
-from tdsl.lowering.ir.types import S64
+from tdsl.lowering.ir.program import Buffer, size_sources
+from tdsl.lowering.ir.types import S32, S64
 from tdsl.lowering.machine import CACHE_LINE, Machine
 
 CONTEXT = "const int64_t *frame, char *shared, char *local"
@@ -125,7 +125,7 @@ class Generator:
             self.offsets[memory.name] = self.totals[memory.scope]
             lines = ceil_div(maximum(memory.size, 0) * memory.dtype.itemsize, CACHE_LINE)
             self.totals[memory.scope] += lines * CACHE_LINE
-        self.sizes = {b.name: product(b.shape) if b.is_dense else const(0) for b in self.buffers}
+        self.sizes = {b.name: product(b.shape) if b.is_dense else _readable(b) for b in self.buffers}
         self.sizes |= {memory.name: memory.size for memory in self.scratch}
         self.line_buffers: dict[str, tuple[LineBuffer, str]] = {}
 
@@ -231,6 +231,13 @@ class Generator:
                 c.writer.line(
                     f"parallel(pool, {function}, frame, shared, {len(extents)}, {arrays}, (double){work} / 16);"
                 )
+
+
+def _readable(view: Buffer) -> Expr:
+    """How many elements may be read from its first on, gaps and all. None, if others lie over 2**31 before that."""
+    reaches = [(extent - 1) * stride for extent, stride in zip(view.shape, view.strides)]
+    before, after = (sum((side(reach, 0) for reach in reaches), const(0)) for side in (minimum, maximum))
+    return select(le(S32.min, before), after + 1, 0)
 
 
 def _words(lines: list[str]) -> set[str]:

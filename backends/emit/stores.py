@@ -34,7 +34,7 @@ def select_values(values: Sequence[Expr], selector: Selector, sizes: Mapping[str
 
 
 def select_store(store: Store, selector: Selector, sizes: Mapping[str, Expr]) -> list[Statement]:
-    """`sizes` has each memory's count of elements, or 0 if it has gaps."""
+    """`sizes` says how many elements of each memory may be read, from its first on."""
     parts = [part for write in store.writes for part in _channels(write)]
     selector.start_over(Loads(selector, sizes, [write.value for write in parts]).plan)
     families: dict[object, list[Write]] = defaultdict(list)

@@ -18,6 +18,8 @@ static inline __m256i tdsl_gather_near(const void *row, __m256i at, int64_t befo
     const __m256i from = _mm256_sub_epi32(at, _mm256_set1_epi32((int)first));
     if (size < 32 || !_mm256_testz_si256(from, _mm256_set1_epi32(-32)))
         return _mm256_i32gather_epi32((const int *)row, at, 4);
+    if (_mm256_testz_si256(from, _mm256_set1_epi32(-8)))
+        return _mm256_permutevar8x32_epi32(_mm256_loadu_si256((const __m256i *)((const int *)row + first)), from);
     __m256 found[4];
     _Pragma("GCC unroll 4") for (int k = 0; k < 4; k++)
         found[k] = _mm256_permutevar8x32_ps(_mm256_loadu_ps((const float *)row + first + 8 * k), from);

@@ -1,0 +1,24 @@
+"""A gather may read whole words and registers around its elements, but nothing outside its view's span."""
+
+import numpy as np
+import pytest
+from fuzz.memory import Guarded
+
+import tdsl
+
+SOURCE = """
+def f(rgb: u8[H, W, 3], depth: f32[H, W], at: s32[N]):
+    return cast(rgb[:, at], s32) + cast(rgb[:, at + 1], s32), depth[:, at] - depth[:, at + 1]
+"""
+
+
+@pytest.mark.parametrize("layout", ["pitched", "flipped"])
+def test_neighbours_are_gathered_from_a_view(layout):
+    random, kernel = np.random.default_rng(0), tdsl.compile(SOURCE, threads=1).f
+    rgb, depth = random.integers(0, 256, (3, 150, 3), np.uint8), random.random((3, 150), np.float32)
+    at = np.concatenate([np.arange(-4, 310) // 2, random.integers(-2, 152, 70)]).astype(np.int32)
+    left, right = np.clip(at, 0, 149), np.clip(at + 1, 0, 149)
+    for at_end in (False, True):
+        sums, steps = kernel(*(Guarded(x, layout, at_end).array for x in (rgb, depth)), at)
+        assert np.array_equal(sums, rgb[:, left].astype(np.int32) + rgb[:, right])
+        assert np.array_equal(steps, depth[:, left] - depth[:, right])
