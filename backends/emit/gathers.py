@@ -10,7 +10,7 @@ from operator import or_
 
 from tdsl.backends.emit.offsets import clamp_tests, lane_values, low_words, row_of, unclamped
 from tdsl.backends.emit.select import Recipe, Registers, Selector, same_as
-from tdsl.lowering.analysis.ranges import fits
+from tdsl.lowering.analysis.ranges import fits, range_of
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import apply, bitcast, cast, le, lt, minimum, splat
 from tdsl.lowering.ir.expr import Expr, const, shuffle, walk
@@ -73,10 +73,19 @@ class Gathers:
         """Subscripts that serve one row after another are a resampling, so those of a register are likely near."""
         isa, (scalar, vector) = self.selector.isa, row_of(node)
         is_wanted = not scalar.is_const or len(self.family(node)) == 1
-        if not (isa.GATHER and node.dtype.itemsize == WORD_BYTES and fits(vector, S32) and is_wanted):
+        if not (isa.GATHER and node.dtype.itemsize == WORD_BYTES and is_wanted):
             return None
+        if not fits(vector, S32):
+            return self.if_small(node) if range_of(vector)[0] >= -1 and range_of(vector)[1] <= U32.max else None
         code = isa.GATHER if scalar.is_const else isa.GATHER_NEAR
         return self.gathered(code, node.attr, node.dtype, scalar, low_words(vector), node.dtype)
+
+    def if_small(self, node: Expr) -> Recipe:
+        """Offsets that could just pass 31 bits, such as an s32 plus 1, do not unless the array is huge."""
+        (scalar, vector), size, lanes = row_of(node), self.sizes[node.attr], node.lanes
+        narrow = Expr("gather", node.dtype, (splat(scalar, lanes) + cast(low_words(vector), INDEX),), node.attr, lanes)
+        is_small = splat(lt(0, size) & le(size - scalar, S32.max), lanes)
+        return same_as(apply("when", is_small, narrow, Expr("by_lanes", node.dtype, (node,), None, lanes)))
 
     def gathered(self, code: str, memory: str, stored: DType, start: Expr, offsets: Expr, dtype: DType) -> Recipe:
         isa, selector = self.selector.isa, self.selector

@@ -6,11 +6,13 @@ from functools import lru_cache
 
 from tdsl.lowering.analysis.ranges import range_of
 from tdsl.lowering.ir import index
-from tdsl.lowering.ir.build import apply, cast, ne, splat
+from tdsl.lowering.ir.build import apply, bitcast, cast, maximum, minimum, ne, sat_cast, splat
 from tdsl.lowering.ir.expr import Expr, const, walk
-from tdsl.lowering.ir.types import INDEX, S32
+from tdsl.lowering.ir.pattern import matches, parse_pattern
+from tdsl.lowering.ir.types import INDEX, S32, U32
 
 POLYNOMIAL = "add", "sub", "mul"
+CLAMPED_STEP = parse_pattern("min(max(cast(add.s64(cast(x.s32), c)), 0), limit)")
 MOST_STEP = 1 << 16  # so that no difference between subscripts can wrap around to look like a step
 
 
@@ -67,6 +69,11 @@ def low_words(offsets: Expr) -> Expr:
         return splat(cast(offsets.args[0], S32), offsets.lanes)
     if offsets.op == "vector":
         return Expr("vector", S32, (), tuple(map(S32.wrap, offsets.attr)), offsets.lanes)
+    if found := next(matches(CLAMPED_STEP, offsets, {}), None):
+        x, step, limit = found["x"], found["c"].attr, found["limit"]
+        if abs(step) < MOST_STEP and _is_steady(limit) and range_of(limit)[0] >= -1:  # -1 only if nothing is read
+            highest = splat(sat_cast(_scalar_of(limit), U32), offsets.lanes)
+            return bitcast(minimum(bitcast(maximum(x, -step) + step, U32), highest), S32)
     return cast(offsets.args[0] if offsets.op == "cast" and not offsets.args[0].dtype.is_float else offsets, S32)
 
 

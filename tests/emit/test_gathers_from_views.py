@@ -2,23 +2,24 @@
 
 import numpy as np
 import pytest
-from fuzz.memory import Guarded
+from fuzz.memory import Guarded, Step
 
 import tdsl
 
 SOURCE = """
 def f(rgb: u8[H, W, 3], depth: f32[H, W], at: s32[N]):
-    return cast(rgb[:, at], s32) + cast(rgb[:, at + 1], s32), depth[:, at] - depth[:, at + 1]
+    return cast(rgb[:, at], s32) + cast(rgb[:, cast(at, s64) + 1], s32), depth[:, at] - depth[:, cast(at, s64) + 1]
 """
 
 
-@pytest.mark.parametrize("layout", ["pitched", "flipped"])
-def test_neighbours_are_gathered_from_a_view(layout):
+@pytest.mark.parametrize("rows", [Step(0, gap=5), Step(0, -1)], ids=["pitched", "flipped"])
+def test_neighbours_are_gathered_from_a_view(rows):
     random, kernel = np.random.default_rng(0), tdsl.compile(SOURCE, threads=1).f
     rgb, depth = random.integers(0, 256, (3, 150, 3), np.uint8), random.random((3, 150), np.float32)
     at = np.concatenate([np.arange(-4, 310) // 2, random.integers(-2, 152, 70)]).astype(np.int32)
     left, right = np.clip(at, 0, 149), np.clip(at + 1, 0, 149)
     for at_end in (False, True):
-        sums, steps = kernel(*(Guarded(x, layout, at_end).array for x in (rgb, depth)), at)
+        views = [Guarded(x, (*map(Step, range(x.ndim - 1, 0, -1)), rows), at_end).array for x in (rgb, depth)]
+        sums, steps = kernel(*views, at)
         assert np.array_equal(sums, rgb[:, left].astype(np.int32) + rgb[:, right])
         assert np.array_equal(steps, depth[:, left] - depth[:, right])
