@@ -1,13 +1,13 @@
 """The statements of one launch as OpenCL C."""
 
-import re
-from collections import ChainMap, Counter
+from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from tdsl.backends.opencl import access
 from tdsl.backends.opencl.access import Element
+from tdsl.backends.opencl.names import Names, Place
+from tdsl.backends.opencl.nodes import is_a_power_of_two, is_lazy, is_natural, is_vector_load, limits_of, takes_lanes
 from tdsl.backends.opencl.operations import (
     Value,
     by_lane,
@@ -22,42 +22,13 @@ from tdsl.backends.opencl.operations import (
 )
 from tdsl.lowering.analysis.ranges import fits
 from tdsl.lowering.errors import CompilerBug
-from tdsl.lowering.gpu.grid import GROUP, ITEM
 from tdsl.lowering.ir import loops
-from tdsl.lowering.ir.expr import MEMORY_OPS, Expr, size, walk
-from tdsl.lowering.ir.index import evidently_nonnegative, split_constant
+from tdsl.lowering.ir.expr import MEMORY_OPS, Expr, walk
+from tdsl.lowering.ir.index import split_constant
 from tdsl.lowering.ir.labels import label_of
-from tdsl.lowering.ir.rewrite import substitute
-from tdsl.lowering.ir.types import BOOL, F32, INDEX, S16, S32, U8, U16
+from tdsl.lowering.ir.types import BOOL, INDEX, S16, S32, U16
 
 _LONGEST_INLINE = 60  # characters of index arithmetic
-
-
-class Names:
-    """Identifiers that keep the user's spelling. A final underscore keeps them from all that OpenCL reserves."""
-
-    def __init__(self) -> None:
-        self._uses: Counter[str] = Counter()
-
-    def fresh(self, hint: str) -> str:
-        stem = re.sub(r"[^A-Za-z0-9]+", "_", hint.removeprefix("grid.")).lstrip("_0123456789").rstrip("_") or "t"
-        name = stem
-        while self._uses[name]:
-            self._uses[stem] += 1
-            name = f"{stem}{self._uses[stem]}"
-        self._uses[name] += 1
-        return f"{name}_"
-
-
-class Place(NamedTuple):
-    """A memory. A buffer's first element lies `origin` elements into it."""
-
-    name: str
-    space: str
-    origin: str = ""
-
-    def subscript(self, offset: str) -> str:
-        return f"{self.origin} + {offset}" if self.origin else offset
 
 
 class Body:
@@ -74,7 +45,7 @@ class Body:
         self.known = ChainMap(known)
         self.lines: list[str] = []
         self.carried: dict[Expr, Value] = {}
-        self.rows: dict[Expr, list[Element]] = {}  # the lanes of the loads that were emitted last
+        self.loaded_lanes: dict[Expr, list[Element]] = {}  # the lanes of the loads that were emitted last
         self.indices: list[Expr] = []  # those computed in the type `INDEX`, each after its operands
 
     def line(self, text: str) -> None:
@@ -91,10 +62,10 @@ class Body:
             self.lines[-1] += " else {"
         else:
             self.line(f"{opening} {{")
-        outside = self.known, self.rows
-        self.known, self.rows = self.known.new_child(), {}
+        outside = self.known, self.loaded_lanes
+        self.known, self.loaded_lanes = self.known.new_child(), {}
         yield
-        self.known, self.rows = outside
+        self.known, self.loaded_lanes = outside
         self.line("}")
 
     def block(self, block: loops.Block) -> None:
@@ -146,12 +117,12 @@ class Body:
 
     def store(self, store: loops.Store) -> None:
         # Lanes that are only moved go from word to word.
-        moved = [w.value for w in store.writes if _is_row(w.value) and w.value.dtype is not BOOL]
+        moved = [w.value for w in store.writes if is_vector_load(w.value) and w.value.dtype is not BOOL]
         self.values(*(w.value.args[0] if w.value.op == "bytes" else w.value for w in store.writes), unspelled=moved)
         elements: dict[tuple[str, Expr], dict[int, Element]] = {}
         for write in store.writes:
             base, constant = split_constant(write.offset)
-            lanes = self.rows[write.value] if write.value in moved else self.lanes(write.value)
+            lanes = self.loaded_lanes[write.value] if write.value in moved else self.lanes(write.value)
             elements.setdefault((write.memory, base), {}).update(zip((constant + k for k in write.lane_offsets), lanes))
         statements = []
         for window in access.windows((w.memory, w.value.dtype, w.offset, w.lane_offsets) for w in store.writes):
@@ -185,27 +156,27 @@ class Body:
         )
 
     def values(self, *roots: Expr, unspelled: Sequence[Expr] = ()) -> list[Value]:
-        """Emits what it takes to compute these, starting with all the loads of rows so that they overlap.
+        """Emits what it takes to compute these, starting with all the vector loads so that they overlap.
 
         Of the `unspelled` ones, only the lanes are wanted.
         """
         spelled = [root for root in roots if root not in unspelled]
         nodes = [node for node in walk(*spelled, operands=self.operands) if node not in self.known]
-        self.load([*unspelled, *filter(_is_row, nodes), *(node.args[0] for node in nodes if _takes_lanes(node))])
+        self.load([*unspelled, *filter(is_vector_load, nodes), *(node.args[0] for node in nodes if takes_lanes(node))])
         for node in nodes:
-            if node not in self.known and _is_lazy(node):
-                self.choose([each for each in nodes if _is_lazy(each) and each.args[0] is node.args[0]])
+            if node not in self.known and is_lazy(node):
+                self.choose([each for each in nodes if is_lazy(each) and each.args[0] is node.args[0]])
             elif node not in self.known:
                 self.known[node] = self.compute(node)
         return [self.known[root] for root in spelled]
 
     def operands(self, node: Expr) -> Sequence[Expr]:
         """Those that are computed before the node, whatever its test says."""
-        if node in self.known or _is_row(node) or _takes_lanes(node):
+        if node in self.known or is_vector_load(node) or takes_lanes(node):
             return ()
         if is_rounding(node):
             return node.args[0].args
-        return node.args[::2] if node.op == "rarely" else node.args[:1] if _is_lazy(node) else node.args
+        return node.args[::2] if node.op == "rarely" else node.args[:1] if is_lazy(node) else node.args
 
     def load(self, nodes: list[Expr]) -> None:
         elements: dict[tuple[str, Expr], dict[int, Element]] = {}
@@ -216,7 +187,7 @@ class Body:
             elements.setdefault((window.memory, window.base), {}).update(fetched)
         for node in nodes:
             base, constant = split_constant(node.args[0])
-            self.rows[node] = [elements[node.attr[0], base][constant + k] for k in node.attr[1]]
+            self.loaded_lanes[node] = [elements[node.attr[0], base][constant + k] for k in node.attr[1]]
 
     def loaded(self, node: Expr, lanes: list[str]) -> Value:
         scalar = "long" if node.dtype is INDEX else register_type(node.dtype)
@@ -232,12 +203,12 @@ class Body:
         if node.op == "carried":
             return self.named(node, self.carried[node].text, self.carried[node].scalar)
         if node.op == "pairs":
-            lanes = self.rows[node.args[0]]
+            lanes = self.loaded_lanes[node.args[0]]
             return self.loaded(node, list(map(access.pair, lanes[::2], lanes[1::2])))
-        if _takes_lanes(node):
-            return self.loaded(node, [access.as_float(lane) for lane in self.rows[node.args[0]]])
-        if _is_row(node):
-            return self.loaded(node, [lane.text for lane in self.rows[node]])
+        if takes_lanes(node):
+            return self.loaded(node, [access.as_float(lane) for lane in self.loaded_lanes[node.args[0]]])
+        if is_vector_load(node):
+            return self.loaded(node, [lane.text for lane in self.loaded_lanes[node]])
         if node.op in MEMORY_OPS:
             place = self.memories[node.attr if node.op == "gather" else node.attr[0]]
             steps = node.attr[1] if node.op == "load" else [0] * node.lanes
@@ -256,7 +227,7 @@ class Body:
             )
         if scalar == "INDEX" and node.op in ("floordiv", "mod") and node.args[1].op != "vector":
             divisor = node.args[1].args[0] if node.args[1].op == "splat" else node.args[1]
-            if node.args[0].args and node.lanes == 1 and not _is_a_power_of_two(divisor) and _is_natural(node.args[0]):
+            if node.args[0].args and node.lanes == 1 and not is_a_power_of_two(divisor) and is_natural(node.args[0]):
                 args[0] = args[0]._replace(text=f"NATURAL({args[0].text})")
             if cheap := self.division(node, args[0], divisor):
                 return self.named(node, cheap, scalar)
@@ -287,7 +258,7 @@ class Body:
         return node in self.known and self.known[node].scalar == "INDEX"
 
     def division(self, node: Expr, dividend: Value, divisor: Expr) -> str | None:
-        if _is_a_power_of_two(divisor):
+        if is_a_power_of_two(divisor):
             shift = divisor.attr.bit_length() - 1
             return f"{dividend.text} >> {shift}" if node.op == "floordiv" else f"{dividend.text} & {divisor.attr - 1}"
         if divisor not in self.reciprocals:
@@ -314,7 +285,7 @@ class Body:
 
         rest = choices
         with self.nested("do"):
-            while all(_is_lazy(node) and node not in self.known and node.args[0] is rest[0].args[0] for node in rest):
+            while all(is_lazy(node) and node not in self.known and node.args[0] is rest[0].args[0] for node in rest):
                 with self.nested(f"if ({self.values(rest[0].args[0])[0].text})"):
                     assign([node.args[1] for node in rest])
                     self.line("break;")
@@ -346,33 +317,3 @@ class Body:
 
 
 _NARROW_OPS = ("add", "sub", "mul", "neg", "floordiv", "mod", "min", "max", "select", "when", "splat", "popcount")
-
-
-def limits_of(node: Expr) -> tuple[Expr, ...]:
-    """The two between which an index that comes from data is clamped, if it is."""
-    is_clamp = node.op == "min" and node.args[0].op == "max" and node.dtype is INDEX and node.reads_memory
-    return (node.args[0].args[1], node.args[1]) if is_clamp else ()
-
-
-def _is_row(node: Expr) -> bool:
-    return node.op == "load" and node.lanes > 1 and not node.args[0].reads_memory
-
-
-def _takes_lanes(node: Expr) -> bool:
-    """Whether it is made straight from the words that a row of bytes was loaded in."""
-    converts = node.op == "cast" and node.dtype is F32 and node.args[0].dtype is U8 and _is_row(node.args[0])
-    return converts or node.op == "pairs"
-
-
-def _is_lazy(node: Expr) -> bool:
-    return node.op == "when" and node.reads_memory
-
-
-def _is_natural(dividend: Expr) -> bool:
-    return not dividend.reads_memory and evidently_nonnegative(
-        substitute(dividend, {GROUP: size("group"), ITEM: size("item")})
-    )
-
-
-def _is_a_power_of_two(divisor: Expr) -> bool:
-    return bool(divisor.is_const and divisor.attr > 0 and divisor.attr.bit_count() == 1)

@@ -5,8 +5,8 @@ from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tdsl.backends.opencl.body import Names
 from tdsl.backends.opencl.generate import functions_of, prelude, scratch_of
+from tdsl.backends.opencl.names import Names
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.program import Buffer, Program

@@ -6,9 +6,11 @@ from math import inf
 from typing import Any, NamedTuple
 
 from tdsl.backends.opencl.arguments import Arguments
-from tdsl.backends.opencl.body import Body, Names, Place, limits_of
+from tdsl.backends.opencl.body import Body
 from tdsl.backends.opencl.legalize import legalizer
 from tdsl.backends.opencl.manifest import Entrance, IndexRanges, Manifest
+from tdsl.backends.opencl.names import Names, Place
+from tdsl.backends.opencl.nodes import limits_of
 from tdsl.backends.opencl.operations import Value, memory_type
 from tdsl.backends.opencl.pairs import in_words
 from tdsl.backends.sizes import Formulas
