@@ -23,7 +23,7 @@ _TYPE = re.compile(r"(\w+?)(?:x([1-9][0-9]{0,3}))?")
 
 
 def is_dump(text: str) -> bool:
-    return bool(re.match(rf"\ufeff?(?:\s|#.*)*+{syntax.MAGIC}", text))
+    return bool(re.match(rf"\ufeff?(?:\s|#.*\n)*{syntax.MAGIC}", text))
 
 
 def parse(text: str, file: str = "<dump>") -> Program | LoopProgram:

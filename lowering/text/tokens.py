@@ -16,7 +16,7 @@ TOKEN = re.compile(
        | (?P<number>[0-9]+(?:\.[0-9]+)?(?:e[-+]?[0-9]+)?)
        | (?P<name>{syntax.NAME.pattern})
        | (?P<value>%\w+(?:\.\w+)*)
-       | (?P<string>"(?:[^"\\]|\\.)*+"?)
+       | (?P<string>"(?:[^"\\]|\\.)*"?)
        | (?P<symbol>\.\.|//|<<|>>|[=!<]=|\S)""",
     re.VERBOSE,
 )

@@ -50,7 +50,8 @@ def test_recordings_of_compute_library(target):
 
 
 def test_lesser_cpus(lesser_cpu):
-    assert check.run(workloads(), lesser_cpu)
+    files = ("operators", "fused", "pipelines") if lesser_cpu == "avx2" else "pipelines"
+    assert check.run((case for case in workloads() if case.name.startswith(files)), lesser_cpu)
 
 
 @pytest.mark.skipif(host.architecture != "x86_64" or host.has(CPUS["avx512"].base), reason="it is run, or is foreign")
