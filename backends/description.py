@@ -35,6 +35,7 @@ class Cpu(NamedTuple):
     base: Feature = Feature("")
     optional: tuple[Feature, ...] = ()
     stands_in_for: str = ""  # the target whose schedules it follows, where it has none of its own
+    zig_cpu: str = "baseline"  # to which the features are added
     gcc_flags: tuple[str, ...] = ()
     gcc_flags_for_long_blocks: tuple[str, ...] = ()
 
@@ -56,7 +57,7 @@ class Cpu(NamedTuple):
         if compiler == "zig":
             # Left to itself, zig would build for the very CPU that it runs on.
             added = [name for feature in features for name in feature.zig or feature.extensions]
-            return ["+".join(["-mcpu=baseline", *added])]
+            return ["+".join([f"-mcpu={self.zig_cpu}", *added])]
         extensions = [name for feature in features for name in feature.extensions]
         if self.architecture == "aarch64" and extensions:
             flags = ["+".join(["-march=armv8.2-a", *extensions])]

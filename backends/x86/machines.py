@@ -56,6 +56,7 @@ AVX512 = Cpu(
     base=Feature("avx512", (*AVX2.base.extensions, "avx512f", "avx512bw", "avx512dq", "avx512vl")),
     optional=(VBMI, VNNI),
     stands_in_for="avx2",
+    zig_cpu="x86_64_v4",  # some versions of zig need a further feature for 512 bits, and this has it
     gcc_flags=_SCHEDULING,
     # This pass goes back over the block after each blend that it merges, which for a thousand takes minutes.
     gcc_flags_for_long_blocks=("-fdisable-rtl-combine",),
