@@ -13,7 +13,7 @@ ELEMENTS = 1 << 40  # in one tensor
 KNOWN_ELEMENTS = 1 << 22  # in a tensor whose values are needed at compile time
 # Evaluating one piece of syntax is one step. Each piece that the user wrote earns some back the first time it is met,
 # so a program may be as long as its file, while a loop or a recursion that runs away is soon stopped.
-STEPS = 400_000
+STEPS = 1_200_000
 STEPS_EARNED = 2_500
 
 
