@@ -16,6 +16,7 @@ LONG_EXTENT = 128
 
 # A stage with this many times fewer steps than the largest is not worth a variant, however slow its steps are.
 _NEGLIGIBLE = 64
+_LARGEST_FACTOR = 8
 
 
 class _Loop(NamedTuple):
@@ -29,26 +30,32 @@ class _Loop(NamedTuple):
 
 class SizeClasses(NamedTuple):
     stages: tuple[tuple[_Loop, ...], ...]  # each one's loops, from the innermost out
+    resampled: tuple[tuple[str, int], ...]  # a size, and a constant length to which it is resampled
 
     @staticmethod
     def of(program: Program) -> SizeClasses:
-        from tdsl.lowering.analysis.inner_loops import Loop, inner_loops
+        from tdsl.lowering.analysis.inner_loops import Loop, inner_loops, resampled_sizes
 
         def plain(loop: Loop) -> _Loop:
             strides, periods = (tuple(Formulas.of([x]) for x in part) for part in (loop.strides, loop.periods))
             return _Loop(Formulas.of([loop.extent]), strides, periods, loop.reduces)
 
-        return SizeClasses(tuple(dict.fromkeys(tuple(map(plain, loops)) for loops in inner_loops(program))))
+        stages = dict.fromkeys(tuple(map(plain, loops)) for loops in inner_loops(program))
+        return SizeClasses(tuple(stages), tuple(resampled_sizes(program)))
 
     def short_sizes(self, sizes: Mapping[str, int]) -> dict[str, int]:
-        """Of a call's sizes, those that are short and decide an inner loop."""
+        """Of a call's sizes, those that are short and decide an inner loop, or are resampled by a whole factor."""
         steps = [prod(loop.extent(sizes)[0] for loop in loops) for loops in self.stages]
         busy = [loops for loops, count in zip(self.stages, steps) if count * _NEGLIGIBLE >= max(steps)]
-        names: set[str] = set()
+        names = {name for name, length in self.resampled if _is_whole_factor(sizes[name], length)}
         for formula in (formula for loops in busy for formula in _short_formulas(loops, sizes)):
             if all(0 < sizes[name] < LONG_EXTENT for name in formula.names):
                 names.update(formula.names)
         return {name: value for name, value in sizes.items() if name in names}
+
+
+def _is_whole_factor(a: int, b: int) -> bool:
+    return any(max(a, b) == factor * min(a, b) for factor in range(1, _LARGEST_FACTOR + 1))
 
 
 def _short_formulas(loops: tuple[_Loop, ...], sizes: Mapping[str, int]) -> Iterator[Formulas]:

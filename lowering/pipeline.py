@@ -25,6 +25,7 @@ from tdsl.lowering.tensor.check_schedule import check_schedule
 from tdsl.lowering.tensor.compare_codes import compare_codes
 from tdsl.lowering.tensor.in_place import skip_unchanged
 from tdsl.lowering.tensor.inline import inline
+from tdsl.lowering.tensor.recover_indices import recover_indices
 from tdsl.lowering.tensor.simplify import simplify
 from tdsl.lowering.tensor.tabulate import tabulate
 from tdsl.lowering.tensor.unroll_reductions import unroll_fused_reductions, unroll_reductions
@@ -50,6 +51,7 @@ def _grid_pass(module: str, name: str, takes: type[IR] = Program) -> Pass:
 
 PASSES = [
     Pass("check_schedule", check_schedule),
+    Pass("recover_indices", recover_indices, "cpu"),
     Pass("unroll_reductions", unroll_reductions),
     Pass("express_reductions", express_reductions, "cpu"),
     _grid_pass("rare_reductions", "guard_rare_reductions"),

@@ -34,6 +34,26 @@ def fused(program: Program) -> Program:
     return simplify(inline(replace(program, schedule=Schedule()), PORTABLE), PORTABLE)
 
 
+def resampled_sizes(program: Program) -> list[tuple[str, int]]:
+    """Each size along which a stage of constant length gathers by positions alone, with that length."""
+    buffers, found = buffers_of(program), []
+    from_data = {parameter.name for parameter in program.parameters}
+    for stage in program.stages:
+        from_data |= {stage.name} if any(node.attr in from_data for node in stage.reads) else set()
+        lengths = {axis: extent.attr for axis, extent in zip(stage.axes, stage.shape) if extent.is_const}
+        for node in stage.reads:
+            for subscript, extent in zip(node.args, buffers[node.attr].shape):
+                parts = list(walk(subscript))
+                is_computed = any(part.dtype is not INDEX for part in parts)
+                if (
+                    extent.op == "size"
+                    and is_computed
+                    and not any(p.op == "read" and p.attr in from_data for p in parts)
+                ):
+                    found += [(extent.attr, length) for axis, length in lengths.items() if subscript.uses(axis)]
+    return list(dict.fromkeys(found))
+
+
 def inner_loops(program: Program) -> list[list[Loop]]:
     """For each stage that is left after fusion, its loops from the innermost out. Dense axes are one loop."""
     program = fused(program)

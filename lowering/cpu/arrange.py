@@ -180,7 +180,7 @@ def _crossing(nest: Nest, vector: Expr, outer: list[Expr]) -> tuple[Expr, int] |
 
 def _best_rows(nest: Nest, row: Expr, vector: Expr, facts: Facts, machine: Machine) -> int:
     """How many rows have enough work in common, as those of a stencil do."""
-    if nest.loops[vector].uses(row):
+    if nest.loops[vector].uses(row) or nest.loops[row].uses_any(nest.loops):
         return 1
 
     def moving_cost(block: Nest) -> float:
@@ -213,9 +213,8 @@ def _in_blocks(part: Part, row: Expr, rows: int, overlaps: bool) -> list[Part]:
     else:
         left = extent % rows
     whole = Part(jam(nest, row, rows, blocks, first), part.has_vectors)
-    rest = Part(
-        restrict(nest, row, extent - left, left), part.has_vectors and not overlaps, is_minor=True, is_rest=True
-    )
+    rest = Part(restrict(nest, row, extent - left, left), part.has_vectors and not overlaps, is_minor=True)
+    rest = rest._replace(is_rest=not extent.uses_any(nest.loops))
     return [whole] if left.equals(0) else [whole, rest]
 
 

@@ -188,8 +188,9 @@ class _Builder:
 
     def if_any(self, test: Expr, block: Block) -> Block:
         """The whole group runs the block, barriers and all, if the test holds for any of its items."""
-        flag = self.grid.memory(f"{self.name}.is_needed", U8, 1, "group")
-        vote = (put(flag, 0, const(0, U8)), Barrier(), If(test, (put(flag, 0, const(1, U8)),)), Barrier())
+        flag = self.grid.memory(f"{self.name}.is_needed", U8, 2, "group")
+        # Items that do not need it write a spare cell, since PoCL lets the first item take such a branch for all.
+        vote = (put(flag, 0, const(0, U8)), Barrier(), put(flag, select(test, 0, 1), const(1, U8)), Barrier())
         return *vote, If(eq(get(flag), 1), block)
 
     def in_any_order(self, fold: Fold, value: Expr, holding: tuple[Write, ...]) -> Expr:

@@ -44,6 +44,8 @@ SIZES = [
     ("x: s32[N, K]", "reduce_max(x, 0)", [(9000, 5)], "[N, 5]"),
     ("x: s32[N, A], y: s32[N, B]", "concatenate((x, y), 1)", [(9000, 4), (9000, 1)], "[N, 4]"),
     ("x: s32[K], y: s32[N]", "compute((N - K,), lambda i: reduce_sum(y[i + arange(K)] * x))", [(9,), (9000,)], "[9]"),
+    ("x: s32[H, W]", 'resize(x, (200, 300), "nearest")', [(400, 150)], "[400, 150]"),
+    ("x: s32[H, W]", 'resize(x, (200, 300), "nearest")', [(401, 170)], "[H, W]"),
     ("x: s32[K], y: s32[N]", "compute((N,), lambda i: x[i % K] + y[i])", [(9,), (40000,)], "[9]"),
 ]  # fmt: skip
 

@@ -42,3 +42,12 @@ def test_a_stage_that_is_read_at_two_far_places_is_stored():
         "def f(x: f32[N]):\n    y = sin(x)\n    return y[: N // 2] + y[N - N // 2 :] + y[1 : N // 2 + 1]\n"
     ).f
     assert "stored" in halves.explain()
+
+
+def test_rows_that_are_left_over_in_a_tile():
+    x, taps = (np.arange(n).reshape(shape).astype(np.float32) % 7 for n, shape in ((9766, (257, 38)), (30, (6, 5))))
+    source = (
+        "def f(x: s8[H, 38], w: f32[6, 5]): return depthwise_conv(cast(x % 9 - 4, f32), w, None, 1, 1, 1, axes=(0, 1))"
+    )
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x % 9 - 4, 1), (6, 5))
+    np.testing.assert_array_equal(tdsl.compile(source, "neon").f(x.astype("i1"), taps), (windows * taps).sum((2, 3)))

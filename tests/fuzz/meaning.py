@@ -58,6 +58,9 @@ def total(function, x, axis=None, keepdims=False, dtype=None, mean=False):
     if is_float(x.dtype):
         result = _folded(function, x.astype(np.promote_types(x.dtype, np.float32)), axes, keepdims)
         result = result + 0.0 if function is np.add else result
+        if mean and x.dtype != np.float16:  # where the sum overflows, it is taken again at a smaller scale
+            scaled = _folded(function, x * 2.0**-64, axes, keepdims) / count * 2.0**64
+            return tensor(np.where(np.isfinite(result), result / count, scaled).astype(dtype))
         return tensor(np.asarray(result / count if mean else result).astype(dtype))
     if not mean:
         return tensor(_folded(function, x.astype(dtype), axes, keepdims))

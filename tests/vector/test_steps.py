@@ -99,4 +99,4 @@ def test_a_total_along_a_row_takes_its_terms_in_vectors():
     """
     steps = lowered(source, "H")
     assert "horizontal(a@(i * W + total0.term)[0..63]:s32x64; add)" in steps
-    assert "a@(i * W + total0.term, W - total0.term)[0..7]" in steps
+    assert "a@(i * W + total0.term, W - total0.term)[0..3]" in steps
