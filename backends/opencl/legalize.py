@@ -5,7 +5,7 @@ from math import copysign
 
 from tdsl.backends.opencl.operations import INTEGER_OPS
 from tdsl.lowering.analysis.ranges import cannot_wrap, fits, range_of
-from tdsl.lowering.ir.build import apply, cast, clamp, le, maximum, minimum, sat_cast, select
+from tdsl.lowering.ir.build import apply, cast, clamp, eq, le, maximum, minimum, sat_cast, select
 from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.ops import OPS
 from tdsl.lowering.ir.pattern import Rules
@@ -42,9 +42,17 @@ def saturate_in_a_register(node: Expr, a: Expr, b: Expr) -> Expr | None:
 @CHEAPER.rule("sat_cast(x)")
 def clamp_and_convert(node: Expr, x: Expr) -> Expr:
     target, (low, high) = node.dtype, range_of(x)
-    x = cast(x, S32) if x.dtype.bits == 64 and target.bits < 32 and fits(x, S32) else x
+    if x.dtype.bits == 64 and target.bits < 32:
+        # NVIDIA's driver loses a 64-bit limit in some lanes when it packs them, so the last limits have 32 bits.
+        x = cast(x, S32) if fits(x, S32) else _saturated_word(x)
     x = maximum(x, target.min) if low < target.min else x
     return cast(minimum(x, target.max) if high > target.max else x, target)
+
+
+def _saturated_word(x: Expr) -> Expr:
+    low_word, sign = cast(x, S32), cast(x >> 63, S32) if x.dtype.is_signed else const(0, S32, x.lanes)
+    is_exact = eq(cast(x >> 32, S32), sign) & eq(low_word >> 31, sign)
+    return select(is_exact, low_word, sign ^ S32.max)
 
 
 @CHEAPER.rule("cast(cast(x.s32))")

@@ -14,6 +14,7 @@ from tdsl.lowering.ir.expr import Expr, const, var, walk
 from tdsl.lowering.ir.layout import SHORT_AXIS, SHORT_ROW
 from tdsl.lowering.ir.loops import IN_PLACE
 from tdsl.lowering.ir.program import is_short, reductions_in
+from tdsl.lowering.ir.rewrite import substitution
 from tdsl.lowering.loops.nest import Nest
 from tdsl.lowering.loops.pieces import MANY_PIECES, choices, chooses_by, partition
 from tdsl.lowering.loops.transform import (
@@ -30,6 +31,7 @@ from tdsl.lowering.loops.transform import (
 from tdsl.lowering.machine import BLOCK_BYTES, Machine
 
 TRANSPOSE_TILE = 64
+MAX_TRANSPOSED_COST = 640  # of a block's rows; beyond it, arithmetic outweighs the loads that a transpose saves
 MAX_COPIES = 8  # of one value, written to several places at once
 MAX_JAMMED_COST = 12  # for each register of the machine; more would not fit them
 MAX_JAMMED_WRITES = 8
@@ -76,7 +78,8 @@ def arrange(nest: Nest, facts: Facts, machine: Machine, request: Request | None 
     if vector and not request.vector and (crossing := _crossing(nest, vector, outer)):
         across, side = crossing
         outer, transposes = [*(each for each in outer if each is not across), across], not rows
-        nest, rows = reorder(nest, [*outer, vector]), rows or (side if machine.vector_bytes else 1)
+        is_worth_shuffling = machine.vector_bytes and side * cost(*nest.values) <= MAX_TRANSPOSED_COST
+        nest, rows = reorder(nest, [*outer, vector]), rows or (side if is_worth_shuffling else 1)
         tiles = tiles or {across: TRANSPOSE_TILE, vector: TRANSPOSE_TILE}
     elif vector and outer and not rows and machine.vector_bytes:
         rows = _best_rows(nest, outer[-1], vector, facts, machine)
@@ -121,7 +124,11 @@ def _with_vector_loop(nest: Nest, fixed: tuple[Expr, ...], machine: Machine) -> 
         if not _count(channels) or any(each in fixed for each in channels):
             break
         for total in totals[:1]:
-            costs[None, tuple(channels)] = element_cost(nest, total.args[1], total.args[2], channels, machine)
+            # Reductions of one length will share a loop, and its vectors.
+            alike = nest.map(
+                substitution({each.args[1]: total.args[1] for each in totals if each.args[2] is total.args[2]})
+            )
+            costs[None, tuple(channels)] = element_cost(alike, total.args[1], total.args[2], channels, machine)
         if k and (last := loops[k - 1]) not in keyed:
             costs[last, tuple(channels)] = element_cost(nest, last, nest.loops[last], channels, machine)
     vector, inner = min(costs, key=costs.__getitem__, default=(None, ()))

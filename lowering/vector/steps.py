@@ -19,6 +19,7 @@ from tdsl.lowering.vector.lanes import Lanes, NotVectorizable
 MAX_LANES = 2048
 STEP_INSTRUCTIONS = 128  # unrolling stops short of this
 WHOLE_INSTRUCTIONS = 384  # and filling every register, of this
+MOST_INSTRUCTIONS, FEWEST_LANES = 1152, 4  # and filling even one, of this, which a C compiler still takes quickly
 LONG_CHAIN, LONG_CHAINS_AT_ONCE = 8, 4  # past so many instructions for a vector, their constants need registers too
 LANE_COST, PATTERN_COST = 1.5, 2
 
@@ -57,7 +58,8 @@ class Stepper:
             if (filling := lcm(*(lanes // gcd(lanes, width) for width in widths))) <= most:
                 return filling
         if min(widths) == 1:
-            return max(1 << (most.bit_length() - 1), fewest)
+            affordable = max(int(MOST_INSTRUCTIONS / self.instructions), FEWEST_LANES)
+            return 1 << max(most, min(fewest, affordable)).bit_length() - 1
         return max(range(1, most + 1), key=lambda n: (n / sum(ceil(n * width / fewest) for width in widths), -n))
 
     def shortest_length(self) -> int:

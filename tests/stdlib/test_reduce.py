@@ -3,6 +3,8 @@ import pytest
 from scipy import special
 from structural import check, check_refused, noise
 
+import tdsl
+
 AXES = [None, 0, -1, (0, 2), ()]
 
 
@@ -136,3 +138,11 @@ def test_softmax_is_accurate_far_from_its_maximum(beta):
 )
 def test_mistakes(expression, message):
     check_refused(expression, message, x=noise("u8", 4, 6))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2"])
+def test_the_variance_of_small_integers_loses_nothing_to_a_large_mean(dtype):
+    info = np.iinfo(dtype)
+    x = np.stack([np.full(50_000, info.max), np.full(50_000, info.min), np.resize([info.min, info.max], 50_000)])
+    x[0, 7] -= 1
+    np.testing.assert_allclose(tdsl.ops.reduce_variance(x.astype(dtype), 1, dtype=tdsl.f32), x.var(1), 3e-7)
