@@ -48,7 +48,8 @@ class Split:
                 if len(following) > 1 or extent.free & others:
                     raise CannotSplit("it is merged with, or tied to, another axis")
                 self.axes[tensor.name], self._extents[tensor.name] = axis, Formulas.of([extent])
-        if any(stage.reduction and size in stage.reduction.extent.free for stage in program.stages):
+        reductions = [stage.reduction for stage in program.stages if stage.reduction]
+        if any(size in extent.free for each in reductions for extent in each.extents.values()):
             raise CannotSplit("it is reduced")
         if any(result.name not in self.axes for result in program.results):
             raise CannotSplit("a result has no axis that follows it")

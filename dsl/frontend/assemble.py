@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
-from tdsl.frontend.graph import REDUCED, Draft, Graph, axes, stored
+from tdsl.frontend.graph import OUTER_REDUCED, REDUCED, Draft, Graph, axes, stored
 from tdsl.frontend.interface import ConstantFeed, Feed, Formula, NumberFeed, TensorFeed
 from tdsl.frontend.values import Tensor
 from tdsl.lowering.ir.build import TRUE
@@ -121,15 +121,13 @@ def _finisher(graph: Graph, names: Names, renamed: dict[str, str]) -> Callable[[
         return read(renamed[node.attr], node.dtype, node.args) if node.op == "read" and node.attr in renamed else None
 
     @cache
-    def rewriter(rank: int) -> Rewriter:
+    def rewriter(rank: int, outer_reduced: int) -> Rewriter:
         own = {axis: variable(f"i{k}") for k, axis in enumerate(axes(rank))}
+        own |= {axis: variable(f"r{k}") for k, axis in enumerate(OUTER_REDUCED[:outer_reduced])}
         return Rewriter(rename, {**graph.sizes.replaced, **own, REDUCED: variable("r")})
 
     def finish(stage: Stage) -> Stage:
-        rewrite = rewriter(len(stage.axes))
-        reduction = stage.reduction and replace(stage.reduction, axis=rewrite(REDUCED))
-        return replace(stage, name=renamed[stage.name], axes=tuple(map(rewrite, stage.axes)), reduction=reduction).map(
-            rewrite
-        )
+        rewrite = rewriter(len(stage.axes), len(stage.reduction.outer) if stage.reduction else 0)
+        return replace(stage, name=renamed[stage.name], axes=tuple(map(rewrite, stage.axes))).map(rewrite)
 
     return finish

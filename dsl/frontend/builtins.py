@@ -248,6 +248,14 @@ def _reduce(graph: Graph, op: str, x: Value, axis: Value) -> Value:
     return graph.reduce(op, tensor, position % len(tensor.shape))
 
 
+@builtin("_dot")
+def _dot(graph: Graph, a: Value, b: Value, count: Value) -> Value:
+    left, right, summed = adopt(graph, a), adopt(graph, b), integer(graph, count, "a count of axes")
+    if left.dtype != right.dtype or not 0 < summed <= len(left.shape) == len(right.shape):
+        raise Error(f"cannot contract {summed} axes of {describe(a)} and {describe(b)}")
+    return graph.contract(left, right, summed)
+
+
 @builtin("_broadcast")
 def _broadcast(graph: Graph, *operands: Value) -> Value:
     shape = graph.sizes.broadcast([shape_of(x) for x in operands])

@@ -10,7 +10,7 @@ from tdsl.frontend.interface import Formula, NumberFeed, TensorFeed
 from tdsl.frontend.sizes import Sizes
 from tdsl.frontend.values import Aliases, Number, Shape, Tensor, Value
 from tdsl.lowering.ir.build import cast
-from tdsl.lowering.ir.expr import Expr, const, read, var, walk
+from tdsl.lowering.ir.expr import Expr, const, product_term, read, var, walk
 from tdsl.lowering.ir.program import Buffer, Reduction, Stage
 from tdsl.lowering.ir.rewrite import substitution
 from tdsl.lowering.ir.types import BOOL, INDEX, S64, DType
@@ -21,6 +21,7 @@ NODE_STEPS = 6
 # Until `assemble` names them, variables and stages have names that no user can write.
 _AXES = tuple(var(f"#{k}") for k in range(limits.RANK))
 REDUCED = var("#reduced")
+OUTER_REDUCED = tuple(var(f"#reduced{k}") for k in range(limits.RANK))  # a contraction's other axes
 
 
 def axes(rank: int) -> tuple[Expr, ...]:
@@ -187,13 +188,24 @@ class Graph:
         return self.substitute(body, zeros) if zeros else body
 
     def reduce(self, op: str, tensor: Tensor, axis: int) -> Tensor:
-        """Inside a lambda, the positions that the tensor depends on become the stage's first axes."""
-        outer = self.positions_in(tensor.body)
         kept = tensor.shape[:axis] + tensor.shape[axis + 1 :]
-        shape = (*outer.values(), *kept)
         own = axes(len(kept))
         element = self.at(tensor, (*own[:axis], REDUCED, *own[axis:]))
-        body = stored(self.substitute(element, dict(zip(outer, axes(len(shape))))))
-        reduction = Reduction(op, REDUCED, tensor.shape[axis])
+        return self._reduced(element, kept, Reduction(op, REDUCED, tensor.shape[axis]), tensor.dtype)
+
+    def contract(self, a: Tensor, b: Tensor, count: int) -> Tensor:
+        """The sum of products along the last `count` axes, of two tensors with one shape and type."""
+        kept, (*outer, last) = a.shape[:-count], a.shape[-count:]
+        reduction = Reduction("dot", REDUCED, last, tuple(zip(OUTER_REDUCED, outer)))
+        positions = dict(zip(axes(len(a.shape)), (*axes(len(kept)), *reduction.extents)))
+        # Neither becomes a stage, which would have the shape of all the terms.
+        operands = (stored(self.substitute(self.body(each), positions)) for each in (a, b))
+        return self._reduced(product_term(*operands), kept, reduction, a.dtype)
+
+    def _reduced(self, term: Expr, kept: Shape, reduction: Reduction, dtype: Type) -> Tensor:
+        """Inside a lambda, the positions that the term depends on become the stage's first axes."""
+        outer = self.positions_in(term)
+        shape = (*outer.values(), *kept)
+        body = stored(self.substitute(term, dict(zip(outer, axes(len(shape))))))
         name = self._draft((shape, body, reduction), shape, body, reduction)
-        return Tensor(kept, read(name, body.dtype, (*outer, *own)), tensor.dtype)
+        return Tensor(kept, read(name, body.dtype, (*outer, *axes(len(kept)))), dtype)

@@ -28,7 +28,7 @@ def certain_operands(node: Expr) -> Iterable[Expr]:
 def node_cost(node: Expr) -> float:
     if node.op in MEMORY_OPS:
         return GATHER_COST if any(arg.reads_memory for arg in node.args) else 1
-    if node.op == "reduce":
+    if node.op in ("reduce", "product"):
         return 1  # for each term, like the rest of what is under it
     return OPS[node.op].cost if node.op in OPS and node.args[-1].dtype is not INDEX else 0
 

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from math import prod
 
 import numpy as np
 
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.expr import Expr, walk
-from tdsl.lowering.ir.ops import Array, evaluate, identity, reduce_in_pairs
+from tdsl.lowering.ir.ops import Array, contract, evaluate, identity, reduce_in_pairs
 from tdsl.lowering.ir.program import Buffer, Program, Requirement, Stage, size_sources
 
 
@@ -99,5 +100,14 @@ def run_stage(stage: Stage, sizes: dict[str, int], tensors: dict[str, Array]) ->
     extents = stage.extents
     shape = shape_of(list(extents.values()), sizes)
     axes = {axis.attr: positions for axis, positions in zip(extents, np.indices(shape, np.int64, sparse=True))}
+    if stage.contracts:
+        a, b = (_terms(value_of(each, {**sizes, **axes}, tensors), shape, len(stage.axes)) for each in stage.body.args)
+        return np.broadcast_to(contract(a, b), shape[: len(stage.axes)])
     values = np.broadcast_to(value_of(stage.body, {**sizes, **axes}, tensors), shape)
     return reduce_in_pairs(stage.reduction.op, stage.dtype, values) if stage.reduction else values
+
+
+def _terms(operand: Array, shape: tuple[int, ...], rank: int) -> Array:
+    """With the summed axes as one, and still not repeated along the others."""
+    kept = np.broadcast_shapes(operand.shape, (1,) * len(shape))[:rank]
+    return np.broadcast_to(operand, kept + shape[rank:]).reshape(*kept, prod(shape[rank:]))

@@ -9,6 +9,7 @@
 | `var` | | name | An axis, a loop counter or a stride. |
 | `read` | indices | tensor name | Tensor stage. The indices are in bounds. |
 | `reduce` | term, axis, extent | a reducing op | Of the terms along the axis, as `ops.reduce_in_pairs` does. |
+| `product` | two factors | | A term of a contraction, which adds it without rounding it first. |
 | `load` | offset | (memory name, lane offsets) | Lane k is the element at offset + lane offsets[k]. |
 | `load` | offset, count | the same | Vector stage, neighbouring lanes: those from `count` on are 0, and not read. |
 | `carried` | | name | The value that a `Let` or an `Assign` last gave it. |
@@ -150,6 +151,10 @@ def read(name: str, dtype: DType, indices: Iterable[Expr]) -> Expr:
 
 def reduction(op: str, term: Expr, axis: Expr, extent: Expr) -> Expr:
     return Expr("reduce", term.dtype, (term, axis, extent), op, term.lanes)
+
+
+def product_term(a: Expr, b: Expr) -> Expr:
+    return Expr("product", a.dtype, (a, b), None, a.lanes)
 
 
 def carried(name: str, dtype: DType, lanes: int = 1) -> Expr:

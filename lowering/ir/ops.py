@@ -154,6 +154,7 @@ OPS: dict[str, Op] = {
 }
 
 REDUCING_OPS = ("add", "mul", "min", "max")
+CHAIN = 256  # fused multiply-adds in a row, after which a contraction starts a new total
 
 
 def evaluate(op: str, dtype: DType, *args: Array) -> Array:
@@ -183,3 +184,17 @@ def reduce_in_pairs(op: str, dtype: DType, values: Array) -> Array:
         pairs = evaluate(op, dtype, values[..., 0 : count - 1 : 2], values[..., 1::2])
         values = np.concatenate([pairs, values[..., -1:]], axis=-1) if count % 2 else pairs
     return values[..., 0]
+
+
+def contract(a: Array, b: Array) -> Array:
+    """The sum of `a * b` along their last axis. Floats go in chains, whose totals are then added in turn."""
+    if a.dtype.kind != "f":
+        return np.asarray(np.einsum("...k,...k->...", a, b))
+    length, shape = a.shape[-1], np.broadcast_shapes(a.shape, b.shape)[:-1]
+    totals = np.zeros((*shape, max(-(-length // CHAIN), 1)), a.dtype)
+    with np.errstate(all="ignore"):
+        for k in range(min(length, CHAIN)):
+            left, right = a[..., k::CHAIN], b[..., k::CHAIN]
+            unfinished = totals[..., : left.shape[-1]]
+            unfinished[...] = _fma(left, right, unfinished)
+        return np.asarray(np.add.accumulate(totals, axis=-1)[..., -1])

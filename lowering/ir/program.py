@@ -77,11 +77,24 @@ class Requirement:
 
 @dataclass(frozen=True)
 class Reduction:
-    """Combines a stage's body over one more axis, in the order of `ops.reduce_in_pairs`."""
+    """Combines a stage's body over one more axis, in the order of `ops.reduce_in_pairs`.
+
+    With the op `dot` it is a contraction: the body is a `product`, which is summed in the order of `ops.contract`,
+    and there may be `outer` axes around the last, each with its extent.
+    """
 
     op: str
     axis: Expr
     extent: Expr
+    outer: tuple[tuple[Expr, Expr], ...] = ()
+
+    @property
+    def extents(self) -> dict[Expr, Expr]:
+        return {**dict(self.outer), self.axis: self.extent}
+
+    def map(self, change: Callable[[Expr], Expr]) -> "Reduction":
+        outer = tuple((change(axis), change(extent)) for axis, extent in self.outer)
+        return Reduction(self.op, change(self.axis), change(self.extent), outer)
 
 
 @dataclass(frozen=True)
@@ -115,7 +128,7 @@ class Stage:
     def extents(self) -> dict[Expr, Expr]:
         """Every variable of the body, with its extent."""
         own = dict(zip(self.axes, self.shape))
-        return {**own, self.reduction.axis: self.reduction.extent} if self.reduction else own
+        return own | self.reduction.extents if self.reduction else own
 
     @property
     def reads(self) -> list[Expr]:
@@ -125,6 +138,10 @@ class Stage:
     def reduces(self) -> bool:
         return bool(self.reduction or reductions_in(self.body))
 
+    @property
+    def contracts(self) -> bool:
+        return bool(self.reduction and self.reduction.op == "dot")
+
     def with_body(self, body: Expr) -> "Stage":
         return replace(self, body=body)
 
@@ -133,7 +150,7 @@ class Stage:
             self,
             shape=tuple(map(change, self.shape)),
             body=change(self.body),
-            reduction=self.reduction and replace(self.reduction, extent=change(self.reduction.extent)),
+            reduction=self.reduction and self.reduction.map(change),
             origin=self.origin and tuple(map(change, self.origin)),
         )
 

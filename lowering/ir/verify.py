@@ -14,9 +14,9 @@ from tdsl.lowering.ir.types import BOOL, INDEX, DType
 
 # Beside `OPS` and the leaves, which every stage has.
 STAGE_OPS = {
-    "tensor": {"read", "reduce"},
-    "loop": {"load", "reduce", "carried"},
-    "vector": {"load", "reduce", "carried", "gather", "splat", "vector", "shuffle", "horizontal"},
+    "tensor": {"read", "reduce", "product"},
+    "loop": {"load", "reduce", "product", "carried"},
+    "vector": {"load", "reduce", "product", "carried", "gather", "splat", "vector", "shuffle", "horizontal"},
 }
 PLACES = ("auto", "store", "rows", "tiles", "team")
 SCOPES = {loops.Task: ("call", "thread"), loops.Launch: ("call", "group", "item")}
@@ -112,6 +112,9 @@ class _Checker:
             return next(filter(None, (_value_fault(value, node.dtype) for value in attr)), None)
         if op == "carried":
             return None  # `check_block` knows which are in scope
+        if op == "product":
+            are_alike = len(args) == 2 and all((arg.dtype, arg.lanes) == (node.dtype, node.lanes) for arg in args)
+            return None if are_alike else "a product takes two factors of its own type"
         if op == "reduce":
             return _reduction_fault(node)
         if op == "shuffle":
@@ -237,10 +240,13 @@ class _ProgramChecker(_Checker):
             self.need(stage.name in dict(self.program.in_place), "only a result that is in place has an origin")
             self.of_sizes(*stage.origin)
         self.of_sizes(*stage.extents.values())
-        reduced = [stage.reduction.axis] if stage.reduction else []
+        reduced = [stage.reduction.axis, *(axis for axis, _ in stage.reduction.outer)] if stage.reduction else []
         self.expression(self.bind(self.sizes, *stage.axes, *reduced), stage.body)
-        if stage.reduction:
+        if stage.contracts:
+            self.need(stage.body.op == "product", "a contraction sums a product")
+        elif stage.reduction:
             op = stage.reduction.op
+            self.need(not stage.reduction.outer, "only a contraction has several axes")
             self.need(op in REDUCING_OPS and _accepts(op, stage.dtype), f"{op} cannot reduce {stage.dtype}")
 
 

@@ -64,7 +64,12 @@ class _Folder:
 
         def operands(node: Expr) -> tuple[Expr, ...]:
             own = {axis: extent for axis, extent in extents.items() if node.uses(axis)}
-            if node not in fixed or not self._is_worth_it(node, own) or not self._is_small(node, own):
+            if (
+                node not in fixed
+                or node.op == "product"
+                or not self._is_worth_it(node, own)
+                or not self._is_small(node, own)
+            ):
                 return node.args
             values = run_stage(Stage("", tuple(own), tuple(own.values()), node), {}, self.arrays)
             tables[node] = self._table(stage, values, tuple(own), node.dtype)

@@ -119,7 +119,7 @@ class _Printer:
         values = {slot: _field(record, slot.name) for slot in syntax.slots(kind).values()}
         shown = {slot: value for slot, value in values.items() if value != slot.default}
         inline = [value for slot, value in shown.items() if slot.where != "block"]
-        roots = [x for value in inline for x in _as_tuple(value) if isinstance(x, Expr)]
+        roots = _expressions_in(tuple(inline))
         source = record.line if isinstance(record, Stage) else source
         if not in_store:
             self.start_scope(expressions(record) if isinstance(record, Store) else roots, source)
@@ -144,7 +144,7 @@ class _Printer:
                     self.record(child, inner, source, isinstance(record, Store))
 
     def value(self, value: Any, indent: str) -> str:
-        if isinstance(value, tuple) and any(isinstance(x, Expr) for x in value):
+        if isinstance(value, tuple) and _expressions_in(value):
             return f"[{', '.join(self.value(x, indent) for x in value)}]"
         if not isinstance(value, Expr):
             return plain(value)
@@ -210,3 +210,9 @@ def _field(record: Any, name: str) -> Any:
 
 def _as_tuple(value: Any) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value,)
+
+
+def _expressions_in(value: Any) -> list[Expr]:
+    if isinstance(value, tuple):
+        return [found for part in value for found in _expressions_in(part)]
+    return [value] if isinstance(value, Expr) else []
