@@ -2,26 +2,31 @@
 
 import atexit
 import hashlib
+import mmap
 import os
 import pickle
 import struct
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from io import FileIO
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tdsl.backends.host import host
 from tdsl.lowering.errors import Error
+from tdsl.lowering.machine import CACHE_LINE
 
 _FORMAT = "v1"
 _DEFAULT_MEGABYTES = 1024
 # An entry is its artifact, its notes, then this: the artifact's length and a digest of all before. The artifact
 # comes first so that the file of a shared library can be loaded as it is.
 _FOOTER = struct.Struct("<Q32s")
+_LEAST_MAPPED = 1 << 20  # bytes of data. Less is copied, since each mapping keeps a file open.
 _UNFINISHED = "unfinished-"
 _ABANDONED_AFTER = 3600  # seconds
 
@@ -32,6 +37,15 @@ class Entry(NamedTuple):
     path: str
     artifact: bytes
     notes: Any
+    data: Any = None  # an array of bytes that starts a cache line, if there are any
+
+
+class _DataFile(NamedTuple):
+    """Entries with the same data share the file."""
+
+    name: str
+    size: int
+    checksum: int  # a digest would take longer than all the rest of a start
 
 
 def key(*parts: object) -> str:
@@ -73,14 +87,54 @@ def get(name: str) -> Entry | None:
     length, digest = _FOOTER.unpack(data[-_FOOTER.size :])
     if digest != _digest(name, length, body):
         return None
+    notes, data_file = pickle.loads(body[length:])
+    if data_file and not _is_intact(data_file):
+        return None
     touch(path)
-    return Entry(path, body[:length], pickle.loads(body[length:]))
+    return Entry(path, body[:length], notes, data_file and _opened(data_file))
 
 
-def put(name: str, artifact: bytes, notes: Any = None) -> Entry:
-    body = artifact + pickle.dumps(notes)
+def put(name: str, artifact: bytes, notes: Any = None, data: Sequence[bytes] = ()) -> Entry:
+    """The pieces of `data` add up to whole cache lines."""
+    data_file = _write_data(data) if any(data) else None
+    body = artifact + pickle.dumps((notes, data_file))
     footer = _FOOTER.pack(len(artifact), _digest(name, len(artifact), body))
-    return Entry(_write(name, body + footer), artifact, notes)
+    return Entry(_write(name, body, footer), artifact, notes, data_file and _opened(data_file))
+
+
+def _write_data(pieces: Sequence[bytes]) -> _DataFile:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece)
+    name = f"{digest.hexdigest()[:40]}.data"
+    with FileIO(_write(name, *pieces)) as file:
+        return _DataFile(name, sum(map(len, pieces)), _checksum(file))
+
+
+def _is_intact(data: _DataFile) -> bool:
+    path = os.path.join(folder(), data.name)
+    with suppress(OSError), FileIO(path) as file:
+        status = os.fstat(file.fileno())
+        is_whole = host.is_private(status) and status.st_size == data.size
+        return is_whole and _checksum(file) == data.checksum and touch(path)
+    return False
+
+
+def _checksum(file: FileIO) -> int:
+    words, total = np.empty(1 << 15, np.uint64), 0
+    while length := file.readinto(words.data):
+        total = (3 * total + int(words[: length // 8].sum())) % 2**64
+    return total
+
+
+def _opened(data: _DataFile) -> Any:
+    with FileIO(os.path.join(folder(), data.name)) as file:
+        if data.size >= _LEAST_MAPPED:
+            return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+        memory = np.empty(data.size + CACHE_LINE, np.uint8)
+        aligned = memory[-memory.ctypes.data % CACHE_LINE :][: data.size]
+        file.readinto(aligned.data)
+        return aligned
 
 
 def library_path(entry: Entry) -> str:
@@ -95,14 +149,14 @@ def library_path(entry: Entry) -> str:
     return _write(os.path.basename(path), entry.artifact)
 
 
-def _write(name: str, data: bytes) -> str:
+def _write(name: str, *pieces: bytes) -> str:
     """Puts a file in the cache in one step, and returns its path."""
     path = os.path.join(folder(), name)
     with workspace() as scratch:
         draft = os.path.join(scratch, name)
         with open(draft, "wb") as file:
-            file.write(data)
-        _make_room(len(data))
+            file.writelines(pieces)
+        _make_room(sum(map(len, pieces)))
         os.chmod(draft, 0o700)
         try:
             os.replace(draft, path)

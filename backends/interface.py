@@ -1,6 +1,6 @@
 """What a target provides, so that the Python API can drive any of them.
 
-A variant goes `lower(program, backend.machine)`, `build`, the cache, `load`, then `prepare` once for each set of shapes
+A variant goes `lower(program, backend.machine)`, `store`, `load`, then `prepare` once for each set of shapes
 and strides. The API checks types, shapes and overlap first, so a back end is only given calls that are right.
 A cache hit starts at `load`: from there on, and in its own imports, a back end must not need the IR modules.
 """
@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
+from tdsl.backends import cache
+from tdsl.backends.cache import Entry
 from tdsl.backends.machines import CPUS
 from tdsl.lowering.machine import Machine
 
 if TYPE_CHECKING:
-    from tdsl.backends.cache import Entry
     from tdsl.lowering.ir.expr import Expr
     from tdsl.lowering.pipeline import Lowered
 
@@ -61,7 +62,7 @@ class Operand(NamedTuple):
         return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + self.dtype.itemsize
 
 
-# Takes an array for each parameter (a run-time scalar is a 0-d NumPy array), and for each result an array, or None to
+# Takes an array for each input (a run-time scalar is a 0-d NumPy array), and for each result an array, or None to
 # have a dense one allocated. Returns the results. Addresses are aligned to the element size. Any array may be empty.
 Invoker = Callable[[Sequence[Array], Sequence[Array | None]], Sequence[Array]]
 
@@ -127,7 +128,15 @@ class Backend(ABC):
 
     @abstractmethod
     def build(self, lowered: Lowered) -> bytes:
-        """All that `load` needs, for the cache to keep."""
+        """All that `load` needs but the constants."""
+
+    def store(self, key: str, lowered: Lowered) -> Entry:
+        """Builds it, and puts it in the cache with the block of its constants."""
+        from tdsl.lowering.graph.constants import ConstantBlock
+
+        block = ConstantBlock()
+        block.offsets_of(lowered.kernel.constants)
+        return cache.put(key, self.build(lowered), data=block.pieces)
 
     @abstractmethod
     def load(self, entry: Entry, threads: int | None) -> Executable:

@@ -75,7 +75,7 @@ def explain(lowered: Lowered, by_lanes: ByLanes, arrays: Sequence[Geometry] = ()
 
 def _values(program: LoopProgram, arrays: Sequence[Geometry]) -> dict[Expr, int]:
     values: dict[Expr, int] = {}
-    for buffer, (shape, strides) in zip((*program.parameters, *program.results), arrays):
+    for buffer, (shape, strides) in zip((*program.inputs, *program.results), arrays):
         values |= {extent: n for extent, n in zip(buffer.shape, shape) if extent.op == "size"}
         values |= {stride: n for stride, n in zip(buffer.strides, strides) if stride.op == "var"}
     return values

@@ -15,6 +15,7 @@ from tdsl.lowering.cpu.reductions import express_reductions, factor_reductions, 
 from tdsl.lowering.cpu.runs import split_runs
 from tdsl.lowering.cpu.sum_exactly import sum_exactly
 from tdsl.lowering.errors import CompilerBug, Error
+from tdsl.lowering.graph.constants import precompute
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.labels import Label, recording
 from tdsl.lowering.ir.loops import LoopProgram
@@ -58,6 +59,7 @@ PASSES = [
     Pass("inline", inline),
     Pass("simplify", simplify),
     Pass("compare_codes", compare_codes),
+    Pass("precompute", precompute),
     Pass("merge_reductions", merge_reductions, "cpu"),
     Pass("unroll_fused_reductions", unroll_fused_reductions, "cpu"),
     Pass("factor_reductions", factor_reductions, "cpu"),
@@ -115,13 +117,18 @@ class Lowered:
         return last
 
 
-def lower(program: Program, machine: Machine) -> Lowered:
-    """Runs the machine's passes, verifying the last IR of each stage, or every IR when `TDSL_DUMP` is set."""
+def lower(program: Program, machine: Machine, after: str = "") -> Lowered:
+    """Runs the machine's passes, verifying the last IR of each stage, or every IR when `TDSL_DUMP` is set.
+
+    `after` names the last pass that the program has been through already.
+    """
+    passes = passes_for(machine)
+    done = [each.name for each in passes].index(after) + 1 if after else 0
     lowered = Lowered(machine, [("source", program)], {})
     folder = os.environ.get("TDSL_DUMP")
     with recording(lowered.labels):
         try:
-            for each in passes_for(machine):
+            for each in passes[done:]:
                 lowered.steps.append((each.name, each.run(lowered.steps[-1][1], machine)))
         finally:
             if folder:

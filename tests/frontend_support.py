@@ -4,7 +4,7 @@ import numpy as np
 
 from tdsl.dtypes import as_type
 from tdsl.frontend import entry, namespaces, sources
-from tdsl.frontend.interface import ConstantFeed, NumberArgument, NumberFeed, TensorArgument
+from tdsl.frontend.interface import NumberArgument, NumberFeed, TensorArgument
 from tdsl.lowering.interp.tensors import run_program
 
 
@@ -28,8 +28,6 @@ def execute(program, calling, arguments):
     for feed in calling.feeds:
         if isinstance(feed, NumberFeed):
             arrays.append(np.array(next(numbers), feed.dtype.numpy))
-        elif isinstance(feed, ConstantFeed):
-            arrays.append(feed.array)
         else:
             value = arguments[feed.argument]
             for position in feed.path:

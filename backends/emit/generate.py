@@ -1,6 +1,7 @@
 """A vector-stage kernel as a C file.
 
-The file defines two functions over a frame: flags, then the address, shape and strides of each parameter and result.
+The file defines two functions over a frame: flags, the address, shape and strides of each input and result, and then
+the address of the block of constants.
 `measure` checks the shapes and says what to allocate; `run` hands each task to the caller's `parallel`.
 """
 
@@ -17,6 +18,7 @@ from tdsl.backends.emit.scalar import HELPERS, ctype
 from tdsl.backends.emit.select import Selector
 from tdsl.backends.emit.statements import Statements
 from tdsl.backends.machines import CPUS
+from tdsl.lowering.graph.constants import ConstantBlock
 from tdsl.lowering.ir.build import ceil_div, le, maximum, minimum, product, select
 from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.labels import Label, recording
@@ -102,16 +104,21 @@ def body(
     machine: Machine,
     prefix: str = "tdsl",
     linkage: str = "",
+    block: ConstantBlock | None = None,
 ) -> str:
     """`<prefix>_measure` and `<prefix>_run`, after the static functions that they use."""
     with recording(dict(labels)):
-        return "\n\n".join(Generator(kernel, Selector(isa_of(machine)), prefix).functions(linkage)) + "\n"
+        return "\n\n".join(Generator(kernel, Selector(isa_of(machine)), prefix, block).functions(linkage)) + "\n"
 
 
 class Generator:
-    def __init__(self, kernel: LoopProgram, selector: Selector, prefix: str = "tdsl") -> None:
+    def __init__(
+        self, kernel: LoopProgram, selector: Selector, prefix: str = "tdsl", block: ConstantBlock | None = None
+    ) -> None:
+        """`block` is given if other kernels share it."""
         self.kernel, self.selector, self.prefix = kernel, selector, prefix
-        self.buffers = (*kernel.parameters, *kernel.results)
+        self.buffers = (*kernel.inputs, *kernel.results)
+        self.constants = list(zip(kernel.constants, (block or ConstantBlock()).offsets_of(kernel.constants)))
         self.slots = list(accumulate((1 + 2 * len(buffer.shape) for buffer in self.buffers), initial=1))
         self.tasks = [each for each in kernel.passes if isinstance(each, Task)]
         line_buffers = sorted(
@@ -125,7 +132,9 @@ class Generator:
             self.offsets[memory.name] = self.totals[memory.scope]
             lines = ceil_div(maximum(memory.size, 0) * memory.dtype.itemsize, CACHE_LINE)
             self.totals[memory.scope] += lines * CACHE_LINE
-        self.sizes = {b.name: product(b.shape) if b.is_dense else _readable(b) for b in self.buffers}
+        self.sizes = {
+            b.name: product(b.shape) if b.is_dense else _readable(b) for b in (*self.buffers, *kernel.constants)
+        }
         self.sizes |= {memory.name: memory.size for memory in self.scratch}
         self.line_buffers: dict[str, tuple[LineBuffer, str]] = {}
 
@@ -149,10 +158,10 @@ class Generator:
     ) -> str:
         """Declares whatever of the frame and the scratch memory the function turns out to use."""
         names = names or Names()
-        for name in (*(b.name for b in self.buffers), *(s.attr for s in size_sources(self.kernel.parameters))):
+        for name in (*(b.name for b in self.buffers), *(s.attr for s in size_sources(self.kernel.inputs))):
             names.of(name)
         streamed = {result.name for result in self.kernel.results}
-        kinds = {(parameter.dtype, parameter.shape) for parameter in self.kernel.parameters}
+        kinds = {(parameter.dtype, parameter.shape) for parameter in self.kernel.inputs}
         in_place = {result.name for result in self.kernel.results if (result.dtype, result.shape) in kinds}
         statements = Statements(Writer(names), self.selector, self.sizes, self.line_buffers, streamed, in_place)
         pointers = Statements(Writer(names), self.selector, self.sizes, self.line_buffers, streamed, in_place)
@@ -175,7 +184,7 @@ class Generator:
 
         yield index(IN_PLACE, "frame[0] & 1")
         yield "stream", "const int stream = (frame[0] & 2) != 0;"
-        for size, (position, axis) in size_sources(self.kernel.parameters).items():
+        for size, (position, axis) in size_sources(self.kernel.inputs).items():
             yield index(size.attr, f"frame[{self.slots[position] + 1 + axis}]")
         for buffer, slot in zip(self.buffers, self.slots):
             kind = f"{'' if buffer in self.kernel.results else 'const '}{ctype(buffer.dtype)} *"
@@ -184,6 +193,10 @@ class Generator:
             for axis, stride in enumerate(buffer.strides):
                 if stride.op == "var":
                     yield index(stride.attr, f"frame[{slot + 1 + len(buffer.shape) + axis}]")
+        for constant, offset in self.constants:
+            if name := names.given.get(constant.name):
+                kind = f"const {ctype(constant.dtype)} *"
+                yield name, f"{kind}const {name} = ({kind})(intptr_t)(frame[{self.slots[-1]}] + {offset});"
 
     def line_function(self, lines: LineBuffer) -> str:
         names = Names()
@@ -208,14 +221,14 @@ class Generator:
         return self.function(f"static void {name}", f"{CONTEXT}, const int64_t *start, const int64_t *stop", write)
 
     def measure(self, c: Statements) -> None:
-        sources = size_sources(self.kernel.parameters)
-        for position, (buffer, slot) in enumerate(zip(self.kernel.parameters, self.slots)):
+        sources = size_sources(self.kernel.inputs)
+        for position, (buffer, slot) in enumerate(zip(self.kernel.inputs, self.slots)):
             for axis, extent in enumerate(buffer.shape):
                 if sources.get(extent) != (position, axis):
                     c.writer.line(f"if (frame[{slot + 1 + axis}] != ({c.text(extent)[0]})) return 1;")
         for requirement in self.kernel.requirements:
             c.writer.line(f"if (!({c.text(requirement.test)[0]})) return 1;")
-        for buffer, slot in zip(self.kernel.results, self.slots[len(self.kernel.parameters) :]):
+        for buffer, slot in zip(self.kernel.results, self.slots[len(self.kernel.inputs) :]):
             for axis, extent in enumerate(buffer.shape):
                 c.writer.line(f"frame[{slot + 1 + axis}] = {c.text(extent)[0]};")
         for k, total in enumerate(self.totals.values()):

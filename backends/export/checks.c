@@ -43,7 +43,7 @@ typedef struct {
 typedef struct {
     const tdsl_function *f;
     const tdsl_tensor *tensors;
-    int64_t *frame; /* a word of flags, then each tensor's address, shape and strides */
+    int64_t *frame; /* a word of flags, each tensor's address, shape and strides, and the constants' address */
     tdsl_place *places;
     int64_t shared_bytes, thread_bytes; /* of scratch memory, enough for any variant */
     int overlaps, in_place;

@@ -11,6 +11,7 @@ from tdsl.backends.export.text import comment, compact, joined, resource
 from tdsl.backends.export.variants import Cover, Variant, cpu_variants
 from tdsl.backends.machines import CPUS
 from tdsl.lowering.errors import Error
+from tdsl.lowering.graph.constants import ConstantBlock
 from tdsl.lowering.ir.program import Program, Schedule
 from tdsl.lowering.machine import PORTABLE, Machine
 from tdsl.lowering.pipeline import Lowered, lower
@@ -53,6 +54,7 @@ def export_files(
         instruction_sets.chooser(machines),
         resource("checks.c"),
         resource("cpu.c"),
+        tables.constants(kernels.constants),
         *(_definitions(each, [rows[machine][k] for machine in machines]) for k, each in enumerate(functions)),
     )
     return {
@@ -68,6 +70,7 @@ class _Kernels:
     def __init__(self) -> None:
         self.prefixes: dict[tuple[str, str], str] = {}  # by the machine's name and the kernel's text
         self.texts: dict[Machine, list[str]] = {}
+        self.constants = ConstantBlock()
 
     def add_function(self, function: Exported, variants: Sequence[Variant], machine: Machine) -> str:
         """Returns its row."""
@@ -78,7 +81,7 @@ class _Kernels:
     def add(self, function: Exported, variant: Variant, machine: Machine) -> str:
         """Returns the prefix of its C functions."""
         lowered = _lowered(variant, machine)
-        text = generate.body(lowered.kernel, lowered.labels, machine, prefix=_UNNAMED, linkage="static")
+        text = generate.body(lowered.kernel, lowered.labels, machine, _UNNAMED, "static", self.constants)
         if (key := (machine.name, text)) not in self.prefixes:
             prefix = self.prefixes[key] = f"tdsl{len(self.prefixes)}_{function.name}"
             title = f"---- {function.program.name} on {instruction_sets.name_of(machine)}, {variant.purpose} ----"
@@ -112,7 +115,6 @@ def _definitions(function: Exported, rows: Sequence[str]) -> str:
     table = f"tdsl_{function.name}"
     choice = "    const int set = tdsl_instruction_set();\n    if (set < 0) return TDSL_UNSUPPORTED_CPU;"
     return f"""\
-{tables.constants(function)}
 static const tdsl_function {table}[] = {{{", ".join(rows)}}};
 
 {function.query_prototype} {{

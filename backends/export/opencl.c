@@ -12,24 +12,24 @@ typedef struct {
 typedef struct {
     const char *name;
     int group_size, buffer_count, number_count, divisor_count, step_count;
-    const int *buffers; /* positions among the tensors, then the parts of the scratch memory */
+    const int *buffers; /* positions among the tensors, the constants and the parts of the scratch memory */
     const tdsl_step *steps;
 } tdsl_launch;
 
-/* `numbers` gives where each part of the scratch starts, then each launch's count of groups, numbers and divisors. */
+/* `numbers` gives where each constant and each part of the scratch starts, then each launch's count of groups, numbers
+   and divisors. */
 struct tdsl_code {
     const char *source;
     void (*numbers)(const int64_t *frame, int64_t *numbers);
-    int scratch_count, launch_count, number_count;
+    int constant_count, scratch_count, launch_count, number_count;
     const tdsl_launch *launches;
 };
 
-/* What a device keeps between calls: a constant's buffer, or one build of some code. */
+/* What a device keeps between calls: one build of some code. */
 typedef struct tdsl_kept {
     struct tdsl_kept *next;
     const void *key;
     int macros, status;
-    cl_mem buffer;
     int kernel_count;
     cl_kernel kernels[];
 } tdsl_kept;
@@ -44,6 +44,7 @@ struct tdsl_device {
     cl_device_fp_config floats;
     size_t largest_group, argument_bytes;
     cl_ulong local_bytes;
+    cl_mem constants;
     tdsl_kept *kept;
     char error[4096];
 };
@@ -87,9 +88,9 @@ static void tdsl_close(tdsl_device *device) {
     if (!device) return;
     for (tdsl_kept *kept; (kept = device->kept); free(kept)) {
         device->kept = kept->next;
-        if (kept->buffer) clReleaseMemObject(kept->buffer);
         for (int k = 0; k < kept->kernel_count; k++) clReleaseKernel(kept->kernels[k]);
     }
+    if (device->constants) clReleaseMemObject(device->constants);
     clReleaseCommandQueue(device->queue);
     clReleaseContext(device->context);
     free(device);
@@ -222,7 +223,7 @@ static cl_int tdsl_set_index(cl_kernel kernel, cl_uint position, int64_t value, 
     return is_wide ? clSetKernelArg(kernel, position, 8, &value) : clSetKernelArg(kernel, position, 4, &narrow);
 }
 
-/* `buffers` and `origins` are those of the tensors, then of the parts of the scratch memory. */
+/* `buffers` and `origins` are those of the tensors, the constants and the parts of the scratch memory. */
 static int tdsl_enqueue(tdsl_device *device, const tdsl_launch *launch, cl_kernel kernel, int is_wide,
                         const cl_mem *buffers, const int64_t *origins, const int64_t *numbers) {
     const size_t group_size = launch->group_size, items = group_size * (size_t)*numbers++;
@@ -247,18 +248,26 @@ static cl_int tdsl_keep_order(const tdsl_device *device) {
     return is_out_of_order ? clEnqueueBarrierWithWaitList(device->queue, 0, NULL, NULL) : CL_SUCCESS;
 }
 
+static int tdsl_upload(tdsl_device *device, const void *values, size_t size, cl_mem *buffer) {
+    const cl_mem_flags flags = CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR;
+    cl_int error = CL_SUCCESS;
+    if (size) *buffer = clCreateBuffer(device->context, flags, size, (void *)values, &error);
+    TDSL_TRY("clCreateBuffer", error);
+    return TDSL_OK;
+}
+
 static int tdsl_run_code(tdsl_device *device, const tdsl_call *call, const tdsl_code *code, int macros,
                          const cl_mem *tensor_buffers, cl_mem scratch) {
-    const int tensors = call->f->tensors;
-    cl_mem buffers[tensors + code->scratch_count];
-    int64_t origins[tensors + code->scratch_count], numbers[code->number_count + 1];
+    const int tensors = call->f->tensors, parts = code->constant_count + code->scratch_count;
+    cl_mem buffers[tensors + parts];
+    int64_t origins[tensors + parts], numbers[code->number_count + 1];
     const int64_t *starts[code->launch_count + 1];
     code->numbers(call->frame, numbers);
-    for (int k = 0; k < tensors + code->scratch_count; k++) {
-        buffers[k] = k < tensors ? tensor_buffers[k] : scratch;
+    for (int k = 0; k < tensors + parts; k++) {
+        buffers[k] = k < tensors ? tensor_buffers[k] : k < tensors + code->constant_count ? device->constants : scratch;
         origins[k] = k < tensors ? (int64_t)call->tensors[k].offset : numbers[k - tensors];
     }
-    starts[0] = numbers + code->scratch_count;
+    starts[0] = numbers + parts;
     for (int k = 0; k < code->launch_count; k++) {
         starts[k + 1] = starts[k] + 1 + code->launches[k].number_count + code->launches[k].divisor_count;
         if (*starts[k] > 0 && !tdsl_fits_32_bits(&code->launches[k], starts[k])) macros |= TDSL_WIDE_INDICES;
@@ -318,20 +327,7 @@ static int tdsl_query(tdsl_call *call, int64_t *const *shapes, size_t *scratch_b
     return TDSL_OK;
 }
 
-/* A scalar gets a new buffer for each call, and a constant one that the device keeps. */
-static int tdsl_upload(tdsl_device *device, const tdsl_call *call, int position, char kind, cl_mem *buffer) {
-    const size_t size = (size_t)(call->places[position].high - call->places[position].low);
-    void *values = (void *)call->tensors[position].data;
-    tdsl_kept *kept = kind == 'c' ? tdsl_keep(device, values, 0, 0) : NULL;
-    cl_int error = CL_SUCCESS;
-    if (kept && kept->buffer) return clRetainMemObject(*buffer = kept->buffer), TDSL_OK;
-    if (size) *buffer = clCreateBuffer(device->context, CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR, size, values, &error);
-    TDSL_TRY("clCreateBuffer", error);
-    if (kept && size) clRetainMemObject(kept->buffer = *buffer);
-    return TDSL_OK;
-}
-
-/* `kinds` has a letter for each tensor: it lies in a buffer, or is a scalar or a constant in the host's memory. */
+/* `kinds` has a letter for each tensor: it lies in a buffer, or is a scalar in the host's memory. */
 static int tdsl_run(tdsl_device *device, tdsl_call *call, const char *kinds, cl_mem scratch) {
     const tdsl_function *f = call->f;
     if (!device) return TDSL_BAD_ARGUMENT;
@@ -346,12 +342,14 @@ static int tdsl_run(tdsl_device *device, tdsl_call *call, const char *kinds, cl_
         return TDSL_BAD_SCRATCH;
     scratch_place.high = scratch_place.low + needed;
     if (tdsl_check_overlaps(call, &scratch_place)) return TDSL_OVERLAP;
-    if (needed > INT32_MAX) macros |= TDSL_WIDE_INDICES;
+    if (needed > INT32_MAX || TDSL_CONSTANT_BYTES > INT32_MAX) macros |= TDSL_WIDE_INDICES;
+    if (!device->constants) status = tdsl_upload(device, tdsl_constants, TDSL_CONSTANT_BYTES, &device->constants);
 
     cl_mem buffers[f->tensors];
     for (int k = 0; k < f->tensors; k++) {
         buffers[k] = kinds[k] == 'b' ? (cl_mem)call->tensors[k].data : NULL;
-        if (kinds[k] != 'b' && !status) status = tdsl_upload(device, call, k, kinds[k], &buffers[k]);
+        if (kinds[k] != 'b' && !status)
+            status = tdsl_upload(device, call->tensors[k].data, call->tensors[k].element_bytes, &buffers[k]);
     }
     status = status ? status : TDSL_UNSUPPORTED_DEVICE;
     for (int k = 0; k < f->variant_count && status == TDSL_UNSUPPORTED_DEVICE; k++)

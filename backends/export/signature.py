@@ -30,13 +30,8 @@ class Port(NamedTuple):
         return len(self.buffer.shape)
 
     @property
-    def is_constant(self) -> bool:
-        """Then the file holds its values, and it takes no arguments."""
-        return self.buffer.values is not None
-
-    @property
     def is_by_value(self) -> bool:
-        return not (self.rank or self.is_result or self.is_constant)
+        return not (self.rank or self.is_result)
 
     def arguments(self, on_device: bool) -> str:
         name, element = self.name, ctype(self.buffer.dtype)
@@ -59,18 +54,14 @@ class Exported(NamedTuple):
     device: str  # for OpenCL, the C type of the device that it runs on
 
     @property
-    def visible_ports(self) -> list[Port]:
-        return [port for port in self.ports if not port.is_constant]
-
-    @property
     def query_prototype(self) -> str:
-        shapes = [port.query_argument for port in self.visible_ports if port.rank]
+        shapes = [port.query_argument for port in self.ports if port.rank]
         last = "size_t *scratch_bytes" if self.device else "int thread_count, size_t *scratch_bytes"
         return _prototype(f"{self.name}_query", [*shapes, last])
 
     @property
     def call_prototype(self) -> str:
-        tensors = [port.arguments(bool(self.device)) for port in self.visible_ports]
+        tensors = [port.arguments(bool(self.device)) for port in self.ports]
         if self.device:
             return _prototype(self.name, [f"{self.device} *device", *tensors, "cl_mem scratch"])
         return _prototype(self.name, [*tensors, "void *scratch, size_t scratch_bytes, const tdsl_threads *threads"])
@@ -97,20 +88,20 @@ def exported(programs: Sequence[Program], stem: str, device: str = "") -> list[E
 
 
 def _ports(program: Program) -> list[Port]:
-    wanted = [identifier(buffer.name) for buffer in program.parameters]
+    wanted = [identifier(buffer.name) for buffer in program.inputs]
     wanted += ["out"] if len(program.results) == 1 else [f"out{k}" for k in range(len(program.results))]
     ports: dict[str, Port] = {}
-    for name, buffer in zip(wanted, (*program.parameters, *program.results)):
+    for name, buffer in zip(wanted, (*program.inputs, *program.results)):
         while name in ports:
             name += "x"
-        ports[name] = Port(buffer, name, len(ports) >= len(program.parameters))
+        ports[name] = Port(buffer, name, len(ports) >= len(program.inputs))
     return list(ports.values())
 
 
 def _description(function: Exported) -> str:
     ports = function.ports
     lines = [function.program.name, ""]
-    for port in function.visible_ports:
+    for port in function.ports:
         shape = f"[{', '.join(map(dump_expression, port.buffer.shape))}]" if port.rank else ""
         lines.append(f"{'result' if port.is_result else 'takes '} {port.name}: {port.buffer.dtype}{shape}")
     lines += [f"needs  {dump_expression(requirement.test)}" for requirement in function.program.requirements]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tdsl.backends.export.signature import Exported, Port
 from tdsl.backends.export.text import array, string
 from tdsl.backends.export.variants import Variant, packed_count
+from tdsl.lowering.graph.constants import ConstantBlock
 
 _BYTES_IN_A_LINE = 32
 
@@ -12,17 +13,12 @@ _BYTES_IN_A_LINE = 32
 LONG_STRINGS = '#pragma GCC diagnostic ignored "-Woverlength-strings"'
 
 
-def constants(function: Exported) -> str:
-    definitions = []
-    for port in function.ports:
-        if (values := port.buffer.values) is not None:
-            lines = (values[at : at + _BYTES_IN_A_LINE] for at in range(0, len(values), _BYTES_IN_A_LINE))
-            definitions.append(f"static const _Alignas(64) char {_constant_name(function, port)}[] ={string(lines)};")
-    return "\n".join([LONG_STRINGS, *definitions]) if definitions else ""
-
-
-def _constant_name(function: Exported, port: Port) -> str:
-    return f"tdsl_constant{function.ports.index(port)}_{function.name}"
+def constants(block: ConstantBlock) -> str:
+    """Defines `tdsl_constants`."""
+    if not (values := b"".join(block.pieces)):
+        return "#define tdsl_constants NULL"
+    lines = (values[at : at + _BYTES_IN_A_LINE] for at in range(0, len(values), _BYTES_IN_A_LINE))
+    return f"{LONG_STRINGS}\nstatic const _Alignas(64) char tdsl_constants[] ={string(lines)};"
 
 
 def variant_row(variant: Variant, prefix: str, code: str) -> str:
@@ -30,7 +26,7 @@ def variant_row(variant: Variant, prefix: str, code: str) -> str:
 
 
 def function_row(function: Exported, variant_rows: Sequence[str]) -> str:
-    counts = f"{len(function.program.parameters)}, {len(function.ports)}, {len(variant_rows)}, {len(function.aliases)}"
+    counts = f"{len(function.program.inputs)}, {len(function.ports)}, {len(variant_rows)}, {len(function.aliases)}"
     rows = "".join(f"    {row},\n" for row in variant_rows)
     aliases = array("tdsl_alias", ("{{{}, {}, {}}}".format(*alias) for alias in function.aliases))
     return f"{{{counts}, (const tdsl_variant[]){{\n{rows}}}, {aliases}}}"
@@ -43,7 +39,7 @@ def call_of(function: Exported, table: str, is_query: bool) -> str:
         "const tdsl_tensor tensors[] = {",
         *(f"    {_tensor(function, port, is_query)}," for port in ports),
         "};",
-        f"int64_t frame[{1 + sum(1 + 2 * port.rank for port in ports)}] = {{0}};",
+        f"int64_t frame[] = {{[{1 + sum(1 + 2 * port.rank for port in ports)}] = (intptr_t)tdsl_constants}};",
         f"tdsl_place places[{len(ports)}];",
         f"tdsl_call call = {{.f = &{table}, .tensors = tensors, .frame = frame, .places = places}};",
     ]
@@ -57,9 +53,7 @@ def _tensor(function: Exported, port: Port, is_query: bool) -> str:
     name, buffer = port.name, port.buffer
     data = shape = strides = "NULL"
     offset = "0"
-    if port.is_constant:
-        data, shape = _constant_name(function, port), array("int64_t", (extent.attr for extent in buffer.shape))
-    elif is_query:
+    if is_query:
         shape = f"{name}_shape" if port.rank and not port.is_result else shape
     elif port.is_by_value:
         data = f"&{name}_value"

@@ -30,7 +30,7 @@ class Variant(NamedTuple):
 
     @property
     def packed(self) -> list[int]:
-        return [packed_count(buffer) for buffer in (*self.program.parameters, *self.program.results)]
+        return [packed_count(buffer) for buffer in (*self.program.inputs, *self.program.results)]
 
 
 class Alias(NamedTuple):
@@ -51,21 +51,21 @@ def _laid_out(program: Program, more_axes: int) -> Program:
 
     def one(buffer: Buffer) -> Buffer:
         rank = len(buffer.shape)
-        free = max(0, rank - packed_count(buffer.laid_out("pitched")) - more_axes) if buffer.values is None else 0
+        free = max(0, rank - packed_count(buffer.laid_out("pitched")) - more_axes)
         return buffer.laid_out((None,) * free + named_layout("dense", rank)[free:])
 
-    parameters, results = (tuple(map(one, buffers)) for buffers in (program.parameters, program.results))
-    return replace(program, parameters=parameters, results=results, in_place=())
+    inputs, results = (tuple(map(one, buffers)) for buffers in (program.inputs, program.results))
+    return replace(program, parameters=(*inputs, *program.constants), results=results, in_place=())
 
 
 def _dense(program: Program) -> Program:
-    return _laid_out(program, max(len(buffer.shape) for buffer in (*program.parameters, *program.results)))
+    return _laid_out(program, max(len(buffer.shape) for buffer in (*program.inputs, *program.results)))
 
 
 def aliases_of(program: Program) -> list[Alias]:
-    buffers = (*program.parameters, *program.results)
-    at = {buffer.name: k for k, buffer in enumerate(buffers) if buffer.values is None}
-    pairs = [(pair, verdict) for pair, verdict in aliasing(_dense(program)).items() if pair[1] in at]
+    buffers = (*program.inputs, *program.results)
+    at = {buffer.name: k for k, buffer in enumerate(buffers)}
+    pairs = aliasing(_dense(program)).items()
     return [
         Alias(at[result], at[parameter], number if verdict == "variant" else 0)
         for number, ((result, parameter), verdict) in enumerate(pairs, 1)
@@ -73,7 +73,7 @@ def aliases_of(program: Program) -> list[Alias]:
 
 
 def _in_place_variants(program: Program, aliases: Sequence[Alias]) -> Iterator[Variant]:
-    names = [buffer.name for buffer in (*program.parameters, *program.results)]
+    names = [buffer.name for buffer in (*program.inputs, *program.results)]
     program = replace(program, schedule=replace(program.schedule, store=(), keep=()))  # it must be one pass
     for result, parameter, number in aliases:
         if number:
@@ -108,7 +108,7 @@ def _layout_variants(program: Program) -> list[Variant]:
 
 def _gathers_bytes(program: Program) -> bool:
     """A pixel's bytes are gathered as one word only from a dense tensor, whose end is known."""
-    with_gaps = {each.name for each in program.parameters if each.dtype.itemsize == 1 and not each.is_dense}
+    with_gaps = {each.name for each in program.inputs if each.dtype.itemsize == 1 and not each.is_dense}
     reads = (node for stage in fused(program).stages for node in stage.reads if node.attr in with_gaps)
     return any(node.op == "cast" for read in reads for node in walk(*read.args))
 
@@ -120,7 +120,7 @@ def _loop_count(program: Program) -> int:
 
 def _short_variants(program: Program, cover: Cover | None) -> Iterator[Variant]:
     """With no `cover`, the common lengths of the sizes that are likely to be short and to decide an inner loop."""
-    sizes = {size.attr for size in size_sources(program.parameters)}
+    sizes = {size.attr for size in size_sources(program.inputs)}
     for name, lengths in (dict.fromkeys(_likely_short(program), _COMMON_LENGTHS) if cover is None else cover).items():
         for length in lengths if name in sizes else ():
             fixed = with_sizes(program, {name: length})
@@ -130,8 +130,8 @@ def _short_variants(program: Program, cover: Cover | None) -> Iterator[Variant]:
 
 def _likely_short(program: Program) -> list[str]:
     """The last axes of parameters, such as channels, but not of a lone vector and not the width of an image."""
-    names = [size.attr for size in size_sources(program.parameters)]
-    last_axes = dict.fromkeys(buffer.shape[-1] for buffer in program.parameters if buffer.shape)
+    names = [size.attr for size in size_sources(program.inputs)]
+    last_axes = dict.fromkeys(buffer.shape[-1] for buffer in program.inputs if buffer.shape)
     candidates = [size for size in last_axes if size.op == "size" and not _is_spatial(size, program)]
     if not candidates or len(names) < 2:
         return []
@@ -142,7 +142,7 @@ def _likely_short(program: Program) -> list[str]:
 
 def _is_spatial(size: Expr, program: Program) -> bool:
     """Whether it counts pixels, which have channels, or the program pads, crops or halves along it."""
-    buffers = (*program.parameters, *program.results)
+    buffers = (*program.inputs, *program.results)
     if any(len(buffer.shape) > 2 and buffer.has_short_last_axis and buffer.shape[-2] is size for buffer in buffers):
         return True
     extents = {extent for stage in program.stages for extent in stage.shape if extent.free == size.free}

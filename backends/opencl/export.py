@@ -5,7 +5,7 @@ from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tdsl.backends.opencl.generate import functions_of, prelude, scratch_of
+from tdsl.backends.opencl.generate import functions_of, operands_of, prelude, scratch_of
 from tdsl.backends.opencl.names import Names
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.expr import Expr, walk
@@ -43,10 +43,10 @@ def export_files(programs: Sequence[Program], stem: str, group_sizes: Sequence[i
     for program in programs:
         lowered, spell = next(lowered_for_groups(program, sorted(group_sizes))), _Speller()
         functions, scratch = functions_of(lowered, names.fresh(program.name)), scratch_of(lowered.kernel)
-        buffers = [buffer.name for buffer in (*program.parameters, *program.results)] + [each.name for each in scratch]
+        buffers = [each.name for each in operands_of(lowered.kernel)]
         texts += [function.text for function in functions]
         described[program.name] = {
-            "parameters": [spell.buffer(buffer) for buffer in program.parameters],
+            "parameters": [spell.buffer(buffer) for buffer in lowered.kernel.parameters],
             "results": [spell.buffer(buffer) for buffer in program.results],
             "requirements": [{"test": spell(each.test), "message": each.message} for each in program.requirements],
             "scratch": [{"name": each.name, "bytes": spell(each.size * each.dtype.itemsize)} for each in scratch],

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from typing import Any
 
 from tdsl.backends.opencl.arguments import ARGUMENT_BYTES
 from tdsl.backends.opencl.device import Device
@@ -11,6 +12,8 @@ from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.program import Program
 from tdsl.lowering.pipeline import Lowered, lower
 from tdsl.lowering.text.printer import dump
+
+_RESUMED_AFTER = "precompute"  # no later pass makes a constant, and no earlier one looks at the size of a group
 
 
 def fitted(lowered: Lowered, device: Device) -> Manifest:
@@ -25,13 +28,12 @@ def fitted(lowered: Lowered, device: Device) -> Manifest:
     if any(len(entrance.buffers) > most for entrance in manifest.entrances):
         message = f"one pass of {name}() uses more than {most} tensors, which is all that {device.name} allows"
         raise Error(message, hint="join the tensors in several calls")
-    program = lowered.at("tensor")
-    constants = tuple(k for k, parameter in enumerate(program.parameters) if parameter.values is not None)
+    program = dict(lowered.steps).get(_RESUMED_AFTER, lowered.at("tensor"))
     without_values = replace(program, parameters=tuple(replace(each, values=None) for each in program.parameters))
-    return manifest._replace(constants=constants, program=dump(without_values))
+    return manifest._replace(program=dump(without_values))
 
 
-def refitted(manifest: Manifest, device: Device, largest_group: int) -> Manifest:
+def refitted(manifest: Manifest, block: Any, device: Device, largest_group: int) -> Manifest:
     """The same program in smaller groups, whatever its schedule asked for."""
     from tdsl.lowering.text.parser import parse
 
@@ -39,6 +41,12 @@ def refitted(manifest: Manifest, device: Device, largest_group: int) -> Manifest
     assert isinstance(program, Program)
     if largest_group < 1:
         raise Error(f"{program.name}() needs more local memory than {device.name} has")
-    program = replace(program, schedule=replace(program.schedule, work_group=None))
+    count = len(program.parameters) - len(manifest.constants)
+    places = zip(program.parameters[count:], manifest.constants)
+    constants = (
+        replace(each, values=bytes(block[start:stop]) if stop > start else b"") for each, (start, stop) in places
+    )
+    schedule = replace(program.schedule, work_group=None)
+    program = replace(program, parameters=(*program.parameters[:count], *constants), schedule=schedule)
     machine = device.machine._replace(max_work_group=1 << (largest_group.bit_length() - 1))
-    return fitted(lower(program, machine), device)._replace(constants=manifest.constants)
+    return fitted(lower(program, machine, after=_RESUMED_AFTER), device)

@@ -16,6 +16,7 @@ from tdsl.backends.opencl.pairs import in_words
 from tdsl.backends.sizes import Formulas
 from tdsl.lowering.analysis.ranges import range_of
 from tdsl.lowering.gpu.distribute import memories_in
+from tdsl.lowering.graph.constants import ConstantBlock
 from tdsl.lowering.ir import labels, loops
 from tdsl.lowering.ir.expr import Expr, const, read, size, var, walk
 from tdsl.lowering.ir.program import Buffer, Program, Stage, size_sources
@@ -38,16 +39,18 @@ class Function(NamedTuple):
 
 def generate(lowered: Lowered, argument_bytes: float = inf) -> Manifest:
     kernel, functions = lowered.kernel, functions_of(lowered, Names().fresh(lowered.kernel.name), argument_bytes)
-    sizes = tuple((extent.attr, *source) for extent, source in size_sources(kernel.parameters).items())
+    sizes = tuple((extent.attr, *source) for extent, source in size_sources(kernel.inputs).items())
     strides = tuple(
         (stride.attr, position, axis)
-        for position, buffer in enumerate((*kernel.parameters, *kernel.results))
+        for position, buffer in enumerate((*kernel.inputs, *kernel.results))
         for axis, stride in enumerate(buffer.strides)
         if stride.op == "var"
     )
     scratch = Formulas.of([memory.size * memory.dtype.itemsize for memory in scratch_of(kernel)])
     source = "\n".join([prelude(), *(function.text for function in functions)])
-    return Manifest(source, sizes, strides, scratch, tuple(function.entrance for function in functions))
+    offsets = ConstantBlock().offsets_of(kernel.constants)
+    constants = tuple((offset, offset + len(each.values or b"")) for offset, each in zip(offsets, kernel.constants))
+    return Manifest(source, sizes, strides, scratch, tuple(function.entrance for function in functions), constants)
 
 
 def prelude() -> str:
@@ -71,6 +74,11 @@ def scratch_of(kernel: loops.LoopProgram) -> list[loops.Memory]:
     return [memory for memory in kernel.memories if memory.scope == "call"]
 
 
+def operands_of(kernel: loops.LoopProgram) -> list[Buffer | loops.Memory]:
+    """All that lies in global memory, as launches number it."""
+    return [*kernel.inputs, *kernel.results, *kernel.constants, *scratch_of(kernel)]
+
+
 def functions_of(lowered: Lowered, prefix: str, argument_bytes: float = inf) -> list[Function]:
     legalize = legalizer()
     with labels.recording(dict(lowered.labels)):
@@ -83,11 +91,11 @@ def _function(kernel: loops.LoopProgram, launch: loops.Launch, title: str, argum
     (group,), (item,), (groups,), (group_size,) = launch.group, launch.item, launch.group_counts, launch.group_shape
     names, used = Names(), memories_in(launch)
     pointers, opening, memories, positions = {}, [], {}, []
-    buffers: Sequence[Buffer | loops.Memory] = (*kernel.parameters, *kernel.results, *scratch_of(kernel))
-    for position, buffer in enumerate(buffers):
+    parameters = {buffer.name for buffer in kernel.parameters}
+    for position, buffer in enumerate(operands_of(kernel)):
         if buffer.name in used:
             name = names.fresh(buffer.name)
-            qualifier = "const " * (position < len(kernel.parameters))
+            qualifier = "const " * (buffer.name in parameters)
             pointers[f"{name}origin"] = f"{qualifier}__global {memory_type(buffer.dtype)} *{name}"
             memories[buffer.name] = Place(name, "global", f"{name}origin")
             positions.append(position)

@@ -22,29 +22,30 @@ _VECTOR_BYTES = 16
 class Loaded(Executable):
     """A source text, which macros make into up to four programs: for 64-bit indices and for unaligned arrays."""
 
-    def __init__(self, manifest: Manifest, device: Device) -> None:
-        self.manifest, self.device = manifest, device
+    def __init__(self, manifest: Manifest, device: Device, block: Any = None) -> None:
+        self.manifest, self.device, self._block = manifest, device, block
         self._programs: dict[tuple[str, ...], cl.Program] = {}
         self._smaller: dict[int, Loaded] = {}
-        self._constants: dict[int, tuple[Array, cl.Buffer]] = {}
+        self._constants: list[cl.Buffer | None] = []
 
     def program(self, macros: tuple[str, ...]) -> cl.Program:
         if macros not in self._programs:
             self._programs[macros] = self.device.program(self.manifest.source, macros)
         return self._programs[macros]
 
-    def constant(self, position: int, array: Array, memory: Memory) -> cl.Buffer:
-        """A constant tensor goes to the device only once."""
-        kept = self._constants.get(position)
-        if kept is None or kept[0] is not array:
-            kept = self._constants[position] = array, memory.constant(array.tobytes())
-        return kept[1]
+    def constants(self, memory: Memory) -> list[cl.Buffer | None]:
+        """They go to the device only once."""
+        if not self._constants:
+            places = self.manifest.constants
+            self._constants = [memory.constant(self._block[a:b].data) if a < b else None for a, b in places]
+        return self._constants
 
     def in_groups_of(self, largest: int) -> "Loaded":
         if largest not in self._smaller:
             from tdsl.backends.opencl.fitting import refitted
 
-            self._smaller[largest] = Loaded(refitted(self.manifest, self.device, largest), self.device)
+            manifest = refitted(self.manifest, self._block, self.device, largest)
+            self._smaller[largest] = Loaded(manifest, self.device, self._block)
         return self._smaller[largest]
 
     def prepare(self, inputs: Sequence[Operand], outputs: Sequence[Operand], in_place: bool) -> Invoker:
@@ -122,15 +123,13 @@ class Call:
                 buffers.append(array.base_data)
                 offsets.append(array.offset)
                 misaligned |= memory.device.shares_memory and _wraps_host_memory(array.base_data)
-            elif k in self.loaded.manifest.constants and array.size:
-                buffers.append(self.loaded.constant(k, array, memory))
-                offsets.append(0)
             else:
                 buffers.append(self.host_buffer(k, arrays, buffers, memory, loans))
                 offsets.append(-self.spans[k][0])
                 # A kernel may be given lent memory where it lies, or an aligned copy of it.
                 misaligned |= array.ctypes.data if loans else 0
             misaligned |= offsets[k]
+        buffers += self.loaded.constants(memory)
         for size in self.scratch:
             buffers.append(memory.allocate(size))
 
@@ -193,7 +192,8 @@ class Call:
 
     def make_ready(self, offsets: list[int], misaligned: bool) -> list[_Ready]:
         itemsizes = [operand.dtype.itemsize for operand in self.operands]
-        origins = [offset // size for offset, size in zip(offsets, itemsizes)] + [0] * len(self.scratch)
+        origins = [offset // size for offset, size in zip(offsets, itemsizes)]
+        origins += [0] * (len(self.loaded.manifest.constants) + len(self.scratch))
         ends = [origin + span[1] // size for origin, span, size in zip(origins, self.spans, itemsizes)]
         is_wide = self.is_wide or max(ends) > INT_MAX
         macros = ("WIDE_INDICES",) * is_wide + ("UNALIGNED_ARRAYS",) * misaligned

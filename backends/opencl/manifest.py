@@ -53,7 +53,7 @@ class Entrance(NamedTuple):
 
     name: str
     group_size: int
-    buffers: tuple[int, ...]  # positions among the parameters, the results and the scratch memories
+    buffers: tuple[int, ...]  # positions among the inputs, the results, the constants and the scratch memories
     number_count: int
     formulas: Formulas  # how many groups, the numbers, then the divisors
     indices: IndexRanges
@@ -66,8 +66,8 @@ class Manifest(NamedTuple):
     strides: tuple[tuple[str, int, int], ...]
     scratch: Formulas  # in bytes
     entrances: tuple[Entrance, ...]
-    constants: tuple[int, ...] = ()  # the positions of the parameters that are the same at every call
-    program: str = ""  # its tensor-stage dump, to lower again if the driver allows only smaller groups
+    constants: tuple[Range, ...]  # where each lies in their block
+    program: str = ""  # its dump after `precompute`, to lower again if the driver allows only smaller groups
 
 
 def reciprocal(divisor: int) -> tuple[int, int]:

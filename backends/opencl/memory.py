@@ -103,7 +103,7 @@ class Memory:
     def mapped(self, buffer: cl.Buffer, access: Any) -> Any:
         return cl.enqueue_map_buffer(self.queue, buffer, access, 0, (buffer.size,), np.dtype(np.uint8))[0]
 
-    def constant(self, data: bytes) -> cl.Buffer:
+    def constant(self, data: bytes | memoryview) -> cl.Buffer:
         self.check_size(len(data))
         return cl.Buffer(self.context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=data)
 

@@ -41,7 +41,7 @@ class OpenCL(Backend):
         return pickle.dumps(fitted(lowered, self.device))
 
     def load(self, entry: Entry, threads: int | None) -> Executable:
-        return Loaded(pickle.loads(entry.artifact), self.device)
+        return Loaded(pickle.loads(entry.artifact), self.device, entry.data)
 
     def owns(self, value: object) -> bool:
         return isinstance(value, DeviceArray)

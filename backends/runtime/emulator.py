@@ -124,7 +124,8 @@ def _run_on(worker: Worker, invoker: NativeInvoker, arrays: Sequence[Array]) -> 
     """Copies the arrays in with their strides, their place in a cache line and their aliasing, and the results out."""
     entry = invoker.executable.loaded
     if not cache.touch(entry.path):
-        entry = cache.put(os.path.basename(entry.path), entry.artifact)
+        data = [] if entry.data is None else [entry.data.tobytes()]
+        entry = cache.put(os.path.basename(entry.path), entry.artifact, data=data)
     size = _PATH_BYTES + len(invoker.plan) + 8 * len(arrays)
     placed: dict[tuple[int, int, int], int] = {}
     offsets = []
@@ -134,8 +135,12 @@ def _run_on(worker: Worker, invoker: NativeInvoker, arrays: Sequence[Array]) -> 
             placed[address, low, high] = size - low + (address + low - size) % _LINE
             size = placed[address, low, high] + high
         offsets.append(placed[address, low, high])
-    worker.reserve(size)
-    request = os.fsencode(entry.path).ljust(_PATH_BYTES, b"\0") + invoker.plan + words("q", offsets).tobytes()
+    constants, start = invoker.executable.constants, size + -size % _LINE
+    worker.reserve(size if constants is None else start + len(constants))
+    if constants is not None:
+        worker.memory[start : start + len(constants)] = constants
+    plan = invoker.plan[:-8] + words("q", [start, *offsets]).tobytes()  # the frame ends with the constants' address
+    request = os.fsencode(entry.path).ljust(_PATH_BYTES, b"\0") + plan
     worker.memory[: len(request)] = request
     copies: list[Any] = [np.ndarray(a.shape, a.dtype, worker.memory, at, a.strides) for a, at in zip(arrays, offsets)]
     inputs = len(arrays) - len(invoker.allocators)

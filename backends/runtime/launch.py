@@ -52,7 +52,7 @@ class InProcess:
 
 class NativeExecutable(Executable):
     def __init__(self, runner: Runner, entry: Entry, threads: int | None) -> None:
-        self.runner, self.threads = runner, threads
+        self.runner, self.threads, self.constants = runner, threads, entry.data
         self.loaded, *self.functions = runner.open(entry)
 
     def prepare(self, inputs: Sequence[Operand], outputs: Sequence[Operand], in_place: bool) -> Invoker:
@@ -70,6 +70,7 @@ class NativeInvoker:
         for operand in operands:
             places.append(len(frame))
             frame += [0, *operand.shape, *operand.strides]
+        frame.append(0 if executable.constants is None else address_of(executable.constants))
         threads = executable.threads or host.cpu_count()
         head = [*executable.functions, threads, MIN_CYCLES, len(places), len(frame)]
         self.plan = words("q", head + places + frame).tobytes()  # a `tdsl_plan`

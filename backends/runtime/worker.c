@@ -1,5 +1,5 @@
 /* Runs kernels under an emulator. Each request on standard input is the size of the shared memory, which holds the
-   library's path, the plan, the offset of each array, and the arrays. The reply is one byte of status. */
+   library's path, the plan, the offset of each array, the arrays and the constants. The reply is one byte of status. */
 #include "runtime.h"
 
 #include <dlfcn.h>
@@ -17,6 +17,7 @@ static char serve(char *memory) {
     plan->measure = (intptr_t)dlsym(library, "tdsl_measure");
     plan->run = (intptr_t)dlsym(library, "tdsl_run");
     int64_t *addresses = plan->data + plan->operands + plan->words;
+    addresses[-1] += (intptr_t)memory; /* the constants' offset, with which the frame ends */
     for (int64_t k = 0; k < plan->operands; k++) addresses[k] += (intptr_t)memory;
     return (char)tdsl_launch(plan, addresses);
 }

@@ -25,7 +25,7 @@ class Binding:
     ) -> None:
         self._calling = elaboration.calling
         positions = {parameter.name: position for position, (parameter, _) in enumerate(given)}
-        self._presets = list(inputs)  # constants and defaults
+        self._presets = list(inputs)  # defaults
         self._arrays, self._scalars, self._computed = [], [], []
         for slot, (feed, port) in enumerate(zip(self._calling.feeds, elaboration.parameters)):
             if isinstance(feed, NumberFeed):

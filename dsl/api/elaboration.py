@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tdsl.api.arguments import Arguments
 from tdsl.api.scalars import scalar_array
 from tdsl.backends.sizes import Formulas
-from tdsl.frontend.interface import Calling, ConstantFeed, TensorFeed
+from tdsl.frontend.interface import Calling, TensorFeed
 from tdsl.lowering.ir.types import DType
 
 if TYPE_CHECKING:
@@ -49,12 +49,12 @@ class Elaboration(NamedTuple):
 
         parameters, results = (
             tuple(Port(b.name, b.dtype, len(b.shape), b.has_short_last_axis) for b in buffers)
-            for buffers in (program.parameters, program.results)
+            for buffers in (program.inputs, program.results)
         )
-        roots = [extent for buffer in program.parameters for extent in buffer.shape]
+        roots = [extent for buffer in program.inputs for extent in buffer.shape]
         roots += [requirement.test for requirement in program.requirements]
         roots += [extent for buffer in program.results for extent in buffer.shape]
-        sizes = {size.attr: source for size, source in size_sources(program.parameters).items()}
+        sizes = {size.attr: source for size, source in size_sources(program.inputs).items()}
         messages = tuple(requirement.message for requirement in program.requirements)
         extents = dict.fromkeys(tuple(stage.extents.values()) for stage in program.stages)
         formulas, volumes = Formulas.of(roots), Formulas.of([product(each) for each in extents])
@@ -73,8 +73,6 @@ class Elaboration(NamedTuple):
         return [
             arguments.arrays[feed.argument, feed.path]
             if isinstance(feed, TensorFeed)
-            else feed.array
-            if isinstance(feed, ConstantFeed)
             else scalar_array(next(rest), feed.dtype)
             for feed in calling.feeds
         ]

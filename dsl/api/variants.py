@@ -141,7 +141,7 @@ class Variants:
         entry = None if os.environ.get("TDSL_DUMP") else cache.get(key)
         if entry is None:
             backend.warm_up()
-            entry = cache.put(key, backend.build(self.lower(variant)))
+            entry = backend.store(key, self.lower(variant))
         return backend.load(entry, self._threads)
 
 

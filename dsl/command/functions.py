@@ -137,6 +137,7 @@ class SourceFunction(Function):
 class DumpFunction(Function):
     def __init__(self, text: str, path: str, words: Sequence[str]) -> None:
         self.labels: dict[Expr, Label] = {}
+        self._text = text
         with recording(self.labels):
             self._ir = parser.parse(text, path)
         verify(self._ir)
@@ -152,7 +153,7 @@ class DumpFunction(Function):
 
     @property
     def buffers(self) -> dict[str, Buffer]:
-        return {buffer.name: buffer for buffer in self.ir.parameters if buffer.values is None}
+        return {buffer.name: buffer for buffer in self.ir.inputs}
 
     def program(self, target: str) -> Program:
         if not isinstance(self.ir, Program):
@@ -173,23 +174,23 @@ class DumpFunction(Function):
         run = interpret if target is None or target == "interp" else self._built(target, threads)
 
         def call(**arguments: Array) -> tuple[Array, ...]:
-            arrays = [np.asarray(arguments[b.name]) if b.values is None else b.array for b in ir.parameters]
-            _check_extents(ir, bind_sizes(ir.parameters, ir.requirements, arrays))
+            arrays = [np.asarray(arguments[b.name]) for b in ir.inputs]
+            _check_extents(ir, bind_sizes(ir.inputs, ir.requirements, arrays))
             return tuple(run(arrays))
 
         return call
 
     def _built(self, target: str, threads: int | None) -> Callable[[list[Array]], Sequence[Array]]:
         backend, program = backend_for(target), self.program(target)
-        artifact = backend.build(lower(with_layouts(program, ()), backend.machine))
-        executable = backend.load(cache.put(cache.key("dump", artifact), artifact), threads)
-        positions = {parameter.name: k for k, parameter in enumerate(program.parameters)}
+        key = cache.key("dump", self._text, backend.machine, backend.fingerprint, cache.installation())
+        executable = backend.load(backend.store(key, lower(with_layouts(program, ()), backend.machine)), threads)
+        positions = {parameter.name: k for k, parameter in enumerate(program.inputs)}
 
         def run(arrays: list[Array]) -> Sequence[Array]:
-            sizes = bind_sizes(program.parameters, program.requirements, arrays)
+            sizes = bind_sizes(program.inputs, program.requirements, arrays)
             inputs, outputs = (
                 [Operand.dense(buffer.dtype.numpy, shape_of(buffer.shape, sizes)) for buffer in buffers]
-                for buffers in (program.parameters, program.results)
+                for buffers in (program.inputs, program.results)
             )
             shared = {result: arrays[positions[name]].copy() for result, name in program.in_place}
             results = [shared.get(result.name) for result in program.results]

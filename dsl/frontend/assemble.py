@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from tdsl.frontend.graph import OUTER_REDUCED, REDUCED, Draft, Graph, axes, stored
-from tdsl.frontend.interface import ConstantFeed, Feed, Formula, NumberFeed, TensorFeed
+from tdsl.frontend.interface import Feed, Formula, NumberFeed, TensorFeed
 from tdsl.frontend.values import Tensor
 from tdsl.lowering.ir.build import TRUE
 from tdsl.lowering.ir.expr import Expr, read, var
@@ -86,8 +86,7 @@ def assemble(graph: Graph, name: str, results: Sequence[tuple[str, Tensor]]) -> 
         program = fold_constants(program)
         left = {stage.name for stage in program.stages}
         stages_of = {variable: [name for name in held if name in left] for variable, held in stages_of.items()}
-    feeds = (*parameters, *(ConstantFeed(buffer.array) for buffer in program.parameters[len(parameters) :]))
-    return Assembled(program, feeds, stages_of)
+    return Assembled(program, tuple(parameters), stages_of)
 
 
 def _result_draft(graph: Graph, key: str, name: str, tensor: Tensor) -> Draft:

@@ -174,19 +174,13 @@ class NumberFeed(NamedTuple):
     dtype: DType
 
 
-class ConstantFeed(NamedTuple):
-    """The program's parameter is a constant tensor, and so this same dense array at every call."""
-
-    array: Any
-
-
-Feed = TensorFeed | NumberFeed | ConstantFeed
+Feed = TensorFeed | NumberFeed
 
 
 class Calling(NamedTuple):
     """How a Python call maps onto one program."""
 
-    feeds: tuple[Feed, ...]  # one for each of the program's parameters
+    feeds: tuple[Feed, ...]  # one for each of the program's inputs
     results: tuple[Type, ...]
     returns_tuple: bool
     guards: tuple[tuple[Formula, str], ...] = ()  # what was baked in: each formula, and the repr of its value

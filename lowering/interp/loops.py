@@ -21,18 +21,18 @@ Barriers = Iterator[loops.Barrier]
 def run_kernel(
     kernel: loops.LoopProgram, arrays: Sequence[Array], *, threads: int = 1, in_place: Sequence[tuple[str, str]] = ()
 ) -> list[Array]:
-    """The results for one array per parameter, which are left unchanged.
+    """The results for one array per input, which are left unchanged.
 
     Each task is cut into `threads` parts. `in_place` pairs results with the parameters whose memory they share.
     """
-    variables = bind_sizes(kernel.parameters, kernel.requirements, arrays) | {loops.IN_PLACE: int(bool(in_place))}
+    variables = bind_sizes(kernel.inputs, kernel.requirements, arrays) | {loops.IN_PLACE: int(bool(in_place))}
     memories: dict[str, _Memory] = {}
     places = {}
     for buffer in (*kernel.parameters, *kernel.results):
         places[buffer.name] = place = _lay_out(buffer, variables)
         size = int(place.max(initial=-1) - place.min(initial=0)) + 1
         memories[buffer.name] = _Memory(buffer.name, buffer.dtype, size, place)
-    for parameter, array in zip(kernel.parameters, arrays):
+    for parameter, array in (*zip(kernel.inputs, arrays), *((each, each.array) for each in kernel.constants)):
         memories[parameter.name].write(places[parameter.name], array)
     for result, source in in_place:
         memories[result] = memories[source]

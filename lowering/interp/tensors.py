@@ -82,9 +82,10 @@ def bind_sizes(
 
 
 def run_program(program: Program, arrays: Sequence[Array]) -> list[Array]:
-    """The results for one array per parameter."""
-    sizes = bind_sizes(program.parameters, program.requirements, arrays)
-    tensors = {parameter.name: array for parameter, array in zip(program.parameters, arrays)}
+    """The results for one array per input."""
+    sizes = bind_sizes(program.inputs, program.requirements, arrays)
+    tensors = {parameter.name: array for parameter, array in zip(program.inputs, arrays)}
+    tensors |= {constant.name: constant.array for constant in program.constants}
     tensors |= {result: tensors[parameter].copy() for result, parameter in program.in_place}
     for stage in program.stages:
         values = run_stage(stage, sizes, tensors)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
 
 from tdsl.lowering.ir.expr import Expr
-from tdsl.lowering.ir.program import Buffer, Requirement, Schedule
+from tdsl.lowering.ir.program import Buffer, HasParameters, Requirement, Schedule
 from tdsl.lowering.ir.types import DType
 
 # A variable bound at each call: 1 if a result is the very same memory as a parameter, so no step may be repeated.
@@ -199,7 +199,7 @@ class Memory(Node):
 
 
 @dataclass(frozen=True)
-class LoopProgram(Node):
+class LoopProgram(Node, HasParameters):
     """A program as loops. Parameters and results are memories too, addressed from their first element."""
 
     name: str

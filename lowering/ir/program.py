@@ -21,7 +21,7 @@ def is_short(extent: Expr) -> bool:
 class Buffer:
     """A parameter or a result. A run-time scalar is a parameter of rank 0.
 
-    A constant tensor is a parameter with `values`: its dense little-endian bytes, which whoever calls must pass.
+    A constant tensor is a parameter with `values`: its dense little-endian bytes. Callers do not pass it.
     """
 
     name: str
@@ -65,6 +65,19 @@ class Buffer:
         )
         dense = replace(self, layout=())
         return dense if strides == dense.strides else replace(self, layout=strides)
+
+
+class HasParameters:
+    parameters: tuple[Buffer, ...]
+
+    @property
+    def inputs(self) -> tuple[Buffer, ...]:
+        """The parameters that a call gives."""
+        return tuple(buffer for buffer in self.parameters if buffer.values is None)
+
+    @property
+    def constants(self) -> tuple[Buffer, ...]:
+        return tuple(buffer for buffer in self.parameters if buffer.values is not None)
 
 
 @dataclass(frozen=True)
@@ -190,7 +203,7 @@ class Schedule:
 
 
 @dataclass(frozen=True)
-class Program:
+class Program(HasParameters):
     """One function for fixed types and ranks.
 
     A size takes its value from the first parameter axis that is exactly that size; every other axis is checked.

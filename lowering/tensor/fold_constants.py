@@ -41,7 +41,7 @@ def _live(program: Program, stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
 
 class _Folder:
     def __init__(self, program: Program) -> None:
-        self.arrays = {p.name: p.array for p in program.parameters if p.values is not None}
+        self.arrays = {p.name: p.array for p in program.constants}
         self.tables: list[Buffer] = []
         self.taken = {each.name for each in (*program.parameters, *program.stages)}  # type: ignore[attr-defined]
         self.taken |= {name for stage in program.stages for name in stage.body.free}

@@ -30,8 +30,8 @@ def with_sizes(program: Program, sizes: Mapping[str, int]) -> Program:
 
 
 def with_layouts(program: Program, layouts: Sequence[Layout]) -> Program:
-    """`layouts` are those of the parameters, then the results. With none, all are dense."""
-    buffers = [replace(buffer, layout=()) for buffer in (*program.parameters, *program.results)]
+    """`layouts` are those of the inputs, then the results. With none, all are dense."""
+    buffers = [replace(buffer, layout=()) for buffer in (*program.inputs, *program.results)]
     buffers = [buffer.laid_out(layout) for buffer, layout in zip(buffers, layouts)] or buffers
-    count = len(program.parameters)
-    return replace(program, parameters=tuple(buffers[:count]), results=tuple(buffers[count:]))
+    count = len(program.inputs)
+    return replace(program, parameters=(*buffers[:count], *program.constants), results=tuple(buffers[count:]))

@@ -139,6 +139,6 @@ def _at(store: Store, x: Expr, position: Expr) -> Store:
 
 def _may_be_in_place(store: Store, program: LoopProgram) -> Expr:
     """Whether the store may read what it writes, so that no position can be done twice."""
-    kinds = {(parameter.dtype, parameter.shape) for parameter in program.parameters}
+    kinds = {(parameter.dtype, parameter.shape) for parameter in program.inputs}
     results = {result.name for result in program.results if (result.dtype, result.shape) in kinds}
     return ne(var(IN_PLACE), 0) if any(write.memory in results for write in store.writes) else FALSE

@@ -70,7 +70,7 @@ def test_what_depends_only_on_constants_is_done_once_and_dumps(folder, monkeypat
     assert [len(p.values or b"") for p in program.parameters] == [0, 256, 160]
     again = parse(text)
     assert again == program
-    assert_array_equal(run_program(again, [CODES, *(p.array for p in again.parameters[1:])])[0], EXPECTED)
+    assert_array_equal(run_program(again, [CODES])[0], EXPECTED)
 
 
 def test_a_changed_file_is_seen(folder):

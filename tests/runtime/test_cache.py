@@ -114,7 +114,7 @@ def test_an_entry_that_is_changed_renamed_or_open_to_others_is_a_miss(empty):
     shutil.copy(empty / "d", empty / "b")
     (empty / "c").chmod(0o666)
     assert [cache.get(name) for name in "abc"] == [None] * 3
-    assert cache.get("d")[1:] == (b"code", {"notes": "d"})
+    assert cache.get("d")[1:3] == (b"code", {"notes": "d"})
 
 
 def test_the_least_recently_used_entries_make_room(empty, monkeypatch):
