@@ -594,6 +594,74 @@ def log_softmax(
 ) -> Any:
     """The logarithm of `softmax`, which stays finite where that underflows."""
 
+def reduce_dot(
+    a: Any,
+    b: Any,
+    axis: Any = None,
+    keepdims: Any = False,
+    *,
+    dtype: Any = None,
+    out: Any = None,
+    target: Any = "cpu",
+    threads: Any = None,
+) -> Any:
+    """The sum of `a * b`, which broadcast; 0 over nothing. `axis` and `keepdims` are those of `reduce_sum`."""
+
+def matmul(a: Any, b: Any, *, dtype: Any = None, out: Any = None, target: Any = "cpu", threads: Any = None) -> Any:
+    """The matrix product, which is also written `a @ b`. As in NumPy, either may be a vector, and batches broadcast."""
+
+def einsum(
+    subscripts: Any, *operands: Any, dtype: Any = None, out: Any = None, target: Any = "cpu", threads: Any = None
+) -> Any:
+    """As `numpy.einsum`, as in `einsum("bij,bjk->bik", a, b)`: with `...`, repeated letters, and `->` optional.
+
+    Operands are contracted two at a time from the left, each time over the letters that nothing later needs, in the
+    order in which they first appear. One operand alone is summed by `reduce_sum`.
+    """
+
+def conv(
+    x: Any,
+    weights: Any,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: Any = 1,
+    *,
+    axes: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    target: Any = "cpu",
+    threads: Any = None,
+) -> Any:
+    """Correlate `x`, over a border of zeros, with `K` kernels, each of which sees the channels of its group.
+
+    Each result is one contraction over `(KH, KW, C // groups)`, the border's zeros included.
+    """
+
+def conv_transpose(
+    x: Any,
+    weights: Any,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: Any = 1,
+    output_padding: Any = 0,
+    *,
+    axes: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    target: Any = "cpu",
+    threads: Any = None,
+) -> Any:
+    """Spread each element over a kernel, as PyTorch does: `x[i] * weights[t]` goes to `i * stride + t * dilation`.
+
+    `padding` is then cut from the result's ends, and `output_padding` added to its far end. Each result is one
+    contraction over the taps that the stride lets reach it, in the order of `(KH, KW, C // groups)`, with zeros beyond
+    the ends of `x`.
+    """
+
 def windows(
     x: Any,
     window: Any,

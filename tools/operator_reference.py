@@ -25,6 +25,8 @@ SECTIONS = {
     "layout": "Layout",
     "border": "Border",
     "reduce": "Reduction",
+    "products": "Contraction",
+    "convolution": "Convolution",
     "image": "Image",
     "pooling": "Pooling",
     "resize": "Resizing",

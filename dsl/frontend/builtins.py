@@ -232,6 +232,17 @@ def _is_static(graph: Graph, value: Value) -> Value:
     return all(_is_static(graph, item) for item in value) if isinstance(value, tuple) else statics.is_static(value)
 
 
+@builtin("_holds")
+def _holds(graph: Graph, test: Value) -> Value:
+    """Whether a test on sizes holds at this call, for which the program is then made. With no call, it must hold."""
+    if not statics.is_size_test(test) or test.body.is_const:
+        return statics.truth(graph, test)
+    holds = graph.sizes.example(test.body) != 0
+    required = test.body if holds else ~test.body
+    graph.sizes.require(required, f"this was compiled for {graph.sizes.show(required)}")
+    return holds
+
+
 @builtin("_at")
 def _at(graph: Graph, x: Value, indices: Value) -> Value:
     keys = [as_index(graph, adopt(graph, graph.bake(key), INDEX)) for key in elements(graph, indices)]

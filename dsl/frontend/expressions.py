@@ -189,7 +189,8 @@ class Expressions(ABC):
 
     def binary(self, symbol: str, a: Value, b: Value, scope: Scope) -> Value:
         if symbol == "@":
-            return functions.call("matmul", self.graph, a, b)
+            matmul = functions.function("matmul") if scope.follows_numpy else self.graph.library("matmul")
+            return self.call(matmul, (a, b), {})
         return statics.binary(self.graph, symbol, a, b, _rules(scope))
 
     def _chain(self, node: Node, scope: Scope) -> Value:
