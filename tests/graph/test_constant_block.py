@@ -34,7 +34,7 @@ def test_a_stored_stage_of_constants_replaces_what_it_reads(source, target):
     if target != "interp":
         kernel = f._lowered(X).kernel
         assert sorted(each.array.shape for each in kernel.constants) == [(5, 7), (7,)]
-        assert not kernel.memories
+        assert [stage.name for stage in f._lowered(X).plan.stages] == ["result"]
 
 
 def test_exported_code_holds_it(source, tmp_path):
