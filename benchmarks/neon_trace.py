@@ -108,7 +108,7 @@ def of_tdsl(kernel: Any, inputs: Sequence[Array], result: Array) -> Trace:
             run(frame, shared, local, (int64_t[8]){{0}}, extents);
         }}
         void call(char *memory) {{
-            int64_t frame[] = {{{", ".join(frame)}}}, scratch[2];
+            int64_t frame[] = {{{", ".join(frame)}, 0}}, scratch[2];
             char *shared = memory + {_offsets(arrays)[-1]};
             if (tdsl_measure(frame, scratch)) abort();
             tdsl_run(frame, shared, serial, shared + scratch[0]);

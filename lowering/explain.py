@@ -6,6 +6,7 @@ from dataclasses import replace
 from string import digits
 
 from tdsl.lowering.analysis.trace import Visit, only_visited, trace
+from tdsl.lowering.graph.arena import offsets_in, plan_arena
 from tdsl.lowering.ir.expr import Expr, const, walk
 from tdsl.lowering.ir.loops import (
     Assign,
@@ -28,6 +29,7 @@ from tdsl.lowering.vector.steps import MAX_LANES
 from tdsl.lowering.vector.vectorize import Vectorized
 
 MAX_NAMES = 8
+NOTABLE_BYTES = 1 << 16
 NOTABLE_SHARE = 0.02  # of a stage's elements
 
 Geometry = tuple[Sequence[int], Sequence[int]]  # an array's shape and strides
@@ -36,12 +38,15 @@ ByLanes = Callable[[Lowered], Sequence[Expr]]  # the vector operations that the 
 
 def explain(lowered: Lowered, by_lanes: ByLanes, arrays: Sequence[Geometry] = ()) -> str:
     """`arrays` are the call's parameters and results. Without them, sizes and strides are taken to be large."""
-    program, machine, count = lowered.kernel, lowered.machine, len(lowered.kernel.passes)
+    program, machine, count = lowered.kernel, lowered.machine, len(lowered.kernel.sequence)
     width = f"{8 * machine.vector_bytes}-bit vectors" if machine.vector_bytes else "vectorizing left to the C compiler"
     passes = "1 pass" if count == 1 else f"{count} passes"
     if machine.is_gpu and any(stage.reduction for stage in lowered.plan.stages) and count > 1:
         passes += ", some of them only for long reductions"
+    if program.calls:
+        passes += f" of {len(program.passes)} distinct kernel{'s' * (len(program.passes) > 1)}"
     lines = [f"{program.name} on {machine.name}: {passes}, {width}"]
+    originals = {call.name: program.passes[call.kernel].name for call in program.calls if call.own}
     values = _values(program, arrays)
     visits = _gpu_visits(lowered) if machine.is_gpu else trace(program, values)
     stages = {stage.name: stage for stage in lowered.plan.stages}
@@ -54,6 +59,8 @@ def explain(lowered: Lowered, by_lanes: ByLanes, arrays: Sequence[Geometry] = ()
         facts = [_placement(stage, lowered, values)]
         if (widest := max(map(_lanes, by_stage[name]), default=1)) > 1:
             facts.append(f"{widest} elements a step")
+        if name in originals:
+            facts.append(f"by the kernel of {_users_name(originals[name], lowered)}")
         if stage.fused:
             fused = list(dict.fromkeys(_users_name(each, lowered).partition(" for ")[0] for each in stage.fused))
             shown = fused if len(fused) <= MAX_NAMES else (*fused[:MAX_NAMES], "...")
@@ -70,7 +77,17 @@ def explain(lowered: Lowered, by_lanes: ByLanes, arrays: Sequence[Geometry] = ()
         for p in program.passes
         if isinstance(p, Launch)
     ]
-    return "\n  ".join(dict.fromkeys(lines))
+    return "\n  ".join(dict.fromkeys((*lines, *_memory_used(program, values))))
+
+
+def _memory_used(program: LoopProgram, values: Mapping[Expr, int]) -> Iterator[str]:
+    slots = plan_arena(program)
+    if (count := sum(len(slot.names) for slot in slots)) > len(slots):
+        size = substitute(offsets_in(slots)[1], {name: const(value) for name, value in values.items()})
+        total = f"{size.attr:,} bytes" if size.is_const else f"{len(slots)} slots"
+        yield f"arena: {total} for {count} stored tensors"
+    if (size_of_constants := sum(len(constant.values or b"") for constant in program.constants)) >= NOTABLE_BYTES:
+        yield f"constants: {size_of_constants:,} bytes"
 
 
 def _values(program: LoopProgram, arrays: Sequence[Geometry]) -> dict[Expr, int]:
@@ -87,7 +104,7 @@ def _at(line: int) -> str:
 
 def _users_name(name: str, lowered: Lowered) -> str:
     stem, _, part = name.partition(".")
-    source = lowered.at("tensor")
+    source = lowered.steps[0][1]
     assert isinstance(source, Program)
     stem = next((stage.title for stage in source.stages if stage.name == stem), "") or stem
     return f"{part.rpartition('.')[2].rstrip(digits)} of {stem}" if part else stem
@@ -131,6 +148,8 @@ def _placement(stage: Stage, lowered: Lowered, values: Mapping[Expr, int]) -> st
     if lowered.machine.is_gpu:
         return "reduced straight into its reader"
     buffers = [node for node in descendants(lowered.kernel) if isinstance(node, LineBuffer) and node.name == stage.name]
+    if not buffers:
+        return f"kept in {stage.place}, by an earlier pass's kernel"
     if stage.place == "tiles":
         return f"kept, a tile of {described([each.line_size for each in buffers[:1]])}"
     rows = max((each.slots for each in buffers), default=1)

@@ -16,6 +16,7 @@ from tdsl.lowering.cpu.runs import split_runs
 from tdsl.lowering.cpu.sum_exactly import sum_exactly
 from tdsl.lowering.errors import CompilerBug, Error
 from tdsl.lowering.graph.constants import precompute
+from tdsl.lowering.graph.share_kernels import share_kernels
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.labels import Label, recording
 from tdsl.lowering.ir.loops import LoopProgram
@@ -70,6 +71,7 @@ PASSES = [
     Pass("place", place, "cpu"),
     Pass("drop_copies", drop_copies, "cpu"),
     Pass("build_loops", build_loops, "cpu"),
+    Pass("share_kernels", share_kernels, "cpu", LoopProgram),
     Pass("split_runs", split_runs, "cpu", LoopProgram),
     Pass("lift", lift, "cpu", LoopProgram),
     Pass("vectorize", vectorize, "cpu", LoopProgram),
@@ -80,6 +82,7 @@ PASSES = [
     _grid_pass("tables", "tabulate_positions"),
     _grid_pass("distribute", "place_on_grid"),
     _grid_pass("distribute", "distribute"),
+    Pass("share_kernels", share_kernels, "gpu", LoopProgram),
     _grid_pass("widen", "widen_lanes", LoopProgram),
 ]
 

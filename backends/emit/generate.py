@@ -18,14 +18,15 @@ from tdsl.backends.emit.scalar import HELPERS, ctype
 from tdsl.backends.emit.select import Selector
 from tdsl.backends.emit.statements import Statements
 from tdsl.backends.machines import CPUS
+from tdsl.lowering.graph.arena import Slot, bytes_of, offsets_in, plan_arena
 from tdsl.lowering.graph.constants import ConstantBlock
-from tdsl.lowering.ir.build import ceil_div, le, maximum, minimum, product, select
+from tdsl.lowering.ir.build import le, maximum, minimum, product, select
 from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.labels import Label, recording
 from tdsl.lowering.ir.loops import IN_PLACE, LineBuffer, LoopProgram, Memory, Task
 from tdsl.lowering.ir.program import Buffer, size_sources
 from tdsl.lowering.ir.types import S32, S64
-from tdsl.lowering.machine import CACHE_LINE, Machine
+from tdsl.lowering.machine import Machine
 
 CONTEXT = "const int64_t *frame, char *shared, char *local"
 TYPES = f"""typedef void tdsl_task({CONTEXT}, const int64_t *start, const int64_t *stop);
@@ -118,30 +119,34 @@ class Generator:
         """`block` is given if other kernels share it."""
         self.kernel, self.selector, self.prefix = kernel, selector, prefix
         self.buffers = (*kernel.inputs, *kernel.results)
-        self.constants = list(zip(kernel.constants, (block or ConstantBlock()).offsets_of(kernel.constants)))
+        self.constants = {constant.name: constant for constant in kernel.constants}
+        self.constant_offsets = dict(zip(self.constants, (block or ConstantBlock()).offsets_of(kernel.constants)))
         self.slots = list(accumulate((1 + 2 * len(buffer.shape) for buffer in self.buffers), initial=1))
         self.tasks = [each for each in kernel.passes if isinstance(each, Task)]
-        line_buffers = sorted(
-            (lines for task in self.tasks for lines in task.line_buffers), key=lambda lines: lines.slots
-        )
-        tags = {f"{lines.name}.tags": const(1 + HINTS + lines.slots * (len(lines.keys) + 1)) for lines in line_buffers}
-        self.scratch = [*kernel.memories, *(Memory(name, S64, size, "thread") for name, size in tags.items())]
-        self.offsets: dict[str, Expr] = {}
-        self.totals = {"call": const(0), "thread": const(0)}
-        for memory in self.scratch:
-            self.offsets[memory.name] = self.totals[memory.scope]
-            lines = ceil_div(maximum(memory.size, 0) * memory.dtype.itemsize, CACHE_LINE)
-            self.totals[memory.scope] += lines * CACHE_LINE
+        line_buffers = sorted((each for task in self.tasks for each in task.line_buffers), key=lambda each: each.slots)
+        tags = {each.name: const(1 + HINTS + each.slots * (len(each.keys) + 1)) for each in line_buffers}
+        tag_memories = [Memory(f"{name}.tags", S64, size, "thread") for name, size in tags.items()]
+        self.scratch = {memory.name: memory for memory in (*kernel.memories, *tag_memories)}
+        tag_slots = [Slot(bytes_of(memory), (memory.name,)) for memory in tag_memories]
+        shared, shared_bytes = offsets_in(plan_arena(kernel))
+        local, local_bytes = offsets_in(plan_arena(kernel, "thread") + tag_slots)
+        self.offsets, self.totals = shared | local, (shared_bytes, local_bytes)
+        # A task that serves several calls finds the memories that differ between them after the frame's own words.
+        self.varying: list[dict[str, int]] = [{} for _ in kernel.passes]
+        for call in kernel.calls:
+            for name in call.own:
+                self.varying[call.kernel].setdefault(name, self.slots[-1] + 1 + len(self.varying[call.kernel]))
+        self.in_frame: dict[str, int] = {}  # of the task being written
         self.sizes = {
             b.name: product(b.shape) if b.is_dense else _readable(b) for b in (*self.buffers, *kernel.constants)
         }
-        self.sizes |= {memory.name: memory.size for memory in self.scratch}
+        self.sizes |= {memory.name: memory.size for memory in self.scratch.values()}
         self.line_buffers: dict[str, tuple[LineBuffer, str]] = {}
 
     def functions(self, linkage: str = "") -> Iterator[str]:
         tasks = []
         for number, task in enumerate(self.tasks):
-            stem = Names().of(task.name)
+            stem, self.in_frame = Names().of(task.name), self.varying[number]
             tasks.append(f"{self.prefix}_pass{number}_{stem}")
             self.line_buffers = {
                 c.name: (c, f"{tasks[-1]}_line{k}_{Names().of(c.name)}") for k, c in enumerate(task.line_buffers)
@@ -167,11 +172,13 @@ class Generator:
         pointers = Statements(Writer(names), self.selector, self.sizes, self.line_buffers, streamed, in_place)
         write(statements)
         used = _words(statements.writer.lines)
-        for memory in self.scratch:
-            if names.given.get(memory.name) in used:
-                kind, base = ctype(memory.dtype), "shared" if memory.scope == "call" else "local"
-                offset = pointers.text(self.offsets[memory.name])[0]
-                pointers.writer.line(f"{kind} *const {names.of(memory.name)} = ({kind} *)({base} + ({offset}));")
+        for name, identifier in list(names.given.items()):
+            if identifier in used and (memory := self.scratch.get(name) or self.constants.get(name)):
+                kind = f"{'const ' * (name in self.constants)}{ctype(memory.dtype)} *"
+                address = (
+                    f"(intptr_t)frame[{self.in_frame[name]}]" if name in self.in_frame else self.address(name, pointers)
+                )
+                pointers.writer.line(f"{kind}const {identifier} = ({kind}){address};")
         used |= _words(pointers.writer.lines)
         lines = [f"    {text}" for name, text in self.declarations(names) if name in used]
         unused = [name for name in re.findall(r"\*(\w+)", parameters) if name not in used | _words(lines)]
@@ -193,10 +200,12 @@ class Generator:
             for axis, stride in enumerate(buffer.strides):
                 if stride.op == "var":
                     yield index(stride.attr, f"frame[{slot + 1 + len(buffer.shape) + axis}]")
-        for constant, offset in self.constants:
-            if name := names.given.get(constant.name):
-                kind = f"const {ctype(constant.dtype)} *"
-                yield name, f"{kind}const {name} = ({kind})(intptr_t)(frame[{self.slots[-1]}] + {offset});"
+
+    def address(self, name: str, c: Statements) -> str:
+        """Of a constant or a scratch memory."""
+        if name in self.constants:
+            return f"(intptr_t)(frame[{self.slots[-1]}] + {self.constant_offsets[name]})"
+        return f"({'shared' if self.scratch[name].scope == 'call' else 'local'} + ({c.text(self.offsets[name])[0]}))"
 
     def line_function(self, lines: LineBuffer) -> str:
         names = Names()
@@ -231,18 +240,26 @@ class Generator:
         for buffer, slot in zip(self.kernel.results, self.slots[len(self.kernel.inputs) :]):
             for axis, extent in enumerate(buffer.shape):
                 c.writer.line(f"frame[{slot + 1 + axis}] = {c.text(extent)[0]};")
-        for k, total in enumerate(self.totals.values()):
+        for k, total in enumerate(self.totals):
             c.writer.line(f"scratch[{k}] = {c.text(total)[0]};")
         c.writer.line("return 0;")
 
     def run(self, c: Statements, functions: list[str]) -> None:
-        for task, function in zip(self.tasks, functions):
+        words, frame = self.slots[-1] + 1, "frame"
+        if more := max(map(len, self.varying), default=0):
+            frame = c.writer.names.fresh("longer_frame")
+            c.writer.line(f"int64_t {frame}[{words + more}];")
+            c.writer.line(f"memcpy({frame}, frame, {words} * sizeof *frame);")
+        for call in self.kernel.sequence:
+            task, function = self.tasks[call.kernel], functions[call.kernel]
+            for name, word in self.varying[call.kernel].items():
+                c.writer.line(f"{frame}[{word}] = (intptr_t){self.address(call.memory_for(name), c)};")
             work, *extents = c.bounds(task.work, *(share.extent for share in task.shares))
             lists = [", ".join(map(str, values)) or "0" for values in (extents, [share.grain for share in task.shares])]
             arrays = ", ".join(f"(const int64_t[]){{{values}}}" for values in lists)
             with c.writer.block(f"if ({' && '.join(f'{extent} > 0' for extent in extents) or 1})"):
                 c.writer.line(
-                    f"parallel(pool, {function}, frame, shared, {len(extents)}, {arrays}, (double){work} / 16);"
+                    f"parallel(pool, {function}, {frame}, shared, {len(extents)}, {arrays}, (double){work} / 16);"
                 )
 
 

@@ -15,7 +15,7 @@ from tdsl.backends.opencl.operations import Value, memory_type
 from tdsl.backends.opencl.pairs import in_words
 from tdsl.backends.sizes import Formulas
 from tdsl.lowering.analysis.ranges import range_of
-from tdsl.lowering.gpu.distribute import memories_in
+from tdsl.lowering.graph.arena import plan_arena
 from tdsl.lowering.graph.constants import ConstantBlock
 from tdsl.lowering.ir import labels, loops
 from tdsl.lowering.ir.expr import Expr, const, read, size, var, walk
@@ -28,9 +28,9 @@ _RING_OPS = ("const", "add", "sub", "mul", "neg")
 
 
 class Function(NamedTuple):
-    """One `__kernel`."""
+    """One launch of a `__kernel`."""
 
-    text: str
+    text: str  # empty if an earlier launch has the same kernel
     entrance: Entrance
     groups: Expr
     numbers: tuple[Expr, ...]  # its arguments that the host works out from sizes and strides
@@ -46,11 +46,13 @@ def generate(lowered: Lowered, argument_bytes: float = inf) -> Manifest:
         for axis, stride in enumerate(buffer.strides)
         if stride.op == "var"
     )
-    scratch = Formulas.of([memory.size * memory.dtype.itemsize for memory in scratch_of(kernel)])
-    source = "\n".join([prelude(), *(function.text for function in functions)])
+    slots = plan_arena(kernel)
+    slot_of = {name: k for k, slot in enumerate(slots) for name in slot.names}
+    scratch = Formulas.of([slot.size for slot in slots]), tuple(slot_of[memory.name] for memory in scratch_of(kernel))
+    source = "\n".join([prelude(), *(function.text for function in functions if function.text)])
     offsets = ConstantBlock().offsets_of(kernel.constants)
     constants = tuple((offset, offset + len(each.values or b"")) for offset, each in zip(offsets, kernel.constants))
-    return Manifest(source, sizes, strides, scratch, tuple(function.entrance for function in functions), constants)
+    return Manifest(source, sizes, strides, *scratch, tuple(function.entrance for function in functions), constants)
 
 
 def prelude() -> str:
@@ -84,12 +86,20 @@ def functions_of(lowered: Lowered, prefix: str, argument_bytes: float = inf) -> 
     with labels.recording(dict(lowered.labels)):
         launches = [loops.transform(each, expr=legalize, node=in_words) for each in lowered.kernel.passes]
         titled = [(f"{prefix}pass{k}", each) for k, each in enumerate(launches) if isinstance(each, loops.Launch)]
-        return [_function(lowered.kernel, launch, title, argument_bytes) for title, launch in titled]
+        kernels = [_function(lowered.kernel, launch, title, argument_bytes) for title, launch in titled]
+    names = [operand.name for operand in operands_of(lowered.kernel)]
+    positions, functions = {name: k for k, name in enumerate(names)}, []
+    for call in lowered.kernel.sequence:
+        function = kernels[call.kernel]
+        buffers = tuple(positions[call.memory_for(names[k])] for k in function.entrance.buffers)
+        functions.append(function._replace(entrance=function.entrance._replace(buffers=buffers)))
+        kernels[call.kernel] = function._replace(text="")
+    return functions
 
 
 def _function(kernel: loops.LoopProgram, launch: loops.Launch, title: str, argument_bytes: float) -> Function:
     (group,), (item,), (groups,), (group_size,) = launch.group, launch.item, launch.group_counts, launch.group_shape
-    names, used = Names(), memories_in(launch)
+    names, used = Names(), loops.memories_in(launch)
     pointers, opening, memories, positions = {}, [], {}, []
     parameters = {buffer.name for buffer in kernel.parameters}
     for position, buffer in enumerate(operands_of(kernel)):

@@ -76,7 +76,7 @@ class Call:
         known |= {name: operands[k].strides[axis] for name, k, axis in manifest.strides}
         self.spans = [operand.span for operand in operands]
         self.strides = [byte_strides(operand) for operand in operands]
-        self.scratch = manifest.scratch(known)
+        self.arena = manifest.arena(known)
         self.entrances = [(each, given) for each in manifest.entrances if (given := each.formulas(known))[0] > 0]
         self.is_wide = not all(entrance.indices.fit_32_bits(given) for entrance, given in self.entrances)
         self.lock = threading.Lock()  # a kernel's arguments are shared, from being set until it is in the queue
@@ -130,8 +130,8 @@ class Call:
                 misaligned |= array.ctypes.data if loans else 0
             misaligned |= offsets[k]
         buffers += self.loaded.constants(memory)
-        for size in self.scratch:
-            buffers.append(memory.allocate(size))
+        arena = list(map(memory.allocate, self.arena))
+        buffers += [arena[slot] for slot in self.loaded.manifest.slots]
 
         others = {a.queue for a in on_device if a.queue is not queue and a.queue is not None and a.queue != queue}
         waits = [event for array in on_device for event in array.events]
@@ -193,7 +193,7 @@ class Call:
     def make_ready(self, offsets: list[int], misaligned: bool) -> list[_Ready]:
         itemsizes = [operand.dtype.itemsize for operand in self.operands]
         origins = [offset // size for offset, size in zip(offsets, itemsizes)]
-        origins += [0] * (len(self.loaded.manifest.constants) + len(self.scratch))
+        origins += [0] * (len(self.loaded.manifest.constants) + len(self.loaded.manifest.slots))
         ends = [origin + span[1] // size for origin, span, size in zip(origins, self.spans, itemsizes)]
         is_wide = self.is_wide or max(ends) > INT_MAX
         macros = ("WIDE_INDICES",) * is_wide + ("UNALIGNED_ARRAYS",) * misaligned

@@ -64,7 +64,8 @@ class Manifest(NamedTuple):
     source: str
     sizes: tuple[tuple[str, int, int], ...]  # the name, and the operand and axis that give it
     strides: tuple[tuple[str, int, int], ...]
-    scratch: Formulas  # in bytes
+    arena: Formulas  # the bytes in each slot
+    slots: tuple[int, ...]  # that of each scratch memory
     entrances: tuple[Entrance, ...]
     constants: tuple[Range, ...]  # where each lies in their block
     program: str = ""  # its dump after `precompute`, to lower again if the driver allows only smaller groups

@@ -12,8 +12,8 @@ from tdsl.lowering.gpu.grid import Grid
 from tdsl.lowering.gpu.reductions import is_epilogue, launch_reductions
 from tdsl.lowering.gpu.teams import are_alike
 from tdsl.lowering.ir.build import TRUE, product, select
-from tdsl.lowering.ir.expr import Expr, walk
-from tdsl.lowering.ir.loops import Launch, LoopProgram, Write, descendants, expressions
+from tdsl.lowering.ir.expr import Expr
+from tdsl.lowering.ir.loops import LoopProgram, memories_in
 from tdsl.lowering.ir.program import Buffer, Program, Stage
 from tdsl.lowering.ir.rewrite import substitution
 from tdsl.lowering.machine import Machine
@@ -102,13 +102,6 @@ def _are_siblings(earlier: Stage, stage: Stage) -> bool:
     if stage.reduction or stage.origin or earlier.origin:
         return False
     return earlier.shape == stage.shape and all(node.attr != earlier.name for node in stage.reads)
-
-
-def memories_in(launch: Launch) -> set[str]:
-    """The names of all that it reads or writes."""
-    nodes = walk(*expressions(launch))
-    read = {node.attr[0] if node.op == "load" else node.attr for node in nodes if node.op in ("load", "gather")}
-    return read | {node.memory for node in descendants(launch) if isinstance(node, Write)}
 
 
 def _check_schedule(program: Program, machine: Machine) -> None:

@@ -42,12 +42,14 @@ def run_kernel(
     for node in walk(*loops.expressions(kernel)):
         if not node.reads_memory and node.free <= variables.keys():
             fixed[node] = _compute(node, variables, fixed)
-    call = _Worker(kernel, variables, memories, fixed).with_own("call")
-    for each in kernel.passes:
+    memories = _Worker(kernel, variables, memories, fixed).with_own("call").memories
+    for call in kernel.sequence:
+        given = {own: memories[name] for own, name in zip(call.own, call.given)}
+        worker, each = _Worker(kernel, variables, memories | given, fixed), kernel.passes[call.kernel]
         if isinstance(each, loops.Launch):
-            call.launch(each)
+            worker.launch(each)
         else:
-            call.task(each, threads)
+            worker.task(each, threads)
     for name in (buffer.name for buffer in kernel.results):
         if len(missed := np.argwhere(~memories[name].written[places[name]])):
             raise Error(f"the kernel never writes {name}{missed[0].tolist()}")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
 
-from tdsl.lowering.ir.expr import Expr
+from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.program import Buffer, HasParameters, Requirement, Schedule
 from tdsl.lowering.ir.types import DType
 
@@ -189,6 +189,19 @@ class Launch(Node):
 
 
 @dataclass(frozen=True)
+class Call(Node):
+    """Runs the pass at the position `kernel`, with the memories `given` in place of those of its `own`."""
+
+    name: str
+    kernel: int
+    own: tuple[str, ...] = ()
+    given: tuple[str, ...] = ()
+
+    def memory_for(self, name: str) -> str:
+        return self.given[self.own.index(name)] if name in self.own else name
+
+
+@dataclass(frozen=True)
 class Memory(Node):
     """Scratch elements, one copy for each `scope`: `call`, `thread`, or on a GPU `group` or `item`."""
 
@@ -210,6 +223,11 @@ class LoopProgram(Node, HasParameters):
     memories: tuple[Memory, ...]
     passes: tuple[Task | Launch, ...]
     schedule: Schedule = Schedule()
+    calls: tuple[Call, ...] = ()  # unless each pass runs once, in order
+
+    @property
+    def sequence(self) -> tuple[Call, ...]:
+        return self.calls or tuple(Call(each.name, k) for k, each in enumerate(self.passes))
 
 
 N = TypeVar("N", bound=Node)
@@ -230,6 +248,13 @@ def descendants(*roots: Node) -> Iterator[Node]:
 
 def expressions(*roots: Node) -> list[Expr]:
     return [part for node in descendants(*roots) for part in _parts(node) if isinstance(part, Expr)]
+
+
+def memories_in(each: Task | Launch) -> set[str]:
+    """The names of all that it reads or writes."""
+    nodes = walk(*expressions(each))
+    read = {node.attr[0] if node.op == "load" else node.attr for node in nodes if node.op in ("load", "gather")}
+    return read | {node.memory for node in descendants(each) if hasattr(node, "memory")}
 
 
 def transform(

@@ -279,6 +279,15 @@ class _KernelChecker(_Checker):
                 self.check_launch(each, scope)
             else:
                 self.check_task(each, scope)
+        kinds: dict[str, object] = {
+            each.name: (each.dtype, each.size) for each in kernel.memories if each.scope == "call"
+        }
+        kinds |= {each.name: (each.dtype, each.shape) for each in kernel.constants}
+        for call in kernel.calls:
+            self.where = f"call {call.name}"
+            self.need(0 <= call.kernel < len(kernel.passes), f"there is no pass {call.kernel}")
+            own, given = ([kinds.get(name) for name in names] for names in (call.own, call.given))
+            self.need(all(own) and own == given, "it must give a like constant or scratch memory for each of its own")
 
     def check_launch(self, launch: loops.Launch, scope: Scope) -> None:
         ranks = {len(part) for part in (launch.group, launch.group_counts, launch.item, launch.group_shape)}

@@ -49,6 +49,7 @@ TEMPLATES: dict[type, str] = {
     loops.Share: "share {start} to {stop} of {extent}",
     loops.LineBuffer: "lines {name}{keys} at {line}",
     loops.Launch: "launch {name} group {group} in {group_counts} item {item} in {group_shape}",
+    loops.Call: "call {name} to {kernel}",
     loops.For: "for {variable} from {start} to {stop}",
     loops.Let: "let {variables} = {values}",
     loops.Assign: "assign {variables} = {values}",
