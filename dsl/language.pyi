@@ -535,6 +535,38 @@ def conv_transpose(
     the ends of `x`.
     """
 
+def scan(step: Any, init: Any, xs: Any, axis: Any = 0, reverse: Any = False) -> Any:
+    """`carry, y = step(carry, x)` for each slice `x` of `xs` along `axis`. Gives the last carry, and the stacked `y`.
+
+    `init`, `xs` and `y` may be tuples, and `y` may be None. A number in `init` stands for a tensor full of it, of the
+    shape and type that `step` gives. With `reverse` the last slice comes first, and each `y` stays at its place.
+    """
+
+def cumsum(x: Any, axis: Any = None, *, dtype: Any = None) -> Any:
+    """The running sum along `axis`, or through all the elements. It is formed in `dtype` and in order, as NumPy's.
+
+    Integers wrap, and those of under 32 bits need a `dtype`.
+    """
+
+def cumprod(x: Any, axis: Any = None, *, dtype: Any = None) -> Any:
+    """The running product, as `cumsum` is the running sum."""
+
+def scatter(x: Any, indices: Any, updates: Any, axis: Any = 0, op: Any = "set") -> Any:
+    """A copy of `x`, in which what `gather(x, indices, axis)` would read is replaced by `updates`, which broadcast.
+
+    With `op` as `"add"`, `"mul"`, `"min"` or `"max"` they are combined with it instead. The updates go in index order,
+    so the last one wins. An index that is negative or past the end is dropped.
+    """
+
+def bincount(x: Any, length: Any) -> Any:
+    """`s32[length]`: how often each value from 0 to `length - 1` occurs in all of `x`. Others are not counted."""
+
+def compress(mask: Any, x: Any, size: Any) -> Any:
+    """The first `size` rows of `x` where `mask` holds, then zeros; and how many rows that is, as an `s32`.
+
+    `mask` has the shape of the first axes of `x`, and goes through them in C order.
+    """
+
 def windows(x: Any, window: Any, stride: Any = 1, dilation: Any = 1, *, axes: Any = None) -> Any:
     """Every window that fits, with the axes of a window last, as NumPy's `sliding_window_view` has them.
 

@@ -27,6 +27,7 @@ SECTIONS = {
     "reduce": "Reduction",
     "products": "Contraction",
     "convolution": "Convolution",
+    "sequences": "Sequence",
     "image": "Image",
     "pooling": "Pooling",
     "resize": "Resizing",

@@ -56,7 +56,7 @@ class Elaboration(NamedTuple):
         roots += [extent for buffer in program.results for extent in buffer.shape]
         sizes = {size.attr: source for size, source in size_sources(program.inputs).items()}
         messages = tuple(requirement.message for requirement in program.requirements)
-        extents = dict.fromkeys(tuple(stage.extents.values()) for stage in program.stages)
+        extents = dict.fromkeys(tuple(stage.all_extents) for stage in program.stages)
         formulas, volumes = Formulas.of(roots), Formulas.of([product(each) for each in extents])
         return Elaboration(identity, kind, examples, calling, parameters, results, sizes, formulas, messages, volumes)
 

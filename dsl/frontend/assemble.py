@@ -43,7 +43,7 @@ def assemble(graph: Graph, name: str, results: Sequence[tuple[str, Tensor]]) -> 
     drafts, reads = _live(graph, outputs)
     for k, (output, (_, tensor)) in enumerate(zip(outputs, results)):
         # A result that copies a stage which nothing else reads takes that stage's place.
-        if (source := graph.whole_stage(tensor)) and reads[source.stage.name] == 1:
+        if (source := graph.whole_stage(tensor)) and reads[source.stage.name] == 1 and not source.stage.scans:
             del drafts[source.stage.name]
             outputs[k] = replace(output, stage=replace(source.stage, name=output.stage.name, title=""))
 
@@ -99,9 +99,11 @@ def _result_draft(graph: Graph, key: str, name: str, tensor: Tensor) -> Draft:
 def _live(graph: Graph, outputs: list[Draft]) -> tuple[dict[str, Draft], Counter[str]]:
     """The drafts that the results need, in order, and how many stages read each tensor."""
     reads: Counter[str] = Counter()
-    for draft in (*outputs, *reversed(graph.drafts.values())):
-        if reads[draft.stage.name] or draft.stage.name not in graph.drafts:
-            reads.update({node.attr for node in draft.stage.reads})
+    pending = list(outputs)
+    while pending:
+        sources = {node.attr for node in pending.pop().stage.reads}
+        pending += [graph.drafts[name] for name in sources if name in graph.drafts and not reads[name]]
+        reads.update(sources)
     return {key: draft for key, draft in graph.drafts.items() if reads[key]}, reads
 
 
@@ -120,13 +122,19 @@ def _finisher(graph: Graph, names: Names, renamed: dict[str, str]) -> Callable[[
         return read(renamed[node.attr], node.dtype, node.args) if node.op == "read" and node.attr in renamed else None
 
     @cache
-    def rewriter(rank: int, outer_reduced: int) -> Rewriter:
+    def step_name(step: Expr) -> Expr:
+        return var(names.fresh("t"))
+
+    @cache
+    def rewriter(rank: int, outer_reduced: int, steps: tuple[Expr, ...]) -> Rewriter:
         own = {axis: variable(f"i{k}") for k, axis in enumerate(axes(rank))}
+        own |= {step: step_name(step) for step in steps}
         own |= {axis: variable(f"r{k}") for k, axis in enumerate(OUTER_REDUCED[:outer_reduced])}
         return Rewriter(rename, {**graph.sizes.replaced, **own, REDUCED: variable("r")})
 
     def finish(stage: Stage) -> Stage:
-        rewrite = rewriter(len(stage.axes), len(stage.reduction.outer) if stage.reduction else 0)
+        others = stage.reduction.outer if stage.reduction else stage.scatter.axes if stage.scatter else ()
+        rewrite = rewriter(len(stage.axes) - stage.is_stack, len(others), tuple(scan.step for scan in stage.scans))
         return replace(stage, name=renamed[stage.name], axes=tuple(map(rewrite, stage.axes))).map(rewrite)
 
     return finish

@@ -99,4 +99,5 @@ def known(graph: Graph, value: Value) -> Array | None:
 def _is_fixed(stage: Stage) -> bool:
     extents = stage.extents
     is_sized = all(n.is_const for n in extents.values()) and stage.body.free <= {axis.attr for axis in extents}
+    is_sized &= not stage.is_sequential
     return is_sized and prod(int(n.attr) for n in extents.values()) <= limits.KNOWN_ELEMENTS

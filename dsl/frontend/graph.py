@@ -74,6 +74,7 @@ class Graph:
         self.drafts: dict[str, Draft] = {}
         self.variables: dict[str, list[str]] = {}  # the stages that each of the user's variables has held
         self.positions: dict[Expr, Expr] = {}  # the parameters of compute() lambdas, with their extents
+        self.steps: list[Expr] = []  # the variables of scans
         self.magnitudes: dict[Expr, int] = {}
         self.aliases = Aliases()
         self.exact: dict[Tensor, Callable[[], Value]] = {}  # see `numpy.promotion`
@@ -113,6 +114,10 @@ class Graph:
         self.positions[variable] = extent
         return variable
 
+    def step(self) -> Expr:
+        self.steps.append(var(f"#step{len(self.steps)}"))
+        return self.steps[-1]
+
     def positions_in(self, *bodies: Expr) -> dict[Expr, Expr]:
         names = sorted({name for body in bodies for name in body.free if name[0] == "@"})
         return {var(name): self.positions[var(name)] for name in names}
@@ -130,11 +135,15 @@ class Graph:
 
     def _draft(self, key: tuple[object, ...], shape: Shape, body: Expr, reduction: Reduction | None = None) -> str:
         if key not in self._staged:
-            name = self._staged[key] = f"#{len(self.drafts)}"
-            stage = Stage(name, axes(len(shape)), shape, body, reduction, self.site.line, title=self.site.title)
-            self.drafts[name] = Draft(stage, self.site.name)
-            self.budget.spend(4 * NODE_STEPS)
+            self._staged[key] = self.add(Stage("", axes(len(shape)), shape, body, reduction)).name
         return self._staged[key]
+
+    def add(self, stage: Stage) -> Stage:
+        """Names a stage, and makes it the last so far."""
+        stage = replace(stage, name=f"#{len(self.drafts)}", line=self.site.line, title=self.site.title)
+        self.drafts[stage.name] = Draft(stage, self.site.name)
+        self.budget.spend(4 * NODE_STEPS)
+        return stage
 
     def shared(self, tensor: Tensor) -> Tensor:
         """The tensor, ready to be read many times: as a stage, unless it only moves data and has no border."""

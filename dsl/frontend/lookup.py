@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from tdsl.dtypes import storage
+from tdsl.frontend import sequences  # noqa: F401  (it adds to the builtins)
 from tdsl.frontend.builtins import BUILTINS
 from tdsl.frontend.captured import Constant, Imported, Package, Record, Unusable
 from tdsl.frontend.constants import constant

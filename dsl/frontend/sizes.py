@@ -1,6 +1,7 @@
 """What is known and what is required of a program's sizes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from math import prod
 
 from tdsl.frontend import limits
@@ -41,6 +42,15 @@ class Sizes:
         if example is not None:
             self.examples[name] = example
         return size(name)
+
+    @contextmanager
+    def supposing(self) -> Iterator[None]:
+        """What is declared, required or unified within is forgotten afterwards."""
+        kept = dict(self.spellings), dict(self.requirements), set(self.stretched), self.replaced, self.resolve
+        try:
+            yield
+        finally:
+            self.spellings, self.requirements, self.stretched, self.replaced, self.resolve = kept
 
     def is_named(self, extent: Expr) -> bool:
         return extent.op != "size" or self.spellings[extent.attr] == extent.attr

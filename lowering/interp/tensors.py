@@ -2,14 +2,16 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from math import prod
 
 import numpy as np
 
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.expr import Expr, walk
-from tdsl.lowering.ir.ops import Array, contract, evaluate, identity, reduce_in_pairs
-from tdsl.lowering.ir.program import Buffer, Program, Requirement, Stage, size_sources
+from tdsl.lowering.ir.ops import Array, contract, evaluate, identity, reduce_in_pairs, scatter_in_order
+from tdsl.lowering.ir.program import Buffer, Program, Requirement, Scan, Scatter, Stage, by_scan, size_sources
+from tdsl.lowering.ir.types import DType
 
 
 def value_of(root: Expr, variables: Mapping[str, Array | int], tensors: Mapping[str, Array] | None = None) -> Array:
@@ -87,14 +89,54 @@ def run_program(program: Program, arrays: Sequence[Array]) -> list[Array]:
     tensors = {parameter.name: array for parameter, array in zip(program.inputs, arrays)}
     tensors |= {constant.name: constant.array for constant in program.constants}
     tensors |= {result: tensors[parameter].copy() for result, parameter in program.in_place}
-    for stage in program.stages:
-        values = run_stage(stage, sizes, tensors)
-        if stage.origin is None:
-            tensors[stage.name] = values
-        else:
-            box = tuple(slice(start, start + n) for start, n in zip(shape_of(stage.origin, sizes), values.shape))
-            tensors[stage.name][box] = values
+    run_stages(program.stages, sizes, tensors)
     return [np.array(tensors[result.name], order="C") for result in program.results]
+
+
+def run_stages(stages: Sequence[Stage], sizes: dict[str, int], tensors: dict[str, Array], depth: int = 0) -> None:
+    """Adds their values to `tensors`. They lie within `depth` scans, whose steps are among the `sizes`."""
+    for scan, run in by_scan(stages, depth):
+        if scan:
+            _run_scan(scan, run, sizes, tensors, depth + 1)
+            continue
+        for stage in run:
+            values = run_stage(stage, sizes, tensors)
+            if stage.origin is None:
+                tensors[stage.name] = values
+            else:
+                box = tuple(slice(start, start + n) for start, n in zip(shape_of(stage.origin, sizes), values.shape))
+                tensors[stage.name][box] = values
+
+
+def _run_scan(scan: Scan, stages: list[Stage], sizes: dict[str, int], tensors: dict[str, Array], depth: int) -> None:
+    own = [stage for stage in stages if len(stage.scans) == depth]
+    followers = [stage.with_body(stage.following) for stage in own if stage.following]
+    stacks = [(stage, stage.axes.index(scan.step)) for stage in own if stage.is_stack]
+    slices = [replace(s, axes=s.axes[:k] + s.axes[k + 1 :], shape=s.shape[:k] + s.shape[k + 1 :]) for s, k in stacks]
+    tensors |= {stage.name: run_stage(stage, sizes, tensors) for stage in own if stage.following}
+    tensors |= {stage.name: np.empty(shape_of(stage.shape, sizes), stage.dtype.numpy) for stage, _ in stacks}
+    step = [stage for stage in stages if len(stage.scans) > depth or not (stage.following or stage.is_stack)]
+    for position in range(int(value_of(scan.length, sizes)))[:: -1 if scan.reverse else 1]:
+        known = sizes | {scan.step.attr: position}
+        run_stages(step, known, tensors, depth)
+        for stage, (_, axis) in zip(slices, stacks):
+            tensors[stage.name][(slice(None),) * axis + (position,)] = run_stage(stage, known, tensors)
+        tensors |= {stage.name: run_stage(stage, known, tensors) for stage in followers}
+
+
+def _scattered(
+    values: Array, dtype: DType, scatter: Scatter, sizes: dict[str, int], tensors: dict[str, Array]
+) -> Array:
+    *position, updates = (
+        run_stage(Stage("", scatter.axes, scatter.shape, root), sizes, tensors).ravel()
+        for root in (*scatter.position, scatter.update)
+    )
+    is_inside, places = np.ones(len(updates), bool), np.zeros(len(updates), np.int64)
+    for index, extent in zip(position, values.shape):
+        is_inside &= (index >= 0) & (index < extent)
+        places = places * extent + np.where(is_inside, index, 0)
+    flat = scatter_in_order(scatter.op, dtype, values.ravel(), places[is_inside], updates[is_inside])
+    return flat.reshape(values.shape)
 
 
 def run_stage(stage: Stage, sizes: dict[str, int], tensors: dict[str, Array]) -> Array:
@@ -105,6 +147,8 @@ def run_stage(stage: Stage, sizes: dict[str, int], tensors: dict[str, Array]) ->
         a, b = (_terms(value_of(each, {**sizes, **axes}, tensors), shape, len(stage.axes)) for each in stage.body.args)
         return np.broadcast_to(contract(a, b), shape[: len(stage.axes)])
     values = np.broadcast_to(value_of(stage.body, {**sizes, **axes}, tensors), shape)
+    if stage.scatter:
+        return _scattered(values, stage.dtype, stage.scatter, sizes, tensors)
     return reduce_in_pairs(stage.reduction.op, stage.dtype, values) if stage.reduction else values
 
 

@@ -154,6 +154,7 @@ OPS: dict[str, Op] = {
 }
 
 REDUCING_OPS = ("add", "mul", "min", "max")
+SCATTER_OPS = ("set", *REDUCING_OPS)
 CHAIN = 256  # fused multiply-adds in a row, after which a contraction starts a new total
 
 
@@ -184,6 +185,24 @@ def reduce_in_pairs(op: str, dtype: DType, values: Array) -> Array:
         pairs = evaluate(op, dtype, values[..., 0 : count - 1 : 2], values[..., 1::2])
         values = np.concatenate([pairs, values[..., -1:]], axis=-1) if count % 2 else pairs
     return values[..., 0]
+
+
+def scatter_in_order(op: str, dtype: DType, values: Array, places: Array, updates: Array) -> Array:
+    """A copy of a vector, with each update in turn put at its place, or combined with what is there."""
+    result = values.copy()
+    if op == "set":
+        last = np.full(len(values), -1)
+        np.maximum.at(last, places, np.arange(len(places)))
+        result[last >= 0] = updates[last[last >= 0]]
+        return result
+    with np.errstate(all="ignore"):
+        {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}[op].at(result, places, updates)
+    if not dtype.is_float or is_ordered(op, dtype):
+        return result
+    for is_negative in (False, True):  # NumPy does not say which of two zeros is the lesser
+        zeros = (updates == 0) & (np.signbit(updates) == is_negative)
+        result[places[zeros]] = evaluate(op, dtype, result[places[zeros]], updates[zeros])
+    return evaluate(op, dtype, result, values)
 
 
 def contract(a: Array, b: Array) -> Array:

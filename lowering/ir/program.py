@@ -1,7 +1,9 @@
 """The tensor stage: a program is a list of tensors, each a shape and a pure function of its indices."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 
 import numpy as np
 
@@ -111,6 +113,40 @@ class Reduction:
 
 
 @dataclass(frozen=True)
+class Scan:
+    """A loop around neighbouring stages. `step` takes each value below `length`, going up or else in `reverse`."""
+
+    step: Expr
+    length: Expr
+    reverse: bool = False
+
+    def map(self, change: Callable[[Expr], Expr]) -> "Scan":
+        return Scan(change(self.step), change(self.length), self.reverse)
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """For each position of `axes` in C order, `update` replaces a stage's element at `position`, if it has one there.
+
+    With an `op` other than `set`, the element becomes `op(element, update)`.
+    """
+
+    op: str
+    axes: tuple[Expr, ...]
+    shape: tuple[Expr, ...]
+    position: tuple[Expr, ...]
+    update: Expr
+
+    @property
+    def extents(self) -> dict[Expr, Expr]:
+        return dict(zip(self.axes, self.shape))
+
+    def map(self, change: Callable[[Expr], Expr]) -> "Scatter":
+        axes, shape, position = (tuple(map(change, each)) for each in (self.axes, self.shape, self.position))
+        return Scatter(self.op, axes, shape, position, change(self.update))
+
+
+@dataclass(frozen=True)
 class Stage:
     """A tensor: `name[axes] = body`, for every position in `shape`.
 
@@ -119,6 +155,9 @@ class Stage:
     one tile of its reader needs). On a GPU it is `store` or `team` (in the work-items that reduce it).
     An inlined stage is gone.
     With an `origin`, the stage is only the box of its result that starts there, and several may share a name.
+
+    Within `scans`, outermost first, it is computed at every step. Two kinds outlast the innermost scan. A *carry*
+    starts as its body, and becomes its `following` after each step. A *stack* has the step for one of its axes.
     """
 
     name: str
@@ -132,6 +171,9 @@ class Stage:
     origin: tuple[Expr, ...] | None = None
     fused: tuple[str, ...] = ()  # the stages inlined into this one
     title: str = field(default="", compare=False)  # in the user's words, if the name is not theirs
+    scans: tuple[Scan, ...] = ()
+    following: Expr | None = None
+    scatter: Scatter | None = None
 
     @property
     def dtype(self) -> DType:
@@ -144,8 +186,28 @@ class Stage:
         return own | self.reduction.extents if self.reduction else own
 
     @property
+    def all_extents(self) -> list[Expr]:
+        """Those of the loops around its innermost work."""
+        lengths = [scan.length for scan in self.scans if scan.step not in self.axes]
+        return [*lengths, *(self.scatter or self).extents.values()]
+
+    @property
+    def roots(self) -> tuple[Expr, ...]:
+        scattered = (*self.scatter.position, self.scatter.update) if self.scatter else ()
+        return self.body, *scattered, *filter(None, [self.following])
+
+    @property
     def reads(self) -> list[Expr]:
-        return reads_in(self.body)
+        return reads_in(*self.roots)
+
+    @property
+    def is_stack(self) -> bool:
+        return bool(self.scans) and self.scans[-1].step in self.axes
+
+    @property
+    def is_sequential(self) -> bool:
+        """Whether it is more than a pure function of its indices."""
+        return bool(self.scans or self.scatter)
 
     @property
     def reduces(self) -> bool:
@@ -165,11 +227,14 @@ class Stage:
             body=change(self.body),
             reduction=self.reduction and self.reduction.map(change),
             origin=self.origin and tuple(map(change, self.origin)),
+            scans=tuple(scan.map(change) for scan in self.scans),
+            following=self.following and change(self.following),
+            scatter=self.scatter and self.scatter.map(change),
         )
 
 
-def reads_in(root: Expr) -> list[Expr]:
-    return [node for node in walk(root, operands=_data_operands) if node.op == "read"]
+def reads_in(*roots: Expr) -> list[Expr]:
+    return [node for node in walk(*roots, operands=_data_operands) if node.op == "read"]
 
 
 def reductions_in(*roots: Expr) -> list[Expr]:
@@ -207,8 +272,8 @@ class Program(HasParameters):
     """One function for fixed types and ranks.
 
     A size takes its value from the first parameter axis that is exactly that size; every other axis is checked.
-    Stages come after those they read. Each result is the stage of the same name. Names are unique across
-    parameters, stages and sizes, and no axis is named like a size.
+    Stages come after those they read, apart from a carry's `following`. Each result is the stage of the same name.
+    Names are unique across parameters, stages and sizes, and no axis is named like a size.
     """
 
     name: str
@@ -223,15 +288,25 @@ class Program(HasParameters):
     def result_names(self) -> set[str]:
         return {result.name for result in self.results}
 
+    @property
+    def is_sequential(self) -> bool:
+        return any(stage.is_sequential for stage in self.stages)
+
     def map_stages(self, change: Callable[[Stage], Stage]) -> "Program":
         return replace(self, stages=tuple(map(change, self.stages)))
 
     def without_unread_stages(self) -> "Program":
-        needed = self.result_names
-        for stage in reversed(self.stages):
-            if stage.name in needed:
-                needed.update(node.attr for node in stage.reads)
+        sources: dict[str, list[str]] = defaultdict(list)
+        for stage in self.stages:
+            sources[stage.name] += (node.attr for node in stage.reads)
+        needed = set(walk(*self.result_names, operands=sources.__getitem__))
         return replace(self, stages=tuple(stage for stage in self.stages if stage.name in needed))
+
+
+def by_scan(stages: Sequence[Stage], depth: int = 0) -> Iterator[tuple[Scan | None, list[Stage]]]:
+    """Runs of stages, each with the scan at this depth that it makes up, or None for those between scans."""
+    for scans, run in groupby(stages, key=lambda stage: stage.scans[depth : depth + 1]):
+        yield scans[0] if scans else None, list(run)
 
 
 def size_sources(parameters: tuple[Buffer, ...]) -> dict[Expr, tuple[int, int]]:

@@ -1,15 +1,15 @@
 """Checks that IR is well formed: types, lanes, names in scope, and only the operations that its stage allows."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir import loops
 from tdsl.lowering.ir.build import product
 from tdsl.lowering.ir.expr import Expr, walk
-from tdsl.lowering.ir.ops import OPS, REDUCING_OPS
-from tdsl.lowering.ir.program import Buffer, Program, Stage, size_sources
+from tdsl.lowering.ir.ops import OPS, REDUCING_OPS, SCATTER_OPS
+from tdsl.lowering.ir.program import Buffer, Program, Scatter, Stage, by_scan, size_sources
 from tdsl.lowering.ir.types import BOOL, INDEX, DType
 
 # Beside `OPS` and the leaves, which every stage has.
@@ -219,16 +219,49 @@ class _ProgramChecker(_Checker):
             same = (self.types[result], self.ranks[result]) == (self.types[parameter], self.ranks[parameter])
             self.need(same, f"{result} cannot be the same memory as {parameter}")
         self.distinct([*self.sizes, *parameters, *(stage.name for stage in program.stages if stage.origin is None)])
+        self.check_stages(program.stages, 0)
         for stage in program.stages:
             self.where = f"stage {stage.name}"
-            self.check_stage(stage)
             if result_buffer := results.get(stage.name):
                 same = (stage.dtype, len(stage.shape)) == (result_buffer.dtype, len(result_buffer.shape))
                 self.need(same, "its type or rank is not its result's")
-            self.declare([stage])
         self.where = "the signature"
         for name in results:
             self.need(name in self.types, f"no stage computes the result {name}")
+
+    def check_stages(self, stages: Sequence[Stage], depth: int) -> None:
+        for scan, run in by_scan(stages, depth):
+            if scan is None:
+                for stage in run:
+                    self.where = f"stage {stage.name}"
+                    self.check_stage(stage)
+                    self.declare([] if stage.is_stack else [stage])
+                continue
+            own = [stage for stage in run if len(stage.scans) == depth + 1]
+            self.where = f"the scan of {run[0].name}"
+            self.of_sizes(scan.length)
+            for stage in own:  # a carry starts before the first step
+                if stage.following:
+                    self.expression(self.bind(self.sizes, *stage.axes, *(s.step for s in stage.scans[:-1])), stage.body)
+            self.check_stages(run, depth + 1)
+            for stage in own:
+                if stage.following:
+                    scope = self.bind(self.sizes, *stage.axes, *(each.step for each in stage.scans))
+                    self.scalars(scope, stage.following, dtype=stage.dtype)
+            self.checked.clear()
+            for stage in run:
+                self.types.pop(stage.name, None)
+            self.declare(stage for stage in own if stage.following or stage.is_stack)
+
+    def check_scatter(self, stage: Stage, scatter: Scatter, steps: list[Expr]) -> None:
+        op = scatter.op
+        self.need(op == "set" or (op in SCATTER_OPS and _accepts(op, stage.dtype)), f"cannot {op} {stage.dtype}")
+        self.need(len(scatter.axes) == len(scatter.shape) <= MAX_RANK, "its updates need one size for each axis")
+        self.need(len(scatter.position) == len(stage.shape), "its updates need a position on each axis")
+        self.of_sizes(*scatter.shape)
+        scope = self.bind(self.sizes, *scatter.axes, *steps)
+        self.scalars(scope, *scatter.position)
+        self.scalars(scope, scatter.update, dtype=stage.dtype)
 
     def check_stage(self, stage: Stage) -> None:
         rank = len(stage.shape)
@@ -241,7 +274,15 @@ class _ProgramChecker(_Checker):
             self.of_sizes(*stage.origin)
         self.of_sizes(*stage.extents.values())
         reduced = [stage.reduction.axis, *(axis for axis, _ in stage.reduction.outer)] if stage.reduction else []
-        self.expression(self.bind(self.sizes, *stage.axes, *reduced), stage.body)
+        steps = [scan.step for scan in stage.scans[: len(stage.scans) - stage.is_stack]]
+        self.expression(self.bind(self.sizes, *stage.axes, *reduced, *steps), stage.body)
+        kinds = (stage.reduction, stage.scatter, stage.following, stage.is_stack)
+        self.need(sum(map(bool, kinds)) <= 1, "it can be only one of a reduction, a scatter, a carry and a stack")
+        self.need(stage.scans or not stage.following, "a carry must lie in a scan")
+        if stage.is_stack:
+            self.need(stage.extents[stage.scans[-1].step] is stage.scans[-1].length, "it is not as long as its scan")
+        if stage.scatter:
+            self.check_scatter(stage, stage.scatter, steps)
         if stage.contracts:
             self.need(stage.body.op == "product", "a contraction sums a product")
         elif stage.reduction:

@@ -21,7 +21,7 @@ Box = list[tuple[Expr, Expr]]
 def aliasing(program: Program) -> dict[tuple[str, str], str]:
     """For each result that may be the very same memory as a parameter: `safe` as it is, or as a `variant`."""
     pairs = [(r, p) for r in program.results for p in program.inputs if (r.dtype, r.shape) == (p.dtype, p.shape)]
-    if not pairs:
+    if not pairs or program.is_sequential:
         return {}
     fused = simplify(inline(replace(program, schedule=Schedule()), PORTABLE), PORTABLE)
     is_one_pass = len(fused.stages) == 1 and not (program.schedule.store or program.schedule.keep)

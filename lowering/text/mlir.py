@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from tdsl.lowering.errors import Error
 from tdsl.lowering.ir import build
 from tdsl.lowering.ir.expr import Expr, const, read, var, walk
 from tdsl.lowering.ir.ops import OPS, identity
@@ -51,6 +52,8 @@ class _Writer(Scalars):
         self.line(closing)
 
     def function(self, program: Program) -> str:
+        if program.is_sequential:
+            raise Error("a scan or a scatter cannot be written as MLIR", hint="write the dump instead")
         arguments = [_Tensor(f"%arg{k}", buffer.dtype, buffer.shape) for k, buffer in enumerate(program.parameters)]
         self.tensors = {buffer.name: tensor for buffer, tensor in zip(program.parameters, arguments)}
         self.bind_sizes(program, arguments)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 from tdsl.lowering.ir import loops
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.ops import OPS
-from tdsl.lowering.ir.program import Buffer, Program, Reduction, Requirement, Schedule, Stage
+from tdsl.lowering.ir.program import Buffer, Program, Reduction, Requirement, Scan, Scatter, Schedule, Stage
 from tdsl.lowering.ir.types import BOOL, DType
 
 MAGIC = "tdsl-ir"
@@ -43,6 +43,8 @@ TEMPLATES: dict[type, str] = {
     Schedule: "schedule",
     Stage: "stage {name}{axes} in {shape}",
     Reduction: "reduce {op} over {axis} in {extent}",
+    Scan: "scan {step} in {length}",
+    Scatter: "scatter {op} over {axes} in {shape} at {position} = {update}",
     loops.LoopProgram: "loops {name}",
     loops.Memory: "memory {name}: {dtype}[{size}] per {scope}",
     loops.Task: "task {name}",
