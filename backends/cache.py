@@ -21,7 +21,7 @@ from tdsl.backends.host import host
 from tdsl.lowering.errors import Error
 from tdsl.lowering.machine import CACHE_LINE
 
-_FORMAT = "v1"
+_FORMAT = "v2"
 _DEFAULT_MEGABYTES = 1024
 # An entry is its artifact, its notes, then this: the artifact's length and a digest of all before. The artifact
 # comes first so that the file of a shared library can be loaded as it is.

@@ -35,7 +35,7 @@ def copy(filled, tmp_path):
 @pytest.fixture
 def empty(tmp_path, monkeypatch):
     monkeypatch.setenv("TDSL_CACHE_DIR", str(tmp_path / "empty"))
-    return tmp_path / "empty" / "v1"
+    return tmp_path / "empty" / "v2"
 
 
 def test_a_hit_loads_neither_the_parser_nor_the_ir(filled):
@@ -56,11 +56,11 @@ def test_a_hit_finds_the_variant_of_a_large_call_without_the_ir(copy):
 
 def test_it_is_private_and_holds_only_finished_files(filled):
     assert all(path.stat().st_mode & 0o077 == 0 for path in filled.rglob("*"))
-    assert all(path.is_file() for path in (filled / "v1").iterdir())
+    assert all(path.is_file() for path in (filled / "v2").iterdir())
 
 
 def test_truncated_entries_are_rebuilt(copy):
-    for path in (copy / "v1").iterdir():
+    for path in (copy / "v2").iterdir():
         os.truncate(path, path.stat().st_size // 2)
     assert run_python(CALL, TDSL_CACHE_DIR=copy) == "[1 2 3] built"
     assert run_python(CALL, TDSL_CACHE_DIR=copy) == "[1 2 3] cached"
