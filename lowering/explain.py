@@ -147,6 +147,8 @@ def _placement(stage: Stage, lowered: Lowered, values: Mapping[Expr, int]) -> st
         return f"kept in a work-group; with too many terms for one, {stored}" if stage.place == "team" else stored
     if lowered.machine.is_gpu:
         return "reduced straight into its reader"
+    if stage.tile:
+        return f"kept, a block of tiles of {stage.dtype}[{', '.join(map(str, stage.tile))}] in registers"
     buffers = [node for node in descendants(lowered.kernel) if isinstance(node, LineBuffer) and node.name == stage.name]
     if not buffers:
         return f"kept in {stage.place}, by an earlier pass's kernel"

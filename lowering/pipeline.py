@@ -7,6 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tdsl.lowering.contract.lower import lower_contractions
 from tdsl.lowering.cpu.build_loops import build_loops
 from tdsl.lowering.cpu.drop_copies import drop_copies
 from tdsl.lowering.cpu.make_planar import make_planar
@@ -59,6 +60,7 @@ PASSES = [
     _grid_pass("rare_reductions", "guard_rare_reductions"),
     Pass("inline", inline),
     Pass("simplify", simplify),
+    Pass("lower_contractions", lower_contractions, "cpu"),
     Pass("compare_codes", compare_codes),
     Pass("precompute", precompute),
     Pass("merge_reductions", merge_reductions, "cpu"),

@@ -42,6 +42,7 @@ DOTPROD = Feature(
             "vdotq_s32(vdupq_n_s32(0), vdupq_n_s8(-128), {b}))",
         ),
     ],
+    changes=lambda machine: machine._replace(byte_dots=(*machine.byte_dots, ("s8", "s8"), ("u8", "u8"))),
 )
 
 I8MM = Feature(
@@ -50,6 +51,7 @@ I8MM = Feature(
     hwcaps=(0, 1 << 13),
     sysctl="hw.optional.arm.FEAT_I8MM",
     rows=[Row("dot(e, a.u8, b.s8)", "s32", "vusdotq_s32({e}, {a}, {b})")],
+    changes=lambda machine: machine._replace(byte_dots=(*machine.byte_dots, ("u8", "s8"), ("s8", "u8"))),
 )
 
 NEON = Cpu(

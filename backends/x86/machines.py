@@ -8,7 +8,7 @@ from tdsl.lowering.machine import Machine
 _SCHEDULING = ("-fschedule-insns", "-fsched-pressure")
 
 AVX2 = Cpu(
-    Machine("avx2", vector_bytes=32),
+    Machine("avx2", vector_bytes=32, has_short_dot=True),
     architecture="x86_64",
     isa="tdsl.backends.x86.avx2.Avx2",
     header="immintrin.h",
@@ -46,10 +46,19 @@ VNNI = Feature(
             f"_mm512_dpbusd_epi32(_mm512_setzero_si512(), {{a}}, {_TOP_BITS}))",
         ),
     ],
+    changes=lambda machine: machine._replace(byte_dots=(("u8", "s8"), ("s8", "u8"))),
 )
 
 AVX512 = Cpu(
-    Machine("avx512", vector_bytes=64, registers=32, table_cost=18, narrowest_vector_bytes=32, has_masks=True),
+    Machine(
+        "avx512",
+        vector_bytes=64,
+        registers=32,
+        table_cost=18,
+        narrowest_vector_bytes=32,
+        has_masks=True,
+        has_short_dot=True,
+    ),
     architecture="x86_64",
     isa="tdsl.backends.x86.avx512.Avx512",
     header="immintrin.h",

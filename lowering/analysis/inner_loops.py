@@ -20,6 +20,8 @@ from tdsl.lowering.machine import PORTABLE
 from tdsl.lowering.tensor.inline import inline
 from tdsl.lowering.tensor.simplify import simplify
 
+ROWS_WEIGHT = 8  # so that only a tile or two of rows count as short
+
 
 class Loop(NamedTuple):
     """Every expression here is a function of sizes alone."""
@@ -58,7 +60,21 @@ def inner_loops(program: Program) -> list[list[Loop]]:
     """For each stage that is left after fusion, its loops from the innermost out. Dense axes are one loop."""
     program = fused(program)
     buffers = buffers_of(program)
-    return [_loops(stage, buffers) for stage in program.stages]
+    return [_contraction_loops(stage) if stage.contracts else _loops(stage, buffers) for stage in program.stages]
+
+
+def _contraction_loops(stage: Stage) -> list[Loop]:
+    """Its terms and columns shape its tiles wherever they are short, and its rows where they are very few."""
+    a, b = stage.body.args
+    kept = dict(zip(stage.axes, stage.shape))
+    own = [[extent for axis, extent in kept.items() if x.uses(axis) and not y.uses(axis)] for x, y in ((a, b), (b, a))]
+    if not all(own):
+        own = [[const(1)], list(stage.shape[-1:])]
+    rows, columns = map(product, own)
+    summed = [extent for axis, extent in stage.extents.items() if axis not in kept]
+    batch = product(stage.shape) // (rows * columns)
+    deciding = (Loop(extent, (), (), reduces=True) for extent in (*summed, columns, rows * ROWS_WEIGHT))
+    return [*deciding, Loop(batch, (), (), reduces=False)]
 
 
 def _loops(stage: Stage, buffers: Mapping[str, Buffer]) -> list[Loop]:

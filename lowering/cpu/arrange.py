@@ -13,6 +13,7 @@ from tdsl.lowering.ir.build import ceil_div, lt, minimum, ne, select
 from tdsl.lowering.ir.expr import Expr, const, var, walk
 from tdsl.lowering.ir.layout import SHORT_AXIS, SHORT_ROW
 from tdsl.lowering.ir.loops import IN_PLACE
+from tdsl.lowering.ir.ops import SEQUENTIAL_OPS
 from tdsl.lowering.ir.program import is_short, reductions_in
 from tdsl.lowering.ir.rewrite import substitution
 from tdsl.lowering.loops.nest import Nest
@@ -123,7 +124,7 @@ def _with_vector_loop(nest: Nest, fixed: tuple[Expr, ...], machine: Machine) -> 
         channels = {each: nest.loops[each] for each in loops[k:]}
         if not _count(channels) or any(each in fixed for each in channels):
             break
-        for total in totals[:1]:
+        for total in () if any(each.attr in SEQUENTIAL_OPS for each in totals) else totals[:1]:
             # Reductions of one length will share a loop, and its vectors.
             alike = nest.map(
                 substitution({each.args[1]: total.args[1] for each in totals if each.args[2] is total.args[2]})

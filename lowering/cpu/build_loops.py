@@ -9,6 +9,7 @@ from itertools import count, zip_longest
 from math import ceil
 
 from tdsl.lowering.analysis.cost import byte_cost, longest
+from tdsl.lowering.contract.blocks import Blocks
 from tdsl.lowering.cpu.arrange import Part, Request, arrange
 from tdsl.lowering.cpu.group import group_stages
 from tdsl.lowering.cpu.line_buffers import Storage, with_slots
@@ -16,7 +17,7 @@ from tdsl.lowering.cpu.place import outer_axes
 from tdsl.lowering.cpu.tiles import TILE, windows
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.build import in_bounds, lt, minimum, product
-from tdsl.lowering.ir.expr import Expr, const, var
+from tdsl.lowering.ir.expr import Expr, const, var, walk
 from tdsl.lowering.ir.loops import (
     Block,
     Fetch,
@@ -32,6 +33,7 @@ from tdsl.lowering.ir.loops import (
     descendants,
 )
 from tdsl.lowering.ir.program import Program, Schedule, Stage, reductions_in
+from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.loops.flatten import buffers_of
 from tdsl.lowering.loops.nest import Nest
 from tdsl.lowering.loops.rows import row_axis
@@ -46,9 +48,11 @@ Bounds = Mapping[Expr, tuple[Expr, Expr]]
 
 def build_loops(program: Program, machine: Machine) -> LoopProgram:
     """Tasks for each group of stored stages, whose innermost loops are plain `For`s around one `Store`."""
-    tasks = [task for group in group_stages(program) for task in _Group(group, program, machine).tasks()]
+    groups = [_Group(group, program, machine) for group in group_stages(program)]
+    tasks = [task for group in groups for task in group.tasks()]
     stored = [s for s in program.stages if s.place == "store" and s.name not in program.result_names]
     memories = {stage.name: Memory(stage.name, stage.dtype, product(stage.shape), "call") for stage in stored}
+    memories |= {memory.name: memory for group in groups if group.blocks for memory in group.blocks.memories()}
     dtypes = {stage.name: stage.dtype for stage in program.stages}
     # Several tasks may keep the same stage. The largest buffer sorts last, and is the one that stays.
     for lines in sorted((lines for task in tasks for lines in task.line_buffers), key=lambda lines: lines.slots):
@@ -68,9 +72,13 @@ class _Group:
         self.buffers, self.serials = buffers_of(program), count()
         has_tiles = any(stage.place == "tiles" for stage in self.kept)
         self.tile_length, tiles = windows(self.first, self.kept) if has_tiles else (0, {})
-        self.storage = Storage(self.buffers, self.kept, tiles, self.facts)
+        contraction = next((stage for stage in self.kept if stage.contracts), None)
+        self.blocks = contraction and Blocks(contraction, self.first, self.buffers, self.facts, machine)
+        self.storage = Storage(self.buffers, [] if contraction else self.kept, tiles, self.facts)
 
     def tasks(self) -> list[Task]:
+        if self.blocks:
+            return [self.blocks.task(self.arranged)]
         nests = self.nests()
         outer = outer_axes(self.first, self.program, self.buffers)
         if (self.schedule.rows or 1) > 1 and (len(nests) > 1 or len(nests[0].loops) < 2):
@@ -153,9 +161,14 @@ class _Group:
             row = Nest(
                 {variable: extent for variable, extent in nest.loops.items() if variable not in loops}, nest.writes
             )
-            facts = self.facts.within(loops)
-            rows += tuple(node for part in arrange(row, facts, self.machine) for node in self.loops(part, {}, loops))
+            rows += self.arranged(row, loops)
         return self.finished(loops, dict.fromkeys(loops, 1), self.work(nests), lambda b: _around(loops, b, rows))
+
+    def arranged(self, nest: Nest, outside: Mapping[Expr, Expr], is_minor: bool = False) -> Block:
+        """The loops of a nest that lies within others, and that threads do not divide."""
+        parts = arrange(nest, self.facts.within(outside), self.machine)
+        parts = [part._replace(is_minor=is_minor or part.is_minor) for part in parts]
+        return tuple(node for part in parts for node in self.loops(part, {}, outside))
 
     def finished(
         self, loops: Mapping[Expr, Expr], grains: dict[Expr, int], work: Expr, body_within: Callable[[Bounds], Block]
@@ -189,8 +202,7 @@ class _Group:
 
     def line_buffer(self, stage: Stage) -> LineBuffer:
         keys = {stage.axes[k]: stage.shape[k] for k in stage.keys}
-        parts = arrange(self.storage.nest(stage), self.facts.within(keys), self.machine)
-        body = tuple(node for part in parts for node in self.loops(part, {}, keys))
+        body = self.arranged(self.storage.nest(stage), keys)
         body = (If(in_bounds(keys, keys.values()), body),) if keys else body
         line, size = var(f"{stage.name}.line"), self.storage.line_size(stage)
         return LineBuffer(stage.name, self.storage.keys(stage, stage.axes), line, size, 1, body)
@@ -229,12 +241,18 @@ def _kept_for(group: Sequence[Stage], program: Program) -> list[Stage]:
     return kept
 
 
+def _turns(extent: Expr) -> Expr:
+    """As a function of sizes alone."""
+    extent = longest(extent)
+    return substitute(extent, {node: const(0) for node in walk(extent) if node.op == "var"})
+
+
 def _work(nest: Nest, vector_bytes: int) -> Expr:
     """In sixteenths of a cycle."""
 
     def of_one(values: Sequence[Expr]) -> Expr:
         instructions = byte_cost(*values) + sum(value.dtype.itemsize for value in values)
-        terms = (longest(node.args[2]) * of_one(node.args[:1]) for node in reductions_in(*values))
+        terms = (_turns(node.args[2]) * of_one(node.args[:1]) for node in reductions_in(*values))
         return sum(terms, const(ceil(8 * instructions / vector_bytes)))
 
     return product(map(longest, nest.loops.values())) * of_one(nest.values)

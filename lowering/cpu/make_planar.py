@@ -38,6 +38,8 @@ def _suits_planes(stage: Stage, program: Program) -> bool:
     if len(stage.shape) < 2 or not is_short(stage.shape[-1]) or is_short(stage.shape[-2]):
         return False
     readers = [(reader, node) for reader in program.stages for node in reader.reads if node.attr == stage.name]
+    if stage.contracts or any(reader.contracts for reader, _ in readers):
+        return False
     if any(part.op == "mod" for _, node in readers for part in walk(node.args[-1])):
         return False  # it is read as one long row
     gathers = any(node.uses(stage.axes[-1]) and any(i.reads_memory for i in node.args) for node in stage.reads)

@@ -66,6 +66,7 @@ class _Placer:
     def __init__(self, program: Program) -> None:
         self.program, self.buffers = program, buffers_of(program)
         self.stages = {stage.name: stage for stage in program.stages}
+        self.in_blocks = {stage.name for stage in program.stages if stage.contracts}
         self.readers: dict[str, Readers] = defaultdict(list)
         self.roots: dict[str, dict[str, Stage]] = defaultdict(dict)  # the stored stages whose loops compute each
         self.downstream: dict[str, set[str]] = defaultdict(set)
@@ -76,6 +77,10 @@ class _Placer:
         stage, reason = replace(stage, place="store"), "it is not read a few rows at a time"
         if name in self.program.result_names:
             reason = "it is a result"
+        elif stage.contracts:
+            stage, reason = replace(stage, place="block"), "it is kept in blocks"
+        elif self.meets_blocks(stage):
+            reason = "a contraction reads or writes it"
         elif name in schedule.store:
             reason = "the schedule stores it"
         elif not self.share_a_pass(list(self.roots[name].values())):
@@ -89,6 +94,11 @@ class _Placer:
             self.roots[node.attr] |= {name: stage} if stage.place == "store" else self.roots[name]
             self.downstream[node.attr] |= self.downstream[name] | {name}
         return stage
+
+    def meets_blocks(self, stage: Stage) -> bool:
+        """The task of a contraction and its epilogue has no room for other stages."""
+        near = (stage, *(reader for reader, _ in self.readers[stage.name]))
+        return any(each.contracts or not self.in_blocks.isdisjoint(n.attr for n in each.reads) for each in near)
 
     def outer_axes(self, stage: Stage) -> list[Expr]:
         is_kept = stage.place != "store"

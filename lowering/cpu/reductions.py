@@ -9,6 +9,7 @@ from tdsl.lowering.analysis.strides import step_of
 from tdsl.lowering.ir.build import apply, cast, ceil_div, le, minimum, product, select
 from tdsl.lowering.ir.expr import Expr, const, read, reduction, var
 from tdsl.lowering.ir.layout import SHORT_ROW
+from tdsl.lowering.ir.ops import SEQUENTIAL_OPS
 from tdsl.lowering.ir.program import Buffer, Program, Stage, is_short, reads_in, reductions_in
 from tdsl.lowering.ir.rewrite import Rewriter, substitute
 from tdsl.lowering.ir.types import BOOL, U8
@@ -29,7 +30,7 @@ def express_reductions(program: Program, machine: Machine) -> Program:
     """
 
     def expressed(stage: Stage) -> Stage:
-        if stage.reduction is None:
+        if stage.reduction is None or stage.contracts:
             return stage
         axis = var(f"{stage.name}.{stage.reduction.axis.attr}")
         term = substitute(stage.body, {stage.reduction.axis: axis})
@@ -70,7 +71,7 @@ class _Factoring:
     def stages(self, stage: Stage) -> Iterator[Stage]:
         usual = usual_nodes(stage.body)  # a stage of blocks would be computed whether it is needed or not
         for node in reductions_in(stage.body):
-            if node in usual and (block := self.best_block(node, stage)):
+            if node in usual and node.attr not in SEQUENTIAL_OPS and (block := self.best_block(node, stage)):
                 blocks, total = self.factored(node, stage, block)
                 yield from self.stages(blocks) if block == 1 else (blocks,)
                 stage = stage.with_body(substitute(stage.body, {node: total}))

@@ -48,7 +48,7 @@ def _visit(block: Block, facts: Facts, middle: Middle) -> Block:
             for key, extent in _bounded_by(node.test):
                 middle.setdefault(key, typical(extent) // 2)
             return (If(node.test, _visit(node.then, then, middle), _visit(node.otherwise, otherwise, middle)),)
-        if not isinstance(node, For):
+        if not isinstance(node, For) or node.is_one_step:
             return (node,)
         inside = facts.given(le(node.start, node.variable), le(node.variable + 1, node.stop))
         within = middle | {node.variable: typical(node.start + node.stop, middle) // 2}

@@ -6,10 +6,10 @@ from itertools import product
 import numpy as np
 
 from tdsl.lowering.errors import Error
-from tdsl.lowering.interp.tensors import bind_sizes, shape_of
+from tdsl.lowering.interp.tensors import bind_sizes, in_sequence, shape_of
 from tdsl.lowering.ir import loops
 from tdsl.lowering.ir.expr import Expr, walk
-from tdsl.lowering.ir.ops import Array, evaluate, reduce_in_pairs
+from tdsl.lowering.ir.ops import SEQUENTIAL_OPS, Array, dot, evaluate, identity, reduce_in_pairs
 from tdsl.lowering.ir.program import Buffer
 from tdsl.lowering.ir.types import DType
 
@@ -233,6 +233,9 @@ class _Worker:
                 known[node][:count] = self.memories[node.attr[0]].read((known[node.args[0]] + node.attr[1])[:count])
             elif node.op == "carried":
                 known[node] = self.carried[node]
+            elif node.op == "reduce" and node.attr in SEQUENTIAL_OPS:
+                nothing = np.full(node.lanes, identity(node.attr, node.dtype), node.dtype.numpy)
+                known[node] = in_sequence(node, nothing, variables, lambda part, inner: self.value(part, inner, {}))
             elif node.op == "reduce":
                 term, axis, extent = node.args
                 terms = [self.value(term, variables | {axis.attr: k}, {}) for k in range(known[extent].item())]
@@ -255,6 +258,8 @@ def _compute(node: Expr, variables: Variables, known: dict[Expr, Array]) -> Arra
             return first.repeat(node.lanes)
         case "shuffle":
             return np.concatenate([known[arg] for arg in node.args])[list(node.attr)]
+        case "dot":
+            return dot(*(known[arg] for arg in node.args))
         case "horizontal":
             return reduce_in_pairs(node.attr, node.dtype, first[None])
         case "when" if first.all() or not first.any():

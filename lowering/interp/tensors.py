@@ -1,15 +1,25 @@
 """Runs a tensor-stage program, a whole stage at a time."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.expr import Expr, walk
-from tdsl.lowering.ir.ops import Array, contract, evaluate, identity, reduce_in_pairs, scatter_in_order
+from tdsl.lowering.ir.ops import (
+    SEQUENTIAL_OPS,
+    Array,
+    contract,
+    evaluate,
+    identity,
+    multiply_add,
+    reduce_in_pairs,
+    scatter_in_order,
+)
 from tdsl.lowering.ir.program import Buffer, Program, Requirement, Scan, Scatter, Stage, by_scan, size_sources
 from tdsl.lowering.ir.types import DType
 
@@ -21,7 +31,10 @@ def value_of(root: Expr, variables: Mapping[str, Array | int], tensors: Mapping[
     values: dict[Expr, Array] = {}
     for node in nodes:
         args = [values[arg] for arg in _operands(node)]
-        if node.op == "reduce":
+        if node.op == "reduce" and node.attr in SEQUENTIAL_OPS:
+            nothing = np.asarray(identity(node.attr, node.dtype), node.dtype.numpy)
+            values[node] = in_sequence(node, nothing, variables, lambda part, known: value_of(part, known, tensors))
+        elif node.op == "reduce":
             values[node] = _reduce(node, args[0], variables, tensors)
         elif node.op == "read":
             values[node] = _read((tensors or {})[node.attr], args)
@@ -38,6 +51,22 @@ def value_of(root: Expr, variables: Mapping[str, Array | int], tensors: Mapping[
 
 def _operands(node: Expr) -> tuple[Expr, ...]:
     return node.args[2:] if node.op == "reduce" else node.args
+
+
+def in_sequence(node: Expr, total: Array, variables: Mapping[str, Any], value: Callable[[Expr, Any], Array]) -> Array:
+    """The total after the terms of a reduction of `SEQUENTIAL_OPS`, whose extent may vary."""
+    term, axis, _ = node.args
+    extent = value(node.args[2], variables)
+    for position in range(extent.max(initial=0)):
+        known = {**variables, axis.attr: position}
+        if node.attr == "in_turn":
+            following = evaluate("add", node.dtype, total, value(term, known))
+        elif term.op == "product":
+            following = multiply_add(value(term.args[0], known), value(term.args[1], known), total)
+        else:
+            following = in_sequence(term, total, known, value)
+        total = np.where(position < extent, following, total)
+    return total
 
 
 def _reduce(

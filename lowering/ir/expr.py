@@ -8,7 +8,7 @@
 | `size` | | name | A run-time size, never negative. |
 | `var` | | name | An axis, a loop counter or a stride. |
 | `read` | indices | tensor name | Tensor stage. The indices are in bounds. |
-| `reduce` | term, axis, extent | a reducing op | Of the terms along the axis, as `ops.reduce_in_pairs` does. |
+| `reduce` | term, axis, extent | a reducing op | In the order of `ops.reduce_in_pairs`, or of `ops.SEQUENTIAL_OPS`. |
 | `product` | two factors | | A term of a contraction, which adds it without rounding it first. |
 | `load` | offset | (memory name, lane offsets) | Lane k is the element at offset + lane offsets[k]. |
 | `load` | offset, count | the same | Vector stage, neighbouring lanes: those from `count` on are 0, and not read. |
@@ -18,6 +18,7 @@
 | `vector` | | the values | Vector stage: a constant for each lane. |
 | `shuffle` | vectors or scalars | picks | Vector stage: lane k is lane picks[k] of the args laid end to end. |
 | `horizontal` | vector | a reducing op | Vector stage: the lanes combined in neighbouring pairs, down to a scalar. |
+| `dot` | total, two factors | | Vector stage: as `ops.dot`, with two or four narrow lanes to each s32. |
 """
 
 from __future__ import annotations

@@ -68,6 +68,7 @@ class For(Node):
     step: int = 1
     to_vectorize: bool = False
     is_minor: bool = False  # it does little of the call's work, and so gets the least code
+    is_one_step: bool = False  # its constant range is to be one vector, however many registers that takes
 
 
 @dataclass(frozen=True)

@@ -154,6 +154,9 @@ OPS: dict[str, Op] = {
 }
 
 REDUCING_OPS = ("add", "mul", "min", "max")
+# The reductions of a contraction. A `chain` starts at +0 and takes each `product` with one rounding; where its term is
+# a chain, that goes on from the same total. `in_turn` adds its terms from the first to the last.
+SEQUENTIAL_OPS = ("chain", "in_turn")
 SCATTER_OPS = ("set", *REDUCING_OPS)
 CHAIN = 256  # fused multiply-adds in a row, after which a contraction starts a new total
 
@@ -167,6 +170,8 @@ def evaluate(op: str, dtype: DType, *args: Array) -> Array:
 
 def identity(op: str, dtype: DType) -> float:
     """The value that a reducing op leaves every other unchanged by, bit for bit."""
+    if op in SEQUENTIAL_OPS:
+        return -0.0 if op == "in_turn" else 0.0
     if dtype.is_float:
         return {"add": -0.0, "mul": 1.0, "min": float("inf"), "max": float("-inf")}[op]
     return {"add": 0, "mul": 1, "min": dtype.max, "max": dtype.min}[op]
@@ -174,7 +179,7 @@ def identity(op: str, dtype: DType) -> float:
 
 def is_ordered(op: str, dtype: DType) -> bool:
     """Whether the order of a reduction shows in its result."""
-    return dtype.is_float and op in ("add", "mul")
+    return op in SEQUENTIAL_OPS or (dtype.is_float and op in ("add", "mul"))
 
 
 def reduce_in_pairs(op: str, dtype: DType, values: Array) -> Array:
@@ -203,6 +208,17 @@ def scatter_in_order(op: str, dtype: DType, values: Array, places: Array, update
         zeros = (updates == 0) & (np.signbit(updates) == is_negative)
         result[places[zeros]] = evaluate(op, dtype, result[places[zeros]], updates[zeros])
     return evaluate(op, dtype, result, values)
+
+
+def multiply_add(a: Array, b: Array, total: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return _fma(a, b, total) if a.dtype.kind == "f" else np.asarray(a * b + total)
+
+
+def dot(total: Array, a: Array, b: Array) -> Array:
+    """Adds to each total the products of the narrow lanes that lie within it."""
+    products = a.astype(total.dtype) * b.astype(total.dtype)
+    return np.asarray(total + products.reshape(len(total), -1).sum(axis=1, dtype=total.dtype))
 
 
 def contract(a: Array, b: Array) -> Array:

@@ -152,7 +152,8 @@ class Stage:
 
     `place` is where its values live: `auto` until that is decided, then `store` (all of them in memory), `rows`
     (a few rows at a time, a row being all values that share the `keys` axes) or `tiles` (the part of such a row that
-    one tile of its reader needs). On a GPU it is `store` or `team` (in the work-items that reduce it).
+    one tile of its reader needs), or for a contraction `block` (some rows and columns at a time).
+    On a GPU it is `store` or `team` (in the work-items that reduce it).
     An inlined stage is gone.
     With an `origin`, the stage is only the box of its result that starts there, and several may share a name.
 
@@ -174,6 +175,7 @@ class Stage:
     scans: tuple[Scan, ...] = ()
     following: Expr | None = None
     scatter: Scatter | None = None
+    tile: tuple[int, ...] = ()  # of a contraction that is kept in blocks: the rows and columns that are in registers
 
     @property
     def dtype(self) -> DType:

@@ -10,15 +10,15 @@ from tdsl.lowering.ir.build import product
 from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.ops import OPS, REDUCING_OPS, SCATTER_OPS
 from tdsl.lowering.ir.program import Buffer, Program, Scatter, Stage, by_scan, size_sources
-from tdsl.lowering.ir.types import BOOL, INDEX, DType
+from tdsl.lowering.ir.types import BOOL, INDEX, S32, DType
 
 # Beside `OPS` and the leaves, which every stage has.
 STAGE_OPS = {
     "tensor": {"read", "reduce", "product"},
     "loop": {"load", "reduce", "product", "carried"},
-    "vector": {"load", "reduce", "product", "carried", "gather", "splat", "vector", "shuffle", "horizontal"},
+    "vector": {"load", "reduce", "product", "carried", "gather", "splat", "vector", "shuffle", "horizontal", "dot"},
 }
-PLACES = ("auto", "store", "rows", "tiles", "team")
+PLACES = ("auto", "store", "rows", "tiles", "block", "team")
 SCOPES = {loops.Task: ("call", "thread"), loops.Launch: ("call", "group", "item")}
 MAX_RANK = 32
 
@@ -115,6 +115,9 @@ class _Checker:
         if op == "product":
             are_alike = len(args) == 2 and all((arg.dtype, arg.lanes) == (node.dtype, node.lanes) for arg in args)
             return None if are_alike else "a product takes two factors of its own type"
+        if op == "dot":
+            fills = len(args) == 3 and all(arg.lanes * arg.dtype.bits == node.lanes * 32 for arg in args)
+            return None if fills and node.dtype is args[0].dtype is S32 else "dot adds narrow products to s32 lanes"
         if op == "reduce":
             return _reduction_fault(node)
         if op == "shuffle":
@@ -161,7 +164,11 @@ def _reduction_fault(node: Expr) -> str | None:
         return "reduce takes a term, a variable and its extent"
     if (node.args[0].dtype, node.args[0].lanes) != (node.dtype, node.lanes):
         return "reduce gives the type of its term"
-    return None if node.attr in REDUCING_OPS and _accepts(node.attr, node.dtype) else f"{node.attr} cannot reduce"
+    if node.attr == "chain":
+        term = node.args[0]
+        return None if term.op == "product" or term.attr == "chain" else "a chain takes products, or other chains"
+    op = "add" if node.attr == "in_turn" else node.attr
+    return None if op in REDUCING_OPS and _accepts(op, node.dtype) else f"{node.attr} cannot reduce"
 
 
 def _shuffle_fault(node: Expr) -> str | None:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import takewhile
-from math import prod
+from math import inf, prod
 from typing import NamedTuple
 
 from tdsl.lowering.analysis.cost import cost, node_cost, typical, usual_nodes
@@ -53,7 +53,7 @@ def inline(program: Program, machine: Machine) -> Program:
     """Leaves only results, reductions and the stages worth their memory. Readers are decided before what they read."""
     program = _share_result_axes(program)
     results = program.result_names
-    costs, epilogues = _exclusive_costs(program), _epilogues(program)
+    costs, epilogues = _exclusive_costs(program), _epilogues(program, machine)
     sites: dict[str, dict[tuple[object, ...], Site]] = defaultdict(dict)
     bodies: dict[Expr, Expr] = {}
     fused: dict[str, dict[str, None]] = defaultdict(dict)
@@ -86,7 +86,10 @@ def inline(program: Program, machine: Machine) -> Program:
             note_reads(site._replace(node=body))
         if stage.name in results or (readers and not inlined):
             kept.append(stage)
-            note_reads(Site(stage, stage.body, stage.extents, is_guarded=False))
+            for root in stage.body.args if _packs(stage, machine) else ():
+                note_reads(Site(stage, root, {v: n for v, n in stage.extents.items() if root.uses(v)}, False))
+            if not _packs(stage, machine):
+                note_reads(Site(stage, stage.body, stage.extents, is_guarded=False))
 
     done: dict[Expr, Expr] = {}
     roots = [attach(stage.body, Label(stage.name, stage.line)) for stage in kept]
@@ -97,6 +100,11 @@ def inline(program: Program, machine: Machine) -> Program:
             done[node] = inherit(rebuild(node, [done[arg] for arg in node.args]), node)
     stages = (replace(s, body=done[s.body], fused=(*s.fused, *reversed(fused[s.name]))) for s in reversed(kept))
     return replace(program, stages=tuple(stages)).without_unread_stages()
+
+
+def _packs(stage: Stage, machine: Machine) -> bool:
+    """A CPU works out each distinct value of a contraction's operands once, whatever is inlined into them."""
+    return stage.contracts and not machine.is_gpu
 
 
 def _sites_in(within: Site) -> Iterator[Site]:
@@ -123,14 +131,22 @@ def _sites_that_count(stage: Stage, sites: list[Site], work: float) -> list[Site
     return usual if (len(sites) - len(usual)) * code <= MAX_RARE_COST else sites
 
 
-def _epilogues(program: Program) -> set[str]:
-    """The stages that hold a `reduce` expression, or that would with what only they read, element for element."""
+def _epilogues(program: Program, machine: Machine) -> set[str]:
+    """The stages that hold a `reduce` expression, or that would with what only they read, element for element.
+
+    Those that follow a contraction count too, until one would take more room than the one before.
+    """
     readers = Counter(name for stage in program.stages for name in {node.attr for node in stage.reads})
     found: dict[str, Stage] = {}
+    after_contraction: set[str] = set()
     for stage in program.stages:
         sources = [(found[n.attr], n) for n in stage.reads if n.attr in found and readers[n.attr] == 1]
-        if reductions_in(stage.body) or any(s.shape == stage.shape and n.args == stage.axes for s, n in sources):
+        followed = [s for s, n in sources if s.shape == stage.shape and n.args == stage.axes]
+        followed = [s for s in followed if s.name not in after_contraction or s.dtype.bits >= stage.dtype.bits]
+        if reductions_in(stage.body) or followed or _packs(stage, machine):
             found[stage.name] = stage
+        if _packs(stage, machine) or any(s.name in after_contraction for s in followed):
+            after_contraction.add(stage.name)
     return set(found)
 
 
@@ -174,7 +190,7 @@ def _is_scheduled(stage: Stage, sites: list[Site], work: float, schedule: Schedu
 
 def _is_computed_once(stage: Stage, site: Site, machine: Machine) -> bool:
     """Whether the read takes each element at most once, from a place where a loop can go."""
-    if site.is_guarded or any(i.reads_memory for i in site.node.args):
+    if site.is_guarded or _packs(site.holder, machine) or any(i.reads_memory for i in site.node.args):
         return False
     moves = all(site.node.uses(axis) or extent.equals(1) for axis, extent in site.loops.items())
     is_straight = not any(is_piecewise(node, axis) for node in walk(site.node) for axis in site.loops)
@@ -210,7 +226,7 @@ def _seams(root: Expr) -> int:
 
 def _has_costly_seams(stage: Stage, sites: list[Site]) -> bool:
     """Whether the stage's borders and joins cost its readers more than copying its rows would."""
-    k = row_axis(stage.shape)
+    k, sites = row_axis(stage.shape), [site for site in sites if not site.holder.contracts]
     if k is None or not sites:
         return False
     if len(choices(stage.body)) > MANY_PIECES and stage.body.args[0].uses_any(stage.axes[: k + 1]):
@@ -254,7 +270,7 @@ def _evaluations(stage: Stage, site: Site, machine: Machine) -> float:
             # The positions visited, over the length of the range that they lie in.
             lengths = {axis: max(typical(extents[axis]), 1) for axis in steps}
             reach = sum(step * (lengths[axis] - 1) for axis, step in steps.items()) + min(steps.values())
-            count *= prod(lengths.values()) / reach
+            count *= min(prod(lengths.values()) / reach, 1 if _packs(site.holder, machine) else inf)
         else:
             divisions = [n.args for n in walk(position) if n.op == "floordiv"]
             count *= max((b.attr for a, b in divisions if b.is_const and a.uses_any(loops)), default=1)

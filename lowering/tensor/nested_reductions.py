@@ -28,14 +28,14 @@ def merged(node: Expr, buffers: Mapping[str, Buffer], apart: Collection[str] = (
     extent = loops[inner]
     for outer in reversed(others):
         as_one = substitute(term, {outer: inner // extent, inner: inner % extent})
-        if _divides(as_one, inner, buffers):
+        if divides(as_one, inner, buffers):
             term, inner, extent = reduction(node.attr, term, inner, extent), outer, loops[outer]
         else:
             term, extent = as_one, extent * loops[outer]
     return reduction(node.attr, term, inner, extent)
 
 
-def _divides(term: Expr, axis: Expr, buffers: Mapping[str, Buffer]) -> bool:
+def divides(term: Expr, axis: Expr, buffers: Mapping[str, Buffer]) -> bool:
     """Whether a division of the axis is left once the reads are flat offsets."""
     outside = list(walk(term, operands=lambda node: () if node.op == "read" else node.args))
     offsets = [flat_offset(buffers[node.attr], node.args) for node in outside if node.op == "read" and node.uses(axis)]

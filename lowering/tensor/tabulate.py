@@ -32,7 +32,8 @@ def tabulate(program: Program, machine: Machine) -> Program:
     names = (name for name in (f"table{k or ''}" for k in count()) if not any(t.startswith(name) for t in taken))
     stages: list[Stage] = []
     for stage in program.stages:
-        if any(node.dtype in (U8, S8) for node in stage.reads) and stage.origin is None and not program.in_place:
+        reads_bytes = any(node.dtype in (U8, S8) for node in stage.reads)
+        if reads_bytes and not stage.contracts and stage.origin is None and not program.in_place:
             tables = _Tables(stage, program, machine, names)
             stage = tables.looked_up()
             stages += tables.stages

@@ -12,7 +12,7 @@ from tdsl.lowering.analysis.strides import step_of
 from tdsl.lowering.ir.build import in_pairs
 from tdsl.lowering.ir.expr import Expr, const, reduction, walk
 from tdsl.lowering.ir.layout import SHORT_AXIS
-from tdsl.lowering.ir.ops import identity, is_ordered
+from tdsl.lowering.ir.ops import SEQUENTIAL_OPS, identity, is_ordered
 from tdsl.lowering.ir.program import Program, Stage, reads_in, reductions_in
 from tdsl.lowering.ir.rewrite import Rewriter, substitute
 from tdsl.lowering.ir.types import F32
@@ -29,7 +29,7 @@ def unroll_reductions(program: Program, machine: Machine) -> Program:
     left_alone = _too_many_for_an_item(program) if machine.is_gpu else _continued(program)
 
     def unrolled(stage: Stage) -> Stage:
-        if stage.reduction is None or stage.name in left_alone:
+        if stage.reduction is None or stage.contracts or stage.name in left_alone:
             return stage
         whole = reduction(stage.reduction.op, stage.body, stage.reduction.axis, stage.reduction.extent)
         body = _written_out(whole, SHORT_AXIS, MAX_STAGE_COST)
@@ -43,7 +43,7 @@ def unroll_fused_reductions(program: Program, machine: Machine) -> Program:
     buffers = buffers_of(program)
 
     def unrolled(node: Expr) -> Expr | None:
-        if node.op != "reduce":
+        if node.op != "reduce" or node.attr in SEQUENTIAL_OPS:
             return None
         offsets = [flat_offset(buffers[each.attr], each.args) for each in reads_in(node) if each.uses(node.args[1])]
         # Terms that lie side by side, and are no window that slides, soon fill vectors of their own.

@@ -16,18 +16,18 @@ from math import ceil
 from typing import NamedTuple
 
 from tdsl.lowering.analysis.cost import byte_cost, cost, usual_nodes, usual_operands
-from tdsl.lowering.analysis.strides import step_of
 from tdsl.lowering.ir.build import cast, ceil_div, in_pairs, lt, minimum, ne, select, splat
 from tdsl.lowering.ir.expr import Expr, carried, const, shuffle, var, walk
 from tdsl.lowering.ir.loops import Assign, Block, For, If, Let, LoopProgram, Memory, Node, Store, Task, Write, transform
-from tdsl.lowering.ir.ops import is_ordered
+from tdsl.lowering.ir.ops import SEQUENTIAL_OPS, is_ordered
 from tdsl.lowering.ir.program import reductions_in
 from tdsl.lowering.ir.rewrite import substitute, substitution
 from tdsl.lowering.ir.types import BOOL, INDEX, U8, DType, integer
 from tdsl.lowering.loops.reductions import STACK, Accumulator, Total
-from tdsl.lowering.machine import BLOCK_BYTES, Machine
+from tdsl.lowering.machine import Machine
+from tdsl.lowering.vector.chains import in_sequence
 from tdsl.lowering.vector.lanes import Lanes, NotVectorizable, constants
-from tdsl.lowering.vector.steps import MAX_LANES, counted, step_cost
+from tdsl.lowering.vector.steps import MAX_LANES, counted, step_cost, transposed_terms
 
 BLOCK_INSTRUCTIONS = 384
 MOST_TERMS, MOST_UNORDERED_TERMS, MOST_VECTORS = 8, 4, 16  # in a block
@@ -79,8 +79,11 @@ class _Carrier:
         while nodes := reductions_in(*roots):
             outer = self.in_use.copy()
             if usual := list(filter(usual_nodes(*roots).__contains__, nodes)):
-                group = [n for n in usual if (n.args[2], n.lanes > 1) == (usual[0].args[2], usual[0].lanes > 1)]
-                statements, values = self.loop(group)
+                group = [node for node in usual if _loop_of(node) == _loop_of(usual[0])]
+                if group[0].attr in SEQUENTIAL_OPS:
+                    statements, values = in_sequence(group, f"total{next(self.serials)}", self.lowered, self.machine)
+                else:
+                    statements, values = self.loop(group)
             else:
                 choices = (n for n in walk(*roots, operands=usual_operands) if n.op == "rarely")
                 group = [next(choice for choice in choices if reductions_in(choice.args[1]))]
@@ -161,8 +164,7 @@ class _Carrier:
         is_any_ordered = any(is_ordered(total.op, total.dtype) for total in totals)
         work = max(cost(*terms), byte_cost(*terms) * totals[0].lanes / (self.machine.vector_bytes or 1), 1)
         most = 1 if reductions_in(*terms) else MOST_TERMS if is_any_ordered else MOST_UNORDERED_TERMS
-        if most > 1 and (sizes := [node.dtype.itemsize for node in walk(*terms) if _transposes(node, axis)]):
-            most = max(most, BLOCK_BYTES // min(sizes))
+        most = max(most, transposed_terms(terms, axis)) if most > 1 else most
         return sorted({_power_of_two(min(BLOCK_INSTRUCTIONS / work, most)), 1}, reverse=True), trees
 
     def in_vectors(
@@ -190,10 +192,9 @@ class _Carrier:
         return None
 
 
-def _transposes(node: Expr, axis: Expr) -> bool:
-    """Whether it loads lanes that lie apart, of terms that lie side by side."""
-    is_spread = node.op == "load" and node.lanes > 1 and node.attr[1][1] > 1
-    return is_spread and step_of(node.args[0], axis, 2) == 1
+def _loop_of(node: Expr) -> tuple[object, ...]:
+    """Reductions for which this is equal can share a loop."""
+    return node.args[2], node.lanes > 1, node.attr in SEQUENTIAL_OPS and (node.attr, node.args[1])
 
 
 def _jumps(node: Expr) -> bool:

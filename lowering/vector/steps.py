@@ -7,6 +7,7 @@ from dataclasses import replace
 from math import ceil, gcd, lcm, log2
 
 from tdsl.lowering.analysis.cost import byte_cost, node_cost, usual_operands
+from tdsl.lowering.analysis.strides import step_of
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.expr import Expr, load, walk
 from tdsl.lowering.ir.loops import Store, Write, expressions
@@ -97,6 +98,11 @@ class Stepper:
         return float("inf")
 
 
+def in_one_step(store: Store, x: Expr, length: int) -> Store:
+    lanes = Lanes(x, length)
+    return Store(tuple(_vector_write((write,), lanes) for write in store.writes))
+
+
 def packed(store: Store, x: Expr, machine: Machine) -> Store:
     """A store for one position of x, with neighbouring writes as vectors if that is cheaper."""
     lanes = Lanes(x, 1)
@@ -162,6 +168,12 @@ def step_cost(store: Store, x: Expr | None, machine: Machine) -> float:
     nodes = walk(*(write.value for write in store.writes), operands=usual_operands)
     total = sum(own(node) for node in nodes if x is None or node.uses(x))
     return total + sum(access(write.value, write.lane_offsets) for write in store.writes)
+
+
+def transposed_terms(terms: Sequence[Expr], axis: Expr) -> int:
+    """How many terms to take at once so that loads of lanes that lie apart, of terms side by side, are transposes."""
+    loads = (node for node in walk(*terms) if node.op == "load" and node.lanes > 1 and node.attr[1][1] > 1)
+    return max((BLOCK_BYTES // node.dtype.itemsize for node in loads if step_of(node.args[0], axis, 2) == 1), default=1)
 
 
 def _element_sizes(store: Store, x: Expr) -> list[int]:

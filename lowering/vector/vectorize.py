@@ -29,7 +29,7 @@ from tdsl.lowering.ir.types import INDEX
 from tdsl.lowering.machine import Machine
 from tdsl.lowering.vector.lanes import SMALL_INDEX, NotVectorizable
 from tdsl.lowering.vector.reroll import rerolled
-from tdsl.lowering.vector.steps import MAX_LANES, Stepper, packed, with_count
+from tdsl.lowering.vector.steps import MAX_LANES, Stepper, in_one_step, packed, with_count
 
 MOST_PARTIAL_ACCESSES = 6
 MAX_PERIOD = 32  # division by a constant up to this is a pattern across lanes, not a run
@@ -43,6 +43,8 @@ def vectorize(program: LoopProgram, machine: Machine) -> LoopProgram:
         return replace(program, stage="vector")
 
     def visit(node: Node) -> Node | Block:
+        if isinstance(node, For) and node.is_one_step and isinstance(store := node.body[0], Store):
+            return _at(in_one_step(store, node.variable, node.stop.attr), node.variable, node.start)
         if isinstance(node, For) and node.to_vectorize:
             with suppress(NotVectorizable):
                 return Vectorized(rerolled(node), program, machine).block()

@@ -1,0 +1,1 @@
+"""Contractions on a CPU: as register tiles where their operands are reused, and else as ordinary expressions."""

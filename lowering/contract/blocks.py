@@ -1,0 +1,203 @@
+"""The task of a contraction in tiles. A block of totals stays in the cache until its epilogue has taken them.
+
+for each block of rows, for each panel of columns
+  for each chain, for each tile of the block:   totals@(row, column) += reduce(product(a, b); chain)
+  for each row and column of the block:         y@(...) = epilogue(totals@(row, column))
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from math import ceil
+
+from tdsl.lowering.analysis.cost import byte_cost, typical_extent
+from tdsl.lowering.analysis.facts import Facts
+from tdsl.lowering.analysis.strides import step_of
+from tdsl.lowering.contract.chains import chain, chain_count, with_long_runs
+from tdsl.lowering.contract.lower import epilogue_positions
+from tdsl.lowering.contract.shapes import lanes_of
+from tdsl.lowering.ir import index
+from tdsl.lowering.ir.build import cast, ceil_div, le, lt, minimum, product, select
+from tdsl.lowering.ir.expr import Expr, const, load, reduction, var, walk
+from tdsl.lowering.ir.loops import Block, For, If, Memory, Share, Store, Task, Write
+from tdsl.lowering.ir.ops import identity
+from tdsl.lowering.ir.program import Buffer, Stage
+from tdsl.lowering.ir.rewrite import Rewriter, substitute, substitution
+from tdsl.lowering.ir.types import INDEX, S64
+from tdsl.lowering.loops.flatten import flat_offset, flattener, locator
+from tdsl.lowering.loops.nest import Nest
+from tdsl.lowering.loops.transform import unroll
+from tdsl.lowering.machine import BLOCK_BYTES, Machine
+
+CACHED_BYTES = 1 << 19  # of a block's rows of `a`, or of all the panels, that the second-level cache can keep
+FEWEST_ROWS, MOST_ROWS = 48, 192  # of a block
+WASTED_SHARE = 1 / 32  # of the work, below which an edge gets no tile of its own
+
+FIRST, PANEL, TILE, CHAIN_NUMBER = var("block.first"), var("block.panel"), var("block.tile"), var("block.chain")
+ROW, COLUMN = var("block.row"), var("block.column")
+
+Arranger = Callable[[Nest, Mapping[Expr, Expr], bool], Block]  # the loops of a nest within others, and if it is minor
+
+
+class Blocks:
+    def __init__(
+        self, tiles: Stage, epilogue: Stage, buffers: Mapping[str, Buffer], facts: Facts, machine: Machine
+    ) -> None:
+        assert tiles.reduction
+        self.tiles, self.epilogue, self.buffers, self.facts, self.machine = tiles, epilogue, buffers, facts, machine
+        *batch, (self.row, self.height), (self.column, self.width) = zip(tiles.axes, tiles.shape)
+        self.batch, (self.rows, self.columns) = dict(batch), tiles.tile
+        self.panels, self.lanes = ceil_div(self.width, self.columns), lanes_of(tiles.dtype, machine)
+        member, group = tiles.reduction.axis, tiles.reduction.extent
+        term = substitute(tiles.body, {member: const(0)}) if group.equals(1) else tiles.body
+        term = facts.within({COLUMN: const(self.columns), PANEL: self.panels}).simplify(
+            substitute(term, {self.column: PANEL * self.columns + COLUMN})
+        )
+        term, self.steps = with_long_runs(term, dict(tiles.reduction.outer), buffers)
+        term = flattener(locator(buffers))(term)
+        self.term = term if group.equals(1) else reduction("chain", term, member, group)
+        self.table = f"{tiles.name}.rows"
+        self.row_offset = self._row_offset()
+        self.block_rows = self._block_rows()
+        self.stop = var(f"{FIRST.attr}.stop")
+        self.count = minimum(self.stop - FIRST, self.block_rows)
+
+    def memories(self) -> list[Memory]:
+        totals = Memory(self.tiles.name, self.tiles.dtype, const(self.block_rows * self.columns), "thread")
+        return [totals, Memory(self.table, S64, const(self.block_rows), "thread")] if self.row_offset else [totals]
+
+    def task(self, arranged: Arranger) -> Task:
+        shares = {axis: _share(axis, extent) for axis, extent in self.batch.items()}
+        inner = {FIRST: _share(FIRST, self.height, self.rows), PANEL: _share(PANEL, self.panels)}
+        # Threads divide the larger operand, and each reads all of the other.
+        is_tall = typical_extent(self.height) >= typical_extent(self.width)
+        shares |= inner if is_tall else dict(reversed(inner.items()))
+        panels = _over(PANEL, shares[PANEL], (*self._totals(), *self._epilogue(arranged)))
+        body: Block = (replace(_over(FIRST, shares[FIRST], (*self._row_table(), panels)), step=self.block_rows),)
+        for axis in reversed(self.batch):
+            body = (_over(axis, shares[axis], body),)
+        width = self.machine.vector_bytes or BLOCK_BYTES
+        each = product(self.steps.values()) * ceil(8 / self.lanes) + ceil(8 * byte_cost(self.epilogue.body) / width)
+        return Task(self.epilogue.name, tuple(shares.values()), product(self.tiles.shape) * each, (), body)
+
+    def _row_offset(self) -> Expr | None:
+        """The part of a's offset that depends on the row, if that takes divisions."""
+        offsets = [node.args[0] for node in walk(self.term) if node.op == "load" and node.uses(self.row)]
+        if len(offsets) != 1 or index.linear(offsets[0], self.row):
+            return None
+        terms = {m: c for m, c in index.terms(offsets[0]).items() if any(factor.uses(self.row) for factor in m)}
+        return index.from_terms(terms)
+
+    def _block_rows(self) -> int:
+        """Panels that do not stay in the cache are read once for each block, so then blocks are tall."""
+        depth = typical_extent(product(self.steps.values())) * self.tiles.dtype.itemsize
+        is_known = all(extent.is_const for extent in (self.width, *self.steps.values()))
+        are_cached = is_known and depth * typical_extent(self.width) <= CACHED_BYTES
+        rows = min(FEWEST_ROWS if are_cached else MOST_ROWS, typical_extent(self.height))
+        if self.height.is_const:
+            rows = ceil(self.height.attr / max(round(self.height.attr / rows), 1))
+        return ceil(rows / self.rows) * self.rows
+
+    def _row_table(self) -> Block:
+        if self.row_offset is None:
+            return ()
+        offset = substitute(self.row_offset, {self.row: minimum(FIRST + ROW, self.height - 1)})
+        write = Write(self.table, ROW, cast(offset, S64))
+        return (For(ROW, const(0), ceil_div(self.count, self.rows) * self.rows, (Store((write,)),)),)
+
+    def _totals(self) -> Block:
+        """Where few rows or columns are left, a smaller tile takes them."""
+        rows, vectors = self.rows, self.columns // self.lanes
+        few_rows = _edge(self.height, 1, rows, 1)
+        few_vectors = _edge(self.width, self.lanes, vectors, vectors // 2)
+        whole = self.count if not few_rows else self.count - self._rows_left()
+        tiles: Block = (For(TILE, const(0), whole, (self._tile(rows, vectors),), rows),)
+        if few_rows:
+            tiles += (For(TILE, whole, self.count, (self._tile(few_rows, vectors),), few_rows),)
+        if few_vectors:
+            narrow = For(TILE, const(0), self.count, (self._tile(rows, few_vectors, may_overhang=True),), rows)
+            tiles = (If(le(self.width - PANEL * self.columns, few_vectors * self.lanes), (narrow,), tiles),)
+        chains = chain_count(self.steps)
+        if chains.equals(1):
+            return tiles
+        nothing = Write(self.tiles.name, ROW, const(identity("add", self.tiles.dtype), self.tiles.dtype))
+        length = ceil_div(self.count, rows) * rows * self.columns
+        return For(ROW, const(0), length, (Store((nothing,)),), to_vectorize=True), For(
+            CHAIN_NUMBER, const(0), chains, tiles
+        )
+
+    def _rows_left(self) -> Expr:
+        """How many of a block's rows go to the smaller tile. Single rows lose to a whole tile if they are many."""
+        left = self.count % self.rows
+        return left if self.height.is_const else select(le(left * 3, self.rows), left, const(0))
+
+    def _tile(self, rows: int, vectors: int, may_overhang: bool = False) -> For | Store:
+        """Rows beyond the last repeat it."""
+        is_exact = self.height.is_const and _edge(self.height, 1, self.rows, 1) and not may_overhang
+        is_exact = is_exact or (self.height % rows).equals(0)
+        writes = []
+        for row in (TILE + k for k in range(rows)):
+            at = FIRST + row if is_exact or row is TILE else minimum(FIRST + row, self.height - 1)
+            total = chain(self._term_at(at, row), self.steps, CHAIN_NUMBER)
+            place = row * self.columns + COLUMN
+            if not chain_count(self.steps).equals(1):
+                total = load(self.tiles.name, total.dtype, place) + total
+            writes.append(Write(self.tiles.name, place, total))
+        if self.machine.vector_bytes:
+            stop = const(vectors * self.lanes)
+            return For(COLUMN, const(0), stop, (Store(tuple(writes)),), to_vectorize=True, is_one_step=True)
+        return Store(unroll(Nest({COLUMN: const(vectors)}, tuple(writes)), COLUMN).writes)
+
+    def _term_at(self, row: Expr, row_in_block: Expr) -> Expr:
+        if (offset := self.row_offset) is None:
+            return substitute(self.term, {self.row: row})
+
+        def from_table(node: Expr) -> Expr | None:
+            if node.op != "load" or not node.uses(self.row):
+                return None
+            return load(
+                node.attr[0], node.dtype, node.args[0] - offset + cast(load(self.table, S64, row_in_block), INDEX)
+            )
+
+        return Rewriter(from_table)(self.term)
+
+    def _epilogue(self, arranged: Arranger) -> Block:
+        stage, name = self.epilogue, self.tiles.name
+        positions = epilogue_positions(self.tiles, stage, self.facts)
+        assert positions is not None
+
+        def locate(memory: str, subscripts: Sequence[Expr]) -> Expr:
+            return ROW * self.columns + COLUMN if memory == name else flat_offset(self.buffers[memory], subscripts)
+
+        simplify = self.facts.within(dict(zip(self.tiles.axes, self.tiles.shape))).simplify
+        in_block = substitution({self.row: FIRST + ROW, self.column: PANEL * self.columns + COLUMN})
+        in_tiles = substitution(positions)
+        offset = locate(stage.name, [simplify(in_tiles(axis)) for axis in stage.axes])
+        write = Write(stage.name, in_block(offset), in_block(flattener(locate)(simplify(in_tiles(stage.body)))))
+        outside = self.batch | {FIRST: self.height, PANEL: self.panels}
+
+        def loops(columns: Expr, is_minor: bool) -> Block:
+            extents = {ROW: self.count, COLUMN: columns}
+            order = sorted(extents, key=lambda axis: -abs(step_of(write.offset, axis, self.lanes) or float("inf")))
+            return arranged(Nest({axis: extents[axis] for axis in order}, (write,)), outside, is_minor)
+
+        rest = self.width % self.columns
+        if rest.equals(0) or self.panels.equals(1):
+            return loops(minimum(self.width, self.columns), False)
+        is_whole = lt(PANEL, self.width // self.columns)
+        return (If(is_whole, loops(const(self.columns), False), loops(rest, True)),)
+
+
+def _edge(extent: Expr, unit: int, length: int, guess: int) -> int:
+    """The length of a smaller tile for the end of an axis, in units of rows or vectors. 0 if none is worth its code."""
+    if not extent.is_const:
+        return guess if guess < length else 0
+    units = ceil(extent.attr / unit)
+    return units % length if -units % length > WASTED_SHARE * units else 0
+
+
+def _share(variable: Expr, extent: Expr, grain: int = 1) -> Share:
+    return Share(var(f"{variable.attr}.start"), var(f"{variable.attr}.stop"), extent, grain)
+
+
+def _over(variable: Expr, share: Share, body: Block) -> For:
+    return For(variable, share.start, share.stop, body)

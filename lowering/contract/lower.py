@@ -1,0 +1,77 @@
+"""The pass that chooses a form for each contraction."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from tdsl.lowering.analysis.facts import Facts
+from tdsl.lowering.contract.axes import Positions, inverse
+from tdsl.lowering.contract.operands import Tensors, contraction_of
+from tdsl.lowering.contract.shapes import best_tiling
+from tdsl.lowering.contract.tiled import tiled
+from tdsl.lowering.contract.untiled import untiled
+from tdsl.lowering.ir.expr import Expr, walk
+from tdsl.lowering.ir.program import Program, Schedule, Stage, reads_in
+from tdsl.lowering.ir.rewrite import substitute
+from tdsl.lowering.machine import Machine
+from tdsl.lowering.tensor.inline import inline
+from tdsl.lowering.tensor.simplify import simplify
+
+
+def lower_contractions(program: Program, machine: Machine) -> Program:
+    """Leaves only contractions in tiles. Each has one reader, its epilogue, which takes every total once."""
+    if not any(stage.contracts for stage in program.stages):
+        return program
+    tensors, readers = Tensors(program), defaultdict[str, list[Stage]](list)
+    for stage in program.stages:
+        for node in stage.reads:
+            readers[node.attr].append(stage)
+    # The loops of a result with a schedule are for the schedule to choose.
+    scheduled = program.results[0].name if replace(program.schedule, store=(), keep=(), inline=()) != Schedule() else ""
+    epilogues: dict[str, Stage] = {}
+    for stage in program.stages:
+        if not stage.contracts:
+            tensors.append(epilogues.get(stage.name, stage))
+            continue
+        lowered, tiles = _lowered(stage, tensors, machine, may_tile=stage.name != scheduled)
+        reader, *others = readers[stage.name] or [stage]
+        is_free = stage.name not in (*program.result_names, *program.schedule.store) and not others
+        is_free = is_free and reader.name not in (scheduled, *epilogues) and not reader.reduction
+        if tiles and is_free and (fused := _fused(lowered, tiles, reader, tensors)):
+            epilogues[reader.name] = fused
+        else:
+            tensors.append(lowered)
+    return simplify(inline(replace(program, stages=tuple(tensors.stages)), machine), machine)
+
+
+def epilogue_positions(tiles: Stage, reader: Stage, facts: Facts) -> Positions | None:
+    """Where the reader is when it takes a total. None unless it takes each of them exactly once."""
+    nodes = [node for node in reader.reads if node.attr == tiles.name]
+    guarded = (node for node in walk(reader.body) if node.op in ("reduce", "when"))
+    if len(nodes) != 1 or any(nodes[0] in reads_in(node) for node in guarded):
+        return None
+    return inverse(nodes[0].args, reader.extents, dict(zip(tiles.axes, tiles.shape)), facts)
+
+
+def _lowered(stage: Stage, tensors: Tensors, machine: Machine, may_tile: bool) -> tuple[Stage, Stage | None]:
+    """The stage as an expression, and the stage of tiles that it reads, if any."""
+    contraction, positions = contraction_of(stage, tensors)
+    own = dict(zip(stage.axes, stage.shape))
+    back = inverse(list(positions.values()), contraction.kept, own, tensors.facts)
+
+    def with_value(value: Expr) -> Stage:
+        return replace(stage, body=tensors.simplified(substitute(value, back or {}), own), reduction=None)
+
+    if may_tile and (tiling := best_tiling(contraction, tensors, machine)):
+        view = with_value(tiled(stage, tiling, tensors))
+        tiles = next(each for each in reversed(tensors.stages) if each.contracts)
+        if epilogue_positions(tiles, view, tensors.facts) is not None:
+            return replace(view, place="store", fused=()), tiles
+    return with_value(untiled(stage, contraction, tensors)), None
+
+
+def _fused(view: Stage, tiles: Stage, reader: Stage, tensors: Tensors) -> Stage | None:
+    (node,) = (node for node in reader.reads if node.attr == view.name)
+    body = substitute(reader.body, {node: substitute(view.body, dict(zip(view.axes, node.args)))})
+    fused = replace(reader, body=tensors.simplified(body, reader.extents), place="store")
+    fused = replace(fused, fused=(view.name, *reader.fused))
+    return None if epilogue_positions(tiles, fused, tensors.facts) is None else fused

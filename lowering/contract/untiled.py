@@ -1,0 +1,58 @@
+"""A contraction as an ordinary expression, for the passes that follow to fuse and vectorize."""
+
+from itertools import product as positions_of
+from math import prod
+
+from tdsl.lowering.analysis.cost import cost, typical_extent
+from tdsl.lowering.contract.chains import all_chains, chain, nested, with_long_runs
+from tdsl.lowering.contract.operands import Contraction, Tensors, footprint
+from tdsl.lowering.ir.build import apply, eq, lt, product, select
+from tdsl.lowering.ir.expr import Expr, const, product_term, read, reduction, var
+from tdsl.lowering.ir.layout import SHORT_ROW
+from tdsl.lowering.ir.ops import CHAIN
+from tdsl.lowering.ir.program import Stage
+from tdsl.lowering.ir.rewrite import substitute
+from tdsl.lowering.tensor.unroll_reductions import MAX_FUSED_COST, MOST_TERMS
+
+
+def untiled(stage: Stage, contraction: Contraction, tensors: Tensors) -> Expr:
+    """The contraction's value in terms of its kept axes."""
+    a, b = (_operand(each, stage, contraction, tensors) for each in (contraction.a, contraction.b))
+    summed = contraction.summed
+    count = prod(extent.attr if extent.is_const else MOST_TERMS + 1 for extent in summed.values())
+    if count <= MOST_TERMS and count * (cost(a, b) + 1) <= MAX_FUSED_COST:
+        total = const(0, stage.dtype)
+        for at in positions_of(*(map(const, range(extent.attr)) for extent in summed.values())) if count else ():
+            x, y = (substitute(each, dict(zip(summed, at))) for each in (a, b))
+            total = apply("fma", x, y, total) if stage.dtype.is_float else total + x * y
+        return total
+    if not stage.dtype.is_float:
+        return nested("add", a * b, summed)
+    term, summed = with_long_runs(product_term(a, b), summed, tensors.buffers)
+    has_few_totals = prod(map(typical_extent, contraction.kept.values())) <= SHORT_ROW
+    if has_few_totals and len(summed) == 1 and typical_extent(product(summed.values())) >= 2 * CHAIN:
+        return _chains_side_by_side(stage, contraction._replace(summed=summed), term, tensors)
+    return all_chains(term, summed)
+
+
+def _operand(operand: Expr, stage: Stage, contraction: Contraction, tensors: Tensors) -> Expr:
+    """Whatever takes work is a stage again, so that `inline` can weigh how often the terms would repeat it."""
+    values = footprint(operand, contraction)
+    if operand.reads_memory and tensors.is_constant(operand, contraction.extents):
+        in_order = values.reordered(sorted(values.extents, key=lambda axis: axis in contraction.kept))
+        is_in_order = operand.op == "read" and list(tensors.in_memory_order(values).extents) == list(in_order.extents)
+        return operand if is_in_order else tensors.holding("packed", in_order, stage, "store")
+    if not operand.args or (operand.op == "read" and not any(each.reads_memory for each in operand.args)):
+        return operand
+    return tensors.holding("operand", tensors.in_memory_order(values), stage)
+
+
+def _chains_side_by_side(stage: Stage, contraction: Contraction, term: Expr, tensors: Tensors) -> Expr:
+    """The whole chains are a stage, which vectors and threads can share though the totals are few."""
+    ((axis, length),) = contraction.summed.items()
+    number, whole = var(f"{axis.attr}.chain"), length // CHAIN
+    one = reduction("chain", substitute(term, {axis: number * CHAIN + axis}), axis, const(CHAIN))
+    name = tensors.add("chains", {number: whole, **contraction.kept}, one, stage, "store")
+    total = reduction("in_turn", read(name, term.dtype, (number, *contraction.kept)), number, whole)
+    is_whole = eq(length % CHAIN, 0) & lt(0, length)
+    return total if is_whole.equals(True) else select(is_whole, total, total + chain(term, contraction.summed, whole))

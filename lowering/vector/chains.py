@@ -1,0 +1,98 @@
+"""The loops of a contraction, whose totals take their terms strictly in turn.
+
+                                                        let total = 0
+reduce(product(a@(r), b@(r)), r, N; chain)      ->      for r from 0 to N: total = fma(a@(r), b@(r), total)
+"""
+
+from collections.abc import Callable, Sequence
+from math import ceil
+
+from tdsl.lowering.analysis.cost import node_cost
+from tdsl.lowering.ir.build import apply, cast, splat
+from tdsl.lowering.ir.expr import Expr, carried, const, load, var, walk
+from tdsl.lowering.ir.index import linear
+from tdsl.lowering.ir.loops import Assign, Block, For, Let
+from tdsl.lowering.ir.ops import identity
+from tdsl.lowering.ir.program import reductions_in
+from tdsl.lowering.ir.rewrite import substitute, substitution
+from tdsl.lowering.ir.types import S8, S32
+from tdsl.lowering.machine import Machine
+from tdsl.lowering.vector.steps import transposed_terms
+
+TURN_INSTRUCTIONS, MOST_TERMS = 72, 4  # a turn of the loop takes several terms, while they are less than this
+
+Lowerer = Callable[[Sequence[Expr]], tuple[Block, list[Expr]]]  # statements, and what some roots are after them
+
+
+def in_sequence(group: Sequence[Expr], name: str, lowered: Lowerer, machine: Machine) -> tuple[Block, list[Expr]]:
+    """For reductions of `SEQUENTIAL_OPS` that share their loops."""
+    totals = tuple(carried(f"{name}.{k}", node.dtype, node.lanes) for k, node in enumerate(group))
+
+    def loops(nodes: Sequence[Expr], depth: int) -> Block:
+        axis, extent = var(f"{name}.term{depth or ''}"), nodes[0].args[2]
+        terms = [substitute(node.args[0], {node.args[1]: axis}) for node in nodes]
+        if nodes[0].attr == "in_turn":
+            before, values = lowered(terms)
+            return (For(axis, const(0), extent, (*before, Assign(totals, tuple(map(Expr.__add__, totals, values))))),)
+        if terms[0].op == "reduce" and not all(map(_is_one_instruction, terms)):
+            return (For(axis, const(0), extent, loops(terms, depth + 1)),)
+
+        def taking(count: int, first: Expr) -> Block:
+            """Transposed loads are planned together, so they share a statement."""
+            copies = [list(map(substitution({axis: first + k}), terms)) for k in range(count)]
+            block: Block = ()
+            for together in [copies] if transposed > 1 else [[each] for each in copies]:
+                values = list(totals)
+                for each in together:
+                    values = list(map(_taken, values, each))
+                before, values = lowered(values) if reductions_in(*values) else ((), values)
+                block += (*before, Assign(totals, tuple(values)))
+            return block
+
+        transposed = transposed_terms(terms, axis)
+        count = max(_terms_in_a_turn(terms, machine), transposed)
+        whole = extent // count * count
+        block = () if whole.equals(0) else (For(axis, const(0), whole, taking(count, axis), count),)
+        return block if whole is extent else (*block, For(axis, whole, extent, taking(1, axis)))
+
+    nothing = tuple(const(identity(node.attr, node.dtype), node.dtype, node.lanes) for node in group)
+    return (Let(totals, nothing), *loops(group, 0)), list(totals)
+
+
+def _terms_in_a_turn(terms: Sequence[Expr], machine: Machine) -> int:
+    nodes = (node for node in walk(*terms) if node.op in ("load", "product"))
+    work = sum(node_cost(n) * ceil(n.lanes * n.dtype.itemsize / (machine.vector_bytes or 8)) for n in nodes)
+    return 1 << max(int(min(TURN_INSTRUCTIONS / max(work, 1), MOST_TERMS)).bit_length() - 1, 0)
+
+
+def _taken(total: Expr, term: Expr) -> Expr:
+    if term.op == "reduce":
+        a, b = (_group_of(factor, *term.args[1:]) for factor in term.args[0].args)
+        assert a and b
+        return Expr("dot", S32, (total, b, a) if a.dtype is S8 else (total, a, b), None, total.lanes)
+    a, b = term.args
+    return apply("fma", a, b, total) if total.dtype.is_float else total + _widened_last(a) * _widened_last(b)
+
+
+def _widened_last(factor: Expr) -> Expr:
+    """Instructions that widen as they multiply need to see the narrow lanes."""
+    if factor.op == "splat" and factor.args[0].op == "cast" and factor.args[0].args[0].op == "load":
+        return cast(splat(factor.args[0].args[0], factor.lanes), factor.dtype)
+    return factor
+
+
+def _is_one_instruction(chain: Expr) -> bool:
+    term = chain.args[0]
+    return term.op == "product" and term.dtype is S32 and all(_group_of(x, *chain.args[1:]) for x in term.args)
+
+
+def _group_of(factor: Expr, member: Expr, count: Expr) -> Expr | None:
+    """The narrow values of a short chain as one load, if those of each lane are neighbours that fill it."""
+    widened = factor.args[0] if factor.op == "splat" else factor
+    if factor.lanes == 1 or widened.op != "cast" or (source := widened.args[0]).op != "load" or len(source.args) > 1:
+        return None
+    line = linear(source.args[0], member)
+    if not (line and line[0].equals(1) and count.equals(S32.bits // source.dtype.bits) and count.attr > 1):
+        return None
+    firsts = source.attr[1] * (factor.lanes // source.lanes)
+    return load(source.attr[0], source.dtype, line[1], tuple(first + k for first in firsts for k in range(count.attr)))
