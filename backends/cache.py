@@ -27,6 +27,7 @@ _DEFAULT_MEGABYTES = 1024
 # comes first so that the file of a shared library can be loaded as it is.
 _FOOTER = struct.Struct("<Q32s")
 _LEAST_MAPPED = 1 << 20  # bytes of data. Less is copied, since each mapping keeps a file open.
+_SETTLING = 2  # seconds
 _UNFINISHED = "unfinished-"
 _ABANDONED_AFTER = 3600  # seconds
 
@@ -135,6 +136,21 @@ def _opened(data: _DataFile) -> Any:
         aligned = memory[-memory.ctypes.data % CACHE_LINE :][: data.size]
         file.readinto(aligned.data)
         return aligned
+
+
+def file_digest(path: str) -> str:
+    """That of a large file is kept for as long as the file's size and times stay the same."""
+    with open(path, "rb") as file:
+        status = os.fstat(file.fileno())
+        name = key("digest", path, status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        # A file's clock is coarse, so one that is new may change again and show no sign of it.
+        is_settled = status.st_size >= _LEAST_MAPPED and max(status.st_mtime, status.st_ctime) < time.time() - _SETTLING
+        if is_settled and (entry := get(name)):
+            return str(entry.notes)
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    if is_settled:
+        put(name, b"", digest)
+    return digest
 
 
 def library_path(entry: Entry) -> str:

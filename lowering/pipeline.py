@@ -17,6 +17,7 @@ from tdsl.lowering.cpu.runs import split_runs
 from tdsl.lowering.cpu.sum_exactly import sum_exactly
 from tdsl.lowering.errors import CompilerBug, Error
 from tdsl.lowering.graph.constants import precompute
+from tdsl.lowering.graph.layouts import choose_layouts
 from tdsl.lowering.graph.share_kernels import share_kernels
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.labels import Label, recording
@@ -54,6 +55,7 @@ def _grid_pass(module: str, name: str, takes: type[IR] = Program) -> Pass:
 
 PASSES = [
     Pass("check_schedule", check_schedule),
+    Pass("choose_layouts", choose_layouts, "cpu"),
     Pass("recover_indices", recover_indices, "cpu"),
     Pass("unroll_reductions", unroll_reductions),
     Pass("express_reductions", express_reductions, "cpu"),

@@ -9,6 +9,7 @@ from tdsl.backends.export import cmake, instruction_sets, tables
 from tdsl.backends.export.signature import Exported, exported, header
 from tdsl.backends.export.text import comment, compact, joined, resource
 from tdsl.backends.export.variants import Cover, Variant, cpu_variants
+from tdsl.backends.export.weights import Weights
 from tdsl.backends.machines import CPUS
 from tdsl.lowering.errors import Error
 from tdsl.lowering.graph.constants import ConstantBlock
@@ -32,12 +33,17 @@ _UNNAMED = "tdsl_unnamed"  # the prefix of a kernel, until it is known to be a n
 
 
 def export_files(
-    programs: Mapping[Machine, Sequence[Program]], stem: str, cover: Cover | None, small: bool
-) -> dict[str, str]:
+    programs: Mapping[Machine, Sequence[Program]],
+    stem: str,
+    cover: Cover | None,
+    small: bool,
+    weights_beside: bool = False,
+) -> dict[str, str | bytes]:
     """The text of each file, by name. Each machine has the same functions, perhaps with schedules of its own."""
     machines = instruction_sets.best_first(list(programs))
     functions = exported(programs[machines[0]], stem)
-    kernels = _Kernels()
+    weights = Weights(stem, weights_beside)
+    kernels = _Kernels(weights.block)
     # The plainest machine comes first, since the others use its kernels where their own would be the same.
     rows: dict[Machine, list[str]] = {machine: [] for machine in reversed(machines)}
     for machine, its_rows in rows.items():
@@ -54,23 +60,24 @@ def export_files(
         instruction_sets.chooser(machines),
         resource("checks.c"),
         resource("cpu.c"),
-        tables.constants(kernels.constants),
-        *(_definitions(each, [rows[machine][k] for machine in machines]) for k, each in enumerate(functions)),
+        weights.definition,
+        *(_definitions(each, [rows[machine][k] for machine in machines], weights) for k, each in enumerate(functions)),
     )
     return {
         f"{stem}.c": code,
-        f"{stem}.h": header(functions, target, _USAGE),
+        f"{stem}.h": header(functions, target, _USAGE, more=weights.declaration),
         f"{stem}.cmake": cmake.library(stem, *_compiler_options(machines)),
+        **weights.files,
     }
 
 
 class _Kernels:
     """Those of one file."""
 
-    def __init__(self) -> None:
+    def __init__(self, constants: ConstantBlock) -> None:
         self.prefixes: dict[tuple[str, str], str] = {}  # by the machine's name and the kernel's text
         self.texts: dict[Machine, list[str]] = {}
-        self.constants = ConstantBlock()
+        self.constants = constants
 
     def add_function(self, function: Exported, variants: Sequence[Variant], machine: Machine) -> str:
         """Returns its row."""
@@ -110,7 +117,7 @@ def _lowered(variant: Variant, machine: Machine) -> Lowered:
     return lower(replace(program, schedule=Schedule()), machine)
 
 
-def _definitions(function: Exported, rows: Sequence[str]) -> str:
+def _definitions(function: Exported, rows: Sequence[str], weights: Weights) -> str:
     """`rows` has one for each instruction set."""
     table = f"tdsl_{function.name}"
     choice = "    const int set = tdsl_instruction_set();\n    if (set < 0) return TDSL_UNSUPPORTED_CPU;"
@@ -124,7 +131,7 @@ static const tdsl_function {table}[] = {{{", ".join(rows)}}};
 }}
 
 {function.call_prototype} {{
-{choice}
+{weights.check}{choice}
 {tables.call_of(function, f"{table}[set]", is_query=False)}
     return tdsl_run(&call, scratch, scratch_bytes, threads);
 }}"""

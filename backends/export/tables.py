@@ -3,22 +3,11 @@
 from collections.abc import Sequence
 
 from tdsl.backends.export.signature import Exported, Port
-from tdsl.backends.export.text import array, string
+from tdsl.backends.export.text import array
 from tdsl.backends.export.variants import Variant, packed_count
-from tdsl.lowering.graph.constants import ConstantBlock
-
-_BYTES_IN_A_LINE = 32
 
 # Every compiler that matters takes far longer strings than the standard asks, and reads them faster than lists.
 LONG_STRINGS = '#pragma GCC diagnostic ignored "-Woverlength-strings"'
-
-
-def constants(block: ConstantBlock) -> str:
-    """Defines `tdsl_constants`."""
-    if not (values := b"".join(block.pieces)):
-        return "#define tdsl_constants NULL"
-    lines = (values[at : at + _BYTES_IN_A_LINE] for at in range(0, len(values), _BYTES_IN_A_LINE))
-    return f"{LONG_STRINGS}\nstatic const _Alignas(64) char tdsl_constants[] ={string(lines)};"
 
 
 def variant_row(variant: Variant, prefix: str, code: str) -> str:

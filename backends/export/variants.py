@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from math import prod
 from typing import NamedTuple
 
 from tdsl.backends.size_classes import SizeClasses
+from tdsl.lowering.analysis.cost import typical_extent
 from tdsl.lowering.analysis.inner_loops import fused, inner_loops
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import FALSE
@@ -17,6 +19,7 @@ from tdsl.lowering.tensor.specialize import with_sizes
 _COMMON_LENGTHS = (1, 2, 3, 4)
 _MOST_SIZES_COVERED = 2
 _LONG = 4096
+_LEAST_SHARE = 0.25
 _GENERAL = "for rows at any distance"
 
 Cover = Mapping[str, Sequence[int]]  # the lengths that get kernels of their own, by the name of the size
@@ -84,15 +87,27 @@ def _in_place_variants(program: Program, aliases: Sequence[Alias]) -> Iterator[V
 def gpu_variants(program: Program, aliases: Sequence[Alias]) -> list[Variant]:
     """Best first."""
     usual, general = Variant("for dense tensors", _dense(program)), Variant(_GENERAL, _laid_out(program, 0))
+    if _is_mostly_inside(program):
+        usual = general
     return [usual, *[general] * (general.packed != usual.packed), *_in_place_variants(program, aliases)]
 
 
 def cpu_variants(program: Program, aliases: Sequence[Alias], cover: Cover | None, small: bool) -> list[Variant]:
     """Best first. With `small`, only those that are needed or asked for."""
-    layouts = [Variant(_GENERAL, _laid_out(program, 0))] if small else _layout_variants(program)
-    lengths = _short_variants(program, (cover or {}) if small else cover)
+    needs_one = small or _is_mostly_inside(program)
+    layouts = [Variant(_GENERAL, _laid_out(program, 0))] if needs_one else _layout_variants(program)
+    lengths = _short_variants(program, (cover or {}) if needs_one else cover)
     variants = [*lengths, *layouts, *_in_place_variants(program, aliases)]
     return [variant._replace(is_small=variant.is_small or small) for variant in variants]
+
+
+def _is_mostly_inside(program: Program) -> bool:
+    """Whether little of its work is on the caller's arrays, as in a network. A second copy would then gain little."""
+    arrays = {buffer.name for buffer in (*program.inputs, *program.results)}
+    work = {stage: prod(map(typical_extent, stage.extents.values())) for stage in program.stages}
+    outside = (stage for stage in work if not arrays.isdisjoint([stage.name, *(node.attr for node in stage.reads)]))
+    has_layers = sum(stage.contracts for stage in work) > 1
+    return has_layers and sum(map(work.__getitem__, outside)) < _LEAST_SHARE * sum(work.values())
 
 
 def _layout_variants(program: Program) -> list[Variant]:

@@ -16,12 +16,15 @@ def export(options: Namespace) -> None:
     functions = open_functions(options.file, options.function or [], options.inputs).functions
     make = _for_opencl if "opencl" in options.target else _for_cpus
     texts = make(functions, Path(options.file).stem, options)
-    paths = {str(Path(options.output, name)): text.encode() for name, text in texts.items()}
+    paths = {
+        str(Path(options.output, name)): text.encode() if isinstance(text, str) else text
+        for name, text in texts.items()
+    }
     write_files(paths)
     print(*paths, sep="\n")
 
 
-def _for_cpus(functions: list[Function], stem: str, options: Namespace) -> dict[str, str]:
+def _for_cpus(functions: list[Function], stem: str, options: Namespace) -> dict[str, str | bytes]:
     # Imported here, so that the other commands do not load the code generators.
     from tdsl.backends.export import cpu
     from tdsl.backends.export.instruction_sets import machine_named
@@ -36,10 +39,10 @@ def _for_cpus(functions: list[Function], stem: str, options: Namespace) -> dict[
         raise Error(f"there is no size {name} to cover", hint=f"there are {', '.join(sizes) or 'none'}")
     machines = map(machine_named, options.target)
     programs = {machine: [_program(function, machine.name) for function in functions] for machine in machines}
-    return cpu.export_files(programs, stem, cover, options.small)
+    return cpu.export_files(programs, stem, cover, options.small, options.weights == "beside")
 
 
-def _for_opencl(functions: list[Function], stem: str, options: Namespace) -> dict[str, str]:
+def _for_opencl(functions: list[Function], stem: str, options: Namespace) -> dict[str, str | bytes]:
     from tdsl.backends.export import opencl as c_host
     from tdsl.backends.opencl import export as described
 
@@ -49,7 +52,8 @@ def _for_opencl(functions: list[Function], stem: str, options: Namespace) -> dic
         raise Error("--cover and --small are for the CPU targets", hint="a size can be fixed, as in C=3")
     programs = [_program(function, "opencl") for function in functions]
     group_sizes = sorted(set(options.work_group or described.GROUP_SIZES), reverse=True)
-    return described.export_files(programs, stem, group_sizes) | c_host.export_files(programs, stem, group_sizes)
+    host = c_host.export_files(programs, stem, group_sizes, options.weights == "beside")
+    return {**described.export_files(programs, stem, group_sizes), **host}
 
 
 def _program(function: Function, target: str) -> Program:

@@ -149,6 +149,10 @@ def _parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     covering = "lengths that get kernels of their own, or none (default: 1 to 4, for sizes that look like channels)"
     export.add_argument("--cover", action="append", type=_lengths, metavar="C=1,3", help=covering)
     export.add_argument("--small", action="store_true", help="one kernel for each function, not unrolled; it is slower")
+    placing = (
+        "whether constants are inside the C file, or beside it in a file that your program loads (default: inside)"
+    )
+    export.add_argument("--weights", choices=("inside", "beside"), default="inside", help=placing)
     grouping = "for opencl, the most items in a group; may be repeated (default: 256 and 64)"
     export.add_argument("--work-group", action="append", type=_power_of_two, metavar="N", help=grouping)
 

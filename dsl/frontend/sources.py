@@ -4,9 +4,9 @@ import inspect
 import os
 import re
 from collections.abc import Callable
-from hashlib import file_digest
 from typing import Any
 
+from tdsl.backends.cache import file_digest
 from tdsl.frontend import limits
 from tdsl.frontend.interface import Source
 from tdsl.lowering.errors import Error
@@ -40,8 +40,7 @@ def contents(path: str) -> str:
     try:
         if not path.endswith((".npy", ".npz")):
             return from_path(path).text
-        with open(path, "rb") as stream:
-            return file_digest(stream, "sha256").hexdigest()
+        return file_digest(path)
     except (Error, OSError, ValueError):
         return ""
 

@@ -1,10 +1,11 @@
 """Constants that lowering makes: worked out once, kept in one aligned block, and mapped by later processes."""
 
+import os
 from pathlib import Path
 
 import numpy as np
 import pytest
-from export_support import HOST, Library, export, saved
+from export_support import BAD_ARGUMENT, HOST, Library, export, saved
 from numpy.testing import assert_array_equal
 
 import tdsl
@@ -41,6 +42,37 @@ def test_exported_code_holds_it(source, tmp_path):
     out = np.empty(EXPECTED.shape, np.int32)
     assert Library(export(source, HOST, tmp_path), ["gcc"]).call("f", X, out) == 0
     assert_array_equal(out, EXPECTED)
+
+
+def test_weights_beside_the_code_must_be_its_own(source, tmp_path):
+    library, out = (
+        Library(export(source, HOST, tmp_path, "--weights", "beside"), ["gcc"]),
+        np.empty(EXPECTED.shape, np.int32),
+    )
+    file = np.fromfile(tmp_path / "my-kernels.weights", np.uint8)
+    memory = np.empty(len(file) + 64, np.uint8)
+    weights = memory[-memory.ctypes.data % 64 :][: len(file)]
+
+    def give(data):
+        return library.lib.my_kernels_set_weights(library.ffi.from_buffer(data), len(data))
+
+    weights[:] = file[::-1]
+    assert (give(weights), give(weights[:-1]), library.call("f", X, out)) == (BAD_ARGUMENT,) * 3
+    weights[:] = file
+    assert (give(weights), library.call("f", X, out)) == (0, 0)
+    assert_array_equal(out, EXPECTED)
+
+
+def test_a_large_file_is_hashed_once_and_again_when_it_changes(tmp_path, monkeypatch):
+    (path := tmp_path / "large.npy").write_bytes(bytes(1 << 20))
+    monkeypatch.setattr(cache, "_SETTLING", -60)
+    digest = cache.file_digest(str(path))
+    with monkeypatch.context() as patch:
+        patch.delattr("hashlib.file_digest")
+        assert cache.file_digest(str(path)) == digest
+    path.write_bytes(b"\1" * (1 << 20))
+    os.utime(path, (0, 0))
+    assert cache.file_digest(str(path)) != digest
 
 
 @pytest.mark.parametrize("size", [64, 1 << 20])
