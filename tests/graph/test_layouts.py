@@ -27,7 +27,7 @@ def test_a_chain_in_planes_runs_channels_last(tmp_path):
     text = """
 def f(x: f32[1, 3, 14, 14]):
     first = conv(x, a, padding=1, axes=(2, 3))
-    pooled = max_pool(maximum(first, 0), 2, 2, axes=(2, 3))
+    pooled = max_pool(max(first, 0), 2, 2, axes=(2, 3))
     each = conv(pooled, b, padding=1, groups=32, axes=(2, 3))
     return conv(each + pooled, c, axes=(2, 3))
 """
