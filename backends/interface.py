@@ -77,6 +77,10 @@ class Executable(ABC):
         `in_place` says that some result is the very same memory as a parameter. Nothing else overlaps a result.
         """
 
+    def time_passes(self, invoker: Invoker, inputs: Sequence[Array], count: int) -> list[float]:
+        """The seconds that each of its `count` passes takes in one call. The invoker is one of its own."""
+        raise NotImplementedError
+
 
 class Example(NamedTuple):
     """One call, which stands for all that are like it.

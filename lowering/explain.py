@@ -80,6 +80,19 @@ def explain(lowered: Lowered, by_lanes: ByLanes, arrays: Sequence[Geometry] = ()
     return "\n  ".join(dict.fromkeys((*lines, *_memory_used(program, values))))
 
 
+def describe_passes(lowered: Lowered) -> list[str]:
+    """A few words for each call of the kernel's sequence."""
+    stages = {stage.name: stage for stage in lowered.plan.stages}
+
+    def words(name: str) -> str:
+        if not (stage := stages.get(name)):
+            return _users_name(name, lowered)
+        shape = ", ".join(map(dump_expression, stage.shape))
+        return f"{_users_name(name, lowered)}{_at(stage.line)}: {stage.dtype}[{shape:.60}]"
+
+    return [words(call.name) for call in lowered.kernel.sequence]
+
+
 def _memory_used(program: LoopProgram, values: Mapping[Expr, int]) -> Iterator[str]:
     slots = plan_arena(program)
     if (count := sum(len(slot.names) for slot in slots)) > len(slots):

@@ -7,6 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tdsl.lowering import progress
 from tdsl.lowering.contract.lower import lower_contractions
 from tdsl.lowering.cpu.build_loops import build_loops
 from tdsl.lowering.cpu.drop_copies import drop_copies
@@ -135,7 +136,8 @@ def lower(program: Program, machine: Machine, after: str = "") -> Lowered:
     folder = os.environ.get("TDSL_DUMP")
     with recording(lowered.labels):
         try:
-            for each in passes[done:]:
+            for number, each in enumerate(passes[done:], 1 + done):
+                progress.report(f"pass {number} of {len(passes)}, {each.name}")
                 lowered.steps.append((each.name, each.run(lowered.steps[-1][1], machine)))
         finally:
             if folder:

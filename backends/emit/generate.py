@@ -18,6 +18,7 @@ from tdsl.backends.emit.scalar import HELPERS, ctype
 from tdsl.backends.emit.select import Selector
 from tdsl.backends.emit.statements import Statements
 from tdsl.backends.machines import CPUS
+from tdsl.lowering import progress
 from tdsl.lowering.graph.arena import Slot, bytes_of, offsets_in, plan_arena
 from tdsl.lowering.graph.constants import ConstantBlock
 from tdsl.lowering.ir.build import le, maximum, minimum, product, select
@@ -31,7 +32,7 @@ from tdsl.lowering.machine import Machine
 CONTEXT = "const int64_t *frame, char *shared, char *local"
 TYPES = f"""typedef void tdsl_task({CONTEXT}, const int64_t *start, const int64_t *stop);
 typedef void tdsl_parallel(void *pool, tdsl_task *task, const int64_t *frame, char *shared, int rank,
-                           const int64_t *extents, const int64_t *grains, double cycles);"""
+                           const int64_t *extents, const int64_t *grains, double cycles, int position);"""
 HINTS = 64
 FIND = f"""static inline int tdsl_holds(const int64_t *tag, int count, const int64_t *keys) {{
     int held = tag[0] != 0;
@@ -146,6 +147,7 @@ class Generator:
     def functions(self, linkage: str = "") -> Iterator[str]:
         tasks = []
         for number, task in enumerate(self.tasks):
+            progress.report(f"writing kernel {number + 1} of {len(self.tasks)}")
             stem, self.in_frame = Names().of(task.name), self.varying[number]
             tasks.append(f"{self.prefix}_pass{number}_{stem}")
             self.line_buffers = {
@@ -250,16 +252,17 @@ class Generator:
             frame = c.writer.names.fresh("longer_frame")
             c.writer.line(f"int64_t {frame}[{words + more}];")
             c.writer.line(f"memcpy({frame}, frame, {words} * sizeof *frame);")
-        for call in self.kernel.sequence:
+        for position, call in enumerate(self.kernel.sequence):
             task, function = self.tasks[call.kernel], functions[call.kernel]
             for name, word in self.varying[call.kernel].items():
                 c.writer.line(f"{frame}[{word}] = (intptr_t){self.address(call.memory_for(name), c)};")
             work, *extents = c.bounds(task.work, *(share.extent for share in task.shares))
             lists = [", ".join(map(str, values)) or "0" for values in (extents, [share.grain for share in task.shares])]
             arrays = ", ".join(f"(const int64_t[]){{{values}}}" for values in lists)
+            cycles = f"(double){work} / 16"
             with c.writer.block(f"if ({' && '.join(f'{extent} > 0' for extent in extents) or 1})"):
                 c.writer.line(
-                    f"parallel(pool, {function}, {frame}, shared, {len(extents)}, {arrays}, (double){work} / 16);"
+                    f"parallel(pool, {function}, {frame}, shared, {len(extents)}, {arrays}, {cycles}, {position});"
                 )
 
 

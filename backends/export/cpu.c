@@ -35,7 +35,8 @@ static void tdsl_run_part(void *argument, int part) {
 }
 
 static void tdsl_divide(void *pool, tdsl_task *task, const int64_t *frame, char *shared, int rank,
-                        const int64_t *extents, const int64_t *grains, double cycles) {
+                        const int64_t *extents, const int64_t *grains, double cycles, int position) {
+    (void)position;
     tdsl_job job = *(const tdsl_job *)pool;
     job.task = task, job.frame = frame, job.shared = shared, job.rank = rank, job.extents = extents;
     job.parts = job.threads ? job.threads->count : 1;

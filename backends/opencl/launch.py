@@ -3,6 +3,8 @@
 import struct
 import threading
 from collections.abc import Sequence
+from copy import copy
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,6 +53,15 @@ class Loaded(Executable):
     def prepare(self, inputs: Sequence[Operand], outputs: Sequence[Operand], in_place: bool) -> Invoker:
         return Call(self, [*inputs, *outputs], len(inputs), in_place)
 
+    def time_passes(self, invoker: Any, inputs: Sequence[Array], count: int) -> list[float]:
+        """By the host's clock, so each includes a wait for the device."""
+        results = [None] * (len(invoker.operands) - len(inputs))
+        invoker(inputs, results)
+        call, seconds = copy(invoker.in_smaller_groups or invoker), dict[int, float]()
+        call.seconds = seconds
+        call(inputs, results)
+        return [seconds.get(id(entrance), 0) for entrance in call.loaded.manifest.entrances]
+
 
 class _GroupTooLargeError(Exception):
     """Only a built kernel can say how large its groups may be. The argument is the most that it allows."""
@@ -84,6 +95,7 @@ class Call:
         self.placed: tuple[list[int], bool] | None = None
         self.ready: list[_Ready] = []
         self.in_smaller_groups: Call | None = None
+        self.seconds: dict[int, float] | None = None  # if launches are timed: by the `id` of the entrance
 
     def __call__(self, inputs: Sequence[Array], outputs: Sequence[Array | None]) -> Sequence[Array]:
         check_process()
@@ -181,11 +193,15 @@ class Call:
                 self.ready, self.placed = self.make_ready(*placed), placed
             if not memory.is_in_order:
                 cl.enqueue_barrier(queue)
-            for kernel, slots, global_size, local_size, _ in self.ready:
+            for (kernel, slots, global_size, local_size, _), (entrance, _) in zip(self.ready, self.entrances):
                 for argument, operand in slots:
                     kernel.set_arg(argument, buffers[operand])
                 events.append(cl.enqueue_nd_range_kernel(queue, kernel, global_size, local_size, None, waits))
                 waits = events[-1:]
+                if self.seconds is not None:
+                    began = perf_counter()
+                    queue.finish()
+                    self.seconds[id(entrance)] = self.seconds.get(id(entrance), 0) + perf_counter() - began
             if not memory.is_in_order:
                 cl.enqueue_barrier(queue)
         return events or waits

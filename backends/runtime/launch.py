@@ -2,8 +2,11 @@
 
 from array import array as words
 from collections.abc import Sequence
+from copy import copy
 from math import prod
 from typing import Any, Protocol
+
+import numpy as np
 
 from tdsl.backends.cache import Entry, library_path
 from tdsl.backends.host import host
@@ -18,6 +21,7 @@ from tdsl.lowering.errors import CompilerBug, Error
 MIN_CYCLES = 100_000
 
 _IN_PLACE, _STREAM = 1, 2  # the frame's flags
+_TIMES = 4  # the place of that word in a plan
 _NO_MEMORY, _CANNOT_LOAD = 1, 3  # statuses of runtime.h
 
 
@@ -58,6 +62,15 @@ class NativeExecutable(Executable):
     def prepare(self, inputs: Sequence[Operand], outputs: Sequence[Operand], in_place: bool) -> Invoker:
         return NativeInvoker(self, [*inputs, *outputs], len(outputs), in_place)
 
+    def time_passes(self, invoker: Any, inputs: Sequence[Array], count: int) -> list[float]:
+        if not isinstance(self.runner, InProcess):
+            raise Error("passes cannot be timed under an emulator")
+        nanoseconds, plan, timed = np.zeros(count, np.int64), words("q", invoker.plan), copy(invoker)
+        plan[_TIMES] = address_of(nanoseconds)
+        timed.plan = plan.tobytes()
+        timed(inputs, [None] * len(timed.allocators))
+        return list(nanoseconds / 1e9)
+
 
 class NativeInvoker:
     def __init__(self, executable: NativeExecutable, operands: list[Operand], results: int, in_place: bool) -> None:
@@ -72,7 +85,7 @@ class NativeInvoker:
             frame += [0, *operand.shape, *operand.strides]
         frame.append(0 if executable.constants is None else address_of(executable.constants))
         threads = executable.threads or host.cpu_count()
-        head = [*executable.functions, threads, MIN_CYCLES, len(places), len(frame)]
+        head = [*executable.functions, threads, MIN_CYCLES, 0, len(places), len(frame)]
         self.plan = words("q", head + places + frame).tobytes()  # a `tdsl_plan`
 
     def __call__(self, inputs: Sequence[Array], outputs: Sequence[Array | None]) -> list[Array]:

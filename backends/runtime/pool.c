@@ -17,6 +17,7 @@ enum {
 typedef struct {
     int64_t threads, min_cycles, local_bytes;
     char *locals;
+    int64_t *times;
 } call;
 
 typedef struct {
@@ -153,7 +154,8 @@ static void share_out(const job *job) {
 }
 
 static void parallel(void *context, tdsl_task *task, const int64_t *frame, char *shared, int rank,
-                     const int64_t *extents, const int64_t *grains, double cycles) {
+                     const int64_t *extents, const int64_t *grains, double cycles, int position) {
+    (void)position;
     const call *call = context;
     int threads = (int)call->threads;
     if (cycles < (double)(threads * call->min_cycles)) threads = (int)(cycles / (double)call->min_cycles);
@@ -173,6 +175,13 @@ static void parallel(void *context, tdsl_task *task, const int64_t *frame, char 
     int64_t origin[rank + 1];
     memset(origin, 0, sizeof origin);
     task(frame, shared, call->locals, origin, extents);
+}
+
+static void timed(void *context, tdsl_task *task, const int64_t *frame, char *shared, int rank,
+                  const int64_t *extents, const int64_t *grains, double cycles, int position) {
+    int64_t began = now();
+    parallel(context, task, frame, shared, rank, extents, grains, cycles, position);
+    ((const call *)context)->times[position] += now() - began;
 }
 
 static thread_key scratch_key;
@@ -202,7 +211,7 @@ int tdsl_launch(const tdsl_plan *plan, const int64_t *addresses) {
     if ((uint64_t)(scratch[0] | scratch[1]) >> 48) return TDSL_NO_MEMORY;
 
     static _Alignas(LINE) int64_t no_scratch[LINE / 8];
-    call call = {plan->threads, plan->min_cycles, whole_lines(scratch[1]), NULL};
+    call call = {plan->threads, plan->min_cycles, whole_lines(scratch[1]), NULL, (int64_t *)(intptr_t)plan->times};
     int64_t bytes = whole_lines(scratch[0]) + call.threads * call.local_bytes;
     int64_t *block = bytes ? scratch_block(bytes) : no_scratch;
     if (!block) return TDSL_NO_MEMORY;
@@ -210,7 +219,7 @@ int tdsl_launch(const tdsl_plan *plan, const int64_t *addresses) {
     call.locals = shared + whole_lines(scratch[0]);
 
     uint64_t modes = set_float_modes(IEEE_MODES);
-    ((tdsl_runner *)(intptr_t)plan->run)(frame, shared, parallel, &call);
+    ((tdsl_runner *)(intptr_t)plan->run)(frame, shared, call.times ? timed : parallel, &call);
     set_float_modes(modes);
     if (bytes > SCRATCH_KEPT) {
         release(block);

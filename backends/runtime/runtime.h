@@ -4,7 +4,7 @@
 
 typedef void tdsl_task(const int64_t *frame, char *shared, char *local, const int64_t *start, const int64_t *stop);
 typedef void tdsl_parallel(void *pool, tdsl_task *task, const int64_t *frame, char *shared, int rank,
-                           const int64_t *extents, const int64_t *grains, double cycles);
+                           const int64_t *extents, const int64_t *grains, double cycles, int position);
 typedef int tdsl_measurer(int64_t *frame, int64_t *scratch);
 typedef void tdsl_runner(const int64_t *frame, char *shared, tdsl_parallel *parallel, void *pool);
 
@@ -12,6 +12,7 @@ typedef void tdsl_runner(const int64_t *frame, char *shared, tdsl_parallel *para
 typedef struct {
     int64_t measure, run;        /* the addresses of the kernel's two functions */
     int64_t threads, min_cycles; /* the most threads to use, and the least work that is worth one */
+    int64_t times;               /* 0, or the address of a count of nanoseconds for each pass */
     int64_t operands, words;     /* how many arrays there are, and how long the frame is */
     int64_t data[];              /* the place of each array's address in the frame, then the frame */
 } tdsl_plan;

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tdsl.backends import cache
 from tdsl.backends.host import host
+from tdsl.lowering import progress
 from tdsl.lowering.errors import CompilerBug, Error
 
 if TYPE_CHECKING:
@@ -93,6 +94,7 @@ class Compiler(NamedTuple):
         """`header` is that of the intrinsics, if the source includes one."""
         from tdsl.backends.runtime.splitting import split
 
+        progress.report(f"running {self.name} on {source.count(chr(10)):,} lines")
         parts = split(source, host.cpu_count())
         if header:
             # The whole header is slower, but serves however a compiler has laid it out.

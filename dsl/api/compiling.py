@@ -5,10 +5,11 @@ import threading
 from contextlib import ExitStack
 
 from tdsl.backends.host import host
+from tdsl.lowering import progress
 
 
 class _Compiling:
-    """It also pauses the collector, and has floats behave as IEEE says, since constants are folded with them.
+    """It also shows progress, pauses the collector, and has floats behave as IEEE says, for folding constants.
 
     A compile makes many objects and almost no cycles, so collecting would only walk the whole program's heap again
     and again. A fork waits for the lock, so that a child never inherits work half done.
@@ -23,6 +24,7 @@ class _Compiling:
         with ExitStack() as undo:
             undo.enter_context(self._lock)
             undo.enter_context(host.ieee_arithmetic())
+            undo.enter_context(progress.shown())
             if gc.isenabled():
                 undo.callback(gc.enable)
                 gc.disable()

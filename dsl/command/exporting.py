@@ -3,6 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
+from tdsl.api.compiling import COMPILING
 from tdsl.command.choosing import open_functions
 from tdsl.command.files import write_files
 from tdsl.command.functions import Function
@@ -15,7 +16,8 @@ from tdsl.lowering.tensor.specialize import with_sizes
 def export(options: Namespace) -> None:
     functions = open_functions(options.file, options.function or [], options.inputs).functions
     make = _for_opencl if "opencl" in options.target else _for_cpus
-    texts = make(functions, Path(options.file).stem, options)
+    with COMPILING:
+        texts = make(functions, Path(options.file).stem, options)
     paths = {
         str(Path(options.output, name)): text.encode() if isinstance(text, str) else text
         for name, text in texts.items()

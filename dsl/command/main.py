@@ -113,6 +113,7 @@ def _parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
         "-o", "--output", action="append", metavar="OUT", help="a .npy, .png or .jpg for each result (default: print)"
     )
     bench = on_function("bench", running.bench, "time a function")
+    bench.add_argument("--passes", action="store_true", help="also time each pass over memory")
     tune = on_function("tune", running.tune, "search for the fastest schedule on this machine, and save it")
 
     verify = on_function("verify", verifying.verify, "check that every available target gives the same bits", many=True)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import tdsl
+from tdsl.api.profile import profile
 from tdsl.api.targets import backend_for
 from tdsl.command.choosing import open_function
 from tdsl.command.files import encode_array, suffix_of, write_files
@@ -73,6 +74,11 @@ def bench(options: Namespace) -> None:
     print(f"{target}: {tdsl.targets()[target]}")
     print(f"median {_duration(median(times))}, best {_duration(min(times))}, ", end="")
     print(f"{size / median(times) / 1e9:.3g} GB/s of inputs and results")
+    if options.passes:
+        passes = profile(kernel, args, arguments)
+        total = sum(seconds for _, seconds in passes) or 1
+        for words, taken in passes:
+            print(f"{_duration(taken):>10} {taken / total:6.1%}  {words}")
 
 
 def _stored(value: Any) -> Any:

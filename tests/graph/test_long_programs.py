@@ -1,11 +1,17 @@
 """Kernels that serve several passes, and the arena."""
 
+import re
+import sys
+import threading
+
 import numpy as np
 import pytest
 from export_support import HOST, Library, export, saved
 from numpy.testing import assert_array_equal
 
 import tdsl
+from tdsl.command.main import main
+from tdsl.lowering import progress
 from tdsl.lowering.graph.arena import plan_arena
 from tdsl.lowering.interp.loops import run_kernel
 from tdsl.lowering.ir.verify import verify
@@ -61,3 +67,26 @@ def test_exported_code_shares_kernels_and_scratch(source, tmp_path):
     assert scratch < 4 * X.nbytes
     assert library.call("f", X, out, scratch=scratch) == 0
     assert_array_equal(out, EXPECTED)
+
+
+@pytest.mark.parametrize("target", ["cpu", "opencl"])
+def test_bench_times_each_pass(source, target, capsys):
+    assert main(["bench", str(source), "-t", target, "--passes", "N=19"]) == 0
+    lines = re.findall(r"([\d.]+)%  (\w+) \(line (\d)\): s32\[N, 8\]", capsys.readouterr().out)
+    assert list(dict.fromkeys(line[1:] for line in lines))[:2] == [("a", "4"), ("b", "5")]
+    assert 99 < sum(float(share) for share, *_ in lines) < 101
+
+
+def test_a_long_compile_shows_progress_only_on_a_terminal(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "REFRESH_SECONDS", 0.001)
+    monkeypatch.setenv("TERM", "xterm")
+    with progress.shown():
+        assert "tdsl progress" not in [thread.name for thread in threading.enumerate()]
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    said = ""
+    with progress.shown():
+        progress.report("folding")
+        while "folding" not in said:
+            said += capsys.readouterr().err
+    assert re.search(r"\r +\r$", capsys.readouterr().err)
