@@ -119,11 +119,10 @@ class Blocks:
         chains = chain_count(self.steps)
         if chains.equals(1):
             return tiles
-        nothing = Write(self.tiles.name, ROW, const(identity("add", self.tiles.dtype), self.tiles.dtype))
-        length = ceil_div(self.count, rows) * rows * self.columns
-        return For(ROW, const(0), length, (Store((nothing,)),), to_vectorize=True), For(
-            CHAIN_NUMBER, const(0), chains, tiles
-        )
+        nothing = const(identity("add", self.tiles.dtype), self.tiles.dtype)
+        clear = self._in_registers([Write(self.tiles.name, ROW * self.columns + COLUMN, nothing)], vectors)
+        cleared = For(ROW, const(0), ceil_div(self.count, rows) * rows, (clear,))
+        return cleared, For(CHAIN_NUMBER, const(0), chains, tiles)
 
     def _rows_left(self) -> Expr:
         """How many of a block's rows go to the smaller tile. Single rows lose to a whole tile if they are many."""
@@ -142,6 +141,9 @@ class Blocks:
             if not chain_count(self.steps).equals(1):
                 total = load(self.tiles.name, total.dtype, place) + total
             writes.append(Write(self.tiles.name, place, total))
+        return self._in_registers(writes, vectors)
+
+    def _in_registers(self, writes: Sequence[Write], vectors: int) -> For | Store:
         if self.machine.vector_bytes:
             stop = const(vectors * self.lanes)
             return For(COLUMN, const(0), stop, (Store(tuple(writes)),), to_vectorize=True, is_one_step=True)

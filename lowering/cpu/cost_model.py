@@ -50,6 +50,8 @@ def element_cost(nest: Nest, along: Expr, extent: Expr, channels: Mapping[Expr, 
     if (channels and code > MAX_CODE) or any(total.args[2].uses(along) for total in totals):
         return inf
     count = prod(repeats.values())
+    if count > SHORT_AXIS and any(_is_tested_at_run_time(node, channels) for node in nodes):
+        return inf
     repeats |= {axis: turns for axis, turns in terms.items() if axis is not along}
 
     def in_a_row(node: Expr, itemsize: int) -> int:
@@ -73,6 +75,12 @@ def element_cost(nest: Nest, along: Expr, extent: Expr, channels: Mapping[Expr, 
     else:
         row += FIXED_ROW_COST if extent.is_const else ROW_COST
     return row / (count if along in terms else count * length) + (CODE_COST * code / width if channels else 0)
+
+
+def _is_tested_at_run_time(node: Expr, channels: Mapping[Expr, Expr]) -> bool:
+    """Whether writing the channels out would leave each with a guard of its own."""
+    own = {channel.attr for channel in channels}
+    return node.op == "when" and not node.args[0].free.isdisjoint(own) and not node.args[0].free <= own
 
 
 def _times(node: Expr, repeats: Mapping[Expr, int]) -> int:

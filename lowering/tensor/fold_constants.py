@@ -43,6 +43,7 @@ class _Folder:
     def __init__(self, program: Program) -> None:
         self.arrays = {p.name: p.array for p in program.constants}
         self.tables: list[Buffer] = []
+        self.widened = _widened_operands(program)
         self.taken = {each.name for each in (*program.parameters, *program.stages)}  # type: ignore[attr-defined]
         self.taken |= {name for stage in program.stages for name in stage.body.free}
 
@@ -54,7 +55,8 @@ class _Folder:
         fixed: set[Expr] = set()
         for node in walk(stage.body):
             is_known = node.free <= names and (node.op != "read" or node.attr in self.arrays)
-            if is_known and fixed.issuperset(node.args):
+            is_wide = stage.name in self.widened and node.dtype is stage.dtype and _spans_axes(node, extents)
+            if is_known and not is_wide and fixed.issuperset(node.args):
                 fixed.add(node)
 
         if stage.body in fixed and len(extents) == len(stage.extents) and self._is_small(stage.body, extents):
@@ -93,12 +95,31 @@ class _Folder:
         return node.reads_memory or cost(node) > READ_COST
 
     def _table(self, stage: Stage, values: Array, axes: tuple[Expr, ...], dtype: DType) -> Expr:
+        if values.size and dtype.is_integer and values.min() == values.max():
+            return const(values.flat[0], dtype)
         if values.size <= MAX_WRITTEN_OUT:
             return _written_out(values, axes, dtype)
         name = next(name for k in count() if (name := f"{stage.name}_table{k or ''}") not in self.taken)
         self.taken.add(name)
         self.tables.append(Buffer(name, dtype, tuple(map(const, values.shape)), values=values.tobytes()))
         return read(name, dtype, axes)
+
+
+def _widened_operands(program: Program) -> set[str]:
+    """Integer contractions, and the stages of their type that feed them. A table would hide their narrow values."""
+    wanted: dict[str, DType] = {}
+    found = set()
+    for stage in reversed(program.stages):
+        is_operand = wanted.get(stage.name) is stage.dtype and not stage.reduction
+        if stage.dtype.is_integer and (stage.contracts or is_operand):
+            found.add(stage.name)
+            wanted |= {node.attr: stage.dtype for node in stage.reads}
+    return found
+
+
+def _spans_axes(node: Expr, extents: dict[Expr, Expr]) -> bool:
+    """Whether it is more than a value for each channel."""
+    return sum(node.uses(axis) and extent.attr > 1 for axis, extent in extents.items()) > 1
 
 
 def _elements(extents: dict[Expr, Expr]) -> int:

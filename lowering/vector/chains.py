@@ -7,7 +7,6 @@ reduce(product(a@(r), b@(r)), r, N; chain)      ->      for r from 0 to N: total
 from collections.abc import Callable, Sequence
 from math import ceil
 
-from tdsl.lowering.analysis.cost import node_cost
 from tdsl.lowering.ir.build import apply, cast, splat
 from tdsl.lowering.ir.expr import Expr, carried, const, load, var, walk
 from tdsl.lowering.ir.index import linear
@@ -19,7 +18,7 @@ from tdsl.lowering.ir.types import S8, S32
 from tdsl.lowering.machine import Machine
 from tdsl.lowering.vector.steps import transposed_terms
 
-TURN_INSTRUCTIONS, MOST_TERMS = 72, 4  # a turn of the loop takes several terms, while they are less than this
+SHORT_TURN, LONG_TURN = 24, 72  # instructions
 
 Lowerer = Callable[[Sequence[Expr]], tuple[Block, list[Expr]]]  # statements, and what some roots are after them
 
@@ -50,7 +49,7 @@ def in_sequence(group: Sequence[Expr], name: str, lowered: Lowerer, machine: Mac
             return block
 
         transposed = transposed_terms(terms, axis)
-        count = max(_terms_in_a_turn(terms, machine), transposed)
+        count = max(_terms_in_a_turn(terms, extent, machine), transposed)
         whole = extent // count * count
         block = () if whole.equals(0) else (For(axis, const(0), whole, taking(count, axis), count),)
         return block if whole is extent else (*block, For(axis, whole, extent, taking(1, axis)))
@@ -59,10 +58,14 @@ def in_sequence(group: Sequence[Expr], name: str, lowered: Lowerer, machine: Mac
     return (Let(totals, nothing), *loops(group, 0)), list(totals)
 
 
-def _terms_in_a_turn(terms: Sequence[Expr], machine: Machine) -> int:
+def _terms_in_a_turn(terms: Sequence[Expr], extent: Expr, machine: Machine) -> int:
+    """Several, to spread the loop's own instructions. That is worth a second loop for the rest only if they weigh."""
     nodes = (node for node in walk(*terms) if node.op in ("load", "product"))
-    work = sum(node_cost(n) * ceil(n.lanes * n.dtype.itemsize / (machine.vector_bytes or 8)) for n in nodes)
-    return 1 << max(int(min(TURN_INSTRUCTIONS / max(work, 1), MOST_TERMS)).bit_length() - 1, 0)
+    work = sum(ceil(node.lanes * node.dtype.itemsize / (machine.vector_bytes or 8)) for node in nodes)
+    for count in (4, 2):
+        if count * work <= (LONG_TURN if (extent % count).equals(0) else SHORT_TURN):
+            return count
+    return 1
 
 
 def _taken(total: Expr, term: Expr) -> Expr:
