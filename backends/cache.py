@@ -100,7 +100,7 @@ def put(name: str, artifact: bytes, notes: Any = None, data: Sequence[bytes] = (
     data_file = _write_data(data) if any(data) else None
     body = artifact + pickle.dumps((notes, data_file))
     footer = _FOOTER.pack(len(artifact), _digest(name, len(artifact), body))
-    return Entry(_write(name, body, footer), artifact, notes, data_file and _opened(data_file))
+    return Entry(write_file(name, body, footer), artifact, notes, data_file and _opened(data_file))
 
 
 def _write_data(pieces: Sequence[bytes]) -> _DataFile:
@@ -108,7 +108,7 @@ def _write_data(pieces: Sequence[bytes]) -> _DataFile:
     for piece in pieces:
         digest.update(piece)
     name = f"{digest.hexdigest()[:40]}.data"
-    with FileIO(_write(name, *pieces)) as file:
+    with FileIO(write_file(name, *pieces)) as file:
         return _DataFile(name, sum(map(len, pieces)), _checksum(file))
 
 
@@ -162,10 +162,10 @@ def library_path(entry: Entry) -> str:
         if host.is_private(os.fstat(file.fileno())) and file.readall() == entry.artifact:
             touch(path)
             return path
-    return _write(os.path.basename(path), entry.artifact)
+    return write_file(os.path.basename(path), entry.artifact)
 
 
-def _write(name: str, *pieces: bytes) -> str:
+def write_file(name: str, *pieces: bytes) -> str:
     """Puts a file in the cache in one step, and returns its path."""
     path = os.path.join(folder(), name)
     with workspace() as scratch:

@@ -153,6 +153,8 @@ class Arguments:
 
     def _untyped(self, parameter: Parameter, value: Any, path: tuple[int, ...]) -> Any:
         name = parameter.name
+        if parameter.kind != "any" and not path and type(value) is np.ndarray:
+            value = value.tolist()
         if isinstance(value, np.generic) and (path or parameter.kind != "any" or isinstance(value, str)):
             value = as_python(value)
         if value is None or isinstance(value, DType | QuantizedType):

@@ -77,6 +77,8 @@ class Binding:
         slots = {position: slot for position, _, slot in self._arrays}
         if any(type(values[position]) is not np.ndarray for position in slots) or not all(map(_is_stable, values)):
             return None
+        if any(type(value) is np.ndarray for position, value in enumerate(values) if position not in slots):
+            return None  # its elements are compile-time values
         numbers = list(self._scalars)
         # An untyped number that reaches the program in any other way than once, unchanged, cannot vary.
         as_given = {Formula("argument", (name,)): position for name, position in self._untyped_numbers.items()}

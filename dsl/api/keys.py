@@ -26,13 +26,19 @@ class CallKeys:
         self._static = {*static, *static.values()}  # by position and by name
 
     def of(self, args: Sequence[Any], kwargs: Mapping[str, Any], out: Any) -> Hashable:
-        describe, static = self._describe, self._static
+        describe, fixed, static = self._describe, self._describe_fixed, self._static
         key: list[Any] = [len(args), None if out is None else self._describe_output(out)]
         for position, value in enumerate(args):
-            key.append(type(value) if type(value) in NUMBERS and position not in static else describe(value))
+            key.append(
+                fixed(value) if position in static else type(value) if type(value) in NUMBERS else describe(value)
+            )
         for name, value in kwargs.items():
-            key += name, type(value) if type(value) in NUMBERS and name not in static else describe(value)
+            key += name, fixed(value) if name in static else type(value) if type(value) in NUMBERS else describe(value)
         return tuple(key)
+
+    def _describe_fixed(self, value: Any) -> object:
+        """An array for a compile-time parameter counts by its values."""
+        return (value.dtype, value.shape, value.tobytes()) if type(value) is np.ndarray else self._describe(value)
 
     def _describe(self, value: Any, depth: int = 0) -> object:
         kind = type(value)

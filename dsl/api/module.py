@@ -7,6 +7,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from types import FrameType
 from typing import Any, TypeVar, overload
@@ -18,7 +19,7 @@ from tdsl.api.operators import check_threads, library_kernel, no_function
 from tdsl.api.source_file import SourceFile
 from tdsl.api.targets import backend_for
 from tdsl.frontend import sources
-from tdsl.frontend.interface import Source
+from tdsl.frontend.interface import SizesNeeded, Source
 from tdsl.lowering.errors import Error, user_facing
 
 _RESTORED_KEPT = 32
@@ -41,7 +42,8 @@ class Module:
             if not is_known:
                 for name, signature in file.signatures.items():
                     if signature.is_typed and not signature.needs_examples:
-                        functions[name].declared_variants()
+                        with suppress(SizesNeeded):
+                            functions[name].declared_variants()
                 file.remember()
         self.__file, self.__options = file, (target, threads)
         vars(self).update({name: Kernel.of(function) for name, function in functions.items()})
@@ -62,8 +64,9 @@ class Module:
 
 @user_facing
 def compile(source: str | os.PathLike[str], target: str = "cpu", threads: int | None = None) -> Module:
-    """The functions in a `.tdsl` file or in source text. Fully typed ones are checked now, and built on first use."""
-    if isinstance(source, os.PathLike) or (isinstance(source, str) and source.endswith(".tdsl") and "\n" not in source):
+    """The functions in a `.tdsl` or `.onnx` file, or in source text. Fully typed ones are checked now, built later."""
+    is_path = isinstance(source, str) and source.endswith((".tdsl", ".onnx")) and "\n" not in source
+    if is_path or isinstance(source, os.PathLike):
         return Module(sources.from_path(source), target, threads)
     if not isinstance(source, str):
         raise Error(f"compile() takes a path or source text, not {type(source).__name__}")

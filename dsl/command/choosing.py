@@ -26,13 +26,13 @@ def open_function(options: Namespace) -> Function:
 
 def open_functions(path: str, names: Sequence[str], words: Sequence[str], whole_file: bool = True) -> Chosen:
     """With no names, and no inputs but sizes, `whole_file` takes every function that needs no example inputs."""
-    text = read_text(path)
+    text = "" if path.endswith(".onnx") else read_text(path)
     if is_dump(text):
         function = DumpFunction(text, path, words)
         for name in names:
             _choose([function.signature.name], name, path)
         return _with_known_sizes(Chosen([function], []))
-    file = SourceFile(sources.from_text(text, path, os.path.dirname(path)))
+    file = SourceFile(sources.from_text(text, path, os.path.dirname(path)) if text else sources.from_path(path))
     if not file.recall():
         file.parse()
     public = [signature for name, signature in file.signatures.items() if not name.startswith("_")]

@@ -10,7 +10,7 @@ from typing import Any
 
 from tdsl.backends.interface import MODULES
 from tdsl.backends.machines import CPUS
-from tdsl.command import exporting, inspecting, running, verifying
+from tdsl.command import exporting, importing, inspecting, running, verifying
 from tdsl.lowering.errors import Error
 
 INPUTS_HELP = """\
@@ -102,7 +102,7 @@ def _parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     def on_function(name: str, action: Callable[[Namespace], None], summary: str, many: bool = False) -> ArgumentParser:
         parser = command(name, action, summary)
         parser.epilog = INPUTS_HELP
-        parser.add_argument("file", metavar="FILE", help="a .tdsl file or an IR dump")
+        parser.add_argument("file", metavar="FILE", help="a .tdsl file, an .onnx model or an IR dump")
         parser.add_argument("inputs", metavar="INPUT", nargs="*", default=[], help="see below")
         use = "may be repeated (default: all typed ones)" if many else "needed when the file has several"
         parser.add_argument("-f", "--function", action="append" if many else _Once, metavar="NAME", help=use)
@@ -156,6 +156,10 @@ def _parsers() -> tuple[ArgumentParser, dict[str, ArgumentParser]]:
     export.add_argument("--weights", choices=("inside", "beside"), default="inside", help=placing)
     grouping = "for opencl, the most items in a group; may be repeated (default: 256 and 64)"
     export.add_argument("--work-group", action="append", type=_power_of_two, metavar="N", help=grouping)
+
+    model = command("import", importing.import_model, "translate an ONNX model into tdsl source and a file of weights")
+    model.add_argument("file", metavar="MODEL", help="an .onnx file")
+    model.add_argument("-o", "--output", metavar="OUT", help="a .tdsl file (default: named after the model, here)")
 
     command("targets", running.targets, "list the targets that work here, and what to install for the rest")
 

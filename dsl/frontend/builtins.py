@@ -8,9 +8,10 @@ from functools import partial, reduce
 from tdsl.dtypes import PLAIN_TYPES, QUANTIZED_TYPES, Type, storage
 from tdsl.frontend import limits, statics
 from tdsl.frontend.arithmetic import adopt, apply, as_index, convert, magnitude, on_host, rearranged
-from tdsl.frontend.constants import apply_with_lists, from_list
+from tdsl.frontend.constants import apply_with_lists, from_list, known
 from tdsl.frontend.graph import NODE_STEPS, Graph, axes
 from tdsl.frontend.interface import ListValue
+from tdsl.frontend.shape_values import as_numbers, as_sizes
 from tdsl.frontend.statics import integer, size_expression, static
 from tdsl.frontend.subscripts import elements
 from tdsl.frontend.suggestions import INSTEAD_OF_LOOPS
@@ -241,6 +242,15 @@ def _holds(graph: Graph, test: Value) -> Value:
     required = test.body if holds else ~test.body
     graph.sizes.require(required, f"this was compiled for {graph.sizes.show(required)}")
     return holds
+
+
+BUILTINS |= {"_sizes": Builtin("_sizes", as_sizes), "_numbers": Builtin("_numbers", as_numbers)}
+
+
+@builtin("_is_zero")
+def _is_zero(graph: Graph, value: Value) -> Value:
+    """Whether this is a constant that holds nothing else."""
+    return (array := known(graph, adopt(graph, value))) is not None and not array.any()
 
 
 @builtin("_at")

@@ -16,7 +16,7 @@ from tdsl.frontend.captured import Package, Record
 from tdsl.frontend.constants import apply_with_lists
 from tdsl.frontend.functions import Function, Scope, check_builtin_call, check_not_a_reduction, formals_of
 from tdsl.frontend.graph import Graph
-from tdsl.frontend.interface import ListValue
+from tdsl.frontend.interface import ListValue, SizesNeeded
 from tdsl.frontend.lookup import Lookup, usable
 from tdsl.frontend.namespaces import Namespace, library
 from tdsl.frontend.numpy import assignment, branches, functions, promotion
@@ -71,7 +71,8 @@ class Expressions(ABC):
             return error
         if isinstance(error, Rewrite):
             error = error.filled([spell_operand(x) for x in operands], ", ".join(map(spell, operands)))
-        return Error(error.message, span(scope.definition.source, place), error.hint)
+        kind = SizesNeeded if isinstance(error, SizesNeeded) else Error
+        return kind(error.message, span(scope.definition.source, place), error.hint)
 
     def _value_of(self, name: str, namespace: Callable[[], Namespace] = library) -> Value:
         return self.lookup.value_of(namespace().definitions[name])

@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 from tdsl.dtypes import Type, fits
 from tdsl.frontend.limits import INTEGER_BITS
+from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.types import DType
 
 
@@ -30,6 +31,10 @@ class Source(NamedTuple):
     first_line: int = 1  # of the text within that file
     captured: tuple[tuple[str, Any], ...] | None = None  # for a Python function, the names from around it
     bound: tuple[tuple[str, str, Any], ...] = ()  # the function, parameter and value of each that `bind` has fixed
+
+
+class SizesNeeded(Error):
+    """The program depends on the value of a size, so it cannot be made before a call."""
 
 
 class ListValue(tuple[Any, ...]):

@@ -22,6 +22,8 @@ from tdsl.frontend.suggestions import suggest
 from tdsl.frontend.syntax import Node, pack, span, subtrees
 from tdsl.lowering.errors import Error
 
+ONNX_MODULE = "onnx_operators"  # which any file can import from
+
 
 @dataclass(eq=False, repr=False)
 class Definition:
@@ -68,6 +70,11 @@ def library() -> Namespace:
 @cache
 def numpy_library() -> Namespace:
     return _installed(Path(__file__).with_name("numpy"), follows_numpy=True)
+
+
+@cache
+def onnx_library() -> Namespace:
+    return _installed(Path(__file__).parents[1] / "onnx" / "operators", follows_numpy=False)
 
 
 def _installed(folder: Path, follows_numpy: bool) -> Namespace:
@@ -125,7 +132,7 @@ def _definitions(
     elif node.data == "import":
         other = _import(node.children[0], namespace, source, importers, loaded)
         for name, alias in (entry.children for entry in subtrees(node)):
-            if name.value not in other.definitions:
+            if name.value not in other.definitions or (other.is_library and name.value not in other.names):
                 hint = suggest(name.value, other.definitions)
                 raise Error(f"{node.children[0]}.tdsl does not define {name}", span(source, name), hint)
             yield alias or name, other.definitions[name.value]
@@ -164,6 +171,10 @@ def _import(
     name: Token, namespace: Namespace, source: Source, importers: list[str], loaded: dict[str, Namespace]
 ) -> Namespace:
     file = os.path.join(source.folder, f"{name}.tdsl")
+    if not os.path.exists(file):
+        if name == ONNX_MODULE:
+            return onnx_library()
+        file = model if os.path.exists(model := os.path.join(source.folder, f"{name}.onnx")) else file
     identity = os.path.realpath(file)
     try:
         if identity in importers:

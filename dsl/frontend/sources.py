@@ -6,10 +6,12 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from tdsl.backends import cache
 from tdsl.backends.cache import file_digest
 from tdsl.frontend import limits
 from tdsl.frontend.interface import Source
 from tdsl.lowering.errors import Error
+from tdsl.onnx import cached
 
 
 def from_text(text: str, file: str = "<source>", folder: str = ".", first_line: int = 1) -> Source:
@@ -20,6 +22,8 @@ def from_text(text: str, file: str = "<source>", folder: str = ".", first_line: 
 
 def from_path(path: str | os.PathLike[str]) -> Source:
     file = os.fspath(path)
+    if file.endswith(".onnx"):
+        return Source(cached.source_text(file), file, cache.folder())
     try:
         with open(file, encoding="utf-8") as stream:
             return from_text(stream.read(limits.SOURCE_CHARACTERS + 1), file, os.path.dirname(file))

@@ -1,0 +1,26 @@
+"""`tdsl import`: an ONNX model as tdsl source, with its weights beside it."""
+
+import tempfile
+from argparse import Namespace
+from pathlib import Path
+
+import tdsl
+from tdsl.command.files import write_files
+from tdsl.frontend.interface import Source
+from tdsl.lowering.errors import Error
+from tdsl.onnx.cached import read_model
+from tdsl.onnx.translate import translate
+
+
+def import_model(options: Namespace) -> None:
+    source = Path(options.output or Path(options.file).with_suffix(".tdsl").name)
+    if source.suffix != ".tdsl" or set(source.name) & set("'\"\\\n"):
+        raise Error(f"{source} must end in .tdsl, and have no quotes or backslashes in its name")
+    archive = source.with_suffix(".npz")
+    text, weights, _ = translate(options.file, read_model(options.file), archive.name)
+    with tempfile.TemporaryDirectory() as folder:  # shapes that disagree show here, before anything is written
+        Path(folder, archive.name).write_bytes(weights)
+        tdsl.Module(Source(text, options.file, folder), "interp", None)
+    contents = {str(source): text.encode()} | ({str(archive): weights} if weights else {})
+    write_files(contents)
+    print(*contents, sep="\n")

@@ -1,0 +1,87 @@
+"""A model's file and its tensors, checked as they are read."""
+
+import os
+from hashlib import sha256
+from math import prod
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from tdsl.dtypes import PLAIN_TYPES, storage
+from tdsl.lowering.errors import Error
+from tdsl.lowering.ir.ops import Array
+
+TYPES = {onnx.helper.np_dtype_to_tensor_dtype(storage(t).numpy): storage(t) for t in PLAIN_TYPES.values()}
+
+
+class Inconsistent(Exception):
+    """The file is not a valid model."""
+
+
+def type_name(code: int) -> str:
+    codes = onnx.TensorProto.DataType
+    return str(codes.Name(code)).lower() if code in codes.values() else str(code)
+
+
+def parse(data: bytes) -> onnx.ModelProto:
+    try:
+        model = onnx.ModelProto.FromString(data)
+    except DecodeError:
+        raise Inconsistent("it is cut short, damaged, or some other kind of file") from None
+    if not model.graph.output or not model.opset_import:
+        raise Inconsistent("it has no outputs or names no opset, so it may have been cut short")
+    return model
+
+
+class Tensors:
+    """`digests` has that of each file of external weights, by its name in the model."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.digests: dict[str, str] = {}
+        self._contents: dict[str, bytes] = {}
+
+    def read(self, tensor: onnx.TensorProto) -> Array:
+        shape, dtype = tuple(tensor.dims), TYPES[tensor.data_type].numpy
+        try:
+            if min(shape, default=0) < 0:
+                raise ValueError
+            if tensor.data_location != onnx.TensorProto.EXTERNAL:
+                return np.asarray(onnx.numpy_helper.to_array(tensor), dtype)
+            return np.frombuffer(self._external(tensor, prod(shape) * dtype.itemsize), dtype).reshape(shape)
+        except ValueError:
+            raise Inconsistent(f"the data of {tensor.name!r:.80} does not fill its shape, {shape}") from None
+
+    def read_sparse(self, tensor: onnx.SparseTensorProto) -> Array:
+        try:
+            values, indices = self.read(tensor.values), self.read(tensor.indices)
+            dense = np.zeros(tuple(tensor.dims), values.dtype)
+            dense.flat[np.ravel_multi_index(tuple(indices.T), dense.shape) if indices.ndim == 2 else indices] = values
+        except (IndexError, KeyError, TypeError, ValueError):
+            raise Inconsistent(f"the indices of {tensor.values.name!r:.80} do not suit its shape") from None
+        return dense
+
+    def _external(self, tensor: onnx.TensorProto, size: int) -> memoryview:
+        place = {entry.key: entry.value for entry in tensor.external_data}
+        name, start = place.get("location", ""), int(place.get("offset", 0))
+        if start < 0 or int(place.get("length", size)) != size:
+            raise ValueError
+        if name not in self._contents:
+            self._contents[name] = self._file(name)
+            self.digests[name] = sha256(self._contents[name]).hexdigest()
+        return memoryview(self._contents[name])[start : start + size]
+
+    def _file(self, name: str) -> bytes:
+        folder = os.path.realpath(self.folder)
+        path = os.path.realpath(os.path.join(folder, name))
+        if os.path.isabs(name) or not path.startswith(os.path.join(folder, "")):
+            hint = "keep them beside the model, as a file and not a link"
+            raise Error(f"the model's external weights, {name!r:.200}, are outside its folder", hint=hint)
+        try:
+            if os.path.isfile(path):
+                with open(path, "rb") as stream:
+                    return stream.read()
+        except OSError as error:
+            raise Error(f"cannot read the model's external weights, {path!r:.200}: {error.strerror}") from None
+        raise Error(f"the model's external weights, {path!r:.200}, are missing")
