@@ -567,6 +567,46 @@ def compress(mask: Any, x: Any, size: Any) -> Any:
     `mask` has the shape of the first axes of `x`, and goes through them in C order.
     """
 
+def sort(x: Any, axis: Any = -1) -> Any:
+    """The elements in rising order along an axis, as `numpy.sort(x, axis, kind="stable")`."""
+
+def argsort(x: Any, axis: Any = -1) -> Any:
+    """The positions along an axis that `sort` takes its elements from, as `s32`."""
+
+def top_k(x: Any, k: Any, axis: Any = -1) -> Any:
+    """The `k` greatest elements along an axis, greatest first, and their positions as `s32`.
+
+    The first of equals comes first, and NaN only after every number. A few are found without sorting the rest.
+    """
+
+def median(x: Any, axis: Any = None, keepdims: Any = False) -> Any:
+    """The middle element along one axis, a tuple of them or by default all. With a NaN among them it is NaN.
+
+    Of an even count it is the mean of the middle two for floats, and the lower of them for other types.
+    """
+
+def median_filter(x: Any, window: Any, mode: Any = "replicate", *, axes: Any = None) -> Any:
+    """The median of the window around each element. The image keeps its size; `mode` is one of `pad`'s.
+
+    `window` is one number, or one for each of the spatial `axes`; a vector is filtered along its length. As in SciPy,
+    a window is centred on its element `length // 2`, and an even count gives the upper middle. NaN counts as greatest.
+    """
+
+def fft(re: Any, im: Any, axis: Any = -1) -> Any:
+    """The discrete Fourier transform along an axis. `re` and `im` broadcast, so `im` may be 0."""
+
+def ifft(re: Any, im: Any, axis: Any = -1) -> Any:
+    """The inverse of `fft`, which divides by the length."""
+
+def rfft(x: Any, axis: Any = -1) -> Any:
+    """The first `n // 2 + 1` terms of the transform of `n` real numbers, as `re, im`. The rest mirror them."""
+
+def irfft(re: Any, im: Any, n: Any = None, axis: Any = -1) -> Any:
+    """The `n` real numbers whose `rfft` this is. Terms past `n // 2` are ignored, and missing ones are 0.
+
+    By default `n` is the even length that has this many terms.
+    """
+
 def windows(x: Any, window: Any, stride: Any = 1, dilation: Any = 1, *, axes: Any = None) -> Any:
     """Every window that fits, with the axes of a window last, as NumPy's `sliding_window_view` has them.
 

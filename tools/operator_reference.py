@@ -28,6 +28,8 @@ SECTIONS = {
     "products": "Contraction",
     "convolution": "Convolution",
     "sequences": "Sequence",
+    "sorting": "Sorting",
+    "fourier": "Fourier transforms",
     "image": "Image",
     "pooling": "Pooling",
     "resize": "Resizing",

@@ -77,6 +77,11 @@ class Elaboration(NamedTuple):
             for feed in calling.feeds
         ]
 
+    def is_outgrown_by(self, arguments: Arguments) -> bool:
+        """Whether a call that this elaboration serves would gain by another."""
+        tests = self.calling.outgrown
+        return bool(tests.roots) and any(tests(self.sizes_of([x.shape for x in self.inputs(arguments) or []])))
+
     def measure(self, arguments: Arguments) -> list[Shape] | str:
         """The results' shapes, or why this elaboration does not serve the call."""
         inputs = self.inputs(arguments)

@@ -14,12 +14,12 @@ from tdsl.api.keys import CallKeys
 from tdsl.api.outputs import Packing
 from tdsl.api.source_file import SourceFile
 from tdsl.api.targets import backend_for
-from tdsl.api.variants import Variants
+from tdsl.api.variants import MAX_SPECIALIZED, Variants
 from tdsl.backends import cache
 from tdsl.backends.interface import Array, Backend
 from tdsl.backends.interp import Interpreter
 from tdsl.dtypes import QuantizedType
-from tdsl.frontend.interface import ListValue
+from tdsl.frontend.interface import FIXED_SIZES, ListValue
 from tdsl.lowering.errors import Error
 
 if TYPE_CHECKING:
@@ -66,7 +66,9 @@ class CompiledFunction:
         with COMPILING:
             if found := _first_to_serve(self._recall(arguments.kind), arguments):
                 return found
-            elaboration = self._elaborate(arguments.kind, arguments.examples)
+            has_many = len(self._by_kind[arguments.kind]) >= MAX_SPECIALIZED
+            general: dict[str, Any] = {FIXED_SIZES: {}} if has_many else {}
+            elaboration = self._elaborate(arguments.kind, arguments.examples | general)
             if isinstance(shapes := elaboration.measure(arguments), str):
                 del self._programs[elaboration.identity]
                 raise Error(shapes)
@@ -130,7 +132,9 @@ class CompiledFunction:
 
 def _first_to_serve(candidates: Sequence[Variants], arguments: Arguments) -> tuple[Variants, list[Shape]] | None:
     for variants in candidates:
-        if not isinstance(shapes := variants.elaboration.measure(arguments), str):
+        if isinstance(shapes := variants.elaboration.measure(arguments), str):
+            continue
+        if len(candidates) >= MAX_SPECIALIZED or not variants.elaboration.is_outgrown_by(arguments):
             return variants, shapes
     return None
 

@@ -17,14 +17,12 @@ from tdsl.backends.interface import Backend, Executable, Operand
 from tdsl.backends.interp import Interpreted, Interpreter
 from tdsl.backends.size_classes import SizeClasses
 from tdsl.lowering.errors import Error
-from tdsl.lowering.ir.layout import Layout, coarse_layout, describes, exact_layout, named_layout
+from tdsl.lowering.ir.layout import LARGE_CALL, Layout, coarse_layout, describes, exact_layout, named_layout
 
 if TYPE_CHECKING:
     from tdsl.lowering.ir.program import Program
     from tdsl.lowering.pipeline import Lowered
 
-# A call gets code for its own short sizes and its strides if some stage has this many positions.
-LARGE_CALL = 1 << 15
 MAX_SPECIALIZED = 16  # variants of one program for large calls; later ones run the general code
 
 Pair = tuple[str, str]  # a result, and the parameter that is the very same memory

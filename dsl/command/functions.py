@@ -1,5 +1,6 @@
 """The function that a command works on, from a source file or from a dump, with the inputs that were given."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -16,7 +17,7 @@ from tdsl.backends.interface import Operand
 from tdsl.command.inputs import Random, drawn, read_inputs
 from tdsl.command.samples import awkward_sizes, random_array
 from tdsl.dtypes import as_type
-from tdsl.frontend.interface import Parameter, Signature, TensorFeed
+from tdsl.frontend.interface import FIXED_SIZES, Parameter, Signature, TensorFeed
 from tdsl.lowering.errors import Error
 from tdsl.lowering.interp.loops import run_kernel
 from tdsl.lowering.interp.tensors import bind_sizes, run_program, shape_of
@@ -102,7 +103,7 @@ class SourceFunction(Function):
                 raise Error(f"the code of {signature.name} depends on {parameter.name}, which is not given", hint=hint)
         known = signature._replace(parameters=tuple(p for p in signature.parameters if p.name in self.given))
         examples = Arguments(known, backend_for("interp"), (), self.given).examples
-        return self._file.elaborate(signature.name, examples, target)
+        return self._file.elaborate(signature.name, examples | {FIXED_SIZES: self.given_sizes}, target)
 
     @cached_property
     def _general(self) -> tuple[Program, Any]:
@@ -111,6 +112,12 @@ class SourceFunction(Function):
     @property
     def ir(self) -> Program:
         return self._general[0]
+
+    @property
+    def size_names(self) -> list[str]:
+        """With the given ones, which the front end may have made constants of."""
+        written = re.findall(r"\w+", " ".join(p.annotation.partition("[")[2] for p in self.signature.parameters))
+        return list(dict.fromkeys([*super().size_names, *(name for name in self.given_sizes if name in written)]))
 
     @property
     def buffers(self) -> dict[str, Buffer]:

@@ -8,7 +8,7 @@ from functools import partial, reduce
 from tdsl.dtypes import PLAIN_TYPES, QUANTIZED_TYPES, Type, storage
 from tdsl.frontend import limits, statics
 from tdsl.frontend.arithmetic import adopt, apply, as_index, convert, magnitude, on_host, rearranged
-from tdsl.frontend.constants import apply_with_lists, from_list, known
+from tdsl.frontend.constants import apply_with_lists, constant, from_list, known, unit_roots
 from tdsl.frontend.graph import NODE_STEPS, Graph, axes
 from tdsl.frontend.interface import ListValue
 from tdsl.frontend.shape_values import as_numbers, as_sizes
@@ -31,6 +31,7 @@ from tdsl.frontend.values import (
 from tdsl.lowering.analysis.facts import Facts
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.build import le
+from tdsl.lowering.ir.layout import LARGE_CALL
 from tdsl.lowering.ir.ops import OPS
 from tdsl.lowering.ir.types import INDEX
 
@@ -291,3 +292,29 @@ def _broadcast(graph: Graph, *operands: Value) -> Value:
 def _same_size(graph: Graph, a: Value, b: Value, message: str) -> Value:
     left, right = (size_expression(graph, n, "a size") for n in (a, b))
     return index_value(graph.sizes.unify(left, right, message))
+
+
+@builtin("_pinned")
+def _pinned(graph: Graph, n: Value, what: str) -> Value:
+    return graph.sizes.pin(size_expression(graph, n, what), what)
+
+
+@builtin("_variant")
+def _variant(graph: Graph, choice: Value, volume: Value) -> Value:
+    """`volume` is the number of elements that the choice is about."""
+    is_large = le(LARGE_CALL, size_expression(graph, volume, "a size"))
+    return graph.sizes.variant(size_expression(graph, choice, "a size"), is_large)
+
+
+@builtin("_held")
+def _held(graph: Graph, x: Value) -> Value:
+    return graph.held(adopt(graph, x))
+
+
+@builtin("_unit_roots")
+def _unit_roots(graph: Graph, steps: Value, n: Value, dtype: Value) -> Value:
+    """The cosine and sine of `steps / n` turns, as constants."""
+    if (values := known(graph, adopt(graph, steps, INDEX))) is None:
+        raise Error(f"a table of more than {limits.KNOWN_ELEMENTS:,} sines cannot be worked out")
+    parts = unit_roots(values, integer(graph, n, "a length"))
+    return tuple(constant(graph, part.astype(storage(_type(dtype)).numpy), name="twiddles") for part in parts)

@@ -96,6 +96,15 @@ def known(graph: Graph, value: Value) -> Array | None:
     return arrays[""]
 
 
+def unit_roots(steps: Array, n: int) -> tuple[Array, Array]:
+    """Whole quarter turns are taken off exactly, so the error does not grow with the angle and the zeros are exact."""
+    quarters, rest = np.divmod(8 * (steps.astype(np.int64) % n) + n, 2 * n)
+    angle = (rest - n) / n * (np.pi / 4)
+    cosine, sine = np.cos(angle), np.sin(angle)
+    turned = (cosine, -sine, -cosine, sine)
+    return np.asarray(np.choose(quarters % 4, turned)), np.asarray(np.choose((quarters - 1) % 4, turned))
+
+
 def _is_fixed(stage: Stage) -> bool:
     extents = stage.extents
     is_sized = all(n.is_const for n in extents.values()) and stage.body.free <= {axis.attr for axis in extents}

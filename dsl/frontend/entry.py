@@ -7,6 +7,7 @@ from typing import Any
 
 from lark import Token
 
+from tdsl.backends.sizes import Formulas
 from tdsl.dtypes import Type, storage
 from tdsl.frontend.annotations import TensorType, new_size_name, static_kind, tensor_type
 from tdsl.frontend.arithmetic import adopt
@@ -15,6 +16,7 @@ from tdsl.frontend.evaluator import Evaluator
 from tdsl.frontend.functions import Formal, Function
 from tdsl.frontend.graph import Graph, axes
 from tdsl.frontend.interface import (
+    FIXED_SIZES,
     MOST_CHANNELS,
     Calling,
     Formula,
@@ -111,6 +113,8 @@ def elaborate(
     graph = evaluator.graph
     function: Function = evaluator.lookup.value_of(definition)
     place: Any = definition.node.children[1]
+    arguments = dict(arguments)
+    graph.sizes.fixed = arguments.pop(FIXED_SIZES, None)
     try:
         value, statement = evaluator.invoke(function, _Arguments(evaluator, function).declare(arguments))
         if statement.data != "return":
@@ -123,7 +127,9 @@ def elaborate(
         program, feeds, stages_of = assemble(graph, name, list(zip(wishes, results)))
     except Error as error:
         raise evaluator.locate(error, place, function.scope) from None
-    calling = Calling(feeds, tuple(x.dtype for x in results), isinstance(value, tuple), tuple(graph.guards.items()))
+    outgrown = Formulas.of([graph.sizes.resolve(test) for test in graph.sizes.outgrown])
+    dtypes = tuple(x.dtype for x in results)
+    calling = Calling(feeds, dtypes, isinstance(value, tuple), tuple(graph.guards.items()), outgrown)
     return replace(program, schedule=read_schedule(evaluator, definition, target, stages_of)), calling
 
 

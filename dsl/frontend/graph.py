@@ -155,6 +155,15 @@ class Graph:
             self._draft((tensor.shape, body), tensor.shape, body)
         return replace(tensor, body=self.body(tensor))
 
+    def held(self, tensor: Tensor) -> Tensor:
+        """The tensor as a stage that is never inlined. Inside a lambda, its positions become the first axes."""
+        outer = self.positions_in(body := self.body(tensor))
+        shape = (*outer.values(), *tensor.shape)
+        body = stored(self.substitute(body, dict(zip(outer, axes(len(shape))))) if outer else body)
+        draft = self.drafts[self._draft((shape, body, "held"), shape, body)]
+        draft.stage = replace(draft.stage, place="store")
+        return replace(tensor, body=read(draft.stage.name, body.dtype, (*outer, *axes(len(tensor.shape)))))
+
     def whole_stage(self, tensor: Tensor) -> Draft | None:
         """The stage that this tensor is, if it is all of one and nothing more."""
         body = self.body(tensor)

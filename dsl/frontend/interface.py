@@ -10,6 +10,7 @@
 `arguments` maps parameter names to examples: a `TensorArgument`, a `NumberArgument`, a compile-time value (None, bool,
 int, float, str, a type), or a tuple of tensors and compile-time values. One left out takes its default; a tensor
 parameter of known rank may be left out too, which is how a fully typed function is checked before any call.
+With `FIXED_SIZES` among them, the library makes no variant for the examples' sizes, but only for the ones given there.
 """
 
 import math
@@ -18,10 +19,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from tdsl.backends.sizes import Formulas
 from tdsl.dtypes import Type, fits
 from tdsl.frontend.limits import INTEGER_BITS
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.types import DType
+
+FIXED_SIZES = "#sizes"  # no parameter can have this name
 
 
 class Source(NamedTuple):
@@ -189,6 +193,7 @@ class Calling(NamedTuple):
     results: tuple[Type, ...]
     returns_tuple: bool
     guards: tuple[tuple[Formula, str], ...] = ()  # what was baked in: each formula, and the repr of its value
+    outgrown: Formulas = Formulas((), ())  # tests on sizes: if one holds, elaborating again gives a faster program
 
     def numbers(self, arguments: Mapping[str, Any]) -> list[Any] | None:
         """The value of each `NumberFeed`, given the call's Python numbers by name.

@@ -1,14 +1,15 @@
 """What is known and what is required of a program's sizes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from math import prod
 
 from tdsl.frontend import limits
+from tdsl.frontend.interface import SizesNeeded
 from tdsl.frontend.values import Shape
 from tdsl.lowering.errors import Error
 from tdsl.lowering.interp.tensors import value_of
-from tdsl.lowering.ir.build import TRUE, eq
+from tdsl.lowering.ir.build import TRUE, eq, ne
 from tdsl.lowering.ir.expr import Expr, const, size
 from tdsl.lowering.ir.rewrite import substitution
 
@@ -36,11 +37,15 @@ class Sizes:
         self.stretched: set[Expr] = set()  # required to be 1
         self.replaced: dict[Expr, Expr] = {}
         self.resolve = substitution({})
+        self.fixed: Mapping[str, int] | None = None  # see `interface.FIXED_SIZES`
+        self.outgrown: list[Expr] = []
 
     def declare(self, name: str, spelling: str, example: int | None) -> Expr:
         self.spellings[name] = spelling
         if example is not None:
             self.examples[name] = example
+        elif self.fixed and name in self.fixed:
+            self.examples[name] = self.fixed[name]
         return size(name)
 
     @contextmanager
@@ -87,6 +92,26 @@ class Sizes:
         self.replaced = {name: replace(value) for name, value in self.replaced.items()} | {old: new}
         self.resolve = substitution(self.replaced)
         return new
+
+    def pin(self, expr: Expr, what: str) -> int:
+        """Its value in the example, which the program then requires."""
+        if (value := self.example(expr)) is None:
+            name = min(self.resolve(expr).free - self.examples.keys())
+            hint = f"write the size as a number, pass example arguments, or fix it in the command, as in {name}=512"
+            raise SizesNeeded(f"the code depends on {what}, {self.show(expr)}, which is not known yet", hint=hint)
+        self.unify(expr, const(value), f"this code was made for another value of {what}")
+        return value
+
+    def variant(self, choice: Expr, is_worthwhile: Expr) -> int:
+        """Pins a choice among forms that give one result. Form 0 suits all sizes, and is taken if no other pays."""
+        choice = self.resolve(choice)
+        if choice.is_const:
+            return int(choice.attr)
+        is_free = self.example(is_worthwhile) if self.fixed is None else choice.free <= self.fixed.keys()
+        if is_free and self.example(choice):
+            return self.pin(choice, self.show(choice))
+        self.outgrown.append(is_worthwhile & ne(choice, 0))
+        return 0
 
     def broadcast(self, shapes: Sequence[Shape]) -> Shape:
         """The common shape. Which of two different sizes stretches, if either, is decided by the example."""

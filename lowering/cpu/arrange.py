@@ -16,6 +16,7 @@ from tdsl.lowering.ir.loops import IN_PLACE
 from tdsl.lowering.ir.ops import SEQUENTIAL_OPS
 from tdsl.lowering.ir.program import is_short, reductions_in
 from tdsl.lowering.ir.rewrite import substitution
+from tdsl.lowering.loops.butterflies import butterfly_loops
 from tdsl.lowering.loops.nest import Nest
 from tdsl.lowering.loops.pieces import MANY_PIECES, choices, chooses_by, partition
 from tdsl.lowering.loops.transform import (
@@ -60,10 +61,13 @@ class Request(NamedTuple):
 
 def arrange(nest: Nest, facts: Facts, machine: Machine, request: Request | None = None) -> list[Part]:
     """Parts that together write what the nest does. With a request, loops are neither split by period nor merged."""
+    has_butterflies = False
     if request is None:
+        nest = without_single_turns(nest)
+        if (outputs := butterfly_loops(nest)) and outputs != list(nest.loops)[-len(outputs) :]:
+            nest, has_butterflies = unroll(nest, *outputs), True
         if pieces := _many_pieces(nest):
             return [part for piece in pieces for part in arrange(piece, facts, machine)]
-        nest = without_single_turns(nest)
         nest = merge_all(split_periods(nest, facts))
     request = request or Request()
     vector: Expr | None
@@ -73,7 +77,7 @@ def arrange(nest: Nest, facts: Facts, machine: Machine, request: Request | None 
             request.vector,
         )
     else:
-        nest, vector = _with_vector_loop(nest, request.fixed, machine)
+        nest, vector = _with_vector_loop(nest, tuple(nest.loops) if has_butterflies else request.fixed, machine)
     outer = [variable for variable in nest.loops if variable is not vector]
     tiles, rows, transposes = dict(request.tiles or {}), request.rows, False
     if vector and not request.vector and (crossing := _crossing(nest, vector, outer)):

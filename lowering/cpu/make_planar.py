@@ -35,7 +35,7 @@ def _swapped(items: tuple[T, ...]) -> tuple[T, ...]:
 
 
 def _suits_planes(stage: Stage, program: Program) -> bool:
-    if len(stage.shape) < 2 or not is_short(stage.shape[-1]) or is_short(stage.shape[-2]):
+    if stage.place != "auto" or len(stage.shape) < 2 or not is_short(stage.shape[-1]) or is_short(stage.shape[-2]):
         return False
     readers = [(reader, node) for reader in program.stages for node in reader.reads if node.attr == stage.name]
     if stage.contracts or any(reader.contracts for reader, _ in readers):

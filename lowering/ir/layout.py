@@ -11,6 +11,9 @@ SHORT_AXIS = 16
 # Last axes with up to so many elements in all may be written out, so that vectors run across such rows.
 SHORT_ROW = 128
 
+# A call gets code for its own short sizes and its strides if some stage has this many positions.
+LARGE_CALL = 1 << 15
+
 # Up to this stride one vector of memory holds several elements, so that knowing the stride saves loads.
 SMALL_STRIDE = 16
 
