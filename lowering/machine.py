@@ -20,8 +20,9 @@ class Machine(NamedTuple):
     max_work_group: int = 0
     local_bytes: int = 0
     wave: int = 64  # work-items that a GPU runs in step
+    compute_units: int = 16  # of a GPU. Each runs its own work-groups.
 
 
 PORTABLE = Machine("c", 0, table_cost=16)
 # The least that the devices of interest offer. The OpenCL back end fills in a real device's limits.
-OPENCL = Machine("opencl", 16, is_gpu=True, max_work_group=256, local_bytes=16384)
+OPENCL = Machine("opencl", 16, registers=64, is_gpu=True, max_work_group=256, local_bytes=16384)

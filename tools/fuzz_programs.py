@@ -2,6 +2,7 @@
 
     python tools/fuzz_programs.py --count 10000 --jobs 8 --targets cpu c interp
     python tools/fuzz_programs.py --seeds 1234 --targets neon --shrink
+    python tools/fuzz_programs.py --focus products
 
 A seed stands for one program. The generator is in tests/fuzz. Kernels are built with the flags that users get, but
 for --sanitize, which adds its own and -Og.
@@ -10,6 +11,7 @@ for --sanitize, which adds its own and -Og.
 import argparse
 import faulthandler
 import gc
+import importlib
 import multiprocessing
 import os
 import random
@@ -48,7 +50,11 @@ def cpu_seconds() -> float:
     return sum(os.times()[:4])
 
 
-def serve(connection: Connection) -> None:
+def program_of(seed: int, focus: str | None) -> Any:
+    return generate(random.Random(seed), focus=focus and importlib.import_module(f"fuzz.{focus}").WEIGHTS)
+
+
+def serve(connection: Connection, focus: str | None) -> None:
     faulthandler.register(signal.SIGVTALRM, chain=True)
     gc.set_threshold(100_000)  # the compiler makes many small objects and few cycles
     seed, program = None, None
@@ -57,7 +63,7 @@ def serve(connection: Connection) -> None:
         start = cpu_seconds()
         try:
             if subject != seed:
-                seed, program = subject, generate(random.Random(subject)) if isinstance(subject, int) else subject
+                seed, program = subject, program_of(subject, focus) if isinstance(subject, int) else subject
             connection.send(PASSED[not check(program, target)])
         except Exception as error:
             seed = None
@@ -69,9 +75,10 @@ def serve(connection: Connection) -> None:
 class Worker:
     """A process that checks programs, and is replaced when it dies."""
 
-    def __init__(self) -> None:
+    def __init__(self, focus: str | None) -> None:
+        self.focus = focus
         self.connection, theirs = multiprocessing.Pipe()
-        self.process = multiprocessing.get_context("spawn").Process(target=serve, args=(theirs,), daemon=True)
+        self.process = multiprocessing.get_context("spawn").Process(target=serve, args=(theirs, focus), daemon=True)
         self.process.start()
         theirs.close()
 
@@ -83,12 +90,12 @@ class Worker:
         except EOFError:
             self.process.join()
             status = self.process.exitcode
-            Worker.__init__(self)
+            Worker.__init__(self, self.focus)
             return f"the process died with status {status}"
 
     def report(self, seed: int, target: str, verdict: str, shrinks: bool) -> str:
         try:
-            program = generate(random.Random(seed))
+            program = program_of(seed, self.focus)
         except Exception:
             return f"FAILED seed {seed} while it was generated:\n{verdict}\n"
         if shrinks:
@@ -116,6 +123,7 @@ def main() -> int:
     parser.add_argument("--count", type=int, default=10_000, help="how many programs")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--seeds", type=int, nargs="+", help="just these seeds")
+    parser.add_argument("--focus", help="a module of tests/fuzz, such as products, whose lines every program has")
     parser.add_argument("--jobs", type=int, default=1, help="processes to run at once")
     parser.add_argument("--targets", nargs="+", default=["cpu", "c", "neon", "opencl", "interp"])
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no program after this long")
@@ -127,7 +135,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="tdsl-fuzz-") as cache, ThreadPoolExecutor(options.jobs) as threads:
         os.environ.pop("TDSL_CFLAGS", None)
         os.environ.update(sanitizer_environment() if options.sanitize else {}, TDSL_CACHE_DIR=cache)
-        runs = [threads.submit(Worker().run, seeds, options, deadline) for _ in range(options.jobs)]
+        runs = [threads.submit(Worker(options.focus).run, seeds, options, deadline) for _ in range(options.jobs)]
         counts: Counter[tuple[str, str]] = sum((run.result() for run in runs), Counter())
     for (target, outcome), count in sorted(counts.items()):
         print(f"{target}: {count} {outcome}")

@@ -20,6 +20,7 @@ class _Family(NamedTuple):
 
     work_group: int = 1024  # kernels that use many registers may not run in the largest group reported
     wave: int = OPENCL.wave
+    registers: int = OPENCL.registers  # that one item can have
     options: tuple[str, ...] = ()
     understates_groups: bool = False  # says 256 for every kernel, but builds each to fit the group that it requires
     has_own_cache: bool = False  # and would compile every kernel at once if asked for a binary
@@ -29,7 +30,8 @@ _FAMILIES = {
     "Portable Computing Language": _Family(has_own_cache=True),
     "Mali": _Family(work_group=128),
     "Adreno": _Family(work_group=256, wave=128),
-    "NVIDIA": _Family(wave=32, understates_groups=True, options=("-DSINGLE_NAN_CONVERTS_TO_ZERO",)),
+    "NVIDIA": _Family(wave=32, registers=255, understates_groups=True, options=("-DSINGLE_NAN_CONVERTS_TO_ZERO",)),
+    "AMD Accelerated": _Family(registers=256),
 }
 _FLOAT_CAVEATS = {
     cl.device_fp_config.DENORM: "subnormal floats are flushed to zero",
@@ -64,6 +66,8 @@ class Device:
             max_work_group=min(device.max_work_group_size, device.max_work_item_sizes[0], family.work_group),
             local_bytes=device.local_mem_size,
             wave=family.wave,
+            registers=family.registers,
+            compute_units=device.max_compute_units,
         )
         is_exact = bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
         options = ["-cl-std=CL1.2", "-w", *family.options, *["-cl-fp32-correctly-rounded-divide-sqrt"] * is_exact]

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tdsl.lowering.errors import Error
+from tdsl.lowering.gpu.contractions.launches import launch_contraction
+from tdsl.lowering.gpu.contractions.nest import epilogues_of
 from tdsl.lowering.gpu.elementwise import launch_elementwise
 from tdsl.lowering.gpu.fused import launch_fused
 from tdsl.lowering.gpu.fusions import Fusion, find_fusions
@@ -23,9 +25,9 @@ MAX_TOGETHER = 3  # reductions in one launch
 
 
 def place_on_grid(program: Program, machine: Machine) -> Program:
-    """Stores every stage but the totals that are read only within their fusion."""
+    """Stores every stage but the totals that are read only within their fusion, or by their epilogue."""
     readers, wanted = _readers(program), _wanted(program)
-    unstored = set()
+    unstored = {contraction.name for contraction in epilogues_of(program).values()}
     for fusion in (each for each in find_fusions(program) if isinstance(each, Fusion)):
         names = {stage.name for stage in fusion.stages}
         totals = names - {member.stage.name for member in fusion.members if not member.is_total}
@@ -39,8 +41,15 @@ def distribute(program: Program, machine: Machine) -> LoopProgram:
     public = {buffer.name: buffer for buffer in (*program.parameters, *program.results)}
     scratch = {stage.name: Buffer(stage.name, stage.dtype, stage.shape) for stage in program.stages}
     grid, waiting = Grid(program, machine, scratch | public), list[Stage]()
+    epilogues = epilogues_of(program)
     for each in find_fusions(program):
-        if isinstance(each, Fusion) and each.holds_terms:
+        if isinstance(each, Stage) and (each.contracts or each.name in epilogues):
+            if each.place == "store":  # or else it waits for its epilogue
+                _launch_apart(waiting, grid)
+                grid.memory(each.name, each.dtype, product(each.shape), "call")
+                launch_contraction(epilogues.get(each.name, each), None if each.contracts else each, grid)
+                waiting = []
+        elif isinstance(each, Fusion) and each.holds_terms:
             _launch_apart(waiting, grid)
             # Terms too many for one team are read once for each stage after all.
             _launch_apart(each.stages, grid, ~launch_fused(each, grid))

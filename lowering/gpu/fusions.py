@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
 
+from tdsl.lowering.gpu.contractions.nest import epilogues_of
 from tdsl.lowering.gpu.nests import Loops
 from tdsl.lowering.gpu.teams import are_alike, unguarded
 from tdsl.lowering.ir.expr import Expr, read, var
@@ -113,7 +114,7 @@ def find_fusions(program: Program) -> list[Fusion | Stage]:
 def links_of(program: Program) -> set[str]:
     """The reductions whose totals only go on into another of the same kind."""
     uses = Counter(node.attr for stage in program.stages for node in stage.reads)
-    ops = {stage.name: stage.reduction.op for stage in program.stages if stage.reduction}
+    ops = {stage.name: stage.reduction.op for stage in program.stages if stage.reduction and not stage.contracts}
     links = {
         term.attr
         for stage in program.stages
@@ -128,6 +129,7 @@ def _fusions(program: Program, links: Collection[str]) -> list[Fusion | Stage]:
     found: list[Fusion | Stage] = []
     places: dict[str, int] = {}
     waiting: dict[str, Chain] = {}
+    epilogues = epilogues_of(program)
     for stage in program.stages:
         term = unguarded(stage)
         chain = Chain.of(stage, waiting.get(term.attr) if term.op == "read" else None)
@@ -135,11 +137,12 @@ def _fusions(program: Program, links: Collection[str]) -> list[Fusion | Stage]:
             waiting[stage.name] = chain
             continue
         operands = [places.get(node.attr, 0) for node in reads_in(chain.body)]
-        for place in range(len(found) if stage.origin else max(operands, default=0), len(found)):
+        stands_alone = stage.origin or stage.contracts or stage.name in epilogues
+        for place in range(len(found) if stands_alone else max(operands, default=0), len(found)):
             if isinstance(fusion := found[place], Fusion) and fusion.admit(chain):
                 places[stage.name] = place
                 break
         else:
             places[stage.name] = len(found)
-            found.append(Fusion.of(chain) if stage.reduction else stage)
+            found.append(Fusion.of(chain) if stage.reduction and not stands_alone else stage)
     return found

@@ -43,7 +43,8 @@ def _guarded(source: Stage, node: Expr, test: Expr, reader: Stage) -> Stage:
     """The source as it is, unless it is a reduction each of whose totals has one test."""
     own = dict(zip(node.args, source.axes))
     is_whole = [reader.extents.get(index) for index in node.args] == list(source.shape) and len(own) == len(node.args)
-    if not source.reduction or not is_whole or test.uses_any([axis for axis in reader.extents if axis not in own]):
+    varies = test.uses_any([axis for axis in reader.extents if axis not in own])
+    if not source.reduction or source.contracts or not is_whole or varies:
         return source
     nothing = const(identity(source.reduction.op, source.dtype), source.dtype)
     return source.with_body(apply("rarely", substitute(test, own), source.body, nothing))

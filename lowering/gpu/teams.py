@@ -46,8 +46,8 @@ class Fold(NamedTuple):
 
 
 def are_alike(stage: Stage, other: Stage) -> bool:
-    """Whether both are reductions of the same kind and extents."""
-    if not stage.reduction or not other.reduction or stage.reduction.op != other.reduction.op:
+    """Whether both are reductions in pairs, of the same kind and extents."""
+    if not stage.reduction or not other.reduction or stage.reduction.op != other.reduction.op or stage.contracts:
         return False
     return stage.dtype is other.dtype and list(stage.extents.values()) == list(other.extents.values())
 

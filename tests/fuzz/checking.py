@@ -64,9 +64,9 @@ def _run(program, target):
 
 def _call(kernel, program, call, at_end):
     layouts = dict(program.layouts)
-    inputs = {
-        v: Guarded(stored(v.tensors[call]), layouts.get(v.name), at_end, program.repeats) for v in program.parameters
-    }
+    bound = {v.name: stored(v.tensors[call]) for v in program.parameters[1:] if program.binds and v.rank}
+    kernel, passed = kernel.bind(**bound) if bound else kernel, [v for v in program.parameters if v.name not in bound]
+    inputs = {v: Guarded(stored(v.tensors[call]), layouts.get(v.name), at_end, program.repeats) for v in passed}
     spare = [v for v in inputs if program.in_place and not at_end and 0 not in inputs[v].array.strides]
     outputs = {}
     for value in program.outputs:
@@ -91,6 +91,7 @@ def simpler(program):
     for plain in ({"schedule": ""}, {"layouts": (), "repeats": False}, {"is_large": False}, {"threads": 1}):
         yield replace(program, **plain)
     yield replace(program, streams=False, in_place=False)
+    yield replace(program, binds=False)
     for layout in program.layouts:
         yield replace(program, layouts=tuple(other for other in program.layouts if other != layout))
     if not program.schedule:

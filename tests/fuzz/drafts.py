@@ -110,11 +110,15 @@ class Draft:
     def chance(self, percent):
         return self.random.randrange(100) >= 100 - percent
 
-    def parameter(self, type_name, axes):
+    def parameter(self, type_name, axes, at_ends=False):
         dtype, shapes = TYPES[type_name], [tuple(axis[call] for axis in axes) for call in range(CALLS)]
         if max(map(prod, shapes)) > MAX_ELEMENTS:
             raise Unfit
         arrays = [random_array(self.rng, getattr(dtype, "storage", dtype), shape) for shape in shapes]
+        if at_ends:
+            limits = np.iinfo(arrays[0].dtype)
+            ends = np.array(self.pick([limits.min], [limits.max], [limits.min, limits.max]), limits.dtype)
+            arrays = [self.rng.choice(ends, shape) for shape in shapes]
         if axes and self.chance(6):
             # The same values all along one axis, so that the array can be a broadcast view.
             first = (slice(None),) * self.random.randrange(len(axes)) + (slice(1),)
@@ -124,11 +128,11 @@ class Draft:
     def let(self, expression):
         return self._add(self._evaluated(expression), expression)
 
-    def let_meaning(self, expression, function, *operands):
+    def let_meaning(self, expression, function, *operands, dtype=None):
         """For what the reference cannot evaluate as it is written: the function does the same to NumPy arrays."""
         with np.errstate(all="ignore"):
             results = [function(*(stored(value.tensors[call]) for value in operands)) for call in range(CALLS)]
-        return self._add(tuple(map(tensor, results)), expression)
+        return self._add(tuple(as_declared(each, dtype) if dtype else tensor(each) for each in results), expression)
 
     def let_approximately(self, expression, is_close):
         """Where the contract gives only a bound, the interpreter's bits must meet it, and then bind every target."""

@@ -6,7 +6,7 @@ from math import prod
 from random import Random
 
 from conformance.reference import stored
-from fuzz import arithmetic, movement, windows
+from fuzz import arithmetic, movement, products, windows
 from fuzz.drafts import CALLS, COMMON_TYPES, QUANTIZED, Draft, Unfit, spell
 from fuzz.memory import random_layout
 from hypothesis import strategies
@@ -30,6 +30,7 @@ class Program:
     threads: int = 1
     streams: bool = False
     in_place: bool = False  # where a result has a parameter's type and shape
+    binds: bool = False  # all parameters but the first are constants
 
     @property
     def live(self):
@@ -74,7 +75,7 @@ class Program:
 
     def __repr__(self):
         shapes = {value.name: [each.shape for each in value.tensors] for value in self.parameters}
-        names = ("layouts", "repeats", "calls", "is_large", "threads", "streams", "in_place")
+        names = ("layouts", "repeats", "calls", "is_large", "threads", "streams", "in_place", "binds")
         options = {name: getattr(self, name) for name in names}
         return f"{self.source}# {shapes}\n# {options}"
 
@@ -140,8 +141,8 @@ def _repertoire(draft, weights):
     return [draft.pick(*kinds) for _ in range(3)] if draft.chance(40) else kinds
 
 
-def generate(random, scalars=False):
-    """The program that these random choices lead to."""
+def generate(random, scalars=False, focus=None):
+    """The program that these random choices lead to. With a `focus`, some of its lines are of those kinds."""
     draft = Draft(random)
     first_type = draft.pick(*QUANTIZED) if draft.chance(8) else draft.pick(*COMMON_TYPES)
     while not draft.values:
@@ -149,12 +150,14 @@ def generate(random, scalars=False):
             newest = draft.parameter(first_type, [] if scalars else _first_axes(draft))
     moving, lines = draft.pick(50, 20, 50, 80), []
     movements, operations = (
-        _repertoire(draft, each) for each in (movement.WEIGHTS | windows.WEIGHTS, arithmetic.WEIGHTS)
+        _repertoire(draft, each) for each in (movement.WEIGHTS | windows.WEIGHTS | products.WEIGHTS, arithmetic.WEIGHTS)
     )
-    for _ in range(draft.pick(1, 2, 2, 3, 3, 4, 5, 7)):
+    focused = _repertoire(draft, focus) if focus else []
+    for left in reversed(range(draft.pick(1, 2, 2, 3, 3, 4, 5, 7))):
         x = newest if not draft.chance(15) else draft.pick(*draft.values)
         for _ in range(30):
             kinds = movements if x.rank and draft.chance(moving) else operations
+            kinds = focused if focus and (left == 1 or left == len(lines) == 0 or draft.chance(20)) else kinds
             before = len(draft.values)
             with suppress(Unfit):
                 newest = draft.pick(*kinds)(draft, x)
@@ -179,6 +182,7 @@ def generate(random, scalars=False):
         threads=draft.pick(1, 1, 2, 3, 7),
         streams=draft.chance(20),
         in_place=draft.chance(50),
+        binds=is_large and draft.chance(40 if focus else 10),
     )
 
 

@@ -1,0 +1,74 @@
+"""Chooses a contraction's kernel by its cost. Where sizes decide that, there are a few, and the host picks one."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tdsl.lowering.gpu.contractions.direct import Direct
+from tdsl.lowering.gpu.contractions.nest import Contraction
+from tdsl.lowering.gpu.contractions.sums import chains_of, launch_totals
+from tdsl.lowering.gpu.contractions.tiled import Tile, tiles_for
+from tdsl.lowering.gpu.grid import USUAL_GROUP, Grid
+from tdsl.lowering.ir.build import FALSE, all_of, le, lt, maximum, product, select
+from tdsl.lowering.ir.expr import Expr, const
+from tdsl.lowering.ir.program import Stage
+from tdsl.lowering.machine import Machine
+from tdsl.lowering.tensor.simplify import program_facts
+
+MOST_SPLIT_RESULTS = 1 << 18  # the parts of so many take as much memory as the matrices of a square product
+SPLIT_PERCENT = 130  # the work with the parts' journey through memory
+
+Kernel = Direct | Tile
+
+
+class Extents(NamedTuple):
+    batch: Expr
+    rows: Expr
+    columns: Expr
+    terms: Expr
+
+
+# What stands for an extent that only a call knows: one of each class has its best kernel built.
+SAMPLES = ((64, 4096, 4096, 4096), (1, 96, 96, 256), (64, 1, 1, 256))
+
+
+def launch_contraction(stage: Stage, epilogue: Stage | None, grid: Grid) -> None:
+    """With an epilogue, that is what gets stored."""
+    contraction = Contraction.of(stage, epilogue, grid.buffers, program_facts(grid.program))
+    parts = (contraction.batch, *contraction.sides, contraction.terms)
+    extents = Extents(*(product(loops.values()) for loops in parts))
+    works = {kernel: kernel.work(contraction) for kernel in (Direct(), *tiles_for(stage.dtype, grid))}
+    samples = [Extents(*(n if n.is_const else const(k) for n, k in zip(extents, sample))) for sample in SAMPLES]
+    kernels = dict.fromkeys(_cheapest(works, sample, grid.machine) for sample in dict.fromkeys(samples))
+    times = [_time(kernel, works[kernel], extents, grid.machine) for kernel in kernels]
+    is_wanted, launches, any_split = lt(0, product(stage.shape)), [], FALSE
+    for k, kernel in enumerate(kernels):
+        beats = [lt(times[k], time) for time in times[:k]] + [le(times[k], time) for time in times[k + 1 :]]
+        when, is_split = is_wanted & all_of(beats), _is_split(kernel, extents, grid.machine)
+        launches.append((kernel, is_split, when))
+        any_split |= when & is_split
+    size = select(any_split, chains_of(extents.terms) * contraction.results, 0)
+    partials = grid.memory(f"{stage.name}.parts", stage.dtype, size, "call")
+    for kernel, is_split, when in launches:
+        kernel.launch(contraction, is_split, partials, grid, when)
+    launch_totals(contraction, partials, grid, any_split)
+
+
+def _cheapest(works: Mapping[Kernel, float], extents: Extents, machine: Machine) -> Kernel:
+    return min(works, key=lambda kernel: _time(kernel, works[kernel], extents, machine).attr)
+
+
+def _busy_items(machine: Machine) -> int:
+    """With fewer than these, some of the device is idle."""
+    return machine.compute_units * USUAL_GROUP
+
+
+def _is_split(kernel: Kernel, extents: Extents, machine: Machine) -> Expr:
+    leaves_half_idle = lt(2 * kernel.items(*extents[:3]), _busy_items(machine))
+    return lt(1, chains_of(extents.terms)) & leaves_half_idle & le(product(extents[:3]), MOST_SPLIT_RESULTS)
+
+
+def _time(kernel: Kernel, work: float, extents: Extents, machine: Machine) -> Expr:
+    """For each term, in hundredths of an instruction."""
+    items, busy = kernel.items(*extents[:3]), const(_busy_items(machine))
+    split = maximum(items, busy // chains_of(extents.terms)) * round(work * SPLIT_PERCENT)
+    return select(_is_split(kernel, extents, machine), split, maximum(items, busy) * round(work * 100))

@@ -1,0 +1,201 @@
+"""A group for each tile of results, whose items share the factors through local memory.
+
+put the first step's factors in local memory
+for each step of `depth` terms:
+    start to load the next step's factors               borders, windows and conversions happen here
+    for each term: for each of the item's rows and columns: sum += row * column
+    put the next step's factors in the other half of local memory
+    barrier
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product as combinations
+from typing import NamedTuple
+
+from tdsl.lowering.analysis.cost import cost
+from tdsl.lowering.gpu.contractions.direct import LOAD_COST, NEAR, SCATTERED_LOAD_COST
+from tdsl.lowering.gpu.contractions.nest import Contraction, Position
+from tdsl.lowering.gpu.contractions.sums import PART, TERM, Sums, nothing
+from tdsl.lowering.gpu.grid import GROUP, ITEM, LANE, STEP, Grid, get, only_if, put, repeat, unravel
+from tdsl.lowering.ir.build import TRUE, apply, ceil_div, lt, minimum, product
+from tdsl.lowering.ir.expr import Expr, const, var
+from tdsl.lowering.ir.loops import Barrier, Block, Memory, Node, Store, Write
+from tdsl.lowering.ir.types import DType
+
+VECTOR = 4  # neighbours in local memory that an item reads at once
+SHAPES = ((8, 8), (8, 4), (4, 8), (4, 4), (4, 1), (1, 4), (1, 1))  # of an item's results
+MAX_LOADS = 16  # of one factor, by one item in a step
+SPARE_REGISTERS = 16  # for addresses
+LOCAL_READ_COST, STEP_COST = 4, 32  # in instructions. The second is for the barrier and the terms' positions.
+ROW, COLUMN = var("grid.row"), var("grid.column")
+ROW_TILE, COLUMN_TILE = var("grid.row_tile"), var("grid.column_tile")
+
+
+class Side(NamedTuple):
+    """The rows of a tile, or its columns. Item `i` takes `i`, `i + items` and so on, so neighbours write neighbours."""
+
+    items: int
+    each: int
+
+    @property
+    def length(self) -> int:
+        return self.items * self.each
+
+    @property
+    def lanes(self) -> int:
+        return min(self.each, VECTOR)
+
+    @property
+    def pitch(self) -> int:
+        """From one term to the next in local memory, which puts them in different banks."""
+        return self.length + VECTOR
+
+    def held_at(self, cell: Expr) -> Expr:
+        """Which row a cell of local memory holds. An item's rows lie side by side there, a vector at a time."""
+        vector = cell // self.lanes
+        return (vector // self.items * self.lanes + cell % self.lanes) * self.items + vector % self.items
+
+
+@dataclass(frozen=True)
+class Tile:
+    sides: tuple[Side, Side]
+    depth: int
+
+    @property
+    def size(self) -> int:
+        return self.sides[0].items * self.sides[1].items
+
+    @property
+    def results(self) -> int:
+        return self.sides[0].each * self.sides[1].each
+
+    def loads(self, side: Side) -> int:
+        return -(-side.length * self.depth // self.size)
+
+    def fits(self, dtype: DType, grid: Grid) -> bool:
+        """A sum of floats takes two registers: one for its chain, and one for the chains before."""
+        loads = [self.loads(side) for side in self.sides]
+        values = self.results * (1 + dtype.is_float) + sum(side.each for side in self.sides) + sum(loads)
+        local_bytes = 2 * self.depth * sum(side.pitch for side in self.sides) * dtype.itemsize
+        has_registers = values * -(-dtype.itemsize // 4) + SPARE_REGISTERS <= grid.machine.registers
+        is_shared_out = self.depth <= self.size and max(loads) <= MAX_LOADS
+        return has_registers and is_shared_out and local_bytes <= grid.machine.local_bytes
+
+    def items(self, batch: Expr, rows: Expr, columns: Expr) -> Expr:
+        return batch * ceil_div(rows, self.sides[0].length) * ceil_div(columns, self.sides[1].length) * self.size
+
+    def work(self, contraction: Contraction) -> float:
+        """Instructions that an item spends on a term."""
+        reading = sum(LOCAL_READ_COST * side.each / side.lanes for side in self.sides)
+        loading = sum(self.loads(side) * _load_cost(contraction, k) for k, side in enumerate(self.sides))
+        return self.results + reading + (loading + STEP_COST) / self.depth
+
+    def launch(self, contraction: Contraction, is_split: Expr, partials: Memory, grid: Grid, when: Expr) -> None:
+        sums = Sums(contraction, grid, self.results, self.depth, is_split, partials)
+        lengths = [product(loops.values()) for loops in contraction.sides]
+        counts = (ceil_div(length, side.length) for length, side in zip(lengths, self.sides))
+        groups = {PART: sums.parts, **contraction.batch, **dict(zip((ROW_TILE, COLUMN_TILE), counts))}
+        corner = unravel(GROUP, groups)
+        start, stop = sums.span(corner[PART])
+        rows, columns = operands = [_Operand(self, contraction, side, corner, grid) for side in (0, 1)]
+        slot = ROW * columns.side.each + COLUMN
+
+        def for_each_result(*body: Node) -> Block:
+            return repeat(ROW, rows.side.each, *repeat(COLUMN, columns.side.each, *body))
+
+        def step(first: Expr) -> Block:
+            multiplying = for_each_result(sums.add(slot, get(rows.own, ROW), get(columns.own, COLUMN)))
+            return (
+                *(operand.fetch(first + self.depth, stop) for operand in operands),
+                *repeat(TERM, self.depth, *rows.take(STEP % 2), *columns.take(STEP % 2), *multiplying),
+                *(node for operand in operands for node in operand.share(1 - STEP % 2)),
+                Barrier(),
+            )
+
+        position = corner | rows.position(rows.result(ROW)) | columns.position(columns.result(COLUMN))
+        exists = rows.has(rows.result(ROW)) & columns.has(columns.result(COLUMN))
+        body = (
+            *(operand.fetch(start, stop) for operand in operands),
+            *(node for operand in operands for node in operand.share(const(0))),
+            Barrier(),
+            *sums.loop(corner[PART], step),
+            *sums.deliver(position, slot, lambda store: for_each_result(*only_if(exists, store))),
+        )
+        grid.launch(contraction.name, product(groups.values()), self.size, body, when)
+
+
+def tiles_for(dtype: DType, grid: Grid) -> Iterator[Tile]:
+    """Those that the device has room for, largest first."""
+    sizes = [grid.group_size] if grid.program.schedule.work_group else [grid.group_size, grid.group_size // 4]
+    for size, (height, width), depth in combinations(sizes, SHAPES, (8, 16)):
+        for across in (1 << bits for bits in range(size.bit_length())):
+            if (tile := Tile((Side(size // across, height), Side(across, width)), depth)).fits(dtype, grid):
+                yield tile
+
+
+def _runs_along_terms(contraction: Contraction, side: int) -> bool:
+    """Whether a factor's next term lies nearer in memory than its next row does."""
+    across = contraction.stride(side, contraction.sides[side])
+    return not across or 0 < contraction.stride(side, contraction.terms) < across
+
+
+def _load_cost(contraction: Contraction, side: int) -> float:
+    stride = contraction.stride(
+        side, contraction.terms if _runs_along_terms(contraction, side) else contraction.sides[side]
+    )
+    return cost(contraction.factors[side]) + (LOAD_COST if stride <= NEAR else SCATTERED_LOAD_COST)
+
+
+class _Operand:
+    """One factor on its way from global memory, through an item's registers, to local memory and to every item."""
+
+    def __init__(self, tile: Tile, contraction: Contraction, which: int, corner: Position, grid: Grid) -> None:
+        self.tile, self.contraction, self.which, self.corner = tile, contraction, which, corner
+        self.side, self.loops, self.loads = tile.sides[which], contraction.sides[which], tile.loads(tile.sides[which])
+        self.first = corner[(ROW_TILE, COLUMN_TILE)[which]] * self.side.length
+        self.item = ITEM % tile.sides[1].items if which else ITEM // tile.sides[1].items
+        # In a step an item loads some rows of one term. Its neighbours take what lies next to those.
+        across = tile.size // tile.depth
+        along_terms = _runs_along_terms(contraction, which)
+        self.term, self.loader = (
+            (ITEM % tile.depth, ITEM // tile.depth) if along_terms else (ITEM // across, ITEM % across)
+        )
+        self.is_loader = TRUE if across <= self.side.length else lt(self.loader, self.side.length)
+        name, dtype = f"{contraction.name}.{('rows', 'columns')[which]}", contraction.dtype
+        self.shared = grid.memory(name, dtype, 2 * tile.depth * self.side.pitch, "group")
+        self.next = grid.memory(f"{name}.next", dtype, self.loads, "item")
+        self.own = grid.memory(f"{name}.own", dtype, self.side.each, "item")
+
+    def result(self, number: Expr) -> Expr:
+        """One of the item's own rows."""
+        return self.first + number * self.side.items + self.item
+
+    def has(self, row: Expr) -> Expr:
+        length = product(self.loops.values())
+        return TRUE if (length % self.side.length).equals(0) else lt(row, length)
+
+    def position(self, row: Expr) -> dict[Expr, Expr]:
+        return unravel(row, self.loops)
+
+    def fetch(self, first: Expr, stop: Expr) -> Store:
+        """Beyond the last row it repeats that one, and beyond the last term it gives products that add nothing."""
+        dtype, last = self.contraction.dtype, product(self.loops.values()) - 1
+        filler, term, writes = const(0, dtype) if self.which else nothing(dtype), first + self.term, []
+        for k in range(self.loads):
+            row = self.first + self.side.held_at(self.loader * self.loads + k)
+            row = row if self.has(row) & self.is_loader is TRUE else minimum(row, last)
+            factor = self.contraction.factor(self.which, {**self.corner, **self.position(row)}, term)
+            writes.append(Write(self.next.name, const(k), apply("when", lt(term, stop), factor, filler)))
+        return Store(tuple(writes))
+
+    def share(self, half: Expr) -> Block:
+        cell = (half * self.tile.depth + self.term) * self.side.pitch + self.loader * self.loads + LANE
+        return only_if(self.is_loader, *repeat(LANE, self.loads, put(self.shared, cell, get(self.next, LANE))))
+
+    def take(self, half: Expr) -> Block:
+        """The item's own rows of one term."""
+        side, line = self.side, (half * self.tile.depth + TERM) * self.side.pitch
+        vectors = ((k, line + k * side.items + self.item * side.lanes) for k in range(0, side.each, side.lanes))
+        writes = (Write(self.own.name, k + LANE, get(self.shared, cell + LANE)) for k, cell in vectors)
+        return repeat(LANE, side.lanes, Store(tuple(writes)))
