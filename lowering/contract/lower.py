@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from tdsl.lowering.analysis.facts import Facts
-from tdsl.lowering.contract.axes import Positions, inverse
+from tdsl.lowering.contract.axes import Positions, inverse, unraveled
 from tdsl.lowering.contract.operands import Tensors, contraction_of
 from tdsl.lowering.contract.shapes import best_tiling
 from tdsl.lowering.contract.tiled import tiled
@@ -56,10 +56,12 @@ def _lowered(stage: Stage, tensors: Tensors, machine: Machine, may_tile: bool) -
     """The stage as an expression, and the stage of tiles that it reads, if any."""
     contraction, positions = contraction_of(stage, tensors)
     own = dict(zip(stage.axes, stage.shape))
-    back = inverse(list(positions.values()), contraction.kept, own, tensors.facts)
+    back = Positions()
+    for axis, position in positions.items():
+        back |= unraveled(axis, {part: extent for part, extent in contraction.kept.items() if position.uses(part)})
 
     def with_value(value: Expr) -> Stage:
-        return replace(stage, body=tensors.simplified(substitute(value, back or {}), own), reduction=None)
+        return replace(stage, body=tensors.simplified(substitute(value, back), own), reduction=None)
 
     if may_tile and (tiling := best_tiling(contraction, tensors, machine)):
         view = with_value(tiled(stage, tiling, tensors))
