@@ -154,6 +154,18 @@ PRODUCTS = [
         "rgb.dot([0.3, 0.6, 0.1])",
         "np.dot(img, [77, 150, 29])",
         "k @ k.T",
+        *[
+            "x @ v",
+            "v @ x.T",
+            "x[None] @ y.T[None]",
+            "m @ m.T",
+            "u @ x.T",
+            "u.T @ u",
+            "np.vdot(x, y)",
+            "np.inner(x, 2)",
+        ],
+        *["np.dot(rgb, rgb.mT)", "np.tensordot(rgb, x, (1, 1))", "np.tensordot(x, rgb)", "np.tensordot(v, x, 0)"],
+        *["np.einsum('ijc,kj->kci', rgb, x, optimize=True)", "np.einsum('ij->j', u)", "np.einsum('ij,kj', m, m)"],
     ],
     *["np.matmul(rgb, np.swapaxes(rgb, 1, 2))", "np.ones(3, 'f4') @ rgb[0].T", "np.inner(rgb, rgb[0])", "np.dot(x, 2)"],
     *["np.outer(v, u)", "np.trace(x)", "k.trace()", "np.cross(rgb, [1, 2, 3])", "np.polyval([1, -2, 0.5], x)"],
@@ -276,16 +288,7 @@ def test_every_function_and_method_is_tried_and_in_the_manual():
 @pytest.mark.parametrize(
     "expression",
     [
-        "x @ v",
-        "v @ x.T",
-        "x @ y.T",
-        "np.dot(x, y.T)",
-        "x[None] @ y.T[None]",
-        "np.inner(x, y)",
         "x.cumsum(-1)",
-        "np.tensordot(rgb, x, (1, 1))",
-        "np.einsum('ijc,kj->kci', rgb, x)",
-        "np.einsum('...c,c->...', x, v)",
     ],
 )
 def test_a_refusal_gives_a_rewrite_that_works(expression):
