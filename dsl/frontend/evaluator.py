@@ -116,20 +116,35 @@ class Evaluator(Expressions):
     def _update(self, node: Node, scope: Scope) -> None:
         target, symbol, expression = node.children
         self._begin_assigning(target, scope)
+        if target.data == "subscript":
+            self._update_items(node, scope)
+            return
         old, operand = self.evaluate(target, scope), self.evaluate(expression, scope)
         try:
             new = self.binary(symbol[:-1], old, operand, scope)
             if scope.follows_numpy:
-                is_part = target.data == "subscript" and not isinstance(self.evaluate(target.children[0], scope), tuple)
-                new = assignment.updated(self.graph, old, new, symbol[:-1], in_place=not is_part)
+                new = assignment.updated(self.graph, old, new, symbol[:-1])
                 if isinstance(held := scope.names.get(name_of(target) or ""), ListValue | Selection):
                     _rename(scope, held, new)
-                elif not is_part and isinstance(old, Tensor) and old in self.graph.aliases.latest:
+                elif isinstance(old, Tensor) and old in self.graph.aliases.latest:
                     self.graph.name(new, name_of(target) or "value")
                     return  # the name keeps the array that it had, which has changed
         except Error as error:
             raise self.locate(error, symbol, scope, [target, expression]) from None
         self.store(target, new, scope)
+
+    def _update_items(self, node: Node, scope: Scope) -> None:
+        """The subscript is evaluated once, as in Python, so a mask that is written there is one mask."""
+        target, symbol, expression = node.children
+        owner, key = self.evaluate(target.children[0], scope), self._key(target, scope)
+        old, operand = self._part(target, owner, key, scope), self.evaluate(expression, scope)
+        try:
+            new = self.binary(symbol[:-1], old, operand, scope)
+            if scope.follows_numpy:
+                new = assignment.updated(self.graph, old, new, symbol[:-1], in_place=isinstance(owner, tuple))
+        except Error as error:
+            raise self.locate(error, symbol, scope, [target, expression]) from None
+        self._store_items(target, key, new, scope)
 
     def store(self, target: Node, value: Value, scope: Scope) -> None:
         if name := name_of(target):
@@ -139,10 +154,7 @@ class Evaluator(Expressions):
         elif target.data == "tuple":
             self._unpack(subtrees(target), value, scope)
         elif target.data == "subscript":
-            try:
-                self._store_items(target, value, scope)
-            except Error as error:
-                raise self.locate(error, target, scope, [target.children[0]]) from None
+            self._store_items(target, self._key(target, scope), value, scope)
         else:
             raise self.locate(Error("only names can be assigned to"), target, scope)
 
@@ -160,18 +172,20 @@ class Evaluator(Expressions):
         for each, item in zip(targets, items):
             self.store(each, item, scope)
 
-    def _store_items(self, target: Node, value: Value, scope: Scope) -> None:
-        if not scope.follows_numpy:
-            raise Error("values never change once made", hint=_HOW_TO_ASSIGN)
-        owner, key = self.evaluate(target.children[0], scope), self._key(target, scope)
-        if isinstance(owner, ListValue):
-            self._change_list(target.children[0], assignment.with_item(self.graph, owner, key, value), scope)
-        elif isinstance(owner, Tensor) and owner.shape:
-            changed = assignment.assign(self.graph, owner, key, value)
-            if (name := name_of(target.children[0])) and not scope.in_library:
-                self.graph.name(changed, name)
-        else:
-            raise Error(f"cannot assign to a part of {describe(owner)}")
+    def _store_items(self, target: Node, key: Value, value: Value, scope: Scope) -> None:
+        try:
+            if not scope.follows_numpy:
+                raise Error("values never change once made", hint=_HOW_TO_ASSIGN)
+            if isinstance(owner := self.evaluate(target.children[0], scope), ListValue):
+                self._change_list(target.children[0], assignment.with_item(self.graph, owner, key, value), scope)
+            elif isinstance(owner, Tensor) and owner.shape:
+                changed = assignment.assign(self.graph, owner, key, value)
+                if (name := name_of(target.children[0])) and not scope.in_library:
+                    self.graph.name(changed, name)
+            else:
+                raise Error(f"cannot assign to a part of {describe(owner)}")
+        except Error as error:
+            raise self.locate(error, target, scope, [target.children[0]]) from None
 
     def _change_list(self, variable: Node, items: tuple[Value, ...], scope: Scope) -> None:
         old = scope.names.get(name_of(variable) or "")

@@ -169,14 +169,16 @@ class Expressions(ABC):
         return elements(self.graph, value, assignment.view if scope.follows_numpy else subscript)
 
     def _subscript(self, node: Node, scope: Scope) -> Value:
-        value, key = self.evaluate(node.children[0], scope), self._key(node, scope)
+        return self._part(node, self.evaluate(node.children[0], scope), self._key(node, scope), scope)
+
+    def _part(self, node: Node, value: Value, key: Value, scope: Scope) -> Value:
         try:
             if isinstance(value, Record):
                 return usable(spell(node), attribute(self.graph, value, statics.static(self.graph, key)))
             if isinstance(value, Builtin) and value.name in functions.SUBSCRIPTED:
                 return value.run(self.graph, *split_key(key))
             return (assignment.view if scope.follows_numpy else subscript)(self.graph, value, key)
-        except Rewrite as error:
+        except Error as error:
             raise self.locate(error, node, scope, [node]) from None
 
     def _key(self, node: Node, scope: Scope) -> Value:

@@ -221,6 +221,8 @@ BODIES = [
     "z = (x * 2).T; z[0] = 1; z /= 2; return z",
     "x[x < 0] = 0; return x",
     "x[m] = np.sqrt(np.abs(y[m])) + 1; x[~m] *= 2; return x",
+    "x[..., v > gain] += 1; x[..., x.std(0) > 3] *= 2; return x",
+    "z = x[0]; z[..., v > 0] += 1; img[..., [True, False, True]] += 1; return x, img",
     "img[m] = [255, 0, 0]; img[~m, 1] = 9; return img",
     "x[:, v > 0] = x[m].mean(); img[img > 200] = 255; return x, img",
     "np.clip(x, 0, 1, out=x); return x",

@@ -31,7 +31,7 @@ def copied(graph: Graph, value: Value) -> Value:
 
 def view(graph: Graph, value: Value, key: Value) -> Value:
     """`value[key]`."""
-    keys = split_key(key)
+    keys = selections.with_lists_as_masks(graph, split_key(key))
     if isinstance(value, Selection):
         raise selections.refusal()
     if isinstance(value, Tensor) and any(map(selections.is_mask, keys)):
@@ -105,7 +105,7 @@ def with_item(graph: Graph, items: tuple[Value, ...], key: Value, value: Value) 
 def assign(graph: Graph, tensor: Tensor, key: Value, value: Value) -> Tensor:
     """`tensor[key] = value`. Gives what the tensor has become."""
     graph.uses_numpy = True
-    target, keys = view(graph, tensor, key), split_key(key)
+    target, keys = view(graph, tensor, key), selections.with_lists_as_masks(graph, split_key(key))
     if isinstance(target, Selection):
         value = _as_type_of(graph, selections.spread(graph, value, target), tensor)
         value = promotion.operate(graph, "select", target.test, value, target.values)

@@ -6,6 +6,9 @@ That is in elementwise arithmetic, in an assignment through the same mask, and i
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
+from tdsl.frontend.constants import constant
 from tdsl.frontend.graph import Graph
 from tdsl.frontend.subscripts import subscript
 from tdsl.frontend.values import Selection, Tensor, Value, shape_of
@@ -22,6 +25,13 @@ def refusal() -> Error:
 
 def is_mask(key: Value) -> bool:
     return isinstance(key, Tensor) and key.dtype is BOOL and bool(key.shape)
+
+
+def with_lists_as_masks(graph: Graph, keys: Sequence[Value]) -> tuple[Value, ...]:
+    def is_list(key: Value) -> bool:
+        return isinstance(key, tuple) and bool(key) and all(isinstance(item, bool) for item in key)
+
+    return tuple(constant(graph, np.array(key)) if is_list(key) else key for key in keys)
 
 
 def without_mask(keys: Sequence[Value]) -> tuple[Value, ...]:
@@ -48,7 +58,8 @@ def spread(graph: Graph, value: Value, selection: Selection) -> Value:
     if isinstance(value, Selection):
         if graph.body(value.test) is graph.body(selection.test):
             return value.values
-    elif (1 if isinstance(value, tuple) else len(shape_of(value))) <= selection.trailing:
+        raise Error(refusal().message, hint="if the two masks are the same, give it a name and use that for both")
+    if (1 if isinstance(value, tuple) else len(shape_of(value))) <= selection.trailing:
         return value
     raise refusal()
 
