@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from tdsl.lowering.pipeline import Lowered
 
 MAX_SPECIALIZED = 16  # variants of one program for large calls; later ones run the general code
+NETWORK_LAYERS = 6  # a program with weights and so many contractions is a network
+EXACT_SHAPES = 4  # that a network gets code of their own for
 
 Pair = tuple[str, str]  # a result, and the parameter that is the very same memory
 Sizes = tuple[tuple[str, int], ...]
@@ -105,12 +107,24 @@ class Variants:
 
     def _specialized(self, general: Variant, operands: Sequence[Operand], sizes: dict[str, int]) -> Variant:
         layouts = _unless_dense([exact_layout(x.shape, x.strides) for x in operands], operands)
-        short = self._analysis(SizeClasses.of, Variant(layouts)).short_sizes(sizes) if sizes else {}
-        variant = Variant(layouts, general.in_place, tuple(short.items()), general)
-        is_same = not short and layouts == general.layouts
+        if sizes and self._analysis(_is_network, Variant()):
+            fixed = self._steady_sizes(sizes)
+        else:
+            fixed = self._analysis(SizeClasses.of, Variant(layouts)).short_sizes(sizes) if sizes else {}
+        variant = Variant(layouts, general.in_place, tuple(fixed.items()), general)
+        is_same = not fixed and layouts == general.layouts
         if is_same or any(self.aliasing(variant.sizes).get(pair) != "variant" for pair in general.in_place):
             return general
         return variant
+
+    def _steady_sizes(self, sizes: dict[str, int]) -> dict[str, int]:
+        """All of them for the first few shapes that any process has met, and then those that have never changed."""
+        with COMPILING:
+            key = cache.key("exact shapes", self.elaboration.identity)
+            exact = entry.notes if (entry := cache.get(key)) else []
+            if sizes not in exact and len(exact) < EXACT_SHAPES:
+                exact = cache.put(key, b"", [*exact, sizes]).notes
+        return {name: n for name, n in sizes.items() if sizes in exact or all(each[name] == n for each in exact)}
 
     def _analysis(self, analyze: Callable[[Program], _Found], variant: Variant) -> _Found:
         """What a function finds in a variant's program: from memory, from the cache, or by running it."""
@@ -147,6 +161,11 @@ def _aliasing(program: Program) -> dict[Pair, str]:
     from tdsl.lowering.tensor.in_place import aliasing
 
     return aliasing(program)
+
+
+def _is_network(program: Program) -> bool:
+    """Its inner layers are short however large its inputs are, so it gains by knowing every size."""
+    return bool(program.constants) and sum(stage.contracts for stage in program.stages) >= NETWORK_LAYERS
 
 
 def _dense(operands: Sequence[Operand]) -> tuple[Layout, ...]:
