@@ -51,7 +51,8 @@ def footprint(operand: Expr, contraction: Contraction) -> Footprint:
             if not (steps := _sliding_steps(operand, axis, tap)):
                 continue
             stride, dilation = steps
-            if positions[axis] is not axis or positions[tap] is not tap:
+            are_apart = extents[tap].is_const and (extents[tap].attr - 1) * abs(dilation) < stride
+            if are_apart or positions[axis] is not axis or positions[tap] is not tap:
                 continue
             # One value of each that moves the window on by a single element.
             forward = pow(stride, -1, abs(dilation)) if abs(dilation) > 1 else 0

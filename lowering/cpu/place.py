@@ -113,7 +113,7 @@ class _Placer:
 
     def in_rows(self, stage: Stage) -> Stage | None:
         keys, readers = self.steady_axes(stage), self.readers[stage.name]
-        if not keys:
+        if not keys or not any(node.args[k].free for _, node in readers for k in keys):
             return None
         # Rows are reused along the first axis that is read at several places, so they span all the axes after it.
         sliding = [k for k in keys if any(node.args[k].op != "var" for _, node in readers)]

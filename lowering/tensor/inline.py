@@ -206,6 +206,8 @@ def _is_worth_repeating(stage: Stage, sites: list[Site], work: float, program: P
     converts_a_read = body.op in ("cast", "sat_cast") and body.args[0].op == "read"
     if converts_a_read and body.dtype.is_integer and fits(body.args[0], body.dtype):
         return True  # stored, it would take more room and lose its range
+    if body.op == "sub" and body.dtype.is_integer and all(site.holder.contracts for site in sites):
+        return True  # a contraction takes the offset out of its sum, and multiplies the narrow codes
     repeats = sum(_evaluations(stage, site, machine) for site in sites)
     # If no element is computed twice, what the stage reads is better judged in its own turn.
     copied = cost(body) if round(repeats, 3) <= 1 else work
