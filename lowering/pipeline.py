@@ -35,6 +35,7 @@ from tdsl.lowering.tensor.simplify import simplify
 from tdsl.lowering.tensor.tabulate import tabulate
 from tdsl.lowering.tensor.unroll_reductions import unroll_fused_reductions, unroll_reductions
 from tdsl.lowering.vector.carry import carry_totals
+from tdsl.lowering.vector.exchanges import pair_extremes
 from tdsl.lowering.vector.lift import lift
 from tdsl.lowering.vector.vectorize import vectorize
 
@@ -80,6 +81,7 @@ PASSES = [
     Pass("split_runs", split_runs, "cpu", LoopProgram),
     Pass("lift", lift, "cpu", LoopProgram),
     Pass("vectorize", vectorize, "cpu", LoopProgram),
+    Pass("pair_extremes", pair_extremes, "cpu", LoopProgram),
     Pass("carry_totals", carry_totals, "cpu", LoopProgram),
     _grid_pass("results", "read_results"),
     _grid_pass("twins", "pair_twins"),

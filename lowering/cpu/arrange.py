@@ -77,7 +77,7 @@ def arrange(nest: Nest, facts: Facts, machine: Machine, request: Request | None 
             request.vector,
         )
     else:
-        nest, vector = _with_vector_loop(nest, tuple(nest.loops) if has_butterflies else request.fixed, machine)
+        nest, vector = _with_vector_loop(nest, request.fixed, machine, shares=not has_butterflies)
     outer = [variable for variable in nest.loops if variable is not vector]
     tiles, rows, transposes = dict(request.tiles or {}), request.rows, False
     if vector and not request.vector and (crossing := _crossing(nest, vector, outer)):
@@ -117,7 +117,7 @@ def _count(loops: Mapping[Expr, Expr]) -> int | None:
     return count if 0 < count <= SHORT_ROW else None
 
 
-def _with_vector_loop(nest: Nest, fixed: tuple[Expr, ...], machine: Machine) -> tuple[Nest, Expr | None]:
+def _with_vector_loop(nest: Nest, fixed: tuple[Expr, ...], machine: Machine, shares: bool) -> tuple[Nest, Expr | None]:
     """The nest with its channels unrolled, and its last loop if vectors are to run along that."""
     loops, keyed = list(nest.loops), keyed_loops(nest)
     totals = [
@@ -137,7 +137,7 @@ def _with_vector_loop(nest: Nest, fixed: tuple[Expr, ...], machine: Machine) -> 
         if k and (last := loops[k - 1]) not in keyed:
             costs[last, tuple(channels)] = element_cost(nest, last, nest.loops[last], channels, machine)
     vector, inner = min(costs, key=costs.__getitem__, default=(None, ()))
-    shared = _sharing_loops(nest, vector, inner, fixed) if vector else []
+    shared = _sharing_loops(nest, vector, inner, fixed) if vector and shares else []
     return unroll(nest, *shared, *inner), vector
 
 

@@ -17,8 +17,8 @@ LEAST_SHARING = 1.45  # how much more work the outputs are apart than together
 
 def butterfly_loops(nest: Nest) -> list[Expr]:
     """The loops over a butterfly's outputs, which are best written out wherever they lie in the nest."""
-    tests = [node.args[0] for node in walk(*nest.values) if node.op == "when" and node.args[0].op == "eq"]
-    tested = {test.args[0] for test in tests if test.args[1].is_const}
+    choices = [node for node in walk(*nest.values) if node.op == "when" and node.args[1].reads_memory]
+    tested = {test.args[0] for test in (node.args[0] for node in choices) if test.op == "eq" and test.args[1].is_const}
     loops = [variable for variable, extent in nest.loops.items() if variable in tested and extent.is_const]
     is_ragged = any(extent.uses_any(loops) for extent in nest.loops.values())
     if is_ragged or not 1 < prod(nest.loops[each].attr for each in loops) <= MOST_OUTPUTS:
