@@ -143,6 +143,7 @@ ROWS = [
     Row("mul(a, b)", "s64", "vmull_s32(vmovn_s64({a}), vmovn_s64({b}))", _fit_halves),
     Row("mul(a, b)", "u64 s64", "($r)tdsl_multiply64(($k){a}, ($k){b})"),
     Row("div(a, b)", FLOATS, "vdivq_$t({a}, {b})"),
+    Row("fma(neg(a), b, e)", FLOATS, "vfmsq_$t({e}, {a}, {b})"),
     Row("fma(a, b, e)", FLOATS, "vfmaq_$t({e}, {a}, {b})"),
     Row("sqrt(a)", FLOATS, "vsqrtq_$t({a})"),
     *(Row(f"{op}(a)", FLOATS, f"vrnd{way}q_$t({{a}})") for op, way in ROUNDINGS.items()),

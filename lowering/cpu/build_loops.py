@@ -12,7 +12,7 @@ from tdsl.lowering.analysis.cost import byte_cost, longest
 from tdsl.lowering.contract.blocks import Blocks
 from tdsl.lowering.cpu.arrange import Part, Request, arrange
 from tdsl.lowering.cpu.group import group_stages
-from tdsl.lowering.cpu.line_buffers import Storage, with_slots
+from tdsl.lowering.cpu.line_buffers import Storage, keyed_loops, with_slots
 from tdsl.lowering.cpu.place import outer_axes
 from tdsl.lowering.cpu.tiles import TILE, windows
 from tdsl.lowering.errors import Error
@@ -71,7 +71,7 @@ class _Group:
         self.schedule = program.schedule if self.first.name == program.results[0].name else Schedule()
         self.buffers, self.serials = buffers_of(program), count()
         has_tiles = any(stage.place == "tiles" for stage in self.kept)
-        self.tile_length, tiles = windows(self.first, self.kept) if has_tiles else (0, {})
+        self.tile_length, tiles = windows(self.stages, self.kept) if has_tiles else (0, {})
         contraction = next((stage for stage in self.kept if stage.contracts), None)
         self.blocks = contraction and Blocks(contraction, self.first, self.buffers, self.facts, machine)
         self.storage = Storage(self.buffers, [] if contraction else self.kept, tiles, self.facts)
@@ -92,6 +92,8 @@ class _Group:
         if self.tile_length:
             row = self.first.axes[row_axis(self.first.shape) or 0]
             nest = rename(split(nest, row, const(self.tile_length)), {outer_of(row, nest): TILE})
+            keyed = keyed_loops(nest)
+            nest = reorder(nest, sorted(nest.loops, key=lambda variable: variable not in keyed))
         parts = arrange(nest, self.facts, self.machine, self.request())
         rests = [part if part.is_rest else None for part in parts[1:]]
         return [self.task(part, rest) for part, rest in zip_longest(parts, rests) if not part.is_rest]

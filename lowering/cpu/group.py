@@ -10,7 +10,8 @@ from tdsl.lowering.loops.flatten import buffers_of
 def group_stages(program: Program) -> list[list[Stage]]:
     """Groups in an order they can run in. Stages join if they read the same data under the same outer loops."""
     stored = [stage for stage in program.stages if stage.place == "store"]
-    buffers, tiled = buffers_of(program), {stage.name for stage in program.stages if stage.place in ("tiles", "block")}
+    buffers = buffers_of(program)
+    tiles, blocks = ({stage.name for stage in program.stages if stage.place == place} for place in ("tiles", "block"))
     sources: dict[str, set[str]] = {}
     inputs: list[set[str]] = []  # of each stored stage, looking through the stages that are kept
     for stage in program.stages:
@@ -31,8 +32,9 @@ def group_stages(program: Program) -> list[list[Stage]]:
     leaders = list(range(len(stored)))
     for k in range(len(stored)):
         for j in range(k):
-            # Tiles and blocks are cut for one stage.
-            apart = stored[j].name in inputs[k] or tiled & (inputs[j] | inputs[k])
+            # Tiles and blocks are cut for the stages that read them.
+            has_cuts = (tiles | blocks) & (inputs[j] | inputs[k])
+            apart = stored[j].name in inputs[k] or (has_cuts and not tiles & inputs[j] & inputs[k])
             if not apart and loops[j] == loops[k] and inputs[j] & inputs[k]:
                 trial = [*leaders[:k], leaders[j], *leaders[k + 1 :]]
                 try:

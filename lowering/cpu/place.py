@@ -131,15 +131,19 @@ class _Placer:
 
     def in_tiles(self, stage: Stage) -> Stage | None:
         keys, readers, k = self.steady_axes(stage), self.readers[stage.name], row_axis(stage.shape)
-        root, *others = self.roots[stage.name].values()
-        if keys is None or k is None or others or root.origin or self.program.schedule != Schedule():
+        roots = self.roots[stage.name]
+        root = next(iter(roots.values()))
+        are_alike = all(
+            s.shape == root.shape and not s.origin and self.buffers[s.name].is_dense for s in roots.values()
+        )
+        if keys is None or k is None or not are_alike or self.program.schedule != Schedule():
             return None
         spans_one_row = all(axis in keys or is_short(stage.shape[axis]) for axis in range(k))
         are_plain = all(node.args[axis].op == "var" for _, node in readers for axis in keys)
-        if not (spans_one_row and are_plain and k not in keys and self.buffers[root.name].is_dense):
+        if not (spans_one_row and are_plain and k not in keys):
             return None
         names, reach = {reader.name for reader, _ in readers}, reach_of(stage, readers)
-        readers_are_aligned = names <= {root.name, *self.aligned}
+        readers_are_aligned = names <= {*roots, *self.aligned}
         if (
             not reach
             or any(reader.place == "rows" for reader, _ in readers)

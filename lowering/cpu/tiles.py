@@ -47,19 +47,20 @@ def row_extent(stage: Stage) -> Expr:
     return stage.shape[row_axis(stage.shape) or 0]
 
 
-def windows(root: Stage, kept: Sequence[Stage]) -> tuple[int, dict[str, Window]]:
-    """The length of the root's tiles, and the window of each stage in tiles. All readers of one have the same tile."""
+def windows(roots: Sequence[Stage], kept: Sequence[Stage]) -> tuple[int, dict[str, Window]]:
+    """The length of the roots' tiles, and the window of each stage in tiles. All readers of one have the same tile."""
+    root = roots[0]  # they have one shape
     tiled = [stage for stage in reversed(kept) if stage.place == "tiles"]
     links: dict[str, tuple[str, Reach]] = {}
-    from_root = {root.name: Reach(1, 0, 0)}
+    from_root = {each.name: Reach(1, 0, 0) for each in roots}
     for stage in tiled:
-        readers = [(reader, node) for reader in (root, *tiled) for node in reader.reads if node.attr == stage.name]
+        readers = [(reader, node) for reader in (*roots, *tiled) for node in reader.reads if node.attr == stage.name]
         reader, reach = readers[0][0].name, reach_of(stage, readers)
         assert reach
         links[stage.name], from_root[stage.name] = (reader, reach), _then(from_root[reader], reach)
     length = _best_length([(stage, from_root[stage.name]) for stage in tiled])
 
-    ends = {root.name: (TILE * length, minimum(TILE * length + length, row_extent(root)) - 1)}
+    ends = dict.fromkeys(from_root, (TILE * length, minimum(TILE * length + length, row_extent(root)) - 1))
     found = {}
     for stage in tiled:
         (reader, reach), whole = links[stage.name], from_root[stage.name]

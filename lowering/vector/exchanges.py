@@ -9,7 +9,6 @@ from tdsl.lowering.ir.build import minimum, rebuild
 from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.labels import inherit
 from tdsl.lowering.ir.loops import LoopProgram, Node, Store, expressions, transform
-
 from tdsl.lowering.machine import Machine
 
 
