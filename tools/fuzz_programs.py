@@ -15,6 +15,7 @@ import importlib
 import multiprocessing
 import os
 import random
+import shlex
 import signal
 import subprocess
 import sys
@@ -34,6 +35,7 @@ from fuzz.checking import check, shrink
 from fuzz.programs import generate
 
 SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
+SANITIZED_INTRINSICS = Path(__file__).resolve().parent.parent / "tests/fuzz/sanitized.h"
 CPU_SECONDS = 60  # for one program on one target, before it counts as a hang
 SLOW_SECONDS = 5  # likewise, with the C compiler, before its seed is mentioned
 PASSED = ("passed", "passed without its schedule")
@@ -42,7 +44,8 @@ PASSED = ("passed", "passed without its schedule")
 def sanitizer_environment() -> dict[str, str]:
     """What a process needs for its kernels to be built and run under AddressSanitizer and UBSan."""
     runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
-    return {"CC": "gcc", "LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0", "TDSL_CFLAGS": f"-Og {SANITIZERS}"}
+    flags = f"-Og {SANITIZERS} -include {shlex.quote(str(SANITIZED_INTRINSICS))}"
+    return {"CC": "gcc", "LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0", "TDSL_CFLAGS": flags}
 
 
 def cpu_seconds() -> float:

@@ -39,8 +39,10 @@ def test_random_programs_are_clean(target, first):
     assert f"{target}: " in done.stdout
 
 
-def test_the_sanitizer_sees_an_overrun():
-    done = python("-c", OVERRUN.format(array="np.zeros(5000, np.uint8)"), **sanitizer_environment())
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_the_sanitizer_sees_an_overrun(dtype):
+    """A row's last step is masked: by bytes with AVX-512, and by words with AVX2."""
+    done = python("-c", OVERRUN.format(array=f"np.zeros(5000, np.{dtype})"), **sanitizer_environment())
     assert "ERROR: AddressSanitizer" in done.stderr
 
 

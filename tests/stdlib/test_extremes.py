@@ -129,6 +129,11 @@ BLENDS = {
     "resize(x, (1, 6), 'cubic')": cubic_at_halves,
     "resize(x, (1, 4), 'area')": lambda x: windows(x, 3, 3).mean(-1),
     "depthwise_conv(x, stack((0.25, 0.5, 0.25)), axes=2)": lambda x: windows(x, 3) @ [0.25, 0.5, 0.25],
+    "conv(x, [[[[0.25]], [[0.5]], [[0.25]]]])": lambda x: windows(x, 3) @ [0.25, 0.5, 0.25],
+    "conv_transpose(x, [[[[0.5]], [[0.5]]]], stride=(1, 2))": lambda x: x.repeat(2, 2) / 2,
+    "reduce_dot(x[:, :, :4], 0.25, 2, True)": lambda x: x[:, :, :4].mean(2, keepdims=True),
+    "matmul(full((1, 4), 0.25), x[:, :, 2:6])": lambda x: x[:, :, 2:6].mean(2, keepdims=True),
+    "einsum('nhwc,vw->nhvc', x[:, :, ::3], [[0.25] * 4])": lambda x: x[:, :, ::3].mean(2, keepdims=True),
     "separable_conv(x, (1,), (1 / 3,) * 3)": lambda x: ndimage.correlate1d(x, np.ones(3) / 3, 2, mode="nearest"),
     in_each_image("roi_align", (0, 0, 12, 1), (1, 6)): lambda x: windows(x, 2, 2).mean(-1),
     in_each_image("crop_and_resize", (0, 0, 0, 1), (1, 5)): tent(np.arange(5) * 2.75),
@@ -146,12 +151,15 @@ STANDARD = {
 }
 REFERENCES = EXACT | BLENDS | STANDARD
 # The files whose operators do arithmetic on floats, and the one operator among them that takes no tensor.
-FILES = "arithmetic math logarithms powers trigonometry hyperbolic activation reduce pooling resize filters normalize"
+FILES = (
+    *("arithmetic", "math", "logarithms", "powers", "trigonometry", "hyperbolic", "activation", "reduce", "products"),
+    *("convolution", "pooling", "resize", "filters", "normalize", "detection"),
+)
 UNAUDITED = {"prior_boxes"}
 
 
-def assert_right(call, got):
-    x = X.astype(float)
+def assert_right(call, got, x=X):
+    x = x.astype(float)
     with np.errstate(all="ignore"):
         exact = np.asarray(REFERENCES[call](x), float)
         rounded = np.float32(exact)
@@ -172,12 +180,13 @@ def test_extreme_values(call):
 @pytest.mark.parametrize("target", ["cpu", "neon", "opencl"])
 def test_the_longer_paths_when_compiled(target):
     calls = ["reduce_mean(x, 2, True)", "mean_stddev_normalize(x, 2)", "l2_normalize(x, 2)"]
-    kernel = tdsl.compile(f"def f(x: f32[N, 1, W, 1]): return {', '.join(calls)}", target=target).f
-    for call, got in zip(calls, kernel(X)):
-        assert_right(call, got)
+    # With a named length there are kernels for each class of length, which PoCL is slow to build.
+    x, length = np.tile(X, (3, 1)), 36 if target == "opencl" else "W"
+    for call in calls:
+        assert_right(call, tdsl.compile(f"def f(x: f32[N, 1, {length}, 1]): return {call}", target).f(x), x)
 
 
 def test_every_operator_is_audited():
     modules = library()
-    names = {function.name for file in [*FILES.split(), "detection"] for function in public_functions(modules[file])}
+    names = {function.name for file in FILES for function in public_functions(modules[file])}
     assert names - {call.partition("(")[0] for call in REFERENCES} == UNAUDITED
