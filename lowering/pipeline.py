@@ -15,6 +15,8 @@ from tdsl.lowering.cpu.make_planar import make_planar
 from tdsl.lowering.cpu.place import place
 from tdsl.lowering.cpu.reductions import express_reductions, factor_reductions, merge_reductions
 from tdsl.lowering.cpu.runs import split_runs
+from tdsl.lowering.cpu.scans import recurrence_tasks
+from tdsl.lowering.cpu.scatters import scatter_tasks
 from tdsl.lowering.cpu.sum_exactly import sum_exactly
 from tdsl.lowering.errors import CompilerBug, Error
 from tdsl.lowering.graph.constants import precompute
@@ -26,6 +28,11 @@ from tdsl.lowering.ir.loops import LoopProgram
 from tdsl.lowering.ir.program import Program
 from tdsl.lowering.ir.verify import verify
 from tdsl.lowering.machine import Machine
+from tdsl.lowering.sequences.attach import attach_sequences
+from tdsl.lowering.sequences.detach import detach_sequences
+from tdsl.lowering.sequences.fuse import fuse_sequences
+from tdsl.lowering.sequences.pieces import in_pieces
+from tdsl.lowering.sequences.steps import Forms
 from tdsl.lowering.tensor.check_schedule import check_schedule
 from tdsl.lowering.tensor.compare_codes import compare_codes
 from tdsl.lowering.tensor.in_place import skip_unchanged
@@ -37,6 +44,8 @@ from tdsl.lowering.tensor.unroll_reductions import unroll_fused_reductions, unro
 from tdsl.lowering.vector.carry import carry_totals
 from tdsl.lowering.vector.exchanges import pair_extremes
 from tdsl.lowering.vector.lift import lift
+from tdsl.lowering.vector.prefixes import vectorize_totals
+from tdsl.lowering.vector.registers import carry_states
 from tdsl.lowering.vector.vectorize import vectorize
 
 IR = Program | LoopProgram
@@ -49,14 +58,24 @@ class Pass(NamedTuple):
     takes: type[IR] = Program
 
 
-def _grid_pass(module: str, name: str, takes: type[IR] = Program) -> Pass:
-    """Imported when it first runs, so that compiling for a CPU does not wait for it."""
-    path = f"tdsl.lowering.gpu.{module}"
-    return Pass(name, lambda ir, machine: getattr(import_module(path), name)(ir, machine), "gpu", takes)
+def _imported(module: str, name: str) -> Callable[..., Any]:
+    """A GPU's function is imported when it first runs, so that compiling for a CPU does not wait for it."""
+    return lambda *arguments: getattr(import_module(f"tdsl.lowering.gpu.{module}"), name)(*arguments)
 
+
+def _grid_pass(module: str, name: str, takes: type[IR] = Program) -> Pass:
+    return Pass(name, in_pieces(_imported(module, name)) if takes is Program else _imported(module, name), "gpu", takes)
+
+
+_GRID_FORMS = Forms(
+    _imported("distribute", "distribute"),
+    _imported("scans", "recurrence_launches"),
+    _imported("scatters", "scatter_launches"),
+)
 
 PASSES = [
     Pass("check_schedule", check_schedule),
+    Pass("detach_sequences", detach_sequences),
     Pass("choose_layouts", choose_layouts, "cpu"),
     Pass("recover_indices", recover_indices, "cpu"),
     Pass("unroll_reductions", unroll_reductions),
@@ -74,21 +93,25 @@ PASSES = [
     Pass("skip_unchanged", skip_unchanged),
     Pass("tabulate", tabulate, "cpu"),
     Pass("make_planar", make_planar, "cpu"),
-    Pass("place", place, "cpu"),
-    Pass("drop_copies", drop_copies, "cpu"),
-    Pass("build_loops", build_loops, "cpu"),
+    Pass("attach_sequences", attach_sequences),
+    Pass("fuse_sequences", fuse_sequences),
+    Pass("place", in_pieces(place), "cpu"),
+    Pass("drop_copies", in_pieces(drop_copies), "cpu"),
+    Pass("build_loops", Forms(build_loops, recurrence_tasks, scatter_tasks).lowered, "cpu"),
     Pass("share_kernels", share_kernels, "cpu", LoopProgram),
     Pass("split_runs", split_runs, "cpu", LoopProgram),
     Pass("lift", lift, "cpu", LoopProgram),
+    Pass("vectorize_totals", vectorize_totals, "cpu", LoopProgram),
     Pass("vectorize", vectorize, "cpu", LoopProgram),
     Pass("pair_extremes", pair_extremes, "cpu", LoopProgram),
     Pass("carry_totals", carry_totals, "cpu", LoopProgram),
+    Pass("carry_states", carry_states, "cpu", LoopProgram),
     _grid_pass("results", "read_results"),
     _grid_pass("twins", "pair_twins"),
     _grid_pass("chains", "merge_chains"),
     _grid_pass("tables", "tabulate_positions"),
     _grid_pass("distribute", "place_on_grid"),
-    _grid_pass("distribute", "distribute"),
+    Pass("distribute", _GRID_FORMS.lowered, "gpu"),
     Pass("share_kernels", share_kernels, "gpu", LoopProgram),
     _grid_pass("widen", "widen_lanes", LoopProgram),
 ]

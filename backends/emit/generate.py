@@ -7,9 +7,9 @@ the address of the block of constants.
 
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
-from itertools import accumulate
+from itertools import accumulate, count
 
 from tdsl.backends.emit.code import Writer
 from tdsl.backends.emit.isa import Isa
@@ -24,8 +24,8 @@ from tdsl.lowering.graph.constants import ConstantBlock
 from tdsl.lowering.ir.build import le, maximum, minimum, product, select
 from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.labels import Label, recording
-from tdsl.lowering.ir.loops import IN_PLACE, LineBuffer, LoopProgram, Memory, Task
-from tdsl.lowering.ir.program import Buffer, size_sources
+from tdsl.lowering.ir.loops import IN_PLACE, Call, LineBuffer, LoopProgram, Memory, Task
+from tdsl.lowering.ir.program import Buffer, by_scan, size_sources
 from tdsl.lowering.ir.types import S32, S64
 from tdsl.lowering.machine import Machine
 
@@ -137,6 +137,8 @@ class Generator:
         for call in kernel.calls:
             for name in call.own:
                 self.varying[call.kernel].setdefault(name, self.slots[-1] + 1 + len(self.varying[call.kernel]))
+        # After those come the steps of the scans that it is called in.
+        self.first_step = self.slots[-1] + 1 + max(map(len, self.varying), default=0)
         self.in_frame: dict[str, int] = {}  # of the task being written
         self.sizes = {
             b.name: product(b.shape) if b.is_dense else _readable(b) for b in (*self.buffers, *kernel.constants)
@@ -192,6 +194,8 @@ class Generator:
             return names.of(name), f"const int64_t {names.of(name)} = {value};"
 
         yield index(IN_PLACE, "frame[0] & 1")
+        depths = {scan.step: depth for call in self.kernel.calls for depth, scan in enumerate(call.scans)}
+        yield from (index(step.attr, f"frame[{self.first_step + depth}]") for step, depth in depths.items())
         yield "stream", "const int stream = (frame[0] & 2) != 0;"
         for size, (position, axis) in size_sources(self.kernel.inputs).items():
             yield index(size.attr, f"frame[{self.slots[position] + 1 + axis}]")
@@ -223,8 +227,8 @@ class Generator:
                 start, stop = (writer.names.of(variable.attr) for variable in (share.start, share.stop))
                 writer.line(f"const int64_t {start} = start[{k}], {stop} = stop[{k}];")
             for lines in task.line_buffers:
-                count = self.sizes[f"{lines.name}.tags"].attr
-                writer.line(f"memset({writer.names.of(f'{lines.name}.tags')}, 0, {count} * sizeof(int64_t));")
+                tags = self.sizes[f"{lines.name}.tags"].attr
+                writer.line(f"memset({writer.names.of(f'{lines.name}.tags')}, 0, {tags} * sizeof(int64_t));")
             c.block(task.body)
             if "stream" in _words(writer.lines):
                 writer.line(f"if (stream) {self.selector.isa.FENCE};")
@@ -248,22 +252,36 @@ class Generator:
 
     def run(self, c: Statements, functions: list[str]) -> None:
         words, frame = self.slots[-1] + 1, "frame"
-        if more := max(map(len, self.varying), default=0):
+        length = self.first_step + max((len(call.scans) for call in self.kernel.calls), default=0)
+        if length > words:
             frame = c.writer.names.fresh("longer_frame")
-            c.writer.line(f"int64_t {frame}[{words + more}];")
+            c.writer.line(f"int64_t {frame}[{length}];")
             c.writer.line(f"memcpy({frame}, frame, {words} * sizeof *frame);")
-        for position, call in enumerate(self.kernel.sequence):
-            task, function = self.tasks[call.kernel], functions[call.kernel]
-            for name, word in self.varying[call.kernel].items():
-                c.writer.line(f"{frame}[{word}] = (intptr_t){self.address(call.memory_for(name), c)};")
-            work, *extents = c.bounds(task.work, *(share.extent for share in task.shares))
-            lists = [", ".join(map(str, values)) or "0" for values in (extents, [share.grain for share in task.shares])]
-            arrays = ", ".join(f"(const int64_t[]){{{values}}}" for values in lists)
-            cycles = f"(double){work} / 16"
-            with c.writer.block(f"if ({' && '.join(f'{extent} > 0' for extent in extents) or 1})"):
-                c.writer.line(
-                    f"parallel(pool, {function}, {frame}, shared, {len(extents)}, {arrays}, {cycles}, {position});"
-                )
+        positions = count()
+
+        def write(calls: Sequence[Call], depth: int) -> None:
+            for scan, run in by_scan(calls, depth):
+                for call in () if scan else run:
+                    self.call(c, call, functions[call.kernel], frame, next(positions))
+                if scan:
+                    step, (steps,) = f"{frame}[{self.first_step + depth}]", c.bounds(scan.length)
+                    with c.writer.block(f"for ({step} = 0; {step} < {steps}; {step}++)"):
+                        write(run, depth + 1)
+
+        write(self.kernel.sequence, 0)
+
+    def call(self, c: Statements, call: Call, function: str, frame: str, position: int) -> None:
+        task = self.tasks[call.kernel]
+        for name, word in self.varying[call.kernel].items():
+            c.writer.line(f"{frame}[{word}] = (intptr_t){self.address(call.memory_for(name), c)};")
+        work, *extents = c.bounds(task.work, *(share.extent for share in task.shares))
+        lists = [", ".join(map(str, values)) or "0" for values in (extents, [share.grain for share in task.shares])]
+        arrays = ", ".join(f"(const int64_t[]){{{values}}}" for values in lists)
+        cycles = f"(double){work} / 16"
+        with c.writer.block(f"if ({' && '.join(f'{extent} > 0' for extent in extents) or 1})"):
+            c.writer.line(
+                f"parallel(pool, {function}, {frame}, shared, {len(extents)}, {arrays}, {cycles}, {position});"
+            )
 
 
 def _readable(view: Buffer) -> Expr:

@@ -8,10 +8,12 @@ typedef struct {
     int a, b;
 } tdsl_step;
 
-/* A kernel takes a buffer and an offset for each of its `buffers`, its numbers, and a reciprocal for each divisor. */
+/* A kernel takes a buffer and an offset for each of its `buffers`, its numbers, and a reciprocal for each divisor.
+   The first numbers are the lengths of the scans that it lies in, in place of which it gets their positions. */
 typedef struct {
     const char *name;
     int group_size, buffer_count, number_count, divisor_count, step_count;
+    int scan_count, continued_scans; /* that it lies in, and that the launch before lies in too */
     const int *buffers; /* positions among the tensors, the constants and the parts of the scratch memory */
     const tdsl_step *steps;
 } tdsl_launch;
@@ -225,15 +227,16 @@ static cl_int tdsl_set_index(cl_kernel kernel, cl_uint position, int64_t value, 
 
 /* `buffers` and `origins` are those of the tensors, the constants and the parts of the scratch memory. */
 static int tdsl_enqueue(tdsl_device *device, const tdsl_launch *launch, cl_kernel kernel, int is_wide,
-                        const cl_mem *buffers, const int64_t *origins, const int64_t *numbers) {
+                        const cl_mem *buffers, const int64_t *origins, const int64_t *numbers,
+                        const int64_t *positions) {
     const size_t group_size = launch->group_size, items = group_size * (size_t)*numbers++;
     cl_uint at = 0;
     for (int k = 0; k < launch->buffer_count; k++) {
         TDSL_TRY("clSetKernelArg", clSetKernelArg(kernel, at++, sizeof(cl_mem), &buffers[launch->buffers[k]]));
         TDSL_TRY("clSetKernelArg", tdsl_set_index(kernel, at++, origins[launch->buffers[k]], is_wide));
     }
-    for (int k = 0; k < launch->number_count; k++)
-        TDSL_TRY("clSetKernelArg", tdsl_set_index(kernel, at++, *numbers++, is_wide));
+    for (int k = 0; k < launch->number_count; k++, numbers++)
+        TDSL_TRY("clSetKernelArg", tdsl_set_index(kernel, at++, k < launch->scan_count ? positions[k] : *numbers, is_wide));
     for (int k = 0; k < launch->divisor_count && !is_wide; k++) {
         const cl_uint2 reciprocal = tdsl_reciprocal(*numbers++);
         TDSL_TRY("clSetKernelArg", clSetKernelArg(kernel, at++, sizeof reciprocal, &reciprocal));
@@ -246,6 +249,33 @@ static int tdsl_enqueue(tdsl_device *device, const tdsl_launch *launch, cl_kerne
 static cl_int tdsl_keep_order(const tdsl_device *device) {
     const int is_out_of_order = (device->properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) != 0;
     return is_out_of_order ? clEnqueueBarrierWithWaitList(device->queue, 0, NULL, NULL) : CL_SUCCESS;
+}
+
+/* What the launches of one call have in common. `starts` points to each one's count of groups. */
+typedef struct {
+    const tdsl_launch *launches;
+    const cl_kernel *kernels;
+    int is_wide;
+    const cl_mem *buffers;
+    const int64_t *origins, *const *starts;
+    int64_t *positions;
+} tdsl_sequence;
+
+/* The launches from `first` up to `stop`, which lie in the same `depth` scans. */
+static int tdsl_enqueue_all(tdsl_device *device, const tdsl_sequence *s, int first, int stop, int depth) {
+    int status = TDSL_OK;
+    for (int k = first, next; k < stop && !status; k = next) {
+        for (next = k + 1; next < stop && s->launches[next].continued_scans > depth;) next++;
+        if (s->launches[k].scan_count > depth) {
+            for (s->positions[depth] = 0; s->positions[depth] < s->starts[k][1 + depth] && !status; s->positions[depth]++)
+                status = tdsl_enqueue_all(device, s, k, next, depth + 1);
+        } else if (*s->starts[k] > 0) {
+            TDSL_TRY("a barrier", tdsl_keep_order(device));
+            status = tdsl_enqueue(device, &s->launches[k], s->kernels[k], s->is_wide, s->buffers, s->origins,
+                                  s->starts[k], s->positions);
+        }
+    }
+    return status;
 }
 
 static int tdsl_upload(tdsl_device *device, const void *values, size_t size, cl_mem *buffer) {
@@ -276,13 +306,10 @@ static int tdsl_run_code(tdsl_device *device, const tdsl_call *call, const tdsl_
     tdsl_kept *built = tdsl_keep(device, code, macros, code->launch_count);
     TDSL_TRY("malloc", built ? CL_SUCCESS : CL_OUT_OF_HOST_MEMORY);
     if (built->status == -1 || built->status == TDSL_OPENCL_FAILED) built->status = tdsl_build(device, code, built);
-    int status = built->status;
-    for (int k = 0; k < code->launch_count && !status; k++) {
-        if (*starts[k] <= 0) continue;
-        TDSL_TRY("a barrier", tdsl_keep_order(device));
-        const int is_wide = macros & TDSL_WIDE_INDICES;
-        status = tdsl_enqueue(device, &code->launches[k], built->kernels[k], is_wide, buffers, origins, starts[k]);
-    }
+    int64_t positions[code->number_count + 1];
+    const int is_wide = macros & TDSL_WIDE_INDICES;
+    const tdsl_sequence sequence = {code->launches, built->kernels, is_wide, buffers, origins, starts, positions};
+    const int status = built->status ? built->status : tdsl_enqueue_all(device, &sequence, 0, code->launch_count, 0);
     TDSL_TRY("a barrier", tdsl_keep_order(device));
     return status;
 }

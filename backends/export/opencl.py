@@ -17,7 +17,7 @@ from tdsl.backends.opencl.generate import Function, functions_of, prelude, scrat
 from tdsl.backends.opencl.manifest import INT_MAX, IndexRanges
 from tdsl.lowering.graph.constants import ConstantBlock
 from tdsl.lowering.ir.expr import const
-from tdsl.lowering.ir.program import Program
+from tdsl.lowering.ir.program import Program, Scan
 from tdsl.lowering.machine import PORTABLE
 from tdsl.lowering.pipeline import Lowered
 
@@ -130,7 +130,8 @@ def _code(lowered: Lowered, prefix: str, block: ConstantBlock) -> str:
         for k, text in enumerate(c.text(*numbers)):
             c.writer.line(f"numbers[{k}] = {text};")
 
-    launches = "".join(f"    {_launch(kernel)},\n" for kernel in kernels)
+    earlier = [(), *(kernel.scans for kernel in kernels)]
+    launches = "".join(f"    {_launch(kernel, scans)},\n" for kernel, scans in zip(kernels, earlier))
     code = f"""\
 static const tdsl_code {prefix}_code = {{{_source("".join(kernel.text for kernel in kernels))},
 {prefix}_numbers, {len(constants)}, {len(scratch)}, {len(kernels)}, {len(numbers)}, (const tdsl_launch[]){{
@@ -140,9 +141,10 @@ static const tdsl_code {prefix}_code = {{{_source("".join(kernel.text for kernel
     return compact(joined(measure, work_out, code))
 
 
-def _launch(kernel: Function) -> str:
+def _launch(kernel: Function, scans_before: tuple[Scan, ...]) -> str:
     entrance, steps = kernel.entrance, _steps(kernel.entrance.indices)
     counts = [entrance.group_size, len(entrance.buffers), len(kernel.numbers), len(kernel.divisors), len(steps)]
+    counts += len(kernel.scans), sum(scan in scans_before for scan in kernel.scans)
     listed = array("tdsl_step", (f"{{'{op}',{a},{b}}}" for op, a, b in steps))
     return f'{{"{entrance.name}", {", ".join(map(str, counts))}, {array("int", entrance.buffers)}, {listed}}}'
 

@@ -19,7 +19,7 @@ from tdsl.lowering.graph.arena import plan_arena
 from tdsl.lowering.graph.constants import ConstantBlock
 from tdsl.lowering.ir import labels, loops
 from tdsl.lowering.ir.expr import Expr, const, read, size, var, walk
-from tdsl.lowering.ir.program import Buffer, Program, Stage, size_sources
+from tdsl.lowering.ir.program import Buffer, Program, Scan, Stage, size_sources
 from tdsl.lowering.ir.types import F64, INDEX, integer
 from tdsl.lowering.pipeline import Lowered
 
@@ -35,6 +35,7 @@ class Function(NamedTuple):
     groups: Expr
     numbers: tuple[Expr, ...]  # its arguments that the host works out from sizes and strides
     divisors: tuple[Expr, ...]
+    scans: tuple[Scan, ...]  # its first numbers are their lengths, in place of which each launch gets their steps
 
 
 def generate(lowered: Lowered, argument_bytes: float = inf) -> Manifest:
@@ -85,8 +86,11 @@ def functions_of(lowered: Lowered, prefix: str, argument_bytes: float = inf) -> 
     legalize = legalizer()
     with labels.recording(dict(lowered.labels)):
         launches = [loops.transform(each, expr=legalize, node=in_words) for each in lowered.kernel.passes]
-        titled = [(f"{prefix}pass{k}", each) for k, each in enumerate(launches) if isinstance(each, loops.Launch)]
-        kernels = [_function(lowered.kernel, launch, title, argument_bytes) for title, launch in titled]
+        kernels = [
+            _function(lowered.kernel, each, lowered.kernel.scans_around(k), f"{prefix}pass{k}", argument_bytes)
+            for k, each in enumerate(launches)
+            if isinstance(each, loops.Launch)
+        ]
     names = [operand.name for operand in operands_of(lowered.kernel)]
     positions, functions = {name: k for k, name in enumerate(names)}, []
     for call in lowered.kernel.sequence:
@@ -97,7 +101,9 @@ def functions_of(lowered: Lowered, prefix: str, argument_bytes: float = inf) -> 
     return functions
 
 
-def _function(kernel: loops.LoopProgram, launch: loops.Launch, title: str, argument_bytes: float) -> Function:
+def _function(
+    kernel: loops.LoopProgram, launch: loops.Launch, scans: tuple[Scan, ...], title: str, argument_bytes: float
+) -> Function:
     (group,), (item,), (groups,), (group_size,) = launch.group, launch.item, launch.group_counts, launch.group_shape
     names, used = Names(), loops.memories_in(launch)
     pointers, opening, memories, positions = {}, [], {}, []
@@ -116,7 +122,10 @@ def _function(kernel: loops.LoopProgram, launch: loops.Launch, title: str, argum
             opening.append(f"__{space} {memory_type(memory.dtype)} {name}[{memory.size.attr}]{aligned};")
 
     for_loops = [node for node in loops.descendants(launch) if isinstance(node, loops.For)]
-    numbers, divisors = _from_the_host(launch, {group.attr, item.attr, *(loop.variable.attr for loop in for_loops)})
+    steps = tuple(scan.step for scan in scans)
+    varying = (group, item, *steps, *(loop.variable for loop in for_loops))
+    uniform, divisors = _from_the_host(launch, {variable.attr for variable in varying})
+    numbers = (*steps, *uniform)
     known = {node: Value(names.fresh("n" if node.args else node.attr), "INDEX") for node in (*numbers, group, item)}
     reciprocals = {divisor: names.fresh("reciprocal") for divisor in divisors}
     opening.append(f"const INDEX {known[group].text} = get_group_id(0), {known[item].text} = get_local_id(0);")
@@ -129,13 +138,15 @@ def _function(kernel: loops.LoopProgram, launch: loops.Launch, title: str, argum
     opening += arguments.from_table() if takes_table else []
     heading = f"__attribute__((reqd_work_group_size({group_size}, 1, 1)))\n__kernel void {title}(\n    {signature})\n{{"
     text = "\n".join([heading, *(f"    {line}" for line in opening), *body.lines, "}\n"])
-    limits = {group: [groups], item: [const(group_size)]}
+    limits = {group: [groups], item: [const(group_size)]} | {scan.step: [scan.length] for scan in scans}
+    numbers = (*(scan.length for scan in scans), *uniform)
     for loop in for_loops:
         limits.setdefault(loop.variable, []).append(loop.stop)
     indices = _index_ranges([*body.indices, *numbers], [groups, *numbers], limits)
     formulas = Formulas.of([groups, *numbers, *divisors])
-    entrance = Entrance(title, group_size, tuple(positions), len(numbers), formulas, indices, takes_table)
-    return Function(text, entrance, groups, numbers, divisors)
+    step_names = tuple(step.attr for step in steps)
+    entrance = Entrance(title, group_size, tuple(positions), len(numbers), formulas, indices, takes_table, step_names)
+    return Function(text, entrance, groups, numbers, divisors, scans)
 
 
 def _from_the_host(launch: loops.Launch, own: set[str]) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:

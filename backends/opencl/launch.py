@@ -2,8 +2,9 @@
 
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
+from itertools import groupby
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -72,8 +73,10 @@ class _Ready(NamedTuple):
 
     kernel: cl.Kernel
     slots: tuple[tuple[int, int], ...]  # for each buffer, its argument and its operand
-    global_size: tuple[int]
-    local_size: tuple[int]
+    items: tuple[int]
+    group: tuple[int]
+    packer: struct.Struct
+    values: list[bytes]  # the offsets, the numbers and the reciprocals
     table: cl.Buffer | None  # held, since a kernel does not hold its arguments
 
 
@@ -187,17 +190,21 @@ class Call:
         self, memory: Memory, buffers: list[Any], placed: tuple[list[int], bool], waits: list[cl.Event]
     ) -> list[cl.Event]:
         """Returns what to wait for."""
-        queue, events = memory.queue, []
+        queue, events = memory.queue, list[cl.Event]()
         with self.lock:
             if placed != self.placed:
                 self.ready, self.placed = self.make_ready(*placed), placed
             if not memory.is_in_order:
                 cl.enqueue_barrier(queue)
-            for (kernel, slots, global_size, local_size, _), (entrance, _) in zip(self.ready, self.entrances):
-                for argument, operand in slots:
-                    kernel.set_arg(argument, buffers[operand])
-                events.append(cl.enqueue_nd_range_kernel(queue, kernel, global_size, local_size, None, waits))
-                waits = events[-1:]
+            for ready in self.ready:
+                for argument, operand in ready.slots:
+                    ready.kernel.set_arg(argument, buffers[operand])
+            for k, steps in self.launches(range(len(self.ready))):
+                ready, entrance = self.ready[k], self.entrances[k][0]
+                if steps:
+                    ready = self.ready[k] = _at_steps(ready, entrance, steps)
+                event = cl.enqueue_nd_range_kernel(queue, ready.kernel, ready.items, ready.group, None, waits)
+                events = waits = [event]
                 if self.seconds is not None:
                     began = perf_counter()
                     queue.finish()
@@ -205,6 +212,15 @@ class Call:
             if not memory.is_in_order:
                 cl.enqueue_barrier(queue)
         return events or waits
+
+    def launches(self, members: Iterable[int], steps: tuple[int, ...] = ()) -> Iterator[tuple[int, tuple[int, ...]]]:
+        """Each in turn, as its place among the entrances and the steps of the scans that it lies in."""
+        depth = len(steps)
+        for scan, group in groupby(members, lambda k: self.entrances[k][0].steps[depth : depth + 1]):
+            run = list(group)
+            for step in range(self.entrances[run[0]][1][1 + depth]) if scan else ():
+                yield from self.launches(run, (*steps, step))
+            yield from () if scan else ((k, steps) for k in run)
 
     def make_ready(self, offsets: list[int], misaligned: bool) -> list[_Ready]:
         itemsizes = [operand.dtype.itemsize for operand in self.operands]
@@ -235,15 +251,27 @@ def _bind(kernel: cl.Kernel, entrance: Entrance, given: list[int], origins: list
     values = [index.pack(number) for number in (*(origins[operand] for operand in entrance.buffers), *numbers)]
     if not is_wide:
         values += [struct.pack("II", *reciprocal(min(max(divisor, 1), INT_MAX))) for divisor in divisors]
-    table = None
-    if entrance.takes_table:
-        table = cl.Buffer(kernel.context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=b"".join(values))
-        kernel.set_arg(count, table)
-    else:
-        for k, value in enumerate(values):
-            kernel.set_arg(2 * k + 1 if k < count else count + k, value)
+    table = _table(kernel, count, values) if entrance.takes_table else None
+    for k, value in () if table else enumerate(values):
+        kernel.set_arg(2 * k + 1 if k < count else count + k, value)
     slots = tuple((k if table else 2 * k, operand) for k, operand in enumerate(entrance.buffers))
-    return _Ready(kernel, slots, (groups * entrance.group_size,), (entrance.group_size,), table)
+    return _Ready(kernel, slots, (groups * entrance.group_size,), (entrance.group_size,), index, values, table)
+
+
+def _at_steps(ready: _Ready, entrance: Entrance, steps: tuple[int, ...]) -> _Ready:
+    count, packed = len(entrance.buffers), list(map(ready.packer.pack, steps))
+    if entrance.takes_table:
+        values = [*ready.values[:count], *packed, *ready.values[count + len(steps) :]]
+        return ready._replace(table=_table(ready.kernel, count, values))
+    for k, value in enumerate(packed):
+        ready.kernel.set_arg(2 * count + k, value)
+    return ready
+
+
+def _table(kernel: cl.Kernel, argument: int, values: list[bytes]) -> cl.Buffer:
+    table = cl.Buffer(kernel.context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=b"".join(values))
+    kernel.set_arg(argument, table)
+    return table
 
 
 def queue_for(arrays: Sequence[DeviceArray]) -> cl.CommandQueue:

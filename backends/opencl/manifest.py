@@ -58,6 +58,7 @@ class Entrance(NamedTuple):
     formulas: Formulas  # how many groups, the numbers, then the divisors
     indices: IndexRanges
     takes_table: bool
+    steps: tuple[str, ...]  # of the scans that it lies in. They are its first numbers, whose formulas give the lengths
 
 
 class Manifest(NamedTuple):

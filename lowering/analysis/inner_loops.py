@@ -17,6 +17,7 @@ from tdsl.lowering.loops.flatten import buffers_of, flat_offset
 from tdsl.lowering.loops.nest import Nest
 from tdsl.lowering.loops.transform import merge_all, reorder
 from tdsl.lowering.machine import PORTABLE
+from tdsl.lowering.sequences.detach import detach_sequences
 from tdsl.lowering.tensor.inline import inline
 from tdsl.lowering.tensor.simplify import simplify
 
@@ -33,7 +34,8 @@ class Loop(NamedTuple):
 
 
 def fused(program: Program) -> Program:
-    return simplify(inline(replace(program, schedule=Schedule()), PORTABLE), PORTABLE)
+    """Its scans and scatters are left detached."""
+    return simplify(inline(detach_sequences(replace(program, schedule=Schedule()), PORTABLE), PORTABLE), PORTABLE)
 
 
 def resampled_sizes(program: Program) -> list[tuple[str, int]]:
@@ -60,7 +62,13 @@ def inner_loops(program: Program) -> list[list[Loop]]:
     """For each stage that is left after fusion, its loops from the innermost out. Dense axes are one loop."""
     program = fused(program)
     buffers = buffers_of(program)
-    return [_contraction_loops(stage) if stage.contracts else _loops(stage, buffers) for stage in program.stages]
+    loops = [_contraction_loops(stage) if stage.contracts else _loops(stage, buffers) for stage in program.stages]
+    return loops + [_carry_loops(stage) for stage in program.detached if stage.following]
+
+
+def _carry_loops(carry: Stage) -> list[Loop]:
+    """Whichever of them is short decides what is in registers."""
+    return [Loop(extent, (), (), reduces=True) for extent in carry.all_extents]
 
 
 def _contraction_loops(stage: Stage) -> list[Loop]:

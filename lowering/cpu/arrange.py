@@ -91,7 +91,7 @@ def arrange(nest: Nest, facts: Facts, machine: Machine, request: Request | None 
     parts = [Part(nest, vector is not None)]
     if outer and rows and rows > 1:
         tiles |= {outer[-1]: ceil(tiles[outer[-1]] / rows)} if outer[-1] in tiles else {}
-        parts = _in_blocks(parts[0], outer[-1], rows, transposes)
+        parts = _in_blocks(parts[0], outer[-1], rows, transposes and not nest.is_update)
     if not tiles:
         return parts
     return [parts[0]._replace(nest=_tiled(parts[0].nest, tiles)), *(part._replace(is_rest=False) for part in parts[1:])]

@@ -192,7 +192,7 @@ class _Group:
 
     def work(self, nests: Sequence[Nest]) -> Expr:
         kept = [Nest(stage.extents, (Write(stage.name, const(0), stage.body),)) for stage in self.kept]
-        return sum((_work(nest, self.machine.vector_bytes or BLOCK_BYTES) for nest in (*nests, *kept)), const(0))
+        return sum((work_of(nest, self.machine.vector_bytes or BLOCK_BYTES) for nest in (*nests, *kept)), const(0))
 
     def line_buffers(self, body: Block) -> list[LineBuffer]:
         """Those that the body fetches from, however indirectly."""
@@ -249,7 +249,7 @@ def _turns(extent: Expr) -> Expr:
     return substitute(extent, {node: const(0) for node in walk(extent) if node.op == "var"})
 
 
-def _work(nest: Nest, vector_bytes: int) -> Expr:
+def work_of(nest: Nest, vector_bytes: int) -> Expr:
     """In sixteenths of a cycle."""
 
     def of_one(values: Sequence[Expr]) -> Expr:

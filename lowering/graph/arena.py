@@ -8,6 +8,7 @@ from tdsl.lowering.analysis.cost import typical
 from tdsl.lowering.ir.build import ceil_div, maximum
 from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.loops import LoopProgram, Memory, memories_in
+from tdsl.lowering.ir.program import Scan
 from tdsl.lowering.machine import CACHE_LINE
 
 
@@ -56,4 +57,10 @@ def _lives(program: LoopProgram, scope: str) -> dict[str, int]:
             uses[name] = uses.get(name, 0) | 1 << time
     if scope != "call":
         return uses
-    return {name: (1 << bits.bit_length()) - (bits & -bits) for name, bits in uses.items()}
+    lives = {name: (1 << bits.bit_length()) - (bits & -bits) for name, bits in uses.items()}
+    steps: dict[Scan, int] = {}
+    for time, call in enumerate(program.sequence):
+        steps |= {scan: steps.get(scan, 0) | 1 << time for scan in call.scans}
+    for step in steps.values():  # what comes into a scan, or out of it, must last through every step
+        lives = {name: life | step if life & step and life & ~step else life for name, life in lives.items()}
+    return lives

@@ -10,7 +10,6 @@ The interpreter does the work, so the bits are those that any target would have 
 from dataclasses import replace
 
 from tdsl.lowering.interp.tensors import run_stage
-from tdsl.lowering.ir.expr import walk
 from tdsl.lowering.ir.program import Buffer, Program, Stage
 from tdsl.lowering.machine import CACHE_LINE, Machine
 
@@ -33,7 +32,8 @@ def precompute(program: Program, machine: Machine) -> Program:
 
 
 def _has_no_sizes(stage: Stage) -> bool:
-    return not any(node.op == "size" for node in walk(stage.body, *stage.extents.values()))
+    """Nor the step of a scan."""
+    return all(n.is_const for n in stage.extents.values()) and stage.body.free <= {axis.attr for axis in stage.extents}
 
 
 class ConstantBlock:

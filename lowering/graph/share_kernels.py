@@ -13,9 +13,11 @@ from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.loops import (
     IN_PLACE,
     Call,
+    Launch,
     LineBuffer,
     LoopProgram,
     Node,
+    Task,
     memories_in,
 )
 from tdsl.lowering.machine import Machine
@@ -23,23 +25,24 @@ from tdsl.lowering.machine import Machine
 
 def share_kernels(program: LoopProgram, machine: Machine) -> LoopProgram:
     """Only constants and scratch memory can stand for each other, since a caller's arrays have strides of their own."""
-    if program.calls or len(program.passes) < 2:
+    if len(program.sequence) > len(program.passes) or len(program.passes) < 2:
         return program
     kinds: dict[str, Hashable] = {each.name: (each.dtype, each.size, each.scope) for each in program.memories}
     kinds |= {each.name: (each.dtype, each.shape) for each in program.constants}
     private = {each.name for each in program.memories if each.scope != "call"}
     from_the_call = {IN_PLACE}.union(*(s.free for b in (*program.inputs, *program.results) for s in b.layout))
     kernels: dict[Hashable, tuple[int, tuple[str, ...]]] = {}
-    passes, calls = [], []
-    for each in program.passes:
-        outline = _Outline(kinds, from_the_call)
-        key = outline.of(replace(each, name=""))
+    passes: list[Task | Launch] = []
+    calls: list[Call] = []
+    for each, call in zip(program.passes, program.sequence):
+        outline = _Outline(kinds, from_the_call.union(scan.step.attr for scan in call.scans))
+        key = outline.of(replace(each, name="")), call.scans
         given = tuple(name for name in outline.memories if name not in private)
         position, own = kernels.setdefault((key, tuple(outline.nodes)), (len(passes), given))
         if position == len(passes):
             passes.append(each)
-        changed = [pair for pair in zip(own, given) if pair[0] != pair[1]]
-        calls.append(Call(each.name, position, *zip(*changed)))
+        changed = {mine: other for mine, other in zip(own, given) if mine != other}
+        calls.append(Call(each.name, position, tuple(changed), tuple(changed.values()), call.scans))
     if len(passes) == len(calls):
         return program
     unused = private.difference(*map(memories_in, passes))

@@ -10,7 +10,7 @@ from tdsl.lowering.interp.tensors import bind_sizes, in_sequence, shape_of
 from tdsl.lowering.ir import loops
 from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.ops import SEQUENTIAL_OPS, Array, dot, evaluate, identity, reduce_in_pairs
-from tdsl.lowering.ir.program import Buffer
+from tdsl.lowering.ir.program import Buffer, by_scan
 from tdsl.lowering.ir.types import DType
 
 Variables = dict[str, int]
@@ -43,13 +43,7 @@ def run_kernel(
         if not node.reads_memory and node.free <= variables.keys():
             fixed[node] = _compute(node, variables, fixed)
     memories = _Worker(kernel, variables, memories, fixed).with_own("call").memories
-    for call in kernel.sequence:
-        given = {own: memories[name] for own, name in zip(call.own, call.given)}
-        worker, each = _Worker(kernel, variables, memories | given, fixed), kernel.passes[call.kernel]
-        if isinstance(each, loops.Launch):
-            worker.launch(each)
-        else:
-            worker.task(each, threads)
+    _Worker(kernel, variables, memories, fixed).calls(kernel.sequence, threads)
     for name in (buffer.name for buffer in kernel.results):
         if len(missed := np.argwhere(~memories[name].written[places[name]])):
             raise Error(f"the kernel never writes {name}{missed[0].tolist()}")
@@ -114,6 +108,18 @@ class _Worker:
             if memory.scope == scope
         }
         return _Worker(self.kernel, _bound(self.variables, names, values), self.memories | own, self.fixed)
+
+    def calls(self, calls: Sequence[loops.Call], threads: int, depth: int = 0) -> None:
+        for scan, run in by_scan(calls, depth):
+            for step in range(self.index(scan.length, self.variables)) if scan else ():
+                self.with_own("step", [run[0].scans[depth].step], [step]).calls(run, threads, depth + 1)
+            for call in () if scan else run:
+                given = {own: self.memories[name] for own, name in zip(call.own, call.given)}
+                worker = _Worker(self.kernel, self.variables, self.memories | given, self.fixed)
+                if isinstance(each := self.kernel.passes[call.kernel], loops.Launch):
+                    worker.launch(each)
+                else:
+                    worker.task(each, threads)
 
     def launch(self, launch: loops.Launch) -> None:
         for position in product(*(range(self.index(count, self.variables)) for count in launch.group_counts)):

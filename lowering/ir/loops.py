@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
 
 from tdsl.lowering.ir.expr import Expr, walk
-from tdsl.lowering.ir.program import Buffer, HasParameters, Requirement, Schedule
+from tdsl.lowering.ir.program import Buffer, HasParameters, Requirement, Scan, Schedule
 from tdsl.lowering.ir.types import DType
 
 # A variable bound at each call: 1 if a result is the very same memory as a parameter, so no step may be repeated.
@@ -191,12 +191,16 @@ class Launch(Node):
 
 @dataclass(frozen=True)
 class Call(Node):
-    """Runs the pass at the position `kernel`, with the memories `given` in place of those of its `own`."""
+    """Runs the pass at the position `kernel`, with the memories `given` in place of those of its `own`.
+
+    Neighbouring calls within the same `scans` run in turn at each step. No step goes in reverse.
+    """
 
     name: str
     kernel: int
     own: tuple[str, ...] = ()
     given: tuple[str, ...] = ()
+    scans: tuple[Scan, ...] = ()
 
     def memory_for(self, name: str) -> str:
         return self.given[self.own.index(name)] if name in self.own else name
@@ -230,8 +234,17 @@ class LoopProgram(Node, HasParameters):
     def sequence(self) -> tuple[Call, ...]:
         return self.calls or tuple(Call(each.name, k) for k, each in enumerate(self.passes))
 
+    def scans_around(self, kernel: int) -> tuple[Scan, ...]:
+        """They are the same for all the calls of a pass."""
+        return next((call.scans for call in self.calls if call.kernel == kernel), ())
+
 
 N = TypeVar("N", bound=Node)
+
+
+def storing(writes: Iterable[Write]) -> Block:
+    """A store, unless there is nothing to write."""
+    return (Store(own),) if (own := tuple(writes)) else ()
 
 
 def _parts(node: Node) -> Iterator[Any]:

@@ -1,9 +1,10 @@
 """The tensor stage: a program is a list of tensors, each a shape and a pure function of its indices."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import groupby
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -154,6 +155,7 @@ class Stage:
     (a few rows at a time, a row being all values that share the `keys` axes) or `tiles` (the part of such a row that
     one tile of its reader needs), or for a contraction `block` (some rows and columns at a time).
     On a GPU it is `store` or `team` (in the work-items that reduce it).
+    The stages of a scan that is one loop are in `registers`.
     An inlined stage is gone.
     With an `origin`, the stage is only the box of its result that starts there, and several may share a name.
 
@@ -205,6 +207,11 @@ class Stage:
     @property
     def is_stack(self) -> bool:
         return bool(self.scans) and self.scans[-1].step in self.axes
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether it is a carry, a stack or a scatter."""
+        return bool(self.following or self.scatter or self.is_stack)
 
     @property
     def is_sequential(self) -> bool:
@@ -285,6 +292,7 @@ class Program(HasParameters):
     requirements: tuple[Requirement, ...] = ()
     schedule: Schedule = Schedule()
     in_place: tuple[tuple[str, str], ...] = ()  # (result, parameter) pairs known to be the very same memory
+    detached: tuple[Stage, ...] = ()  # see `sequences.detach`
 
     @property
     def result_names(self) -> set[str]:
@@ -305,9 +313,17 @@ class Program(HasParameters):
         return replace(self, stages=tuple(stage for stage in self.stages if stage.name in needed))
 
 
-def by_scan(stages: Sequence[Stage], depth: int = 0) -> Iterator[tuple[Scan | None, list[Stage]]]:
-    """Runs of stages, each with the scan at this depth that it makes up, or None for those between scans."""
-    for scans, run in groupby(stages, key=lambda stage: stage.scans[depth : depth + 1]):
+class InScans(Protocol):
+    @property
+    def scans(self) -> tuple[Scan, ...]: ...
+
+
+S = TypeVar("S", bound=InScans)
+
+
+def by_scan(members: Iterable[S], depth: int = 0) -> Iterator[tuple[Scan | None, list[S]]]:
+    """Runs of stages or calls, each with the scan at this depth that it makes up, or None for those between scans."""
+    for scans, run in groupby(members, key=lambda member: member.scans[depth : depth + 1]):
         yield scans[0] if scans else None, list(run)
 
 

@@ -18,7 +18,7 @@ STAGE_OPS = {
     "loop": {"load", "reduce", "product", "carried"},
     "vector": {"load", "reduce", "product", "carried", "gather", "splat", "vector", "shuffle", "horizontal", "dot"},
 }
-PLACES = ("auto", "store", "rows", "tiles", "block", "team")
+PLACES = ("auto", "store", "rows", "tiles", "block", "team", "registers")
 SCOPES = {loops.Task: ("call", "thread"), loops.Launch: ("call", "group", "item")}
 MAX_RANK = 32
 
@@ -215,6 +215,7 @@ class _ProgramChecker(_Checker):
     def __init__(self, program: Program) -> None:
         super().__init__(program, "tensor")
         self.program = program
+        self.detached_steps = list(dict.fromkeys(scan.step for stage in program.detached for scan in stage.scans))
 
     def check(self) -> None:
         program = self.program
@@ -282,6 +283,7 @@ class _ProgramChecker(_Checker):
         self.of_sizes(*stage.extents.values())
         reduced = [stage.reduction.axis, *(axis for axis, _ in stage.reduction.outer)] if stage.reduction else []
         steps = [scan.step for scan in stage.scans[: len(stage.scans) - stage.is_stack]]
+        steps += (step for step in self.detached_steps if step not in stage.axes)
         self.expression(self.bind(self.sizes, *stage.axes, *reduced, *steps), stage.body)
         kinds = (stage.reduction, stage.scatter, stage.following, stage.is_stack)
         self.need(sum(map(bool, kinds)) <= 1, "it can be only one of a reduction, a scatter, a carry and a stack")
@@ -316,17 +318,20 @@ class _KernelChecker(_Checker):
             self.where = f"memory {memory.name}"
             self.need(any(memory.scope in known for known in SCOPES.values()), f"{memory.scope} is not a scope")
             self.of_sizes(memory.size)
-        for each in kernel.passes:
+        for position, each in enumerate(kernel.passes):
             self.where = f"{type(each).__name__.lower()} {each.name}"
             self.types = {buffer.name: buffer.dtype for buffer in buffers}
             self.types |= {
                 memory.name: memory.dtype for memory in kernel.memories if memory.scope in SCOPES[type(each)]
             }
             self.in_launch = isinstance(each, loops.Launch)
+            within_scans = self.bind(scope, *(scan.step for scan in kernel.scans_around(position)))
             if isinstance(each, loops.Launch):
-                self.check_launch(each, scope)
+                self.scalars(scope, *each.group_counts)
+                self.check_launch(each, within_scans)
             else:
-                self.check_task(each, scope)
+                self.scalars(scope, each.work, *(share.extent for share in each.shares))
+                self.check_task(each, within_scans)
         kinds: dict[str, object] = {
             each.name: (each.dtype, each.size) for each in kernel.memories if each.scope == "call"
         }
@@ -334,6 +339,9 @@ class _KernelChecker(_Checker):
         for call in kernel.calls:
             self.where = f"call {call.name}"
             self.need(0 <= call.kernel < len(kernel.passes), f"there is no pass {call.kernel}")
+            self.need(call.scans == kernel.scans_around(call.kernel), "its pass is called within other scans too")
+            self.need(not any(scan.reverse for scan in call.scans), "its steps must go up")
+            self.of_sizes(*(scan.length for scan in call.scans))
             own, given = ([kinds.get(name) for name in names] for names in (call.own, call.given))
             self.need(all(own) and own == given, "it must give a like constant or scratch memory for each of its own")
 
@@ -341,12 +349,10 @@ class _KernelChecker(_Checker):
         ranks = {len(part) for part in (launch.group, launch.group_counts, launch.item, launch.group_shape)}
         self.need(len(ranks) == 1 and ranks.pop() <= 3, "groups and items need the same axes, and three at most")
         self.need(all(extent > 0 for extent in launch.group_shape), "a group cannot be empty")
-        self.scalars(scope, *launch.group_counts)
         self.line_buffers = {}
         self.check_block(launch.body, self.bind(scope, *launch.group, *launch.item))
 
     def check_task(self, task: loops.Task, scope: Scope) -> None:
-        self.scalars(scope, task.work, *(share.extent for share in task.shares))
         self.need(all(share.grain >= 0 for share in task.shares), "a grain cannot be negative")
         scope = self.bind(scope, *(limit for share in task.shares for limit in (share.start, share.stop)))
         self.distinct(lines.name for lines in task.line_buffers)

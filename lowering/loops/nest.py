@@ -27,6 +27,11 @@ class Nest:
         nodes = walk(*self.values, operands=lambda node: [arg for arg in node.args if arg.reads_memory])
         return [node for node in nodes if node.op == "load"]
 
+    @property
+    def is_update(self) -> bool:
+        """Whether a position reads what it writes, and so must not be visited twice."""
+        return not {write.memory for write in self.writes}.isdisjoint(node.attr[0] for node in self.loads)
+
     def map(self, change: Callable[[Expr], Expr]) -> "Nest":
         """The same loops, around changed writes."""
         return replace(

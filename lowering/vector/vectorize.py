@@ -9,7 +9,7 @@ from dataclasses import replace
 from math import gcd, lcm
 
 from tdsl.lowering.errors import Error
-from tdsl.lowering.ir.build import FALSE, all_of, ceil_div, le, lt, maximum, minimum, ne, select
+from tdsl.lowering.ir.build import FALSE, TRUE, all_of, ceil_div, le, lt, maximum, minimum, ne, select
 from tdsl.lowering.ir.expr import Expr, var, walk
 from tdsl.lowering.ir.loops import (
     IN_PLACE,
@@ -26,6 +26,7 @@ from tdsl.lowering.ir.loops import (
 )
 from tdsl.lowering.ir.rewrite import substitute, substitution
 from tdsl.lowering.ir.types import INDEX
+from tdsl.lowering.loops.nest import Nest
 from tdsl.lowering.machine import Machine
 from tdsl.lowering.vector.lanes import SMALL_INDEX, NotVectorizable
 from tdsl.lowering.vector.reroll import rerolled
@@ -141,6 +142,8 @@ def _at(store: Store, x: Expr, position: Expr) -> Store:
 
 def _may_be_in_place(store: Store, program: LoopProgram) -> Expr:
     """Whether the store may read what it writes, so that no position can be done twice."""
+    if Nest({}, store.writes).is_update:
+        return TRUE
     kinds = {(parameter.dtype, parameter.shape) for parameter in program.inputs}
     results = {result.name for result in program.results if (result.dtype, result.shape) in kinds}
     return ne(var(IN_PLACE), 0) if any(write.memory in results for write in store.writes) else FALSE

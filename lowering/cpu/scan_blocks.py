@@ -1,0 +1,141 @@
+"""A recurrence's steps in blocks. What needs no state is done before each block, and what no state needs after it.
+
+                                                      for t in the block: input@(t) = exp(x@(t))
+for t: s = s * exp(x@(t)); y@(t) = log(s)     ->      for t in the block: s = s * input@(t); output@(t) = s
+                                                      for t in the block: y@(t) = log(output@(t))
+
+For a strip, those two loops go along each row, and their blocks are transposed so that each step is a vector of rows.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from tdsl.lowering.analysis.cost import certain_operands, cost
+from tdsl.lowering.cpu.ordered import WORTH_VECTORS, Builder, is_worth_vectors, known_beforehand
+from tdsl.lowering.ir.build import lt, minimum
+from tdsl.lowering.ir.expr import Expr, const, load, var, walk
+from tdsl.lowering.ir.loops import Block, For, If, Store, Write
+from tdsl.lowering.ir.ops import OPS
+from tdsl.lowering.ir.rewrite import substitute, substitution
+from tdsl.lowering.ir.types import INDEX
+from tdsl.lowering.loops.nest import Nest
+from tdsl.lowering.machine import BLOCK_BYTES
+from tdsl.lowering.sequences.recurrence import Recurrence
+
+BLOCK_STEPS = 64
+STEP, ROW = var("block.step"), var("block.row")  # within the block, and within the strip
+
+
+class Strip(NamedTuple):
+    """Rows that advance together: `height` of them, in vectors of `width` lanes."""
+
+    row: Expr
+    width: int
+    height: Expr
+
+
+class Blocks:
+    """A strip moves all its inputs and outputs. A lone sequence moves only those that gain by vectors."""
+
+    def __init__(self, recurrence: Recurrence, builder: Builder, strip: Strip | None = None) -> None:
+        self.whole, self.builder, self.strip = recurrence, builder, strip
+        self.first = var(f"{recurrence.step.attr}.block")
+        self.count = minimum(recurrence.length - self.first, BLOCK_STEPS)
+        self.waiting = set(recurrence.followers)
+        for node in walk(*recurrence.step_values):
+            self.waiting |= set() if self.waiting.isdisjoint(node.args) else {node}
+        self.once: list[Write] = []
+        self.inputs: list[Write] = []
+        self.outputs: list[Write] = []
+        self.before: Block = ()
+        self.after: Block = ()
+        self.core = self._without_inputs(self._without_outputs(recurrence))
+
+    def loops(self, update: Callable[[Recurrence], Block]) -> Block:
+        step, length, strip = self.whole.step, self.whole.length, self.strip
+        if not (strip or self.inputs or self.outputs):
+            return (For(step, const(0), length, update(self.whole)),)
+        core, start = self.core.map(substitution({step: self.first + STEP})), Block()
+        if strip:
+            # The lanes beyond the last row work on zeros, and read what the last row does.
+            last = strip.row if strip.height.equals(strip.width) else minimum(strip.row, strip.height - 1)
+            core = replace(
+                core.map(substitution({strip.row: last, ROW: strip.row})), batch={strip.row: const(strip.width)}
+            )
+            start = self._cleared(strip) + self._in_rows(self.once)
+        steps = For(STEP, const(0), self.count, update(core))
+        block = *self._in_rows(self.inputs), *self.before, steps, *self.after, *self._in_rows(self.outputs)
+        return *start, For(self.first, const(0), length, block, BLOCK_STEPS)
+
+    def _in_rows(self, writes: list[Write]) -> Block:
+        names = {self.whole.step: self.first + STEP} | ({self.strip.row: ROW} if self.strip else {})
+        moved = Nest({}, tuple(writes)).map(substitution(names)).writes
+        row = self.builder.nest({} if writes is self.once else {STEP: self.count}, moved, is_minor=True)
+        return (For(ROW, const(0), self.strip.height, row),) if self.strip and row else row
+
+    def _cleared(self, strip: Strip) -> Block:
+        """Scratch memory may hold subnormal numbers, which are slow."""
+        written = {write.memory for write in (*self.once, *self.inputs)}
+        memories = (memory for memory in self.builder.memories if memory.name in written)
+        zeros = (self.builder.nest({STEP: m.size}, [Write(m.name, STEP, const(0, m.dtype))], True) for m in memories)
+        return () if strip.height.equals(strip.width) else (If(lt(strip.height, strip.width), sum(zeros, ())),)
+
+    def _held(self, value: Expr, is_input: bool) -> tuple[Write, Expr]:
+        """What keeps a value in the block, and what reads it on the other side."""
+        scratch, role = self.builder.scratch, "input" if is_input else "output"
+        if not self.strip:
+            return scratch(role, value, BLOCK_STEPS, STEP)
+        width = self.strip.width
+        along, along_read = scratch(role, value, BLOCK_STEPS * width, ROW * BLOCK_STEPS + STEP)
+        across, across_read = scratch("steps", value, BLOCK_STEPS * width, STEP * width + ROW)
+        if is_input:
+            self.before += _transposed(along, across, (STEP, self.count), (ROW, const(width)), width)
+            return along, across_read
+        self.after += _transposed(across, along, (ROW, self.strip.height), (STEP, self.count), width)
+        return across, along_read
+
+    def _without_outputs(self, recurrence: Recurrence) -> Recurrence:
+        """The steps keep only what each output needs of the states."""
+        needed = set(walk(*recurrence.followers.values()))
+        own, kept = [], dict[Expr, Expr]()
+        for write in recurrence.outputs:
+            core = write.value
+            while core not in needed and len(waiting := self.waiting.intersection(core.args)) == 1:
+                if (below := waiting.pop()).dtype is INDEX or below not in certain_operands(core):
+                    break
+                core = below
+            if not self.strip and cost(write.value) - cost(core) < WORTH_VECTORS:
+                own.append(write)
+                continue
+            if core in self.waiting and core not in kept:
+                keeping, kept[core] = self._held(core, is_input=False)
+                own.append(keeping)
+            self.outputs.append(replace(write, value=substitute(write.value, kept)))
+        return replace(recurrence, outputs=tuple(own))
+
+    def _without_inputs(self, recurrence: Recurrence) -> Recurrence:
+        roots, strip, held = recurrence.step_values, self.strip, dict[Expr, Expr]()
+        values = known_beforehand(roots, self.waiting)
+        if strip:  # the loads themselves may be fewer
+            arithmetic = {node for node in walk(*values) if node.op in OPS and node.op != "when" and node.reads_memory}
+            choices = values, known_beforehand(roots, self.waiting | arithmetic)
+            values = min(([value for value in each if value.uses(strip.row)] for each in choices), key=len)
+        for value in values:
+            if value.uses(recurrence.step) and (strip or is_worth_vectors(value)):
+                write, held[value] = self._held(value, is_input=True)
+                self.inputs.append(write)
+            elif strip:
+                write, held[value] = self.builder.scratch("input", value, strip.width, ROW)
+                self.once.append(write)
+        return recurrence.map(substitution(held))
+
+
+def _transposed(source: Write, target: Write, rows: tuple[Expr, Expr], columns: tuple[Expr, Expr], lanes: int) -> Block:
+    """Copies a few whole rows of the target at a time, in whole vectors. Each is a variable and its extent."""
+    (row, height), (column, width), dtype = rows, columns, source.value.dtype
+    lane, together = var("block.lane"), min(BLOCK_BYTES // dtype.itemsize, lanes)
+    copy = Nest({}, (replace(target, value=load(source.memory, dtype, source.offset)),))
+    writes = (copy.map(substitution({row: row + k, column: column + lane})).writes[0] for k in range(together))
+    square = For(lane, const(0), const(lanes), (Store(tuple(writes)),), to_vectorize=True, is_one_step=True)
+    return (For(row, const(0), height, (For(column, const(0), width, (square,), lanes),), together),)

@@ -1,0 +1,140 @@
+"""The task of a recurrence. Its form follows memory, and in each the states are updated where they lie.
+
+Where the batch lies along memory:        Where the steps do, a strip of rows is transposed, a block at a time:
+  for each tile of the batch                for each strip, for each block of steps
+    for each step                             transpose the inputs
+      for x in the tile: update               for each step: for row in the strip: update
+                                              transpose the outputs
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from math import prod
+
+from tdsl.lowering.analysis.cost import cost, typical_extent
+from tdsl.lowering.analysis.strides import magnitude
+from tdsl.lowering.cpu.build_loops import ROW_GRAIN, work_of
+from tdsl.lowering.cpu.ordered import Builder
+from tdsl.lowering.cpu.scan_blocks import Blocks, Strip
+from tdsl.lowering.ir.build import minimum, product
+from tdsl.lowering.ir.expr import Expr, const, var
+from tdsl.lowering.ir.layout import SHORT_ROW
+from tdsl.lowering.ir.loops import Block, For, Write
+from tdsl.lowering.ir.program import Program, is_short
+from tdsl.lowering.ir.rewrite import substitution
+from tdsl.lowering.loops.nest import Nest
+from tdsl.lowering.loops.transform import restrict
+from tdsl.lowering.machine import BLOCK_BYTES, CACHE_LINE, Machine
+from tdsl.lowering.sequences.recurrence import Recurrence
+from tdsl.lowering.sequences.running import running_totals
+from tdsl.lowering.sequences.steps import Passes
+from tdsl.lowering.tensor.simplify import program_facts
+from tdsl.lowering.vector.registers import STATE
+
+TILE_BYTES = 1 << 14  # of states, which the first-level cache keeps beside what streams through it
+STRIP = 16
+FEW = 4  # positions that are better as scalars than in a vector of their own
+MAX_WRITTEN_OUT = 600  # instructions
+
+
+def recurrence_tasks(recurrence: Recurrence, program: Program, machine: Machine) -> Passes:
+    builder, whole = Builder(recurrence.name, program_facts(program), machine), recurrence.in_memory_order()
+    work = whole.length * work_of(whole.nest, machine.vector_bytes or BLOCK_BYTES)
+    task = builder.task(work, _body(whole, builder))
+    return [task], builder.memories
+
+
+def _body(recurrence: Recurrence, builder: Builder) -> Block:
+    batch, offset = recurrence.batch, recurrence.leading_offset
+    inner = {axis: n for axis, n in batch.items() if magnitude(offset, axis) < magnitude(offset, recurrence.step)}
+    outer = {axis: n for axis, n in batch.items() if axis not in inner}
+    length, has_vectors = recurrence.length, bool(builder.machine.vector_bytes)
+    if batch and is_short(length) and length.attr * cost(*recurrence.step_values) <= MAX_WRITTEN_OUT:
+        return _without_steps(recurrence, builder)
+    if _count(inner) > 2 * FEW or (_count(inner) > FEW and not outer):
+        return _in_tiles(recurrence, inner, builder)
+    is_running = has_vectors and typical_extent(length) > 2 * SHORT_ROW and running_totals(recurrence.followers)
+    if _count(inner) > 1 and has_vectors and not outer and not is_running:
+        return _in_tiles(recurrence, inner, builder)
+    for axis in batch if _count(batch) <= FEW and all(map(is_short, batch.values())) else inner:
+        recurrence = recurrence.unrolled(axis) if is_short(batch[axis]) else recurrence
+    if is_running or not has_vectors:
+        return builder.shared(recurrence.batch)(_updates(recurrence, {}, builder))
+    if recurrence.batch:
+        return _in_strips(recurrence, builder)
+    return _updates(recurrence, {}, builder, Blocks(recurrence, builder).loops)
+
+
+def _count(loops: Mapping[Expr, Expr]) -> int:
+    return prod(map(typical_extent, loops.values()))
+
+
+def _without_steps(recurrence: Recurrence, builder: Builder) -> Block:
+    """A few steps are written out, which leaves an ordinary nest."""
+    values, writes = {state.variable: state.first for state in recurrence.states}, list[Write]()
+    for step in range(recurrence.length.attr):
+        now = recurrence.map(substitution({**values, recurrence.step: const(step)}))
+        values = {state.variable: state.following for state in now.states}
+        writes += now.outputs
+    nest = Nest(recurrence.batch, (*writes, *recurrence.map(substitution(values)).lasts))
+    (axis, extent), *others = nest.loops.items()
+    if not (extent.is_const and extent.attr <= SHORT_ROW):
+        share = builder.share(axis, extent, 1 if others else ROW_GRAIN)
+        nest = restrict(nest, axis, share.start, share.stop - share.start)
+    return builder.nest(nest.loops, nest.writes)
+
+
+Steps = Callable[[Callable[[Recurrence], Block]], Block]  # puts the update of a recurrence in a loop over the steps
+
+
+def _updates(
+    recurrence: Recurrence,
+    lanes: Mapping[Expr, Expr],
+    builder: Builder,
+    steps: Steps | None = None,
+    room: Mapping[Expr, Expr] | None = None,
+) -> Block:
+    """All the steps, for the positions that advance together. `room` has the most that their extents can be."""
+    offset, room = const(0), room or lanes
+    for axis, extent in room.items():
+        offset = offset * extent + axis
+    states = [builder.scratch(STATE, state.first, product(room.values()).attr, offset) for state in recurrence.states]
+    in_memory = substitution({state.variable: held for state, (_, held) in zip(recurrence.states, states)})
+
+    def update(now: Recurrence) -> Block:
+        now = now.map(in_memory)
+        followers = (replace(write, value=state.following) for state, (write, _) in zip(now.states, states))
+        return builder.nest(now.batch if steps else lanes, (*now.outputs, *followers))
+
+    loop = steps(update) if steps else (For(recurrence.step, const(0), recurrence.length, update(recurrence)),)
+    firsts, lasts = (write for write, _ in states), recurrence.map(in_memory).lasts
+    return *builder.nest(lanes, firsts, is_minor=True), *loop, *builder.nest(lanes, lasts, is_minor=True)
+
+
+def _in_tiles(recurrence: Recurrence, inner: Mapping[Expr, Expr], builder: Builder) -> Block:
+    left, lanes = dict(inner), dict[Expr, Expr]()
+    while left and (extent := list(left.values())[-1]).is_const and _count(lanes) * extent.attr <= 2 * SHORT_ROW:
+        lanes = {left.popitem()[0]: extent, **lanes}
+    axis = next(reversed(left), None)
+    around = builder.shared({each: n for each, n in recurrence.batch.items() if each not in (axis, *lanes)})
+    if axis is None:
+        return around(_updates(recurrence, lanes, builder))
+    state_bytes = _count(lanes) * sum(state.variable.dtype.itemsize for state in recurrence.states)
+    length = max(TILE_BYTES // max(state_bytes, 1) // CACHE_LINE, 1) * CACHE_LINE
+    share, first = builder.share(axis, left[axis], min(length, 4 * CACHE_LINE)), var(f"{axis.attr}.tile")
+    recurrence, count = recurrence.map(substitution({axis: first + axis})), minimum(share.stop - first, length)
+    body = _updates(recurrence, {axis: count, **lanes}, builder, room={axis: const(length), **lanes})
+    return around((For(first, share.start, share.stop, body, length),))
+
+
+def _in_strips(recurrence: Recurrence, builder: Builder) -> Block:
+    row = max(reversed(list(recurrence.batch)), key=lambda axis: min(typical_extent(recurrence.batch[axis]), STRIP))
+    height, first = recurrence.batch[row], var(f"{row.attr}.strip")
+    width = min(1 << (typical_extent(height) - 1).bit_length(), STRIP)
+    around = builder.shared({axis: extent for axis, extent in recurrence.batch.items() if axis is not row})
+    share = builder.share(row, height, width)
+    count = const(width) if (height % width).equals(0) else minimum(share.stop - first, width)
+    recurrence = recurrence.map(substitution({row: first + row}))
+    blocks = Blocks(recurrence, builder, Strip(row, width, count))
+    body = _updates(recurrence, {row: count}, builder, blocks.loops, {row: const(width)})
+    return around((For(first, share.start, share.stop, body, width),))

@@ -1,0 +1,132 @@
+"""Fuses scans and scatters with their neighbours, and marks the scans that are recurrences.
+
+stage y[t, i]: yield y.slice[i]; scan t in T          stage z.slice[i]: yield y.slice[i] * g[t]; scan t in T
+stage z[j, i]: yield y[j, i] * g[j]           ->      stage z[t, i] place=registers: yield z.slice[i]; scan t in T
+
+A scatter takes in its indices and updates, and a recurrence its first values, unless they hold reductions.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tdsl.lowering.ir.expr import Expr, read, walk
+from tdsl.lowering.ir.program import Program, Scan, Schedule, Stage
+from tdsl.lowering.ir.rewrite import Rewriter, substitute
+from tdsl.lowering.machine import Machine
+from tdsl.lowering.sequences.attach import in_order
+from tdsl.lowering.sequences.detach import renamed
+from tdsl.lowering.sequences.recurrence import step_of
+
+IN_REGISTERS = "registers"
+
+
+def fuse_sequences(program: Program, machine: Machine) -> Program:
+    if not program.is_sequential:
+        return program
+    for scan in dict.fromkeys(stage.scans[-1] for stage in program.stages if stage.scans):
+        if _is_recurrence(program, scan):
+            program = _with_epilogues(program, scan)
+            placed = (replace(stage, place=IN_REGISTERS) if scan in stage.scans else stage for stage in program.stages)
+            program = replace(program, stages=tuple(placed))
+    light = {stage.name: stage for stage in program.stages if _is_light(stage, program)}
+    program = program.map_stages(lambda stage: _with_operands(stage, light)).without_unread_stages()
+    return _without_copies(program)
+
+
+def read_after(stages: Sequence[Stage], scan: Scan) -> set[str]:
+    return {node.attr for stage in stages if scan not in stage.scans for node in stage.reads}
+
+
+def _is_recurrence(program: Program, scan: Scan) -> bool:
+    stages = [stage for stage in program.stages if scan in stage.scans]
+    return bool(stages and step_of(stages, read_after(program.stages, scan) | program.result_names))
+
+
+def _is_light(stage: Stage, program: Program) -> bool:
+    """Whether any loop can work out its elements."""
+    if stage.is_ordered or stage.reduces:
+        return False
+    sources = {node.attr for node in stage.reads}
+    return not any(other.tile and other.name in sources for other in program.stages)
+
+
+def _with_operands(stage: Stage, light: dict[str, Stage]) -> Stage:
+    def taken_in(root: Expr) -> Expr:
+        nodes = (node for node in walk(root) if node.op == "read" and node.attr in light)
+        bodies = {n: substitute(light[n.attr].body, dict(zip(light[n.attr].axes, n.args))) for n in nodes}
+        return substitute(root, bodies)
+
+    if stage.scatter:
+        return replace(stage, scatter=stage.scatter.map(taken_in))
+    return stage.with_body(taken_in(stage.body)) if stage.following and stage.place == IN_REGISTERS else stage
+
+
+def _with_epilogues(program: Program, scan: Scan) -> Program:
+    """A stage that takes each slice of the stacks by itself becomes a stack too."""
+    stacks = {stage.name for stage in program.stages if stage.is_stack and stage.scans[-1] == scan}
+    for stage in program.stages:
+        if stacks.isdisjoint(node.attr for node in stage.reads) or not _may_move(stage, program):
+            continue
+        if (fused := _as_stack(stage, program, scan)) and _is_recurrence(fused, scan):
+            return _with_epilogues(fused, scan)
+    return program
+
+
+def _may_move(stage: Stage, program: Program) -> bool:
+    schedule = program.schedule
+    has_loops = replace(schedule, store=(), keep=(), inline=()) != Schedule() and stage.name == program.results[0].name
+    return _is_light(stage, program) and not has_loops and stage.name not in schedule.keep
+
+
+def _as_stack(stage: Stage, program: Program, scan: Scan) -> Program | None:
+    stacks = {each.name: each for each in program.stages if each.is_stack and each.scans[-1] == scan}
+    scans = next(iter(stacks.values())).scans
+    steps = {node.args[stacks[node.attr].axes.index(scan.step)] for node in stage.reads if node.attr in stacks}
+    own = dict(zip(stage.axes, stage.shape))
+    axis = steps.pop()
+    if steps or stage.scans != scans[:-1] or own.pop(axis, None) is not scan.length:
+        return None
+    later = _downstream(program.stages, scan)
+    if any(node.attr in later and node.attr not in stacks for node in stage.reads):
+        return None
+
+    def from_the_step(node: Expr) -> Expr | None:
+        if node.op != "read" or node.attr not in stacks:
+            return None
+        return substitute(stacks[node.attr].body, dict(zip(stacks[node.attr].axes, node.args)))
+
+    body = Rewriter(from_the_step)(substitute(stage.body, {axis: scan.step}))
+    part = Stage(f"{stage.name}.slice", tuple(own), tuple(own.values()), body, line=stage.line, scans=scans)
+    axes = tuple(scan.step if each is axis else each for each in stage.axes)
+    stack = replace(stage, axes=axes, body=read(part.name, part.dtype, own), scans=scans)
+    stages = (*(each for each in program.stages if each is not stage), part, stack)
+    return replace(program, stages=tuple(in_order(stages))).without_unread_stages()
+
+
+def _downstream(stages: Sequence[Stage], scan: Scan) -> set[str]:
+    """The scan's stages, and all that must wait for them."""
+    found, waiting = set[str](), {scan}
+    outside = next(stage.scans[:-1] for stage in stages if scan in stage.scans)
+    for stage in stages:
+        if waiting.intersection(stage.scans) or any(node.attr in found for node in stage.reads):
+            found.add(stage.name)
+            waiting.update(each for each in stage.scans if each not in outside)
+    return found | {stage.name for stage in stages if waiting.intersection(stage.scans)}
+
+
+def _without_copies(program: Program) -> Program:
+    """A stack or a scatter is written straight to the stage that copies it."""
+    ordered = {stage.name: stage for stage in program.stages if stage.is_stack or stage.scatter}
+    operands = {node.attr for stage in program.stages if stage.is_ordered for node in stage.reads}
+    names: dict[str, str] = {}
+    for stage in program.stages:
+        is_copy = stage.body.op == "read" and stage.body.args == stage.axes and _may_move(stage, program)
+        if is_copy and (source := ordered.get(stage.body.attr)) and source.name not in program.result_names:
+            is_alone = sum(node.attr == source.name for other in program.stages for node in other.reads) == 1
+            is_alike = (
+                source.shape == stage.shape and source.scans[: len(source.scans) - source.is_stack] == stage.scans
+            )
+            if is_alike and source.name not in operands and (is_alone or stage.name in program.result_names):
+                names.setdefault(source.name, stage.name)
+    stages = (renamed(stage, names) for stage in program.stages if stage.name not in names.values())
+    return replace(program, stages=tuple(stages))

@@ -1,0 +1,130 @@
+"""The passes of a program with scans or scatters. A scan that is no recurrence calls some of them at every step.
+
+stage h[j] in [N] following=h.next[j]                 task h.first: h@(j) = 0
+stage h.next[j] in [N]: yield f(h)            ->      task h.next: h@((t + 1) % 2 * N + j) = f(h@(t % 2 * N + ...))
+                                                      call h.first; call h.next, scan t in T
+
+An operand has no memory of its own. It is written where its carry, its stack or its scatter needs it.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from tdsl.lowering.ir.build import ceil_div, product
+from tdsl.lowering.ir.expr import Expr, const, load
+from tdsl.lowering.ir.loops import Call, Launch, LoopProgram, Memory, Node, Task, Write, memories_in, transform
+from tdsl.lowering.ir.program import Buffer, Program, Scan, Stage
+from tdsl.lowering.ir.rewrite import Rewriter
+from tdsl.lowering.loops.flatten import buffers_of
+from tdsl.lowering.machine import CACHE_LINE, Machine
+from tdsl.lowering.sequences.fuse import IN_REGISTERS
+from tdsl.lowering.sequences.pieces import Pieces, is_pure, runs_of
+from tdsl.lowering.sequences.recurrence import Recurrence, recurrence_of
+from tdsl.lowering.sequences.updates import Updates, updates_of
+
+Passes = tuple[Sequence[Task | Launch], Sequence[Memory]]
+
+
+class Forms(NamedTuple):
+    """How a kind of machine does each part of such a program."""
+
+    pure: Callable[[Program, Machine], LoopProgram]
+    recurrence: Callable[[Recurrence, Program, Machine], Passes]
+    scatter: Callable[[Updates, Program, Machine], Passes]
+
+    def lowered(self, program: Program, machine: Machine) -> LoopProgram:
+        if not program.is_sequential:
+            return self.pure(program, machine)
+        homes = _Homes(program)
+        passes: list[Task | Launch] = []
+        calls: list[Call] = []
+        memories = {memory.name: memory for memory in homes.memories()}
+        for scans, (own, scratch) in self._parts(program, homes.buffers, machine):
+            memories |= {memory.name: memory for memory in scratch}
+            upwards = tuple(replace(scan, reverse=False) for scan in scans)
+            calls += (Call(each.name, len(passes) + k, scans=upwards) for k, each in enumerate(own))
+            passes += (homes.moved(each, scans) for each in own)
+        used = set[str]().union(*map(memories_in, passes))
+        signature = program.parameters, program.results, program.requirements
+        needed = tuple(memory for name, memory in memories.items() if name in used)
+        listed = tuple(calls) if any(call.scans for call in calls) else ()
+        return LoopProgram(program.name, "loop", *signature, needed, tuple(passes), program.schedule, listed)
+
+    def _parts(
+        self, program: Program, buffers: Mapping[str, Buffer], machine: Machine
+    ) -> Iterator[tuple[tuple[Scan, ...], Passes]]:
+        pieces = Pieces(program, buffers)
+        for run in runs_of(program):
+            first = run[0]
+            if is_pure(run):
+                piece = self.pure(pieces.program_of(run), machine)
+                yield first.scans, (piece.passes, piece.memories)
+            elif first.place == IN_REGISTERS:
+                recurrence = recurrence_of(run, set(pieces.wanted(run)), buffers)
+                yield first.scans[:-1], self.recurrence(recurrence, program, machine)
+            elif first.scatter:
+                yield first.scans, self.scatter(updates_of(first, buffers), program, machine)
+
+
+class _Homes:
+    """Where each tensor lies. A carry has two halves, of which each step reads one and writes the other."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.buffers = program, buffers_of(program)
+        self.homes: dict[str, tuple[str, Expr]] = {}
+        self.carries: dict[str, Stage] = {}
+        for stage in program.stages:
+            if stage.following and stage.place != IN_REGISTERS:
+                self.carries[stage.name] = stage
+                self.homes[stage.body.attr] = stage.name, const(0)
+                self.homes[stage.following.attr] = stage.name, (_count(stage.scans[-1]) + 1) % 2 * _half(stage)
+        for stage in reversed(program.stages):  # since an operand may itself be a stack or a scatter
+            if stage.scatter:
+                self.lodge(stage.body, stage, const(0))
+            elif stage.is_stack and stage.place != IN_REGISTERS:
+                step = stage.scans[-1].step
+                self.lodge(stage.body, stage, step * self.buffers[stage.name].strides[stage.axes.index(step)])
+
+    def lodge(self, operand: Expr, stage: Stage, offset: Expr) -> None:
+        strides = dict(zip(stage.axes, self.buffers[stage.name].strides))
+        dense, layout = replace(self.buffers[operand.attr], layout=()), tuple(strides[axis] for axis in operand.args)
+        self.buffers[operand.attr] = dense if layout == dense.strides else replace(dense, layout=layout)
+        memory, start = self.homes.get(stage.name, (stage.name, const(0)))
+        self.homes[operand.attr] = memory, start + offset
+
+    def memories(self) -> Iterator[Memory]:
+        for stage in self.program.stages:
+            if stage.name not in self.program.result_names:
+                size = 2 * _half(stage) if stage.name in self.carries else product(stage.shape)
+                yield Memory(stage.name, stage.dtype, size, "call")
+
+    def moved(self, each: Task | Launch, scans: tuple[Scan, ...]) -> Task | Launch:
+        """With the tensors at their homes, and with steps that count up."""
+        homes = dict(self.homes)
+        for name, carry in self.carries.items():
+            scan = carry.scans[-1]
+            homes[name] = name, (_count(scan) if scan in scans else scan.length) % 2 * _half(carry)
+
+        def loaded(node: Expr) -> Expr | None:
+            if node.op != "load" or node.attr[0] not in homes:
+                return None
+            memory, start = homes[node.attr[0]]
+            return load(memory, node.dtype, start + node.args[0], node.attr[1])
+
+        def written(node: Node) -> Node:
+            if not isinstance(node, Write) or node.memory not in homes:
+                return node
+            return replace(node, memory=homes[node.memory][0], offset=homes[node.memory][1] + node.offset)
+
+        each = transform(each, expr=Rewriter(loaded), node=written)
+        return transform(each, expr=Rewriter(lambda _: None, {scan.step: _count(scan) for scan in scans}))
+
+
+def _count(scan: Scan) -> Expr:
+    """The steps before this one."""
+    return scan.length - 1 - scan.step if scan.reverse else scan.step
+
+
+def _half(carry: Stage) -> Expr:
+    return ceil_div(product(carry.shape), CACHE_LINE) * CACHE_LINE
