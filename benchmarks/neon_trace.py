@@ -1,8 +1,10 @@
 """Runs one call of AArch64 code under qemu, and says which instructions it executed and what llvm-mca makes of them."""
 
+import functools
 import json
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 from collections import Counter
@@ -16,7 +18,7 @@ from workloads import Array
 
 from tdsl.backends.runtime.target import backend
 
-COMPILER, EMULATOR, ANALYZER = "aarch64-linux-gnu-gcc", "qemu-aarch64", "llvm-mca-19"
+COMPILER, EMULATOR, ANALYZER, DECODER = "aarch64-linux-gnu-gcc", "qemu-aarch64", "llvm-mca-19", "llvm-mc-19"
 TRIPS = 20  # that llvm-mca simulates of each loop
 
 Block = tuple[str, ...]  # instructions that run one after another
@@ -69,6 +71,15 @@ def _place(array: Array, arrays: Sequence[Array]) -> str:
     return f"memory + {next(at for each, at in zip(arrays, _offsets(arrays)) if np.may_share_memory(each, array))}"
 
 
+@functools.cache
+def _decoded(line: str) -> str:
+    """qemu shows newer instructions as bytes."""
+    if not line.startswith(".byte") or not shutil.which(DECODER):
+        return line
+    command = [DECODER, "--disassemble", "-triple=aarch64", "-mattr=+all"]
+    return " ".join(subprocess.check_output(command, input=line[5:], text=True).splitlines()[-1].split())
+
+
 def _run(source: str, library: tuple[str, bytes], arrays: Sequence[Array]) -> Trace:
     """`source` defines `call` for neon_driver.c. The arrays are left as it leaves them."""
     offsets = _offsets(arrays)
@@ -85,7 +96,7 @@ def _run(source: str, library: tuple[str, bytes], arrays: Sequence[Array]) -> Tr
     for array, at in zip(arrays, offsets):
         array[...] = np.ndarray(array.shape, array.dtype, memory, at)
     blocks = {
-        address: tuple(" ".join(line.split()[2:]) for line in text.splitlines())
+        address: tuple(_decoded(" ".join(line.split()[2:])) for line in text.splitlines())
         for text, address in re.findall(r"(?m)^IN:.*\n(0x0*(\w+):.*\n(?:0x.*\n)*)", log)
     }
     counted = log.split("] mark\n")[1]

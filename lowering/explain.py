@@ -57,7 +57,7 @@ def explain(lowered: Lowered, by_lanes: ByLanes, arrays: Sequence[Geometry] = ()
             by_stage[name][visit] = times
     for name, stage in stages.items():
         facts = [_placement(stage, lowered, values)]
-        if (widest := max(map(_lanes, by_stage[name]), default=1)) > 1:
+        if (widest := max(map(_lanes, by_stage[name]), default=1)) > 1 and not stage.tile:
             facts.append(f"{widest} elements a step")
         if name in originals:
             facts.append(f"by the kernel of {_users_name(originals[name], lowered)}")
@@ -160,6 +160,8 @@ def _placement(stage: Stage, lowered: Lowered, values: Mapping[Expr, int]) -> st
         return f"kept in a work-group; with too many terms for one, {stored}" if stage.place == "team" else stored
     if lowered.machine.is_gpu:
         return "reduced straight into its reader"
+    if len(stage.tile) > 2:
+        return f"kept, a block of {stage.dtype}{list(stage.tile[:2])} that takes {stage.tile[2]} terms at a time"
     if stage.tile:
         return f"kept, a block of tiles of {stage.dtype}[{', '.join(map(str, stage.tile))}] in registers"
     buffers = [node for node in descendants(lowered.kernel) if isinstance(node, LineBuffer) and node.name == stage.name]

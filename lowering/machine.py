@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 CACHE_LINE = 64
+CACHED_BYTES = 1 << 19  # that the second-level cache can be counted on to keep
+NEAR_BYTES = 1000  # rows that lie closer than this share their pages, and are fetched ahead as one run
 BLOCK_BYTES = 16  # shuffles work within blocks of a register this long
 
 
@@ -16,6 +18,7 @@ class Machine(NamedTuple):
     has_ternary_logic: bool = False  # whether one instruction does any bitwise function of three registers
     byte_dots: tuple[tuple[str, str], ...] = ()  # the pairs of types whose products one instruction sums in fours
     has_short_dot: bool = False  # whether one sums products of s16 in twos
+    multiplies_by_lane: bool = False  # whether a factor may be one lane of a register, at no cost
     features: tuple[str, ...] = ()  # which of its optional instructions this CPU has
     is_gpu: bool = False
     max_work_group: int = 0

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from tdsl.lowering import progress
 from tdsl.lowering.contract.lower import lower_contractions
+from tdsl.lowering.contract.prefetch import prefetch_panels
 from tdsl.lowering.cpu.build_loops import build_loops
 from tdsl.lowering.cpu.drop_copies import drop_copies
 from tdsl.lowering.cpu.make_planar import make_planar
@@ -106,6 +107,7 @@ PASSES = [
     Pass("pair_extremes", pair_extremes, "cpu", LoopProgram),
     Pass("carry_totals", carry_totals, "cpu", LoopProgram),
     Pass("carry_states", carry_states, "cpu", LoopProgram),
+    Pass("prefetch_panels", prefetch_panels, "cpu", LoopProgram),
     _grid_pass("results", "read_results"),
     _grid_pass("twins", "pair_twins"),
     _grid_pass("chains", "merge_chains"),

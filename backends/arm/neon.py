@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from types import MappingProxyType
 
-from tdsl.backends.arm.machines import ROUNDINGS
+from tdsl.backends.arm.machines import ROUNDINGS, is_one_register
 from tdsl.backends.arm.neon_moves import HELPERS, MOVES
 from tdsl.backends.emit.code import code
 from tdsl.backends.emit.isa import Isa, Locate
@@ -125,6 +125,17 @@ _MIXED_PRODUCTS = (
 )
 
 ROWS = [
+    # Multiplying by one lane of a register.
+    *(
+        Row(f"fma({factors}, e)", FLOATS, "vfmaq_laneq_$t({e}, {a}, {b}, {n})", is_one_register)
+        for factors in ("a, repeat1(b, n.index)", "repeat1(b, n.index), a")
+    ),
+    Row(
+        "add.W(e.W, mul(cast(a), cast(repeat1(b, n.index))))",
+        "s16",
+        _long("vmlal_laneq", "{a}", first="{e}", last="{b}, {n}"),
+        is_one_register,
+    ),
     *_widening(NARROW, "W"),
     *(
         row

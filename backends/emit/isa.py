@@ -63,6 +63,10 @@ class Isa(ABC):
     def look_up(self, table: Locate, positions: Expr) -> Expr:
         """Bytes from a table of 256."""
 
+    def variable_type(self, dtype: DType) -> str:
+        """That of a register which a loop carries."""
+        return self.register_type(dtype)
+
     def across(self, op: str, register: Expr) -> Expr | None:
         """All its lanes combined into a scalar, where an instruction does that."""
         return None

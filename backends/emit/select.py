@@ -78,7 +78,7 @@ class Selector:
 
     def plan(self, node: Expr) -> Recipe:
         if node.op == "carried":
-            return Recipe((), lambda: self.variables(node))
+            return Recipe((), lambda: list(map(self._as_register, self.variables(node))))
         if node.op == "ready":
             return Recipe((), lambda: list(node.args))
         special = self._plan_scalar(node) if node.lanes == 1 else self.plan_memory(node) or self._plan_vector(node)
@@ -98,10 +98,15 @@ class Selector:
     def variables(self, node: Expr) -> Registers:
         if node.lanes == 1:
             return [Expr("variable", node.dtype, (), (node.attr, ctype(node.dtype)))]
-        kind, lanes = self.isa.register_type(node.dtype), self.isa.lanes(node.dtype)
+        kind, lanes = self.isa.variable_type(node.dtype), self.isa.lanes(node.dtype)
         return [
             Expr("variable", node.dtype, (), (f"{node.attr}.{k}", kind), lanes) for k in range(self.isa.count(node))
         ]
+
+    def _as_register(self, variable: Expr) -> Expr:
+        if variable.lanes == 1 or variable.attr[1] == (kind := self.isa.register_type(variable.dtype)):
+            return variable
+        return self.isa.op(f"({kind})@0", variable.dtype, variable)
 
     def _table_for(self, node: Expr) -> Table:
         return self.isa.table if node.lanes > 1 else self._isa.scalar_table if self._isa else SCALAR

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from itertools import zip_longest
 from math import gcd
 
 from tdsl.backends.emit.code import Writer
@@ -20,6 +21,7 @@ from tdsl.lowering.ir.loops import (
     If,
     Let,
     LineBuffer,
+    Prefetch,
     Runs,
     Store,
     Sweep,
@@ -27,6 +29,7 @@ from tdsl.lowering.ir.loops import (
     transform,
 )
 from tdsl.lowering.ir.rewrite import substitution
+from tdsl.lowering.ir.types import U8
 from tdsl.lowering.machine import CACHE_LINE
 
 # A shorter row is not worth the extra step that brings its stores into line.
@@ -60,13 +63,15 @@ class Statements:
 
     def block(self, block: Block) -> None:
         writer = self.writer
-        for node in block:
+        for node, following in zip_longest(block, block[1:]):
             if isinstance(node, Store):
                 if node.is_border:
                     writer.line("/* A narrow border. */")
                 self.store(self.select(node))
             elif isinstance(node, Let | Assign):
                 self.assign(node)
+                if isinstance(node, Assign) and isinstance(following, Assign) and self.fills_registers(node):
+                    writer.line('__asm__(""); /* There are no registers for the next term to start early. */')
             elif isinstance(node, For):
                 name, (start, stop) = writer.names.of(node.variable.attr), self.bounds(node.start, node.stop)
                 advance = f"{name}++" if node.step == 1 else f"{name} += {node.step}"
@@ -82,6 +87,9 @@ class Statements:
                 self.runs(node)
             elif isinstance(node, Sweep):
                 self.sweep(node)
+            elif isinstance(node, Prefetch):
+                (element,) = writer.values(self.selector.element(node.memory, U8, node.offset))
+                writer.line(f"__builtin_prefetch(&{element}, 0, 2);")
             elif isinstance(node, Fetch):
                 self.fetch(node)
             else:
@@ -94,9 +102,14 @@ class Statements:
             for carried, value, registers in zip(node.variables, node.values, selected)
             for variable, register in zip(self.selector.variables(carried), registers)
         ]
-        for (variable, _), text in zip(pairs, self.writer.values(*(value for _, value in pairs))):
+        for (variable, value), text in zip(pairs, self.writer.values(*(value for _, value in pairs))):
             name, kind = variable.attr
+            if value.lanes > 1 and kind != self.selector.isa.register_type(variable.dtype):
+                text = f"({kind}){text}"
             self.writer.line(f"{f'{kind} ' if isinstance(node, Let) else ''}{self.writer.names.of(name)} = {text};")
+
+    def fills_registers(self, node: Assign) -> bool:
+        return sum(len(self.selector.variables(each)) for each in node.variables) > HELD_AT_ONCE
 
     def bounds(self, *limits: Expr) -> list[str]:
         """Each as a name or a number, so that it is evaluated once."""

@@ -9,7 +9,7 @@ from tdsl.backends.emit.rows import Row
 from tdsl.backends.emit.scalar import FLOATS, INTEGERS, SCALAR, literal, shift_in_range
 from tdsl.backends.emit.table import Table
 from tdsl.lowering.analysis.ranges import contains, fits, range_of
-from tdsl.lowering.ir.expr import Expr
+from tdsl.lowering.ir.expr import SMALL_PAIRS, Expr
 from tdsl.lowering.ir.types import F16, F32, F64, S16, S32, U32, DType, integer
 
 SMALL = "u8 s8 u16 s16"
@@ -64,7 +64,7 @@ static inline __m{width}i tdsl_opaque(__m{width}i factor) {{
 
 def _pairs_fit(node: Expr, e: Expr, a: Expr, b: Expr) -> bool:
     sums = [2 * x * y for x in range_of(a) for y in range_of(b)]
-    return contains(S16, (min(sums), max(sums)))
+    return node.attr == SMALL_PAIRS or contains(S16, (min(sums), max(sums)))
 
 
 def _dot_in_pairs(unsigned: str, signed: str) -> str:
@@ -159,6 +159,12 @@ class X86(Isa):
 
     def register_type(self, dtype: DType) -> str:
         return f"__m{8 * self.vector_bytes}" + {F32: "", F64: "d"}.get(dtype, "i")
+
+    def variable_type(self, dtype: DType) -> str:
+        """Given `__m512i`, gcc carries each total twice, the second time with the type of its lanes."""
+        if dtype not in (S32, U32):
+            return self.register_type(dtype)
+        return f"__v{self.lanes(dtype)}si"
 
     def spell_lane(self, value: float, dtype: DType) -> str:
         if dtype in (F32, F64):

@@ -10,7 +10,7 @@ from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import product
 from tdsl.lowering.ir.expr import Expr, const, load, walk
 from tdsl.lowering.ir.loops import Write
-from tdsl.lowering.ir.program import Buffer, Program, Schedule, Stage
+from tdsl.lowering.ir.program import Buffer, Program, Schedule, Stage, is_outer_product
 from tdsl.lowering.ir.rewrite import Rewriter
 from tdsl.lowering.ir.types import INDEX
 from tdsl.lowering.loops.flatten import buffers_of, flat_offset
@@ -63,6 +63,8 @@ def inner_loops(program: Program) -> list[list[Loop]]:
     program = fused(program)
     buffers = buffers_of(program)
     loops = [_contraction_loops(stage) if stage.contracts else _loops(stage, buffers) for stage in program.stages]
+    sums = [stage for stage in program.stages if stage.reduction and is_outer_product(stage.body, stage.axes)]
+    loops += map(_contraction_loops, sums)
     return loops + [_carry_loops(stage) for stage in program.detached if stage.following]
 
 

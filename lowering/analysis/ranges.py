@@ -1,10 +1,11 @@
 """The least and greatest value that an integer expression can take."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from weakref import WeakKeyDictionary
 
 from tdsl.lowering.ir.expr import DATA_OPS, Expr, walk
-from tdsl.lowering.ir.types import DType
+from tdsl.lowering.ir.program import Buffer
+from tdsl.lowering.ir.types import S8, S16, U8, DType
 
 Range = tuple[int, int]
 
@@ -27,6 +28,13 @@ def fits(node: Expr, dtype: DType) -> bool:
 
 def contains(dtype: DType, bounds: Range) -> bool:
     return dtype.min <= bounds[0] and bounds[1] <= dtype.max
+
+
+def small_bytes(constants: Iterable[Buffer]) -> set[str]:
+    """The names of those whose elements are s8, and so small that two of their products with u8 add up within s16."""
+    most = S16.max // (2 * U8.max)
+    signed = {each.name: each.array for each in constants if each.dtype is S8 and each.array.size}
+    return {name for name, array in signed.items() if -most <= array.min() and array.max() <= most}
 
 
 def cannot_wrap(node: Expr) -> bool:

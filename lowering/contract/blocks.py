@@ -12,7 +12,7 @@ from math import ceil
 from tdsl.lowering.analysis.cost import byte_cost, typical_extent
 from tdsl.lowering.analysis.facts import Facts
 from tdsl.lowering.analysis.strides import step_of
-from tdsl.lowering.contract.chains import chain, chain_count, with_long_runs
+from tdsl.lowering.contract.chains import chain, chain_count, nested, with_long_runs
 from tdsl.lowering.contract.lower import epilogue_positions
 from tdsl.lowering.contract.shapes import lanes_of
 from tdsl.lowering.ir import index
@@ -20,15 +20,14 @@ from tdsl.lowering.ir.build import cast, ceil_div, le, lt, minimum, product, sel
 from tdsl.lowering.ir.expr import Expr, const, load, reduction, var, walk
 from tdsl.lowering.ir.loops import Block, For, If, Memory, Share, Store, Task, Write
 from tdsl.lowering.ir.ops import identity
-from tdsl.lowering.ir.program import Buffer, Stage
+from tdsl.lowering.ir.program import Buffer, Stage, reads_in
 from tdsl.lowering.ir.rewrite import Rewriter, substitute, substitution
 from tdsl.lowering.ir.types import INDEX, S64
 from tdsl.lowering.loops.flatten import flat_offset, flattener, locator
 from tdsl.lowering.loops.nest import Nest
 from tdsl.lowering.loops.transform import unroll
-from tdsl.lowering.machine import BLOCK_BYTES, Machine
+from tdsl.lowering.machine import BLOCK_BYTES, CACHED_BYTES, Machine
 
-CACHED_BYTES = 1 << 19  # of a block's rows of `a`, or of all the panels, that the second-level cache can keep
 FEWEST_ROWS, MOST_ROWS = 48, 192  # of a block
 WASTED_SHARE = 1 / 32  # of the work, below which an edge gets no tile of its own
 
@@ -45,16 +44,24 @@ class Blocks:
         assert tiles.reduction
         self.tiles, self.epilogue, self.buffers, self.facts, self.machine = tiles, epilogue, buffers, facts, machine
         *batch, (self.row, self.height), (self.column, self.width) = zip(tiles.axes, tiles.shape)
-        self.batch, (self.rows, self.columns) = dict(batch), tiles.tile
+        self.batch, (self.rows, self.columns) = dict(batch), tiles.tile[:2]
         self.panels, self.lanes = ceil_div(self.width, self.columns), lanes_of(tiles.dtype, machine)
-        member, group = tiles.reduction.axis, tiles.reduction.extent
+        member, group, steps = tiles.reduction.axis, tiles.reduction.extent, dict(tiles.reduction.outer)
         term = substitute(tiles.body, {member: const(0)}) if group.equals(1) else tiles.body
-        term = facts.within({COLUMN: const(self.columns), PANEL: self.panels}).simplify(
-            substitute(term, {self.column: PANEL * self.columns + COLUMN})
+        self.is_in_pairs = tiles.reduction.op == "add"
+        if self.is_in_pairs:
+            group, steps = const(1), {member: group}
+        in_panels = facts.within({COLUMN: const(self.columns), PANEL: self.panels})
+        term = in_panels.simplify(substitute(term, {self.column: PANEL * self.columns + COLUMN}))
+        subscripts = (pair for node in reads_in(term) for pair in zip(node.args, buffers[node.attr].shape))
+        # Whether `b` has elements for all the columns of the last panel, as it does once it is packed.
+        self.is_filled = (self.width % self.columns).equals(0) or all(
+            in_panels.at_most(subscript + 1, extent) for subscript, extent in subscripts if subscript.uses(COLUMN)
         )
-        term, self.steps = with_long_runs(term, dict(tiles.reduction.outer), buffers)
+        term, self.steps = with_long_runs(term, steps, buffers)
         term = flattener(locator(buffers))(term)
         self.term = term if group.equals(1) else reduction("chain", term, member, group)
+        self.chains = const(1) if self.is_in_pairs else chain_count(self.steps)
         self.table = f"{tiles.name}.rows"
         self.row_offset = self._row_offset()
         self.block_rows = self._block_rows()
@@ -71,7 +78,7 @@ class Blocks:
         # Threads divide the larger operand, and each reads all of the other.
         is_tall = typical_extent(self.height) >= typical_extent(self.width)
         shares |= inner if is_tall else dict(reversed(inner.items()))
-        panels = _over(PANEL, shares[PANEL], (*self._totals(), *self._epilogue(arranged)))
+        panels = _over(PANEL, shares[PANEL], (*self.totals(), *self._epilogue(arranged)))
         body: Block = (replace(_over(FIRST, shares[FIRST], (*self._row_table(), panels)), step=self.block_rows),)
         for axis in reversed(self.batch):
             body = (_over(axis, shares[axis], body),)
@@ -104,50 +111,55 @@ class Blocks:
         write = Write(self.table, ROW, cast(offset, S64))
         return (For(ROW, const(0), ceil_div(self.count, self.rows) * self.rows, (Store((write,)),)),)
 
-    def _totals(self) -> Block:
+    def totals(self) -> Block:
         """Where few rows or columns are left, a smaller tile takes them."""
-        rows, vectors = self.rows, self.columns // self.lanes
+        rows, columns, left = self.rows, const(self.columns), self.width - PANEL * self.columns
         few_rows = _edge(self.height, 1, rows, 1)
-        few_vectors = _edge(self.width, self.lanes, vectors, vectors // 2)
         whole = self.count if not few_rows else self.count - self._rows_left()
-        tiles: Block = (For(TILE, const(0), whole, (self._tile(rows, vectors),), rows),)
+        tiles: Block = (For(TILE, const(0), whole, (self._tile(rows, columns),), rows),)
         if few_rows:
-            tiles += (For(TILE, whole, self.count, (self._tile(few_rows, vectors),), few_rows),)
-        if few_vectors:
-            narrow = For(TILE, const(0), self.count, (self._tile(rows, few_vectors, may_overhang=True),), rows)
-            tiles = (If(le(self.width - PANEL * self.columns, few_vectors * self.lanes), (narrow,), tiles),)
-        chains = chain_count(self.steps)
-        if chains.equals(1):
+            tiles += (For(TILE, whole, self.count, (self._tile(few_rows, columns),), few_rows),)
+        if self.is_filled:
+            vectors = self.columns // self.lanes
+            few_columns = const(_edge(self.width, self.lanes, vectors, vectors // 2) * self.lanes)
+            is_narrow = le(left, few_columns)
+        else:
+            few_columns = self.width % columns if self.width.is_const else minimum(left, columns)
+            is_narrow = lt(left, columns)
+        if not few_columns.equals(0):
+            narrow = (For(TILE, const(0), self.count, (self._tile(rows, few_columns, may_overhang=True),), rows),)
+            tiles = narrow if self.panels.equals(1) else (If(is_narrow, narrow, tiles),)
+        if self.chains.equals(1):
             return tiles
         nothing = const(identity("add", self.tiles.dtype), self.tiles.dtype)
-        clear = self._in_registers([Write(self.tiles.name, ROW * self.columns + COLUMN, nothing)], vectors)
+        clear = self.in_registers([Write(self.tiles.name, ROW * self.columns + COLUMN, nothing)], columns)
         cleared = For(ROW, const(0), ceil_div(self.count, rows) * rows, (clear,))
-        return cleared, For(CHAIN_NUMBER, const(0), chains, tiles)
+        return cleared, For(CHAIN_NUMBER, const(0), self.chains, tiles)
 
     def _rows_left(self) -> Expr:
         """How many of a block's rows go to the smaller tile. Single rows lose to a whole tile if they are many."""
         left = self.count % self.rows
         return left if self.height.is_const else select(le(left * 3, self.rows), left, const(0))
 
-    def _tile(self, rows: int, vectors: int, may_overhang: bool = False) -> For | Store:
+    def _tile(self, rows: int, columns: Expr, may_overhang: bool = False) -> For | Store:
         """Rows beyond the last repeat it."""
         is_exact = self.height.is_const and _edge(self.height, 1, self.rows, 1) and not may_overhang
         is_exact = is_exact or (self.height % rows).equals(0)
         writes = []
         for row in (TILE + k for k in range(rows)):
             at = FIRST + row if is_exact or row is TILE else minimum(FIRST + row, self.height - 1)
-            total = chain(self._term_at(at, row), self.steps, CHAIN_NUMBER)
+            term = self._term_at(at, row)
+            total = nested("add", term, self.steps) if self.is_in_pairs else chain(term, self.steps, CHAIN_NUMBER)
             place = row * self.columns + COLUMN
-            if not chain_count(self.steps).equals(1):
+            if not self.chains.equals(1):
                 total = load(self.tiles.name, total.dtype, place) + total
             writes.append(Write(self.tiles.name, place, total))
-        return self._in_registers(writes, vectors)
+        return self.in_registers(writes, columns)
 
-    def _in_registers(self, writes: Sequence[Write], vectors: int) -> For | Store:
+    def in_registers(self, writes: Sequence[Write], columns: Expr) -> For | Store:
         if self.machine.vector_bytes:
-            stop = const(vectors * self.lanes)
-            return For(COLUMN, const(0), stop, (Store(tuple(writes)),), to_vectorize=True, is_one_step=True)
-        return Store(unroll(Nest({COLUMN: const(vectors)}, tuple(writes)), COLUMN).writes)
+            return For(COLUMN, const(0), columns, (Store(tuple(writes)),), to_vectorize=True, is_one_step=True)
+        return Store(unroll(Nest({COLUMN: columns}, tuple(writes)), COLUMN).writes)
 
     def _term_at(self, row: Expr, row_in_block: Expr) -> Expr:
         if (offset := self.row_offset) is None:

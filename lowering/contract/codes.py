@@ -7,7 +7,7 @@ leave the inner loop, and a byte can change its signedness, which is an offset o
 from typing import NamedTuple
 
 from tdsl.lowering.analysis.ranges import fits
-from tdsl.lowering.contract.operands import Contraction
+from tdsl.lowering.contract.operands import Contraction, Tensors
 from tdsl.lowering.ir.build import apply, bitcast, cast
 from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.types import BY_NAME, S8, S16, S32, U8, DType
@@ -33,9 +33,10 @@ class Narrowed(NamedTuple):
     b: Codes
     dtype: DType  # of the totals
     group: int = 1  # the neighbouring terms that one instruction sums
+    registers: int = 1  # that it takes besides its operands, on the way
 
 
-def narrowed(contraction: Contraction, machine: Machine) -> Narrowed:
+def narrowed(contraction: Contraction, tensors: Tensors, machine: Machine) -> Narrowed:
     """In the cheapest form that gives the same low bits."""
     a, b = contraction.a, contraction.b
     if a.dtype.is_integer and a.dtype.bits <= 32:
@@ -44,12 +45,19 @@ def narrowed(contraction: Contraction, machine: Machine) -> Narrowed:
         if first and second and machine.byte_dots:
             forms = [(first.as_type(BY_NAME[x]), second.as_type(BY_NAME[y])) for x, y in machine.byte_dots]
             # An offset of b takes a sum of a at each call, and a new type of a takes a copy.
-            best = min(forms, key=lambda form: (not form[1].offset.equals(0), form[0].values is not first.values))
+            own = first.values
+            best = min(forms, key=lambda form: (not form[1].offset.equals(0), form[0].values is not own))
             return Narrowed(*best, S32, group=4)
+        if first and second and machine.has_short_dot and _is_small(second.values, tensors):
+            return Narrowed(first.as_type(U8), second, S32, group=4, registers=2)
         first, second = (_in_shorts(operand, codes) for operand, codes in zip(wide, (first, second)))
         if first and second:
             return Narrowed(first, second, S32, group=2 if machine.has_short_dot else 1)
     return Narrowed(Codes(a, const(0, a.dtype)), Codes(b, const(0, b.dtype)), a.dtype)
+
+
+def _is_small(codes: Expr, tensors: Tensors) -> bool:
+    return codes.op == "read" and codes.attr in tensors.small_bytes
 
 
 def _in_shorts(operand: Expr, in_bytes: Codes | None) -> Codes | None:

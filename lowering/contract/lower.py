@@ -7,6 +7,7 @@ from tdsl.lowering.analysis.facts import Facts
 from tdsl.lowering.contract.axes import Positions, inverse, unraveled
 from tdsl.lowering.contract.operands import Tensors, contraction_of
 from tdsl.lowering.contract.shapes import best_tiling
+from tdsl.lowering.contract.sums import with_sums_as_stages
 from tdsl.lowering.contract.tiled import tiled
 from tdsl.lowering.contract.untiled import untiled
 from tdsl.lowering.ir.expr import Expr, walk
@@ -19,7 +20,8 @@ from tdsl.lowering.tensor.simplify import simplify
 
 def lower_contractions(program: Program, machine: Machine) -> Program:
     """Leaves only contractions in tiles. Each has one reader, its epilogue, which takes every total once."""
-    if not any(stage.contracts for stage in program.stages):
+    program = with_sums_as_stages(program, machine)
+    if not any(stage.reduction for stage in program.stages):
         return program
     tensors, readers = Tensors(program), defaultdict[str, list[Stage]](list)
     for stage in program.stages:
@@ -29,7 +31,7 @@ def lower_contractions(program: Program, machine: Machine) -> Program:
     scheduled = program.results[0].name if replace(program.schedule, store=(), keep=(), inline=()) != Schedule() else ""
     epilogues: dict[str, Stage] = {}
     for stage in program.stages:
-        if not stage.contracts:
+        if not stage.reduction:
             tensors.append(epilogues.get(stage.name, stage))
             continue
         lowered, tiles = _lowered(stage, tensors, machine, may_tile=stage.name != scheduled)

@@ -6,6 +6,7 @@ from math import gcd
 from typing import NamedTuple
 
 from tdsl.lowering.analysis.cost import typical_extent
+from tdsl.lowering.analysis.ranges import small_bytes
 from tdsl.lowering.analysis.strides import step_of
 from tdsl.lowering.contract.axes import Extents, Positions, split_by_periods
 from tdsl.lowering.ir import index
@@ -14,6 +15,7 @@ from tdsl.lowering.ir.expr import Expr, const, read, var, walk
 from tdsl.lowering.ir.program import Buffer, Program, Stage, reads_in
 from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.loops.flatten import buffers_of, flat_offset
+from tdsl.lowering.machine import NEAR_BYTES
 from tdsl.lowering.tensor.simplify import ALGEBRA, program_facts
 
 
@@ -25,6 +27,7 @@ class Contraction(NamedTuple):
     summed: Extents
     a: Expr
     b: Expr
+    is_in_pairs: bool = False  # the order of `reduce_sum`, in which each product is rounded
 
     @property
     def extents(self) -> Extents:
@@ -84,6 +87,7 @@ class Tensors:
     def __init__(self, program: Program) -> None:
         self.buffers, self.facts = buffers_of(program), program_facts(program)
         self.constants = {each.name for each in program.parameters if each.values is not None}
+        self.small_bytes = small_bytes(program.constants)
         self.stages: list[Stage] = []
         self._made: dict[tuple[object, ...], str] = {}
 
@@ -125,6 +129,9 @@ class Tensors:
         steps = (step_of(offset, axis, typical_extent(extent)) for offset in offsets)
         return max((float("inf") if step is None else abs(step) for step in steps), default=0)
 
+    def are_near(self, root: Expr, axis: Expr, extent: Expr) -> bool:
+        return self.distance(root, axis, extent) * root.dtype.itemsize <= NEAR_BYTES
+
     def in_memory_order(self, values: Footprint) -> Footprint:
         distances = {axis: self.distance(values.body, axis, extent) for axis, extent in values.extents.items()}
         return values.reordered(sorted(distances, key=lambda axis: -distances[axis]))
@@ -138,4 +145,4 @@ def contraction_of(stage: Stage, tensors: Tensors) -> tuple[Contraction, Positio
     body = substitute(stage.body, {axis: name if name in summed else const(0) for axis, name in names.items()})
     kept, positions = split_by_periods([body], dict(zip(stage.axes, stage.shape)), tensors.facts.within(summed))
     a, b = (tensors.simplified(substitute(each, positions), kept | summed) for each in body.args)
-    return Contraction(stage.name, kept, summed, a, b), positions
+    return Contraction(stage.name, kept, summed, a, b, stage.reduction.op == "add"), positions

@@ -14,12 +14,11 @@ from tdsl.lowering.contract.chains import nested
 from tdsl.lowering.contract.operands import Contraction, Footprint, Tensors, footprint
 from tdsl.lowering.contract.shapes import Tiling
 from tdsl.lowering.ir import index
-from tdsl.lowering.ir.build import apply, cast, ceil_div, lt, product, select
+from tdsl.lowering.ir.build import apply, cast, ceil_div, lt, minimum, product, select
 from tdsl.lowering.ir.expr import Expr, const, product_term, read, var
 from tdsl.lowering.ir.program import Reduction, Stage
 from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.loops.flatten import flat_offset
-from tdsl.lowering.machine import CACHE_LINE
 
 ROW, COLUMN, MEMBER = var("tile.row"), var("tile.column"), var("tile.member")
 
@@ -29,7 +28,10 @@ def tiled(stage: Stage, tiling: Tiling, tensors: Tensors) -> Expr:
     operands, group = tiling.operands, tiling.operands.group
     contraction = _best_axis_last(tiling.contraction._replace(a=operands.a.values, b=operands.b.values), tensors)
     a = _scalars(stage, contraction, tiling, tensors)
-    b = _panels(stage, contraction, tiling, tensors)
+    if tiling.packs:
+        b = _panels(stage, contraction, tiling, tensors)
+    else:
+        b = substitute(contraction.b, dict.fromkeys(tiling.columns, COLUMN))
     inner, length = list(contraction.summed.items())[-1]
     in_tile = substitute(a, {**unraveled(ROW, tiling.rows), inner: inner * group + MEMBER})
     extents = tiling.batch | {ROW: product(tiling.rows.values()), COLUMN: product(tiling.columns.values())}
@@ -41,6 +43,9 @@ def tiled(stage: Stage, tiling: Tiling, tensors: Tensors) -> Expr:
         product_term(cast(in_tile, operands.dtype), cast(b, operands.dtype)),
         Reduction("dot", MEMBER, const(group), steps),
     )
+    if contraction.is_in_pairs:
+        term = substitute(in_tile * b, {MEMBER: const(0)})
+        tiles = replace(tiles, body=term, reduction=Reduction("add", inner, length))
     tensors.append(replace(tiles, line=stage.line, place="block", tile=tiling.tile, fused=stage.fused))
     total = read(tiles.name, operands.dtype, (*tiling.batch, raveled(tiling.rows), raveled(tiling.columns)))
 
@@ -109,7 +114,7 @@ def _is_direct(a: Expr, contraction: Contraction, tiling: Tiling, tensors: Tenso
     if index.divide(offset, inner)[0].equals(1):
         return True
     # Terms that lie apart waste the cache, which matters only if they are read for many panels.
-    is_near = tensors.distance(a, inner, contraction.summed[inner]) * a.dtype.itemsize < CACHE_LINE
+    is_near = tensors.are_near(a, inner, contraction.summed[inner])
     is_one_panel = typical_extent(product(tiling.columns.values())) <= tiling.tile[1]
     return tiling.operands.group == 1 and (is_near or is_one_panel)
 
@@ -120,10 +125,14 @@ def _panels(stage: Stage, contraction: Contraction, tiling: Tiling, tensors: Ten
     inner, length = list(contraction.summed.items())[-1]
     panel, count = var("tile.panel"), product(tiling.columns.values())
     column, term = panel * width + COLUMN, inner * group + MEMBER
-    body = substitute(b, {**unraveled(column, tiling.columns), inner: term})
+    # The terms that fill the last group are zeros in `a`, unless they are those of the next window.
+    may_repeat = footprint(contraction.a, contraction).positions.get(inner, inner) is inner
+    is_whole = (length % group).equals(0)
+    source = minimum(term, length - 1) if may_repeat and not is_whole else term
+    body = substitute(b, {**unraveled(column, tiling.columns), inner: source})
     if not (count % width).equals(0):
         body = apply("when", lt(column, count), body, 0)
-    if not (length % group).equals(0):
+    if not (is_whole or may_repeat):
         body = apply("when", lt(term, length), body, 0)
     batch: Extents = {axis: extent for axis, extent in tiling.batch.items() if b.uses(axis)}
     steps = contraction.summed | {inner: ceil_div(length, group)}

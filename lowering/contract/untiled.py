@@ -19,6 +19,8 @@ def untiled(stage: Stage, contraction: Contraction, tensors: Tensors) -> Expr:
     """The contraction's value in terms of its kept axes."""
     a, b = (_operand(each, stage, contraction, tensors) for each in (contraction.a, contraction.b))
     summed = contraction.summed
+    if contraction.is_in_pairs:
+        return nested("add", a * b, summed)
     count = prod(extent.attr if extent.is_const else MOST_TERMS + 1 for extent in summed.values())
     if count <= MOST_TERMS and count * (cost(a, b) + 1) <= MAX_FUSED_COST:
         total = const(0, stage.dtype)

@@ -30,9 +30,10 @@ from tdsl.lowering.loops.transform import (
     unroll,
     without_single_turns,
 )
-from tdsl.lowering.machine import BLOCK_BYTES, Machine
+from tdsl.lowering.machine import BLOCK_BYTES, NEAR_BYTES, Machine
 
 TRANSPOSE_TILE = 64
+FOLLOWED_ROWS = 16  # along which hardware can fetch ahead at once
 MAX_TRANSPOSED_COST = 640  # of a block's rows; beyond it, arithmetic outweighs the loads that a transpose saves
 MAX_COPIES = 8  # of one value, written to several places at once
 MAX_JAMMED_COST = 12  # for each register of the machine; more would not fit them
@@ -86,6 +87,8 @@ def arrange(nest: Nest, facts: Facts, machine: Machine, request: Request | None 
         is_worth_shuffling = machine.vector_bytes and side * cost(*nest.values) <= MAX_TRANSPOSED_COST
         nest, rows = reorder(nest, [*outer, vector]), rows or (side if is_worth_shuffling else 1)
         tiles = tiles or {across: TRANSPOSE_TILE, vector: TRANSPOSE_TILE}
+    elif vector and not request.vector and not tiles and _cuts_rows(nest, vector, outer):
+        return [Part(_with_few_rows_at_once(nest, *outer[-2:]), True)]
     elif vector and outer and not rows and machine.vector_bytes:
         rows = _best_rows(nest, outer[-1], vector, facts, machine)
     parts = [Part(nest, vector is not None)]
@@ -188,6 +191,24 @@ def _crossing(nest: Nest, vector: Expr, outer: list[Expr]) -> tuple[Expr, int] |
             step = abs(step_of(node.args[0], variable, extent) or 0) * node.dtype.itemsize
             return variable, min(ceil(BLOCK_BYTES / step), extent)
     return None
+
+
+def _cuts_rows(nest: Nest, vector: Expr, outer: list[Expr]) -> bool:
+    """Whether it reads a short piece of each of many long rows, and then comes back for the next piece."""
+    is_ragged = any(extent.uses_any(nest.loops) for extent in nest.loops.values())
+    if len(outer) < 2 or len(nest.loads) != 1 or is_ragged or keyed_loops(nest) or reductions_in(*nest.values):
+        return False
+    (node,), lengths = nest.loads, [typical_extent(nest.loops[each]) for each in (*outer[-2:], vector)]
+    piece, row, element = (step_of(node.args[0], *pair) for pair in zip((*outer[-2:], vector), lengths))
+    if not (piece and row and element):
+        return False
+    return piece == element * lengths[2] and piece * node.dtype.itemsize < NEAR_BYTES < row * node.dtype.itemsize
+
+
+def _with_few_rows_at_once(nest: Nest, piece: Expr, row: Expr) -> Nest:
+    order, corner = list(nest.loops), outer_of(row, nest)
+    order.insert(order.index(piece), corner)
+    return reorder(split(nest, row, const(FOLLOWED_ROWS)), order)
 
 
 def _best_rows(nest: Nest, row: Expr, vector: Expr, facts: Facts, machine: Machine) -> int:

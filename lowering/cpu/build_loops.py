@@ -10,6 +10,7 @@ from math import ceil
 
 from tdsl.lowering.analysis.cost import byte_cost, longest
 from tdsl.lowering.contract.blocks import Blocks
+from tdsl.lowering.contract.streams import Streams
 from tdsl.lowering.cpu.arrange import Part, Request, arrange
 from tdsl.lowering.cpu.group import group_stages
 from tdsl.lowering.cpu.line_buffers import Storage, keyed_loops, with_slots
@@ -73,7 +74,8 @@ class _Group:
         has_tiles = any(stage.place == "tiles" for stage in self.kept)
         self.tile_length, tiles = windows(self.stages, self.kept) if has_tiles else (0, {})
         contraction = next((stage for stage in self.kept if stage.contracts), None)
-        self.blocks = contraction and Blocks(contraction, self.first, self.buffers, self.facts, machine)
+        kind = Streams if contraction and len(contraction.tile) > 2 else Blocks
+        self.blocks = contraction and kind(contraction, self.first, self.buffers, self.facts, machine)
         self.storage = Storage(self.buffers, [] if contraction else self.kept, tiles, self.facts)
 
     def tasks(self) -> list[Task]:

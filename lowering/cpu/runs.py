@@ -13,6 +13,7 @@ from tdsl.lowering.analysis.facts import Facts
 from tdsl.lowering.cpu.regimes import NARROW, Regime, Regimes, assuming, reduced_axes
 from tdsl.lowering.ir.build import FALSE, TRUE, all_of, ceil_div, eq, le, lt, maximum, minimum, select
 from tdsl.lowering.ir.expr import Expr, const, var, walk
+from tdsl.lowering.ir.layout import SHORT_ROW
 from tdsl.lowering.ir.loops import Block, Case, For, If, LoopProgram, Node, Runs, Store, Task, expressions, transform
 from tdsl.lowering.ir.rewrite import substitute, substitution
 from tdsl.lowering.ir.types import BOOL
@@ -108,7 +109,9 @@ def _runs(loop: For, store: Store, facts: Facts, middle: Middle) -> Block:
         if not regime.limits:
             return (replace(loop, body=(store,)),)
         is_interior = not regimes and not any(rest.uses(at) for _, rest in regime.limits)
-        if is_interior and (block := _with_borders(loop, store, regime, facts)):
+        if is_interior and is_fixed and (whole := _if_whole(loop, store, regime, facts, middle)):
+            return whole
+        if is_interior and not (is_fixed and loop.is_minor) and (block := _with_borders(loop, store, regime, facts)):
             return block
         regimes.append(regime)
     here, cases = facts.given(le(loop.start, at), le(at + 1, loop.stop)), []
@@ -118,6 +121,16 @@ def _runs(loop: For, store: Store, facts: Facts, middle: Middle) -> Block:
         cases.append(Case(test, stop, (replace(loop, start=at, stop=stop, body=(straight,)),)))
     runs = Runs(at, loop.start, loop.stop, tuple(cases), (transform(store, expr=substitution({x: at})),))
     return (is_fixed and _written_out(runs)) or (runs,)
+
+
+def _if_whole(loop: For, store: Store, interior: Regime, facts: Facts, middle: Middle) -> Block | None:
+    """A short row that is mostly one run, as all tiles are but the last, is then a loop of constant length."""
+    ends = (loop.start, loop.stop - 1)
+    test = facts.simplify(all_of(le(0, slope * end + rest) for slope, rest in interior.limits for end in ends))
+    if loop.is_minor or loop.stop.attr - loop.start.attr > SHORT_ROW or test.reads_memory or not typical(test, middle):
+        return None
+    others = _runs(replace(loop, is_minor=True), store, facts, middle)
+    return (If(test, (replace(loop, body=(interior.store,)),), others),)
 
 
 def _written_out(runs: Runs) -> Block | None:

@@ -172,7 +172,7 @@ def run_stage(stage: Stage, sizes: dict[str, int], tensors: dict[str, Array]) ->
     extents = stage.extents
     shape = shape_of(list(extents.values()), sizes)
     axes = {axis.attr: positions for axis, positions in zip(extents, np.indices(shape, np.int64, sparse=True))}
-    if stage.contracts:
+    if stage.reduction and stage.reduction.op == "dot":
         a, b = (_terms(value_of(each, {**sizes, **axes}, tensors), shape, len(stage.axes)) for each in stage.body.args)
         return np.broadcast_to(contract(a, b), shape[: len(stage.axes)])
     values = np.broadcast_to(value_of(stage.body, {**sizes, **axes}, tensors), shape)

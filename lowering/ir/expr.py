@@ -18,7 +18,7 @@
 | `vector` | | the values | Vector stage: a constant for each lane. |
 | `shuffle` | vectors or scalars | picks | Vector stage: lane k is lane picks[k] of the args laid end to end. |
 | `horizontal` | vector | a reducing op | Vector stage: the lanes combined in neighbouring pairs, down to a scalar. |
-| `dot` | total, two factors | | Vector stage: as `ops.dot`, with two or four narrow lanes to each s32. |
+| `dot` | total, two factors | `SMALL_PAIRS` or none | Vector stage: as `ops.dot`, of narrow lanes into s32. |
 """
 
 from __future__ import annotations
@@ -33,6 +33,7 @@ from tdsl.lowering.ir.types import INDEX, DType
 
 MEMORY_OPS = frozenset({"read", "load", "gather"})
 DATA_OPS = MEMORY_OPS | {"reduce", "carried"}  # which sizes and positions alone say nothing about
+SMALL_PAIRS = "small_pairs"  # says that the sum of any two neighbouring products fits s16
 T = TypeVar("T")
 
 

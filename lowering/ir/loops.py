@@ -58,6 +58,14 @@ class Let(Node):
 
 
 @dataclass(frozen=True)
+class Prefetch(Node):
+    """Brings an element into the cache. It changes no value, and may lie outside its memory."""
+
+    memory: str
+    offset: Expr
+
+
+@dataclass(frozen=True)
 class For(Node):
     """A loop `to_vectorize` is around one store, in which no position reads what another writes."""
 
@@ -68,7 +76,7 @@ class For(Node):
     step: int = 1
     to_vectorize: bool = False
     is_minor: bool = False  # it does little of the call's work, and so gets the least code
-    is_one_step: bool = False  # its constant range is to be one vector, however many registers that takes
+    is_one_step: bool = False  # its short range is to be one vector, however many registers that takes
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 In `shr(add.u16(x, c), 4)` a name binds whatever stands there, the names in `CONSTANTS` bind only constants, a number
 matches that constant, and a suffix fixes the type. Operations that commute match either way round.
+`repeat4(x, n)` matches a shuffle that repeats the n-th four lanes of x, and likewise for another number.
 """
 
 import re
@@ -9,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
-from tdsl.lowering.ir.expr import Expr
+from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.ops import OPS
 from tdsl.lowering.ir.rewrite import Rewriter
 
@@ -40,7 +41,13 @@ def matches(pattern: Pattern, node: Expr, bound: Bindings) -> Iterator[Bindings]
     head, dtype, args = pattern
     if dtype and dtype != node.dtype.name:
         return
-    if args:
+    if head.startswith("repeat"):
+        count = int(head.removeprefix("repeat"))
+        if node.op == "shuffle" and len(node.args) == 1 and node.attr[0] is not None:
+            n = node.attr[0] // count
+            if node.attr == tuple(n * count + lane % count for lane in range(node.lanes)):
+                yield from _all_match(args, (*node.args, const(n)), bound)
+    elif args:
         if node.op == head:
             yield from _all_match(args, node.args, bound)
             if head in OPS and OPS[head].commutes:

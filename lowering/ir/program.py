@@ -1,7 +1,7 @@
 """The tensor stage: a program is a list of tensors, each a shape and a pure function of its indices."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Protocol, TypeVar
@@ -224,7 +224,8 @@ class Stage:
 
     @property
     def contracts(self) -> bool:
-        return bool(self.reduction and self.reduction.op == "dot")
+        """An ordinary sum of products counts too, once it has tiles."""
+        return bool(self.reduction and (self.reduction.op == "dot" or self.tile))
 
     def with_body(self, body: Expr) -> "Stage":
         return replace(self, body=body)
@@ -244,6 +245,12 @@ class Stage:
 
 def reads_in(*roots: Expr) -> list[Expr]:
     return [node for node in walk(*roots, operands=_data_operands) if node.op == "read"]
+
+
+def is_outer_product(term: Expr, axes: Sequence[Expr]) -> bool:
+    """Whether it has two factors, each of which is the same along one of the axes and the other is not."""
+    sides = [{axis for axis in axes if factor.uses(axis)} for factor in term.args]
+    return term.op == "mul" and bool(sides[0] - sides[1] and sides[1] - sides[0])
 
 
 def reductions_in(*roots: Expr) -> list[Expr]:

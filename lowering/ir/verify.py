@@ -292,7 +292,7 @@ class _ProgramChecker(_Checker):
             self.need(stage.extents[stage.scans[-1].step] is stage.scans[-1].length, "it is not as long as its scan")
         if stage.scatter:
             self.check_scatter(stage, stage.scatter, steps)
-        if stage.contracts:
+        if stage.reduction and stage.reduction.op == "dot":
             self.need(stage.body.op == "product", "a contraction sums a product")
         elif stage.reduction:
             op = stage.reduction.op
@@ -385,6 +385,9 @@ class _KernelChecker(_Checker):
                 case loops.For():
                     self.need(node.step > 0, "a loop's step must be positive")
                     self.check_block(node.body, self.check_range(node, scope))
+                case loops.Prefetch():
+                    self.need(node.memory in self.types, f"there is no memory {node.memory}")
+                    self.scalars(scope, node.offset)
                 case loops.If():
                     self.scalars(scope, node.test, dtype=BOOL)
                     self.check_block(node.then, scope)

@@ -60,6 +60,7 @@ TEMPLATES: dict[type, str] = {
     loops.Case: "case {test} until {stop}",
     loops.Sweep: "sweep {variable} from {start} to {stop}",
     loops.Step: "step {length}",
+    loops.Prefetch: "prefetch {memory}@({offset})",
     loops.Fetch: "fetch {variable} = {buffer}{keys}",
     loops.Write: "write {memory}@({offset}){lane_offsets} = {value}",
 }

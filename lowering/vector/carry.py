@@ -25,7 +25,7 @@ from tdsl.lowering.ir.rewrite import substitute, substitution
 from tdsl.lowering.ir.types import BOOL, INDEX, U8, DType, integer
 from tdsl.lowering.loops.reductions import STACK, Accumulator, Total
 from tdsl.lowering.machine import Machine
-from tdsl.lowering.vector.chains import in_sequence
+from tdsl.lowering.vector.chains import in_sequence, with_small_pairs
 from tdsl.lowering.vector.lanes import Lanes, NotVectorizable, constants
 from tdsl.lowering.vector.steps import MAX_LANES, counted, step_cost, transposed_terms
 
@@ -51,7 +51,7 @@ def carry_totals(program: LoopProgram, machine: Machine) -> LoopProgram:
 
     program = replace(program, passes=tuple(carried_in(task) for task in program.passes if isinstance(task, Task)))
     stacks = (Memory(f"{STACK}{dtype}", dtype, const(size), "thread") for dtype, size in carrier.stack_sizes.items())
-    return replace(program, memories=(*program.memories, *stacks))
+    return with_small_pairs(replace(program, memories=(*program.memories, *stacks)))
 
 
 class _Blocks(NamedTuple):

@@ -172,8 +172,14 @@ def step_cost(store: Store, x: Expr | None, machine: Machine) -> float:
 
 def transposed_terms(terms: Sequence[Expr], axis: Expr) -> int:
     """How many terms to take at once so that loads of lanes that lie apart, of terms side by side, are transposes."""
-    loads = (node for node in walk(*terms) if node.op == "load" and node.lanes > 1 and node.attr[1][1] > 1)
-    return max((BLOCK_BYTES // node.dtype.itemsize for node in loads if step_of(node.args[0], axis, 2) == 1), default=1)
+
+    def is_transposed(node: Expr) -> bool:
+        if node.op == "gather" and not node.args[0].reads_memory:  # its lanes lie a size apart
+            moving = (each.args[0] for each in walk(node.args[0]) if each.op == "splat" and each.uses(axis))
+            return [step_of(each, axis, 2) for each in moving] == [1]
+        return node.op == "load" and node.lanes > 1 and node.attr[1][1] > 1 and step_of(node.args[0], axis, 2) == 1
+
+    return max((BLOCK_BYTES // node.dtype.itemsize for node in walk(*terms) if is_transposed(node)), default=1)
 
 
 def _element_sizes(store: Store, x: Expr) -> list[int]:

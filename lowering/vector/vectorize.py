@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from math import gcd, lcm
 
+from tdsl.lowering.analysis.cost import longest
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.build import FALSE, TRUE, all_of, ceil_div, le, lt, maximum, minimum, ne, select
 from tdsl.lowering.ir.expr import Expr, var, walk
@@ -45,7 +46,11 @@ def vectorize(program: LoopProgram, machine: Machine) -> LoopProgram:
 
     def visit(node: Node) -> Node | Block:
         if isinstance(node, For) and node.is_one_step and isinstance(store := node.body[0], Store):
-            return _at(in_one_step(store, node.variable, node.stop.attr), node.variable, node.start)
+            x, length = node.variable, longest(node.stop).attr
+            step = in_one_step(store, x, length)
+            counted = step if node.stop.is_const else with_count(step, x, length, node.stop)
+            assert counted, "only neighbouring elements can stop short"
+            return _at(counted, x, node.start)
         if isinstance(node, For) and node.to_vectorize:
             with suppress(NotVectorizable):
                 return Vectorized(rerolled(node), program, machine).block()

@@ -65,6 +65,13 @@ def test_neither_a_name_nor_the_next_length_is_a_cliff(name, length, benchmark_m
     assert max(cost.named, longer) <= sweep.NEIGHBOUR_GOAL * min(cost.named, longer)
 
 
+def test_a_large_product_is_mostly_multiply_adds(benchmark_module, monkeypatch):
+    monkeypatch.setenv("TDSL_QEMU_CPU", "neoverse-n1")
+    products = benchmark_module("neon_products")
+    product = products.PRODUCTS["s8 by s8"]
+    assert 1 < products.instructions_for_each_multiply_add(product, products.traced(product)) <= 1.5
+
+
 def test_a_trace_is_counted_and_split_into_its_loops(benchmark_module):
     blocks = {"row": ("add",), "step": ("ldr", "str"), "end": ("cmp",)}
     trace = benchmark_module("neon_trace").Trace(blocks, ["row", "step", "step", "step", "end"] * 2)

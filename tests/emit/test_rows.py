@@ -20,8 +20,8 @@ from tdsl.backends.interface import Operand
 from tdsl.backends.machines import CPUS
 from tdsl.backends.runtime.target import Native
 from tdsl.backends.runtime.toolchain import Compiler
-from tdsl.lowering.ir.build import lt, select
-from tdsl.lowering.ir.expr import Expr, const, load, read, walk
+from tdsl.lowering.ir.build import apply, cast, lt, select
+from tdsl.lowering.ir.expr import Expr, const, load, read, shuffle, walk
 from tdsl.lowering.ir.loops import For, LoopProgram, Store, Task, Write
 from tdsl.lowering.ir.ops import OPS
 from tdsl.lowering.ir.program import Buffer, Program, Schedule, Stage
@@ -78,6 +78,8 @@ class Target:
 
 def buffers(nodes):
     loads = {node.attr[0]: node for node in walk(*nodes) if node.op == "load"}
+    for node in (node for node in walk(*nodes) if node.op == "load"):
+        loads[node.attr[0]] = max(loads[node.attr[0]], node, key=lambda each: each.lanes)
     parameters = tuple(Buffer(k, x.dtype, (const(SAMPLES * x.lanes // nodes[0].lanes),)) for k, x in loads.items())
     return parameters, tuple(Buffer(f"result{k}", node.dtype, SHAPE) for k, node in enumerate(nodes))
 
@@ -133,7 +135,7 @@ def test_every_row_is_selected_and_does_what_its_pattern_says(cpu):
 
 
 def has_its_own_test(row):
-    return row.pattern.startswith("dot") or ".P" in row.pattern
+    return row.pattern.startswith("dot") or ".P" in row.pattern or is_by_lane(row)
 
 
 def assert_all_used(cpu, nodes, rows):
@@ -182,7 +184,43 @@ def test_dot_products_are_exact_at_the_extremes(cpu):
         expected = exact[e] + (exact[a] * exact[b]).reshape(SAMPLES, -1).sum(1)
         assert np.array_equal(got, expected.astype(np.int32)), (a, b)
     if cpu.feature:
-        assert_all_used(cpu, nodes, [row for row in cpu.rows if row.pattern.startswith("dot")])
+        assert_all_used(cpu, nodes, [row for row in cpu.rows if row.pattern.startswith("dot") and not is_by_lane(row)])
+
+
+def is_by_lane(row):
+    return "repeat" in row.pattern
+
+
+@pytest.mark.parametrize("cpu", ["neon base", "neon dotprod", "neon i8mm"], indirect=True)
+def test_a_factor_may_be_one_lane_of_a_register(cpu):
+    lanes, random = cpu.lanes, np.random.default_rng(0)
+    inputs = {"e": (S32, 1), "u": (U8, 4), "s": (S8, 4), "x": (S16, 1), "f": (F32, 1), "d": (F64, 1)}
+    arrays = {k: random.integers(-128, 128, SAMPLES * n).astype(t.numpy) for k, (t, n) in inputs.items()}
+    e, u, s, x, f, d = (load(k, t, AT * n, tuple(range(lanes * n))) for k, (t, n) in inputs.items())
+
+    def repeated(vector):
+        """The second lane or group of each step, and its values."""
+        name, group = vector.attr[0], vector.lanes // lanes
+        register = load(name, vector.dtype, vector.args[0], tuple(range(16 // vector.dtype.itemsize)))
+        values = np.int64(arrays[name]).reshape(-1, lanes, group)[:, 1:2].repeat(lanes, 1)
+        return shuffle([register], [group + lane % group for lane in range(vector.lanes)]), values.ravel()
+
+    def whole(vector):
+        return vector, np.int64(arrays[vector.attr[0]])
+
+    cases = {}
+    for first, second in ((whole, repeated), (repeated, whole)):
+        for left, right in ((u, u), (u, s), (s, s), (x, x), (f, f), (d, d)):
+            (a, ours), (b, theirs), total = first(left), second(right), left if left.dtype.is_float else e
+            if left.lanes > lanes:
+                node = Expr("dot", S32, (e, a, b), None, lanes)
+            else:
+                node = apply("fma", a, b, total) if total is left else e + cast(a, S32) * cast(b, S32)
+            cases[node] = whole(total)[1] + (ours * theirs).reshape(SAMPLES, -1).sum(1)
+    nodes = list(cases)
+    for node, got in zip(nodes, run(nodes, cpu.backend, cpu.lowered(nodes), [arrays[n] for n in inputs_of(*nodes)])):
+        assert np.array_equal(got, cases[node]), node
+    assert_all_used(cpu, nodes, list(filter(is_by_lane, cpu.rows)))
 
 
 def is_on_whole_operands(pattern, node):

@@ -1,0 +1,114 @@
+"""Each form that a contraction takes on a CPU, at the edges of its tiles and between guard pages."""
+
+import numpy as np
+import pytest
+from fuzz.checking import assert_same_bits
+from fuzz.memory import Guarded
+from fuzz.products import convolution, matrix_product
+
+import tdsl
+from tdsl.lowering.interp.loops import run_kernel
+from tdsl.lowering.text.parser import parse
+
+RANDOM = np.random.default_rng(0)
+PACKED, STREAMED, TILES = "panels of", "terms at a time", "tiles of"
+
+
+def floats(*shape):
+    return RANDOM.standard_normal(shape, np.float32)
+
+
+def codes(dtype, *shape, most=None):
+    """Half of them at the extremes."""
+    low, high = (-most, most) if most else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    extremes, others = RANDOM.choice([low, high], shape), RANDOM.integers(low, high, shape)
+    return np.where(np.indices(shape)[0] % 8 < 4, extremes, others).astype(dtype)
+
+
+def run(kernel, *arrays):
+    results = [kernel(*(Guarded(each, None, at_end).array for each in arrays)) for at_end in (True, False)]
+    assert_same_bits(*results)
+    return results[0]
+
+
+def in_pairs(terms):
+    while len(terms) > 1:
+        terms = np.concatenate([terms[:-1:2] + terms[1::2], terms[len(terms) // 2 * 2 :]])
+    return terms[0]
+
+
+@pytest.fixture(params=["cpu", "lesser", "neon"])
+def vector_target(request):
+    is_avx512 = tdsl.compile("def f(x: u8[N]): return x").f.explain().startswith("f on avx512")
+    if request.param == "lesser" and not is_avx512:
+        pytest.skip("without AVX-512, `cpu` is the only x86 code that runs here")
+    return "avx2" if request.param == "lesser" else request.param
+
+
+@pytest.mark.parametrize(
+    ("signature", "shapes", "said", "unsaid"),
+    [
+        (
+            "a: f32[M, K], b: f32[K, N]",
+            [(17, 9, 259), (1, 0, 1), (2, 1, 65), (7, 257, 15), (13, 30, 64)],
+            PACKED,
+            STREAMED,
+        ),
+        ("a: f32[M, K], b: f32[K, 37]", [(1, 3, 37), (11, 261, 37), (50, 8, 37)], TILES, PACKED),
+        ("a: f32[3, K], b: f32[K, N]", [(3, 267, 33), (3, 9, 1061), (3, 0, 5), (3, 8, 1)], STREAMED, PACKED),
+        ("a: f32[M, K], b: f32[K, 1]", [(17, 259, 1), (33, 7, 1), (3, 4, 1)], "elements a step", "scalar"),
+    ],
+    ids=["packed", "in place", "streamed", "transposed terms"],
+)
+def test_products(vector_target, signature, shapes, said, unsaid):
+    kernel = tdsl.compile(f"def f({signature}): return a @ b", target=vector_target).f
+    assert said in kernel.explain()
+    assert unsaid not in kernel.explain()
+    for m, k, n in shapes:
+        a, b = floats(m, k), floats(k, n)
+        assert_same_bits(run(kernel, a, b), matrix_product(a, b), (m, k, n))
+
+
+def test_a_convolution_takes_its_border_and_its_epilogue_into_its_two_passes(vector_target):
+    source = "def f(x: f32[H, W, 30], skip, w, b): return max(conv(x, w, b, 2, 1) + skip, 0)"
+    x, skip, w, b = floats(5, 7, 30), floats(3, 4, 20), floats(3, 3, 30, 20), floats(20)
+    kernel = tdsl.compile(source, target=vector_target).f.bind(w=w, b=b)
+    assert "2 passes" in kernel.explain(x, skip)
+    expected = np.maximum(convolution(x, w, (2, 2), [(1, 1)] * 2, (1, 1), 1) + b + skip, 0)
+    assert_same_bits(run(kernel, x, skip), expected)
+
+
+@pytest.mark.parametrize("most", [None, 64, 65])
+def test_constant_bytes_use_the_saturating_instruction_only_where_it_cannot_saturate(lesser_cpu, most):
+    a, w = codes(np.uint8, 9, 70), codes(np.int8, 70, 40, most=most)
+    kernel = tdsl.compile("def f(a: u8[M, K], w): return matmul(a, w, dtype=s32)", target=lesser_cpu).f.bind(w=w)
+    assert ("maddubs" in kernel.source(a)) == (most == 64)
+    assert np.array_equal(run(kernel, a), np.int32(a) @ np.int32(w))
+
+
+@pytest.mark.parametrize(
+    ("core", "instruction"), [("cortex-a53", "vmlal_laneq"), ("neoverse-n1", "vdotq_laneq"), ("max", "vsudotq_laneq")]
+)
+def test_each_arm_core_multiplies_bytes_by_lane(core, instruction, monkeypatch):
+    monkeypatch.setenv("TDSL_QEMU_CPU", core)
+    a, w = codes(np.uint8, 11, 70), codes(np.int8, 70, 40)
+    kernel = tdsl.compile("def f(a: u8[M, K], w): return matmul(a, w, dtype=s32)", target="neon").f.bind(w=w)
+    assert instruction in kernel.source(a)
+    assert np.array_equal(kernel(a), np.int32(a) @ np.int32(w))
+
+
+def test_an_ordinary_sum_of_products_gets_tiles_and_keeps_its_order(vector_target):
+    kernel = tdsl.compile(
+        "def f(a: f32[M, K], b: f32[N, K]): return reduce_sum(a[:, None] * b, 2)", target=vector_target
+    ).f
+    assert TILES in kernel.explain()
+    for m, k, n in [(9, 300, 35), (1, 1, 1), (5, 7, 3)]:
+        a, b = floats(m, k), floats(n, k)
+        assert_same_bits(run(kernel, a, b), in_pairs(a.T[:, :, None] * b.T[:, None]), (m, k, n))
+
+
+def test_the_vector_stage_parses_back_and_stays_within_its_arrays():
+    kernel = tdsl.compile("def f(a: f32[M, K], b: f32[K, N]): return a @ b", target="neon").f
+    a, b, text = floats(6, 5), floats(5, 17), kernel.ir("vector")
+    assert "prefetch" in text
+    assert_same_bits(run_kernel(parse(text), [a, b])[0], matrix_product(a, b))
