@@ -1,18 +1,17 @@
 """A contraction as an ordinary expression, for the passes that follow to fuse and vectorize."""
 
-from itertools import product as positions_of
 from math import prod
 
-from tdsl.lowering.analysis.cost import cost, typical_extent
+from tdsl.lowering.analysis.cost import typical_extent
 from tdsl.lowering.contract.chains import all_chains, chain, nested, with_long_runs
 from tdsl.lowering.contract.operands import Contraction, Tensors, footprint
-from tdsl.lowering.ir.build import apply, eq, lt, product, select
+from tdsl.lowering.ir.build import eq, lt, product, select
 from tdsl.lowering.ir.expr import Expr, const, product_term, read, reduction, var
 from tdsl.lowering.ir.layout import SHORT_ROW
 from tdsl.lowering.ir.ops import CHAIN
 from tdsl.lowering.ir.program import Stage
 from tdsl.lowering.ir.rewrite import substitute
-from tdsl.lowering.tensor.unroll_reductions import MAX_FUSED_COST, MOST_TERMS
+from tdsl.lowering.tensor.unroll_reductions import written_out_products
 
 
 def untiled(stage: Stage, contraction: Contraction, tensors: Tensors) -> Expr:
@@ -21,12 +20,7 @@ def untiled(stage: Stage, contraction: Contraction, tensors: Tensors) -> Expr:
     summed = contraction.summed
     if contraction.is_in_pairs:
         return nested("add", a * b, summed)
-    count = prod(extent.attr if extent.is_const else MOST_TERMS + 1 for extent in summed.values())
-    if count <= MOST_TERMS and count * (cost(a, b) + 1) <= MAX_FUSED_COST:
-        total = const(0, stage.dtype)
-        for at in positions_of(*(map(const, range(extent.attr)) for extent in summed.values())) if count else ():
-            x, y = (substitute(each, dict(zip(summed, at))) for each in (a, b))
-            total = apply("fma", x, y, total) if stage.dtype.is_float else total + x * y
+    if total := written_out_products(a, b, summed):
         return total
     if not stage.dtype.is_float:
         return nested("add", a * b, summed)

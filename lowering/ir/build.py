@@ -160,6 +160,11 @@ def ceil_div(a: Expr, b: Operand) -> Expr:
     return (a + b - 1) // b
 
 
+def multiply_add(a: Expr, b: Expr, total: Expr) -> Expr:
+    """A step of a contraction."""
+    return apply("fma", a, b, total) if total.dtype.is_float else total + a * b
+
+
 def in_pairs(op: str, values: Sequence[Expr]) -> Expr:
     """One or more values reduced in the fixed order of `ops.reduce_in_pairs`."""
     while len(values) > 1:

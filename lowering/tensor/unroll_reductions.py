@@ -5,11 +5,14 @@ stage total[i] in [N]
   yield x[i, r]                         yield x[i, 0] + x[i, 1] + x[i, 2]
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
+from itertools import product as positions_of
+from math import prod
 
 from tdsl.lowering.analysis.cost import byte_cost, cost
 from tdsl.lowering.analysis.strides import step_of
-from tdsl.lowering.ir.build import in_pairs
+from tdsl.lowering.ir.build import in_pairs, multiply_add
 from tdsl.lowering.ir.expr import Expr, const, reduction, walk
 from tdsl.lowering.ir.layout import SHORT_AXIS
 from tdsl.lowering.ir.ops import SEQUENTIAL_OPS, identity, is_ordered
@@ -29,10 +32,13 @@ def unroll_reductions(program: Program, machine: Machine) -> Program:
     left_alone = _too_many_for_an_item(program) if machine.is_gpu else _continued(program)
 
     def unrolled(stage: Stage) -> Stage:
-        if stage.reduction is None or stage.contracts or stage.name in left_alone:
+        if stage.reduction is None or stage.name in left_alone or (stage.contracts and not machine.is_gpu):
             return stage
-        whole = reduction(stage.reduction.op, stage.body, stage.reduction.axis, stage.reduction.extent)
-        body = _written_out(whole, SHORT_AXIS, MAX_STAGE_COST)
+        if stage.contracts:
+            body = written_out_products(*stage.body.args, stage.reduction.extents, _most_products(stage))
+        else:
+            whole = reduction(stage.reduction.op, stage.body, stage.reduction.axis, stage.reduction.extent)
+            body = _written_out(whole, SHORT_AXIS, MAX_STAGE_COST)
         return replace(stage, body=body, reduction=None) if body else stage
 
     return program.map_stages(unrolled)
@@ -54,6 +60,23 @@ def unroll_fused_reductions(program: Program, machine: Machine) -> Program:
 
     unroll = Rewriter(unrolled)
     return program.map_stages(lambda stage: stage.with_body(unroll(stage.body)))
+
+
+def written_out_products(a: Expr, b: Expr, summed: Mapping[Expr, Expr], most_terms: int = MOST_TERMS) -> Expr | None:
+    """A contraction as one chain of multiply-adds, if it is short."""
+    count = prod(extent.attr if extent.is_const else most_terms + 1 for extent in summed.values())
+    if count > most_terms or count * (cost(a, b) + 1) > MAX_FUSED_COST:
+        return None
+    total = const(0, a.dtype)
+    for at in positions_of(*(map(const, range(extent.attr)) for extent in summed.values())) if count else ():
+        total = multiply_add(*(substitute(each, dict(zip(summed, at))) for each in (a, b)), total)
+    return total
+
+
+def _most_products(stage: Stage) -> int:
+    """On a GPU, tiles soon win if they can share both factors. They cannot in a depthwise convolution."""
+    a, b = ({axis for axis in stage.axes if factor.uses(axis)} for factor in stage.body.args)
+    return SHORT_AXIS if a - b and b - a else MOST_TERMS
 
 
 def _too_many_for_an_item(program: Program) -> set[str]:

@@ -1,16 +1,21 @@
 """Exports a tensor-stage program as one MLIR function, with a `linalg.generic` for each stage."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
+from tdsl.lowering.contract.axes import unraveled
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir import build
 from tdsl.lowering.ir.expr import Expr, const, read, var, walk
-from tdsl.lowering.ir.ops import OPS, identity
+from tdsl.lowering.ir.ops import CHAIN, OPS, identity
 from tdsl.lowering.ir.program import Buffer, Program, Reduction, Stage, size_sources
-from tdsl.lowering.ir.types import INDEX, DType
+from tdsl.lowering.ir.rewrite import substitution
+from tdsl.lowering.ir.types import BOOL, INDEX, DType
 from tdsl.lowering.text.mlir_scalars import Scalars, Value, of_type
 
 
@@ -54,21 +59,30 @@ class _Writer(Scalars):
     def function(self, program: Program) -> str:
         if program.is_sequential:
             raise Error("a scan or a scatter cannot be written as MLIR", hint="write the dump instead")
-        arguments = [_Tensor(f"%arg{k}", buffer.dtype, buffer.shape) for k, buffer in enumerate(program.parameters)]
-        self.tensors = {buffer.name: tensor for buffer, tensor in zip(program.parameters, arguments)}
+        arguments = [_Tensor(f"%arg{k}", buffer.dtype, buffer.shape) for k, buffer in enumerate(program.inputs)]
+        self.tensors = {buffer.name: tensor for buffer, tensor in zip(program.inputs, arguments)}
+        self.tensors |= {buffer.name: self.held(buffer) for buffer in program.constants}
         self.bind_sizes(program, arguments)
         self.tensors |= {result: self.tensors[parameter] for result, parameter in program.in_place}
         for stage in program.stages:
             self.line(f"// {_quoted(stage.name)}" + (f", line {stage.line}" if stage.line else ""))
-            tensor = self.reduce(stage, stage.reduction) if stage.reduction else self.compute(stage.extents, stage.body)
+            if stage.reduction:
+                tensor = (self.contract if stage.contracts else self.reduce)(stage, stage.reduction)
+            else:
+                tensor = self.compute(stage.extents, stage.body)
             self.tensors[stage.name] = tensor if stage.origin is None else self.insert(tensor, stage, stage.origin)
         results = [self.tensors[buffer.name] for buffer in program.results]
         self.line(f"return {', '.join(x.name for x in results)} : {', '.join(x.type for x in results)}")
-        inputs = ", ".join(
-            f"{x.name}: {x.type} {_described(buffer)}" for x, buffer in zip(arguments, program.parameters)
-        )
+        inputs = ", ".join(f"{x.name}: {x.type} {_described(buffer)}" for x, buffer in zip(arguments, program.inputs))
         outputs = ", ".join(f"{x.type} {_described(buffer)}" for x, buffer in zip(results, program.results))
         return "\n".join([f"func.func @{_quoted(program.name)}({inputs}) -> ({outputs}) {{", *self.lines, "}\n"])
+
+    def held(self, buffer: Buffer) -> _Tensor:
+        values = buffer.values or b""
+        tensor, data = _Tensor("", buffer.dtype, buffer.shape), f'"0x{values.hex()}"'
+        if buffer.dtype is BOOL:  # whose raw form would be packed into bits
+            data = str(np.frombuffer(values, bool).reshape([n.attr for n in buffer.shape]).tolist()).lower()
+        return tensor._replace(name=self.let(f"arith.constant dense<{data if values else ''}> : {tensor.type}"))
 
     def bind_sizes(self, program: Program, arguments: list[_Tensor]) -> None:
         def extent(position: int, axis: int) -> Value:
@@ -76,9 +90,9 @@ class _Writer(Scalars):
             number = self.let(f"arith.constant {axis} : index")
             return self.from_index(f"tensor.dim {tensor.name}, {number} : {tensor.type}")
 
-        sources = size_sources(program.parameters)
+        sources = size_sources(program.inputs)
         self.values = {size: extent(*source) for size, source in sources.items()}
-        for position, parameter in enumerate(program.parameters):
+        for position, parameter in enumerate(program.inputs):
             for axis, size in enumerate(parameter.shape):
                 if not size.is_const and sources.get(size) != (position, axis):
                     test = self.apply("eq", extent(position, axis), self.value(size))
@@ -95,19 +109,55 @@ class _Writer(Scalars):
         return self.let(f"arith.index_cast {self.value(position).name} : i64 to index")
 
     def compute(self, extents: dict[Expr, Expr], body: Expr) -> _Tensor:
-        result = _Tensor("", body.dtype, tuple(extents.values()))
+        return self.generic(extents, body.dtype, lambda: self.element(body))
+
+    def element(self, body: Expr) -> Value:
+        return self.value(body, guard_reads=any(node.op == "when" for node in walk(body)))
+
+    def generic(self, extents: dict[Expr, Expr], dtype: DType, element: Callable[[], Value]) -> _Tensor:
+        result = _Tensor("", dtype, tuple(extents.values()))
         sizes = ", ".join(self.index(n) for n in result.shape if not n.is_const)
         empty = self.let(f"tensor.empty({sizes}) : {result.type}")
         axes = ", ".join(f"d{axis}" for axis in range(len(extents)))
         iterators = ", ".join('"parallel"' for _ in extents)
         traits = f"indexing_maps = [affine_map<({axes}) -> ({axes})>], iterator_types = [{iterators}]"
         name = self.let(f"linalg.generic {{{traits}}} outs({empty} : {result.type}) {{")
-        self.line(f"^bb0({self.fresh()}: {of_type(body.dtype).type}):")
+        self.line(f"^bb0({self.fresh()}: {of_type(dtype).type}):")
         with self.region(f"}} -> {result.type}"):
             self.values |= {axis: self.from_index(f"linalg.index {k} : index") for k, axis in enumerate(extents)}
-            value = self.value(body, guard_reads=any(node.op == "when" for node in walk(body)))
+            value = element()
             self.line(f"linalg.yield {value.name} : {value.type}")
         return result._replace(name=name)
+
+    def contract(self, stage: Stage, reduction: Reduction) -> _Tensor:
+        """For each result, a loop over its chains around one over a chain's terms."""
+        number, term, length = var("dot.chain"), var("dot.term"), build.product(reduction.extents.values())
+        a, b = map(substitution(unraveled(number * CHAIN + term, reduction.extents)), stage.body.args)
+
+        def multiply_add(total: Value) -> Value:
+            x, y = self.element(a), self.element(b)
+            if stage.dtype.is_float:
+                return self.apply("fma", x, y, total)
+            return self.apply("add", total, self.apply("mul", x, y))
+
+        def add_chain(total: Value) -> Value:
+            count = build.minimum(length - number * CHAIN, CHAIN)
+            return self.apply("add", total, self.loop(term, count, const(0, stage.dtype), multiply_add))
+
+        chains, nothing = build.maximum(build.ceil_div(length, CHAIN), 1), identity("add", stage.dtype)
+        total = partial(self.loop, number, chains, const(nothing, stage.dtype), add_chain)
+        return self.generic(dict(zip(stage.axes, stage.shape)), stage.dtype, total)
+
+    def loop(self, variable: Expr, count: Expr, start: Expr, step: Callable[[Value], Value]) -> Value:
+        """What `step` makes of the start, in so many turns."""
+        zero, stop, one = map(self.index, (const(0), count, const(1)))
+        first, counter, carried = self.value(start), self.fresh(), self.fresh()
+        bounds = f"{counter} = {zero} to {stop} step {one}"
+        name = self.let(f"scf.for {bounds} iter_args({carried} = {first.name}) -> ({first.type}) {{")
+        with self.region():
+            self.values[variable] = of_type(INDEX, self.let(f"arith.index_cast {counter} : index to i64"))
+            self.line(f"scf.yield {step(first._replace(name=carried)).name} : {first.type}")
+        return first._replace(name=name)
 
     def reduce(self, stage: Stage, reduction: Reduction) -> _Tensor:
         """A reduction iterator would leave the order open, so this halves the axis until one value is left."""

@@ -88,6 +88,25 @@ def test_an_axis_that_cannot_be_split_is_named(expression):
     assert_array_equal(kernel(da.from_array(X, (12, -1)), BIAS).compute(scheduler="sync"), kernel(X, BIAS))
 
 
+def test_contractions_split_along_the_axes_that_are_not_summed():
+    rng = np.random.default_rng(1)
+    a, b, x, w = (rng.standard_normal(shape, "f4") for shape in ((2, 9, 300), (300, 7), (2, 13, 10, 3), (3, 3, 3, 6)))
+    calls = [
+        (tdsl.ops.matmul, (a, b), ((1, 4, -1), (-1, 3)), {}),
+        (tdsl.ops.conv, (x, w), ((1, 5, 4, -1), (-1, -1, -1, 2)), {"padding": 1}),
+        (tdsl.ops.conv, (x, w), ((1, 6, -1, -1), -1), {"stride": 2, "dilation": (1, 2), "padding": 2}),
+        (tdsl.ops.conv_transpose, (x, w), ((1, 5, 4, -1), -1), {"stride": 2, "padding": 1}),
+    ]
+    for function, arrays, chunks, options in calls:
+        lazy = function(*map(da.from_array, arrays, chunks), **options, target="interp")
+        assert lazy.npartitions >= 4
+        assert_array_equal(lazy.compute(scheduler="sync"), function(*arrays, **options, target="interp"), strict=True)
+    bound = tdsl.compile("def f(w, x): return x @ w", target="interp").f.bind(w=b)
+    assert_array_equal(bound(da.from_array(a, (1, 4, -1))).compute(scheduler="sync"), bound(a), strict=True)
+    with pytest.raises(tdsl.Error, match="axis 2 of a, because it is reduced"):
+        tdsl.ops.matmul(da.from_array(a, (-1, -1, 100)), b, target="interp")
+
+
 def test_masked_chunks_are_refused():
     with pytest.raises(tdsl.Error, match="x is a masked array"):
         kernel_of("x + bias")(da.ma.masked_less(da.from_array(X, 12), 50), BIAS)

@@ -59,12 +59,12 @@ def comparison(k, buffer):
 
 def wrong_result(program, arrays, expected):
     """The name of a result whose bits MLIR computes otherwise, or None."""
-    inputs, outputs = (", ".join(map(declared_type, buffers)) for buffers in (program.parameters, program.results))
+    inputs, outputs = (", ".join(map(declared_type, buffers)) for buffers in (program.inputs, program.results))
     arguments = ", ".join(f"%in{k}" for k in range(len(arrays)))
     main = [
         "func.func @main() -> i32 {",
         "%wrong0 = arith.constant dense<-1> : tensor<i32>",
-        *(constant(f"in{k}", *pair) for k, pair in enumerate(zip(arrays, program.parameters))),
+        *(constant(f"in{k}", *pair) for k, pair in enumerate(zip(arrays, program.inputs))),
         *(constant(f"want{k}", np.asarray(x), program.results[k]) for k, x in enumerate(expected)),
         f'%got:{len(expected)} = call @"{program.name}"({arguments}) : ({inputs}) -> ({outputs})',
         *(comparison(k, buffer) for k, buffer in enumerate(program.results)),

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from tdsl.lowering.analysis.cost import cost, typical
 from tdsl.lowering.gpu.contractions.nest import Contraction
-from tdsl.lowering.gpu.contractions.sums import PART, TERM, Sums, multiply_add
+from tdsl.lowering.gpu.contractions.sums import PART, TERM, Sums
 from tdsl.lowering.gpu.grid import GROUP, ITEM, Grid, get, put, repeat, unravel
-from tdsl.lowering.ir.build import ceil_div, lt, minimum, select
+from tdsl.lowering.ir.build import ceil_div, lt, minimum, multiply_add, select
 from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.loops import Block, If, Memory
 

@@ -10,7 +10,7 @@ from functools import cached_property
 
 from tdsl.lowering.gpu.contractions.nest import Contraction, Position
 from tdsl.lowering.gpu.grid import GROUP, ITEM, STEP, Grid, get, only_if, put, repeat, unravel
-from tdsl.lowering.ir.build import apply, ceil_div, eq, lt, minimum, select
+from tdsl.lowering.ir.build import ceil_div, eq, lt, minimum, multiply_add, select
 from tdsl.lowering.ir.expr import Expr, const, var
 from tdsl.lowering.ir.loops import Block, For, If, Memory, Node, Store, Write
 from tdsl.lowering.ir.ops import CHAIN, identity
@@ -25,10 +25,6 @@ PARTS_AT_ONCE = 16  # whose loads are under way together
 def nothing(dtype: DType) -> Expr:
     """Adding this changes no sum, not even -0. Neither does its product with +0."""
     return const(identity("add", dtype), dtype)
-
-
-def multiply_add(a: Expr, b: Expr, total: Expr) -> Expr:
-    return apply("fma", a, b, total) if total.dtype.is_float else a * b + total
 
 
 def chains_of(length: Expr) -> Expr:
