@@ -53,11 +53,13 @@ def longest(extent: Expr) -> Expr:
 
 
 def typical_extent(extent: Expr) -> int:
-    return max(typical(longest(extent)), 1)
+    return max(extent.attr if extent.is_const else typical(longest(extent)), 1)
 
 
 def typical(index: Expr, fixed: Mapping[Expr, int] | None = None) -> int:
     """An index's value when sizes are large, and positions lie mid-way, and anything read from memory is 1."""
+    if index.is_const:
+        return int(index.attr)
 
     def sample(node: Expr) -> Expr | None:
         if node.op in DATA_OPS:

@@ -1,8 +1,10 @@
 """The pass that chooses a form for each contraction."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 
+from tdsl.lowering.analysis.cost import typical_extent
 from tdsl.lowering.analysis.facts import Facts
 from tdsl.lowering.contract.axes import Positions, inverse, unraveled
 from tdsl.lowering.contract.operands import Tensors, contraction_of
@@ -10,12 +12,16 @@ from tdsl.lowering.contract.shapes import best_tiling
 from tdsl.lowering.contract.sums import with_sums_as_stages
 from tdsl.lowering.contract.tiled import tiled
 from tdsl.lowering.contract.untiled import untiled
+from tdsl.lowering.graph.epilogues import find_epilogues
+from tdsl.lowering.ir.build import product
 from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.program import Program, Schedule, Stage, reads_in
 from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.machine import Machine
 from tdsl.lowering.tensor.inline import inline
 from tdsl.lowering.tensor.simplify import simplify
+
+FEW_TERMS = 4
 
 
 def lower_contractions(program: Program, machine: Machine) -> Program:
@@ -30,7 +36,7 @@ def lower_contractions(program: Program, machine: Machine) -> Program:
     # The loops of a result with a schedule are for the schedule to choose.
     scheduled = program.results[0].name if replace(program.schedule, store=(), keep=(), inline=()) != Schedule() else ""
     epilogues: dict[str, Stage] = {}
-    for stage in program.stages:
+    for stage in _with_layers_stored(program):
         if not stage.reduction:
             tensors.append(epilogues.get(stage.name, stage))
             continue
@@ -43,6 +49,19 @@ def lower_contractions(program: Program, machine: Machine) -> Program:
         else:
             tensors.append(lowered)
     return simplify(inline(replace(program, stages=tuple(tensors.stages)), machine), machine)
+
+
+def _with_layers_stored(program: Program) -> Iterator[Stage]:
+    """However a contraction is lowered, it is too much work to be fused into the next one."""
+    earlier = [stage for stage in program.stages if stage.contracts][:-1]
+    long = {stage.name for stage in earlier if typical_extent(_terms(stage)) > FEW_TERMS}
+    follows = find_epilogues(program)
+    ends = {follows[stage.name]: stage.name for stage in program.stages if follows.get(stage.name) in long}.values()
+    return (replace(stage, place="store") if stage.name in ends else stage for stage in program.stages)
+
+
+def _terms(stage: Stage) -> Expr:
+    return product(extent for axis, extent in stage.extents.items() if axis not in stage.axes)
 
 
 def epilogue_positions(tiles: Stage, reader: Stage, facts: Facts) -> Positions | None:

@@ -3,32 +3,62 @@
 from math import prod
 
 from tdsl.lowering.analysis.cost import typical_extent
+from tdsl.lowering.analysis.ranges import range_of
 from tdsl.lowering.contract.chains import all_chains, chain, nested, with_long_runs
 from tdsl.lowering.contract.operands import Contraction, Tensors, footprint
-from tdsl.lowering.ir.build import eq, lt, product, select
+from tdsl.lowering.ir.build import cast, eq, lt, product, select
 from tdsl.lowering.ir.expr import Expr, const, product_term, read, reduction, var
-from tdsl.lowering.ir.layout import SHORT_ROW
+from tdsl.lowering.ir.layout import SHORT_AXIS, SHORT_ROW
 from tdsl.lowering.ir.ops import CHAIN
 from tdsl.lowering.ir.program import Stage
 from tdsl.lowering.ir.rewrite import substitute
+from tdsl.lowering.ir.types import F32, S16, S32
 from tdsl.lowering.tensor.unroll_reductions import written_out_products
+
+MOST_WIDE_TERMS = 4  # that are written out, if a loop over them would share its loads
 
 
 def untiled(stage: Stage, contraction: Contraction, tensors: Tensors) -> Expr:
     """The contraction's value in terms of its kept axes."""
+    has_wide_weights = not contraction.is_in_pairs and _has_wide_weights(contraction)
+    if has_wide_weights and _is_exact_in_floats(contraction):
+        in_floats = contraction._replace(a=cast(contraction.a, F32), b=cast(contraction.b, F32))
+        return cast(untiled(stage, in_floats, tensors), stage.dtype)
     a, b = (_operand(each, stage, contraction, tensors) for each in (contraction.a, contraction.b))
     summed = contraction.summed
     if contraction.is_in_pairs:
         return nested("add", a * b, summed)
-    if total := written_out_products(a, b, summed):
+    is_loop = has_wide_weights and a.dtype.is_float and typical_extent(product(summed.values())) > MOST_WIDE_TERMS
+    if not is_loop and (total := written_out_products(a, b, summed)):
         return total
-    if not stage.dtype.is_float:
+    if not a.dtype.is_float:
         return nested("add", a * b, summed)
     term, summed = with_long_runs(product_term(a, b), summed, tensors.buffers)
     has_few_totals = prod(map(typical_extent, contraction.kept.values())) <= SHORT_ROW
     if has_few_totals and len(summed) == 1 and typical_extent(product(summed.values())) >= 2 * CHAIN:
         return _chains_side_by_side(stage, contraction._replace(summed=summed), term, tensors)
     return all_chains(term, summed)
+
+
+def _has_wide_weights(contraction: Contraction) -> bool:
+    """Whether a factor fills vectors along the last axis and serves every position of the axis before.
+
+    Neighbouring positions can then share its loads in a loop over the terms, as they do in a register tile.
+    """
+    if len(contraction.kept) < 2:
+        return False
+    *_, (row, _), (last, length) = contraction.kept.items()
+    is_shared = any(factor.uses(last) and not factor.uses(row) for factor in (contraction.a, contraction.b))
+    return is_shared and typical_extent(length) >= SHORT_AXIS
+
+
+def _is_exact_in_floats(contraction: Contraction) -> bool:
+    """An integer sum that needs 32 bits, but not all of them. A fused multiply-add is its cheapest instruction."""
+    count = product(contraction.summed.values())
+    if not (contraction.a.dtype is S32 and count.is_const):
+        return False
+    largest = prod(max(map(abs, range_of(factor))) for factor in (contraction.a, contraction.b))
+    return bool(S16.max < count.attr * largest <= 1 << 24)
 
 
 def _operand(operand: Expr, stage: Stage, contraction: Contraction, tensors: Tensors) -> Expr:

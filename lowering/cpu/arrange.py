@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tdsl.lowering.analysis.cost import cost, typical_extent
 from tdsl.lowering.analysis.facts import Facts
 from tdsl.lowering.analysis.strides import step_of
-from tdsl.lowering.cpu.cost_model import crossing_loop, element_cost
+from tdsl.lowering.cpu.cost_model import crossing_loop, element_cost, fills_vectors
 from tdsl.lowering.cpu.line_buffers import keyed_loops
 from tdsl.lowering.ir.build import ceil_div, lt, minimum, ne, select
 from tdsl.lowering.ir.expr import Expr, const, var, walk
@@ -38,6 +38,7 @@ MAX_TRANSPOSED_COST = 640  # of a block's rows; beyond it, arithmetic outweighs 
 MAX_COPIES = 8  # of one value, written to several places at once
 MAX_JAMMED_COST = 12  # for each register of the machine; more would not fit them
 MAX_JAMMED_WRITES = 8
+CHAINS_AT_ONCE = (4, 5, 6, 7)  # the first that leaves no rows over
 LEAST_SAVING = 0.12
 UNALIGNED_COST = 1  # more for each load of a stencil, which mostly crosses cache lines
 
@@ -123,6 +124,8 @@ def _count(loops: Mapping[Expr, Expr]) -> int | None:
 def _with_vector_loop(nest: Nest, fixed: tuple[Expr, ...], machine: Machine, shares: bool) -> tuple[Nest, Expr | None]:
     """The nest with its channels unrolled, and its last loop if vectors are to run along that."""
     loops, keyed = list(nest.loops), keyed_loops(nest)
+    if loops and loops[-1] not in keyed and fills_vectors(nest, loops[-1], machine):
+        return unroll(nest, *_sharing_loops(nest, loops[-1], (), fixed)), loops[-1]
     totals = [
         node for node in walk(*reductions_in(*nest.values)) if node.op == "reduce" and not reductions_in(node.args[0])
     ]
@@ -215,6 +218,8 @@ def _best_rows(nest: Nest, row: Expr, vector: Expr, facts: Facts, machine: Machi
     """How many rows have enough work in common, as those of a stencil do."""
     if nest.loops[vector].uses(row) or nest.loops[row].uses_any(nest.loops):
         return 1
+    if _shares_factors(nest, row, vector):
+        return next((rows for rows in CHAINS_AT_ONCE if (nest.loops[row] % rows).equals(0)), CHAINS_AT_ONCE[0])
 
     def moving_cost(block: Nest) -> float:
         values = list(map(facts.within(block.loops).simplify, block.values))
@@ -233,6 +238,13 @@ def _best_rows(nest: Nest, row: Expr, vector: Expr, facts: Facts, machine: Machi
             break
         best, least = rows, shared
     return best
+
+
+def _shares_factors(nest: Nest, row: Expr, vector: Expr) -> bool:
+    """Whether the rows' chains of multiply-adds all load the same vectors."""
+    factors = (factor for node in walk(*nest.values) if node.op == "product" for factor in node.args)
+    is_shared = any(factor.uses(vector) and not factor.uses(row) for factor in factors)
+    return is_shared and len(nest.writes) == 1 and typical_extent(nest.loops[row]) >= CHAINS_AT_ONCE[0]
 
 
 def _in_blocks(part: Part, row: Expr, rows: int, overlaps: bool) -> list[Part]:

@@ -10,6 +10,7 @@ from tdsl.lowering.analysis.strides import is_piecewise, step_of
 from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.index import split_constant
 from tdsl.lowering.ir.layout import SHORT_AXIS
+from tdsl.lowering.ir.types import INDEX
 from tdsl.lowering.loops.nest import Nest
 from tdsl.lowering.machine import BLOCK_BYTES, Machine
 
@@ -20,6 +21,7 @@ FIXED_ROW_COST, ROW_COST, SEAMED_ROW_COST = 4, 20, 40
 UNALIGNED_COST = 4  # of the stores at the ends of a row, which seldom fill their cache lines
 CODE_COST = 1 / 300  # of each instruction written out, for the time that compiling takes
 MAX_CODE = 1500
+IDLE_SHARE, MOST_LANES = 1 / 3, 32
 
 
 class Access(NamedTuple):
@@ -75,6 +77,17 @@ def element_cost(nest: Nest, along: Expr, extent: Expr, channels: Mapping[Expr, 
     else:
         row += FIXED_ROW_COST if extent.is_const else ROW_COST
     return row / (count if along in terms else count * length) + (CODE_COST * code / width if channels else 0)
+
+
+def fills_vectors(nest: Nest, along: Expr, machine: Machine) -> bool:
+    """Whether a short loop runs along memory and leaves so few lanes idle that writing it out would gain nothing."""
+    extent, every = nest.loops[along], list(accesses(nest))
+    if not extent.is_const or any(is_piecewise(node, along) for node in walk(*nest.roots)):
+        return False
+    widest = max(node.dtype.itemsize for node in walk(*nest.values) if node.dtype is not INDEX or node in nest.values)
+    lanes = min(max((machine.vector_bytes or BLOCK_BYTES) // widest, 1), MOST_LANES)
+    is_full = extent.attr >= max(lanes, SHORT_AXIS) and -extent.attr % lanes <= IDLE_SHARE * extent.attr
+    return is_full and all(step_of(access.offset, along, extent.attr) in (0, 1, None) for access in every)
 
 
 def _is_tested_at_run_time(node: Expr, channels: Mapping[Expr, Expr]) -> bool:

@@ -12,6 +12,7 @@ from tdsl.lowering.analysis.strides import step_of
 from tdsl.lowering.cpu.line_buffers import lead_of
 from tdsl.lowering.cpu.tiles import Reach, reach_of, row_extent
 from tdsl.lowering.errors import Error
+from tdsl.lowering.ir.build import product
 from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.layout import SHORT_ROW
 from tdsl.lowering.ir.program import Buffer, Program, Schedule, Stage, is_short, reads_in, reductions_in
@@ -20,6 +21,7 @@ from tdsl.lowering.loops.rows import row_axis
 from tdsl.lowering.machine import Machine
 
 MAX_ROWS = 64  # a row that needs more rows of another stage than this, or rows farther apart, reads it from memory
+SMALL_BYTES = 1 << 18  # of a tensor that stays in the second-level cache whole
 
 Readers = list[tuple[Stage, Expr]]
 
@@ -73,7 +75,7 @@ class _Placer:
         self.aligned: set[str] = set()  # the stages whose tiles are just those of their root
 
     def placed(self, stage: Stage) -> Stage:
-        name, schedule = stage.name, self.program.schedule
+        name, schedule, wants_storing = stage.name, self.program.schedule, stage.place == "store"
         stage, reason = replace(stage, place="store"), "it is not read a few rows at a time"
         if name in self.program.result_names:
             reason = "it is a result"
@@ -81,6 +83,8 @@ class _Placer:
             stage, reason = replace(stage, place="block"), "it is kept in blocks"
         elif self.meets_blocks(stage):
             reason = "a contraction reads or writes it"
+        elif wants_storing and self.is_small(stage):
+            reason = "it is small"
         elif name in schedule.store:
             reason = "the schedule stores it"
         elif not self.share_a_pass(list(self.roots[name].values())):
@@ -94,6 +98,10 @@ class _Placer:
             self.roots[node.attr] |= {name: stage} if stage.place == "store" else self.roots[name]
             self.downstream[node.attr] |= self.downstream[name] | {name}
         return stage
+
+    def is_small(self, stage: Stage) -> bool:
+        size = product(stage.shape) * stage.dtype.itemsize
+        return size.is_const and size.attr <= SMALL_BYTES and stage.name not in self.program.schedule.keep
 
     def meets_blocks(self, stage: Stage) -> bool:
         """The task of a contraction and its epilogue has no room for other stages."""
@@ -136,7 +144,7 @@ class _Placer:
         are_alike = all(
             s.shape == root.shape and not s.origin and self.buffers[s.name].is_dense for s in roots.values()
         )
-        if keys is None or k is None or not are_alike or self.program.schedule != Schedule():
+        if keys is None or k is None or not are_alike or self.is_small(stage) or self.program.schedule != Schedule():
             return None
         spans_one_row = all(axis in keys or is_short(stage.shape[axis]) for axis in range(k))
         are_plain = all(node.args[axis].op == "var" for _, node in readers for axis in keys)
@@ -166,7 +174,8 @@ class _Placer:
             moving = {n for n in walk(*nodes) if n.op == "var" and n not in outer}
             steady = [k for k in steady if not any(node.args[k].uses_any(moving) for node in nodes)]
             # A row that the reader needs again on every turn of an outer loop is better computed once.
-            turns = [any(node.uses(axis) for node in nodes) for axis in outer if not is_short(reader.extents[axis])]
+            positions = [i for node in nodes for i, extent in zip(node.args, stage.shape) if not is_short(extent)]
+            turns = [any(i.uses(axis) for i in positions) for axis in outer if not is_short(reader.extents[axis])]
             is_needed_again = turns != sorted(turns, reverse=True) or (not steady and not all(turns))
             if is_needed_again or any(self.reads_rows(node.args[k]) for node in nodes for k in steady):
                 return None

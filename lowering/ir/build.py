@@ -16,6 +16,8 @@ TRUE, FALSE = const(True, BOOL), const(False, BOOL)
 
 def apply(op: str, *operands: Operand, dtype: DType | None = None) -> Expr:
     """An operation of `OPS`. Numbers take the type of the other operands; `dtype` is a conversion's result."""
+    if len(operands) == 2 and (known := _on_indices(op, *operands)) is not None:
+        return known
     entry = OPS[op]
     values = operands[1:] if entry.form == "choice" else operands
     typed = [x for x in values if isinstance(x, Expr)]
@@ -40,6 +42,14 @@ def apply(op: str, *operands: Operand, dtype: DType | None = None) -> Expr:
     if common is BOOL and op in ("and", "or") and (args[1].is_const or args[0] is args[1]):
         return args[1] if args[1].attr == (op == "or") else args[0]
     return Expr(op, result, args, None, lanes)
+
+
+def _on_indices(op: str, a: Operand, b: Operand) -> Expr | None:
+    """A short way for most of the arithmetic that the passes do."""
+    if not (isinstance(a, Expr) and a.dtype is INDEX):
+        return None
+    b = b if isinstance(b, Expr) else const(b)
+    return _normal_index(op, (a, b)) if a.lanes == b.lanes == 1 else None
 
 
 @lru_cache(maxsize=1 << 14)
@@ -85,7 +95,7 @@ def _normal_division(op: str, a: Expr, b: Expr) -> Expr | None:
 
 def rebuild(node: Expr, args: Sequence[Expr]) -> Expr:
     """The same operation on other arguments."""
-    if all(new is old for new, old in zip(args, node.args)):
+    if tuple(args) == node.args:
         return node
     if node.op in OPS:
         return apply(node.op, *args, dtype=node.dtype if OPS[node.op].form == "convert" else None)

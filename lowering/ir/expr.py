@@ -24,6 +24,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from operator import attrgetter
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -35,6 +36,7 @@ MEMORY_OPS = frozenset({"read", "load", "gather"})
 DATA_OPS = MEMORY_OPS | {"reduce", "carried"}  # which sizes and positions alone say nothing about
 SMALL_PAIRS = "small_pairs"  # says that the sum of any two neighbouring products fits s16
 T = TypeVar("T")
+_NO_NAMES = frozenset[str]()
 
 
 class Expr:
@@ -43,7 +45,10 @@ class Expr:
     The constructor builds exactly the node it is given. The operators, like `build.apply`, fold and normalize.
     """
 
-    __slots__ = ("__weakref__", "args", "attr", "depth", "digest", "dtype", "free", "lanes", "op", "reads_memory")
+    __slots__ = (
+        *("__weakref__", "op", "dtype", "args", "attr", "lanes"),
+        *("free", "reads_memory", "reduces", "depth", "digest"),
+    )
     _interned: WeakValueDictionary[Any, Expr] = WeakValueDictionary()  # noqa: RUF012
 
     op: str
@@ -53,6 +58,7 @@ class Expr:
     lanes: int
     free: frozenset[str]  # the names of the sizes and variables below
     reads_memory: bool
+    reduces: bool  # here or below
     depth: int
     digest: int  # the same in every process, unlike id() and hash(str)
 
@@ -63,17 +69,21 @@ class Expr:
         node = cls._interned.get(key)
         if node is not None:
             return node
-        node = super().__new__(cls)
-        node.op, node.dtype, node.args, node.attr, node.lanes = op, dtype, args, attr, lanes
-        free = frozenset([attr] if op in ("size", "var") else ())
-        node.reads_memory, node.depth = op in DATA_OPS, 0
+        free = frozenset([attr]) if op in ("size", "var") else _NO_NAMES
+        reads_memory, reduces, depth = op in DATA_OPS, op == "reduce", 0
         digest = crc32(f"{op}{dtype.name}{spelling}".encode())
         for arg in args:
-            free = arg.free if free <= arg.free else free | arg.free
-            node.reads_memory |= arg.reads_memory
-            node.depth = max(node.depth, arg.depth + 1)
+            if not arg.free <= free:
+                free = arg.free if free <= arg.free else free | arg.free
+            if arg.reads_memory:
+                reads_memory, reduces = True, reduces or arg.reduces
+            if arg.depth >= depth:
+                depth = arg.depth + 1
             digest = hash((digest, arg.digest))
-        node.free, node.digest = free - args[1].free if op == "reduce" else free, digest
+        node = super().__new__(cls)
+        node.op, node.dtype, node.args, node.attr, node.lanes = op, dtype, args, attr, lanes
+        node.free = free - args[1].free if op == "reduce" else free
+        node.reads_memory, node.reduces, node.depth, node.digest = reads_memory, reduces, depth, digest
         return cls._interned.setdefault(key, node)
 
     @property
@@ -96,14 +106,14 @@ class Expr:
         return f"{self.op}.{self.dtype}({', '.join(inner if self.attr is None else [repr(self.attr), *inner])})"
 
     def __neg__(self) -> Expr:
-        return _apply("neg", self)
+        return _builder()("neg", self)
 
     def __invert__(self) -> Expr:
-        return _apply("not", self)
+        return _builder()("not", self)
 
     @staticmethod
     def _operator(op: str) -> tuple[Callable[[Expr, Operand], Expr], Callable[[Expr, Operand], Expr]]:
-        return (lambda self, other: _apply(op, self, other)), (lambda self, other: _apply(op, other, self))
+        return (lambda self, other: _builder()(op, self, other)), (lambda self, other: _builder()(op, other, self))
 
     __add__, __radd__ = _operator("add")
     __sub__, __rsub__ = _operator("sub")
@@ -121,10 +131,11 @@ class Expr:
 Operand = Expr | int | float
 
 
-def _apply(op: str, *args: Operand) -> Expr:
+@cache
+def _builder() -> Callable[..., Expr]:
     from tdsl.lowering.ir.build import apply  # which is built on this module
 
-    return apply(op, *args)
+    return apply
 
 
 def const(value: float, dtype: DType = INDEX, lanes: int = 1) -> Expr:
@@ -183,14 +194,19 @@ def shuffle(args: Iterable[Expr], picks: Iterable[int | None]) -> Expr:
 def walk(*roots: T, operands: Callable[[T], Iterable[T]] = attrgetter("args")) -> Iterator[T]:
     """Every node once, after its operands."""
     seen: set[T] = set()
-    stack: list[tuple[T | None, Iterator[T]]] = [(None, iter(roots))]
-    while stack:
-        for child in stack[-1][1]:
-            if child not in seen:
-                seen.add(child)
-                stack.append((child, iter(operands(child))))
-                break
-        else:
-            node = stack.pop()[0]
-            if node is not None:
+    stack: list[tuple[T, Iterator[T]]] = []
+    siblings = iter(roots)
+    while True:
+        for node in siblings:
+            if node not in seen:
+                seen.add(node)
+                if children := operands(node):
+                    stack.append((node, siblings))
+                    siblings = iter(children)
+                    break
                 yield node
+        else:
+            if not stack:
+                return
+            node, siblings = stack.pop()
+            yield node

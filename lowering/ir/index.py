@@ -78,6 +78,7 @@ def split_constant(index: Expr) -> tuple[Expr, int]:
     return index - constant_term(index), constant_term(index)
 
 
+@lru_cache(maxsize=1 << 12)
 def divide(index: Expr, divisor: Expr) -> tuple[Expr, Expr]:
     """`(q, r)` with `index = q * divisor + r`, where q takes every term that the divisor goes into."""
     if len(terms(divisor)) != 1:
@@ -109,6 +110,7 @@ def content(index: Expr) -> int:
     return gcd(*terms(index).values())
 
 
+@lru_cache(maxsize=1 << 12)
 def evidently_nonnegative(index: Expr) -> bool:
     """True for sums of products of sizes and the like. `facts.Facts` proves more, and takes longer."""
 

@@ -255,7 +255,7 @@ def is_outer_product(term: Expr, axes: Sequence[Expr]) -> bool:
 
 def reductions_in(*roots: Expr) -> list[Expr]:
     """Those that lie in no other."""
-    nodes = walk(*roots, operands=lambda node: () if node.op == "reduce" else _data_operands(node))
+    nodes = walk(*roots, operands=lambda node: node.args if node.reduces and node.op != "reduce" else ())
     return [node for node in nodes if node.op == "reduce"]
 
 

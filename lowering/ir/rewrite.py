@@ -16,13 +16,19 @@ class Rewriter:
     def __init__(self, step: Callable[[Expr], Expr | None], known: Mapping[Expr, Expr] | None = None) -> None:
         self.step = step
         self.done = dict(known or {})
+        self.names: frozenset[str] | None = None  # if given, only what uses one of these can change
 
     def __call__(self, root: Expr) -> Expr:
         done = self.done
+        if root in done:
+            return done[root]
         sums: dict[Expr, list[tuple[Expr, int]]] = {}
 
         def operands(node: Expr) -> Sequence[Expr]:
             if node in done:
+                return ()
+            if self.names is not None and self.names.isdisjoint(node.free) and not node.reduces:
+                done[node] = node
                 return ()
             if _is_sum(node) and _is_sum(node.args[0]):
                 return [summand for summand, _ in sums.setdefault(node, self._summands(node))]
@@ -59,7 +65,10 @@ def _is_sum(node: Expr) -> bool:
 
 def substitution(replacements: Mapping[Expr, Expr]) -> Rewriter:
     """Replaces all the given nodes at once."""
-    return Rewriter(lambda node: None, replacements)
+    rewriter = Rewriter(lambda node: None, replacements)
+    if all(node.op in ("var", "size") for node in replacements):
+        rewriter.names = frozenset(node.attr for node in replacements)
+    return rewriter
 
 
 def substitute(root: Expr, replacements: Mapping[Expr, Expr]) -> Expr:

@@ -11,6 +11,7 @@ from tdsl.lowering.analysis.cost import cost, node_cost, typical, usual_nodes
 from tdsl.lowering.analysis.ranges import fits
 from tdsl.lowering.analysis.strides import is_piecewise, is_seam
 from tdsl.lowering.errors import Error
+from tdsl.lowering.graph.epilogues import find_epilogues
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import rebuild
 from tdsl.lowering.ir.expr import Expr, walk
@@ -53,7 +54,8 @@ def inline(program: Program, machine: Machine) -> Program:
     """Leaves only results, reductions and the stages worth their memory. Readers are decided before what they read."""
     program = _share_result_axes(program)
     results = program.result_names
-    costs, epilogues = _exclusive_costs(program), _epilogues(program, machine)
+    costs, follows = _exclusive_costs(program), {} if machine.is_gpu else find_epilogues(program)
+    only_once = _with_reductions(program) | follows.keys()
     sites: dict[str, dict[tuple[object, ...], Site]] = defaultdict(dict)
     bodies: dict[Expr, Expr] = {}
     fused: dict[str, dict[str, None]] = defaultdict(dict)
@@ -65,15 +67,17 @@ def inline(program: Program, machine: Machine) -> Program:
         holder = within.holder
         loop = holder.shape if holder.name in results and not holder.reduction else holder.name
         for site in _sites_in(within):
-            sites[site.node.attr][loop, site.node, site.is_guarded and site.node.attr in epilogues, site.is_rare] = site
+            sites[site.node.attr][loop, site.node, site.is_guarded and site.node.attr in only_once, site.is_rare] = site
 
     for stage in reversed(program.stages):
         readers = list(sites[stage.name].values())
         counted = _sites_that_count(stage, readers, costs[stage.name])
         inlined = _is_scheduled(stage, readers, costs[stage.name], program.schedule)
-        if inlined is None and stage.name in epilogues:
+        if inlined is None and stage.name in only_once:
             is_once = len(counted) <= 1 and all(_is_computed_once(stage, site, machine) for site in readers)
-            inlined = is_once and stage.name not in results
+            inlined = (
+                is_once and stage.name not in results and all(_may_join(stage, s.holder, follows) for s in readers)
+            )
         elif inlined is None:
             is_full = any(sizes[site.holder.name] > MAX_FUSED_COST for site in counted) and cost(stage.body) > 1
             is_cheap = _is_worth_repeating(stage, counted, costs[stage.name], program, machine)
@@ -131,23 +135,22 @@ def _sites_that_count(stage: Stage, sites: list[Site], work: float) -> list[Site
     return usual if (len(sites) - len(usual)) * code <= MAX_RARE_COST else sites
 
 
-def _epilogues(program: Program, machine: Machine) -> set[str]:
-    """The stages that hold a `reduce` expression, or that would with what only they read, element for element.
-
-    Those that follow a contraction count too, until one would take more room than the one before.
-    """
+def _with_reductions(program: Program) -> set[str]:
+    """The stages that hold a `reduce` expression, or that would with what only they read, element for element."""
     readers = Counter(name for stage in program.stages for name in {node.attr for node in stage.reads})
     found: dict[str, Stage] = {}
-    after_contraction: set[str] = set()
     for stage in program.stages:
         sources = [(found[n.attr], n) for n in stage.reads if n.attr in found and readers[n.attr] == 1]
-        followed = [s for s, n in sources if s.shape == stage.shape and n.args == stage.axes]
-        followed = [s for s in followed if s.name not in after_contraction or s.dtype.bits >= stage.dtype.bits]
-        if reductions_in(stage.body) or followed or _packs(stage, machine):
+        if reductions_in(stage.body) or any(s.shape == stage.shape and n.args == stage.axes for s, n in sources):
             found[stage.name] = stage
-        if _packs(stage, machine) or any(s.name in after_contraction for s in followed):
-            after_contraction.add(stage.name)
     return set(found)
+
+
+def _may_join(stage: Stage, holder: Stage, follows: Mapping[str, str]) -> bool:
+    """A contraction's epilogue stays apart from another's, and is not stored in a wider type than it has to be."""
+    if stage.name not in follows or follows[stage.name] == follows.get(holder.name):
+        return True
+    return holder.name not in follows and holder.dtype.bits <= stage.dtype.bits
 
 
 def _share_result_axes(program: Program) -> Program:

@@ -10,6 +10,7 @@ from itertools import count, product
 from math import prod
 
 from tdsl.lowering.analysis.cost import byte_cost
+from tdsl.lowering.graph.constants import precompute
 from tdsl.lowering.ir.build import apply, cast, clamp, eq, in_bounds, in_pairs, rebuild, sat_cast, select
 from tdsl.lowering.ir.expr import Expr, const, hole, read, reduction, var, walk
 from tdsl.lowering.ir.ops import OPS
@@ -27,18 +28,19 @@ MAX_TABLES = 16  # for each lookup, one for each position of the short axes
 
 
 def tabulate(program: Program, machine: Machine) -> Program:
-    """Adds the stages of each table in front of the stage that looks it up."""
+    """Adds the stages of each table in front of the stage that looks it up. Beside other constants, it may be one."""
     taken = {*buffers_of(program), *(name for stage in program.stages for name in stage.body.free)}
     names = (name for name in (f"table{k or ''}" for k in count()) if not any(t.startswith(name) for t in taken))
     stages: list[Stage] = []
     for stage in program.stages:
-        reads_bytes = any(node.dtype in (U8, S8) for node in stage.reads)
-        if reads_bytes and not stage.contracts and stage.origin is None and not program.in_place:
+        has_bytes = any(node.dtype in (U8, S8) for node in walk(stage.body))
+        if has_bytes and not stage.contracts and stage.origin is None and not program.in_place:
             tables = _Tables(stage, program, machine, names)
             stage = tables.looked_up()
             stages += tables.stages
         stages.append(stage)
-    return replace(program, stages=tuple(stages))
+    program = replace(program, stages=tuple(stages))
+    return precompute(program, machine) if program.constants else program
 
 
 def _into_guard(node: Expr) -> Expr | None:
@@ -85,36 +87,35 @@ class _Tables:
         inputs: dict[Expr, frozenset[Expr]] = {}  # what varies below each node; two are as good as many
         for node in walk(body):
             below = frozenset().union(*(inputs[arg] for arg in node.args))
-            follows_data = len(below) == 1 and all(each.op == "read" and each.dtype in (U8, S8) for each in below)
+            follows_data = len(below) == 1 and all(each.dtype in (U8, S8) for each in below)
             # A gather is a costly function of its subscript.
             is_input = node.op == "read" and (self.is_table(node) if follows_data else not self.is_parameter(node))
-            varies = is_input or node.op == "reduce" or node in self.long
+            is_new_byte = node.dtype in (U8, S8) and node.op != "read" and below and not follows_data
+            varies = is_input or is_new_byte or node.op == "reduce" or node in self.long
             inputs[node] = frozenset([node]) if varies else frozenset(list(below)[:2])
         lookups: dict[Expr, Expr] = {}
 
         def operands(node: Expr) -> tuple[Expr, ...]:
             leaf = next(iter(inputs[node])) if len(inputs[node]) == 1 else node
-            if (
-                leaf is not node
-                and leaf.op == "read"
-                and {node.dtype, leaf.dtype} <= {U8, S8}
-                and (lookup := self.lookup(node, leaf))
-            ):
+            if leaf is not node and {node.dtype, leaf.dtype} <= {U8, S8} and (lookup := self.lookup(node, leaf)):
                 lookups[node] = lookup
-                return ()
+                return () if leaf.op == "read" else (leaf,)
             return node.args
 
         list(walk(body, operands=operands))
-        return self.stage.with_body(substitute(body, lookups)) if lookups else self.stage
+        done: dict[Expr, Expr] = {}
+        for node in filter(lookups.__contains__, walk(body)):
+            done[node] = substitute(lookups[node], done)
+        return self.stage.with_body(substitute(body, done)) if done else self.stage
 
     def lookup(self, function: Expr, leaf: Expr) -> Expr | None:
-        if any(node.op == "when" and leaf in reads_in(node) for node in walk(function)):
+        if any(node.op == "when" and leaf in walk(node) for node in walk(function)):
             return None  # the lookup would read the leaf outside of its guard
         probe = hole(leaf.dtype)
         alone = substitute(function, {leaf: probe})
         axes = tuple(axis for axis in self.stage.extents if alone.uses(axis))
         shape = tuple(self.stage.extents[axis] for axis in axes)
-        slope = _slope(alone, probe) if self.machine.vector_bytes else None
+        slope = _slope(alone, probe) if self.machine.vector_bytes and leaf.op == "read" else None
         work = byte_cost(alone) - byte_cost(*reads_in(alone))
         gathers = any(probe in walk(*node.args) for node in reads_in(alone))
         is_cheap = not gathers and work <= (LINE_COST if slope else self.machine.table_cost)
@@ -130,7 +131,9 @@ class _Tables:
             return read(name + suffix, body.dtype, axes)
 
         entries = Rewriter(self.guarded)(substitute(alone, {probe: entry}))
-        self.stages.append(Stage(name, (*axes, code), (*shape, const(256)), entries, line=self.stage.line))
+        self.stages.append(
+            Stage(name, (*axes, code), (*shape, const(256)), entries, line=self.stage.line, place="store")
+        )
         found = read(name, function.dtype, (*axes, cast(cast(leaf, U8), INDEX)))
         if slope is None:
             return found
