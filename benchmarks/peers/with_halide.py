@@ -16,7 +16,8 @@ import numpy as np
 from peers.with_numpy import RESIDUAL
 
 THREADED = True
-TARGET = hl.get_host_target().with_feature(hl.TargetFeature.NoAsserts).with_feature(hl.TargetFeature.NoBoundsQuery)
+TARGET = hl.get_jit_target_from_environment().with_feature(hl.TargetFeature.NoAsserts)
+TARGET = TARGET.with_feature(hl.TargetFeature.NoBoundsQuery)
 LANES_DIVIDED_BY = 1  # neon.py tries narrower vectors too
 GUARD = hl.TailStrategy.GuardWithIf
 x, y, c, k, lane, strip = (hl.Var(name) for name in ("x", "y", "c", "k", "lane", "strip"))
