@@ -11,12 +11,16 @@ import tdsl
 HERE = Path(__file__).resolve().parent
 
 
-def options(description, output=None):
+def parser(description, output=None):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--target", default="cpu", choices=["cpu", "avx512", "avx2", "neon", "c", "opencl", "interp"])
     if output:
-        parser.add_argument("--output", default=output, help=f"the file to write (default: {output})")
-    return parser.parse_args()
+        parser.add_argument("--output", default=output, help=f"where to write (default: {output})")
+    return parser
+
+
+def options(description, output=None):
+    return parser(description, output).parse_args()
 
 
 def photograph():

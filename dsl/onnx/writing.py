@@ -139,7 +139,8 @@ class Writer:
             return "None"
         if value.array is None:
             return self._name(value)
-        if value.array.ndim > 1 or value.array.size > MOST_WRITTEN_OUT:
+        are_weights = value.array.dtype.kind == "f" and value.array.size > 1 and not is_plain
+        if are_weights or value.array.ndim > 1 or value.array.size > MOST_WRITTEN_OUT:
             self.weights[self._name(value)] = value.array
             return self._name(value)
         if is_plain:
