@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ import tdsl
 
 def on_the_board(photo, folder):
     """The chances and classes that a static AArch64 program gives, under qemu."""
-    export = [sys.executable, "-m", "tdsl", "export", "classify.tdsl", "--target", "neon", "-o", "."]
+    export = [Path(sysconfig.get_path("scripts"), "tdsl"), "export", "classify.tdsl", "--target", "neon", "-o", "."]
     build = ["aarch64-linux-gnu-gcc", "-O2", "-static", "-I.", HERE / "classifier/main.c", "classify.c", "-lm"]
     subprocess.run(export, cwd=folder, check=True)
     subprocess.run([*build, "-o", "classify"], cwd=folder, check=True)

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from tdsl.dtypes import PLAIN_TYPES, storage
 from tdsl.lowering.errors import Error
@@ -31,7 +31,19 @@ def parse(data: bytes) -> onnx.ModelProto:
         raise Inconsistent("it is cut short, damaged, or some other kind of file") from None
     if not model.graph.output or not model.opset_import:
         raise Inconsistent("it has no outputs or names no opset, so it may have been cut short")
+    _check_text(model)
     return model
+
+
+def _check_text(message: Message) -> None:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    for field, held in message.ListFields():
+        if field.type in (field.TYPE_MESSAGE, field.TYPE_STRING) and field.name != "doc_string":
+            for item in [held] if isinstance(held, Message | str | bytes) else held:
+                if isinstance(item, Message):
+                    _check_text(item)
+                elif isinstance(item, bytes):
+                    raise Inconsistent(f"{item!r:.80} is not UTF-8 text")
 
 
 class Tensors:

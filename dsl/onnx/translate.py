@@ -28,7 +28,7 @@ def translate(path: str, data: bytes, weights_file: str) -> Translation:
     tensors = files.Tensors(os.path.dirname(path))
     try:
         reader = reading.Reader(files.parse(data), tensors)
-    except (files.Inconsistent, UnicodeError, RecursionError) as error:
+    except (files.Inconsistent, RecursionError) as error:
         raise Error(f"{path} is not a valid ONNX model: {error}") from None
     integers.use_integers(reader.graph)
     reader.graph.drop_unused()
