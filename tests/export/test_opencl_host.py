@@ -24,11 +24,15 @@ from export_support import (
     run,
     saved,
 )
+from fuzz.products import matrix_product
 from pyopencl.array import Array, to_device
 
 MORE = """
 def scattered(x: u8[N]):
     return x[arange(N) * 1_000_003 * N % (N - 1)]
+
+def layer(x: f32[M, K], w: f32[K, 40]):
+    return max(x @ w, 0.0)
 
 def looked_up(x: u8[N]):
     return array([5, 3, 9, 1, 7, 2, 8, 4], s16)[x & 7]
@@ -126,6 +130,17 @@ def test_constants_are_inside_the_files(host, code):
         assert host.call("looked_up", host.put(x), out := host.put(expected * 0)) == 0
         assert np.array_equal(out.get(), expected)
     assert np.array_equal(launch_as_described(code, "looked_up", [x])[0], expected)
+
+
+@pytest.mark.parametrize("shape", [(70, 19), (2, 600)])
+def test_a_product_in_tiles_and_in_parts(host, code, shape):
+    x, w, size = floats(*shape), floats(shape[1], 40), host.ffi.new("size_t *")
+    expected = np.maximum(matrix_product(x, w), 0)
+    assert host.lib.my_kernels_layer_cl_query(x.shape, w.shape, host.ffi.new("int64_t[2]"), size) == 0
+    scratch = cl.Buffer(host.context, 0, size[0]) if size[0] else None
+    assert host.call("layer", host.put(x), host.put(w), out := host.put(expected * 0), scratch=scratch) == 0
+    assert np.array_equal(out.get(), expected)
+    assert np.array_equal(launch_as_described(code, "layer", [x, w])[0], expected)
 
 
 def test_refusals_leave_the_result_alone(host):

@@ -1,0 +1,156 @@
+"""Each kernel that a contraction can get. As a script it checks them all, which a test does under oclgrind."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+import pytest
+from fuzz.checking import assert_same_bits
+from fuzz.products import convolution, matrix_product
+from opencl_support import exactly_sized, values
+
+import tdsl
+from tdsl.lowering.gpu.contractions import launches
+from tdsl.lowering.gpu.contractions.direct import Direct
+from tdsl.lowering.gpu.contractions.tiled import Side, Tile
+from tdsl.lowering.ir.loops import Launch
+from tdsl.lowering.machine import OPENCL
+from tdsl.lowering.pipeline import lower
+
+LARGE_GPU = OPENCL._replace(max_work_group=1024, local_bytes=48 << 10, wave=32, registers=255, compute_units=132)
+PRODUCT = "def f(a: {0}[M, K], b: {0}[K, N]): return a @ b"
+LAYER = """
+def f(x: f32[N, H, W, C], w: f32[3, 3, C, K], bias: f32[K]):
+    return max(conv(x, w, bias, stride=2, padding=1), 0.0)
+"""
+
+
+def matrices(first, second, *sizes):
+    return [(values(first, m, k), values(second, k, n)) for m, k, n in sizes]
+
+
+def layer(x, w, bias):
+    return np.maximum(convolution(x, w, (2, 2), [(1, 1)] * 2, (1, 1), 1) + bias, 0)
+
+
+def tile(rows, columns, depth=8):
+    return Tile((Side(*rows), Side(*columns)), depth)
+
+
+class Case(NamedTuple):
+    source: str
+    kernel: Direct | Tile
+    calls: list
+    meaning: object = matrix_product
+
+
+TINY = np.float32([[1e-30] * 3])
+CASES = {
+    "direct": Case(
+        PRODUCT.format("f32"),
+        Direct(),
+        matrices("f4", "f4", (2, 0, 3), (0, 4, 2), (5, 9, 60), (1, 600, 2), (9, 261, 9)),
+    ),
+    "square tiles": Case(
+        PRODUCT.format("f32"),
+        tile((4, 8), (4, 8)),
+        # The products of the last are too small to be anything but -0, which the filling of a step must keep.
+        [*matrices("f4", "f4", (1, 0, 1), (33, 11, 35), (3, 515, 2), (129, 258, 1)), (TINY, -TINY.T)],
+    ),
+    "a column of f64": Case(
+        PRODUCT.format("f64"), tile((16, 1), (1, 1)), matrices("f8", "f8", (19, 21, 1), (1, 270, 2))
+    ),
+    "f16, transposed": Case(
+        "def f(a: f16[K, M], b: f16[N, K]): return a.T @ b.T",
+        tile((2, 1), (8, 4), 16),
+        [(values("f2", 19, 3), values("f2", 33, 19))],
+        lambda a, b: matrix_product(np.float32(a.T), np.float32(b.T)).astype("f2"),
+    ),
+    "bytes in batches": Case(
+        "def f(a: u8[B, M, K], b: s8[B, K, N]): return matmul(a, b, dtype=s32)",
+        tile((4, 4), (4, 1)),
+        [
+            (values("u1", 2, 17, 9), values("i1", 2, 9, 5)),
+            (np.full((1, 1, 700), 255, "u1"), np.full((1, 700, 1), -128, "i1")),
+        ],
+        lambda a, b: np.int32(a) @ np.int32(b),
+    ),
+    "a layer": Case(
+        LAYER,
+        tile((8, 4), (2, 4)),
+        [
+            (values("f4", n, h, 5, c), values("f4", 3, 3, c, k), values("f4", k))
+            for n, h, c, k in ((2, 11, 2, 9), (1, 1, 30, 2))
+        ],
+        layer,
+    ),
+}
+
+
+def check(name, place=lambda array: array):
+    """The device counts as busy with 128 items, so the calls with few results and many terms are split."""
+    case = CASES[name]
+    with (
+        mock.patch.object(launches, "_cheapest", lambda *_: case.kernel),
+        mock.patch.object(launches, "tiles_for", lambda *_: [case.kernel]),
+        mock.patch.object(launches, "_busy_items", lambda _: 128),
+    ):
+        own = f"f{list(CASES).index(name)}"  # which keeps it apart in the cache
+        kernel = getattr(tdsl.compile(case.source.replace("def f", f"def {own}"), target="opencl"), own)
+        for arguments in case.calls:
+            result = kernel(*map(place, arguments))
+            assert_same_bits(result if isinstance(result, np.ndarray) else result.get(), case.meaning(*arguments))
+
+
+def on_a_large_gpu(source):
+    program = tdsl.compile(source, target="opencl").f._function.declared_variants().program()
+    return lower(program, LARGE_GPU).kernel
+
+
+@pytest.mark.parametrize("name", ["f16, transposed", "bytes in batches"])
+def test_tiles_on_the_default_device(name):
+    check(name)
+
+
+def test_each_kernel_keeps_the_order_and_is_clean_under_oclgrind(tmp_path):
+    command = ["oclgrind", "--data-races", "--log", str(log := tmp_path / "oclgrind.log"), sys.executable, __file__]
+    environment = {name: value for name, value in os.environ.items() if name != "PYOPENCL_CTX"}
+    environment["PYTHONPATH"] = str(Path(__file__).parents[1])
+    run = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
+    assert (run.returncode, run.stdout.strip()) == (0, "Oclgrind Simulator"), run.stderr
+    assert log.read_text()[:3000] == ""
+
+
+@pytest.mark.parametrize(
+    ("sizes", "least_groups", "launch_count"),
+    [((4096, 4096, 4096), 1024, 1), ((1024, 1024, 1024), 128, 1), ((4, 1 << 20, 4), 128, 2)],
+)
+def test_a_large_gpu_is_kept_busy(sizes, least_groups, launch_count):
+    kernel = on_a_large_gpu("def f(a: f32[{0}, {1}], b: f32[{1}, {2}]): return a @ b".format(*sizes))
+    assert len(kernel.passes) == launch_count
+    assert least_groups <= kernel.passes[0].group_counts[0].attr
+
+
+def test_a_layer_is_one_launch_that_stores_only_its_result():
+    source = """
+def f(x: u8[32, 56, 56, 64], w: f32[3, 3, 64, 64], bias: f32[64], skip: f32[32, 56, 56, 64]):
+    return max(conv(cast(x, f32), w, bias, padding=1) + skip, 0.0)
+"""
+    kernel = on_a_large_gpu(source)
+    assert [type(each) for each in kernel.passes] == [Launch]
+    assert {memory.scope for memory in kernel.memories} == {"group", "item"}
+
+
+def test_a_short_sum_fuses_with_all_that_surrounds_it():
+    kernel = on_a_large_gpu("def f(x: f32[H, W, 3], m: f32[3, 3]): return reduce_max(exp(x) @ m, 2)")
+    assert not any(memory.scope == "call" for memory in kernel.memories)
+
+
+if __name__ == "__main__":
+    for each in CASES:
+        check(each, exactly_sized)
+    print(tdsl.targets()["opencl"].detail)
