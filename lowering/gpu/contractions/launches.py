@@ -1,6 +1,7 @@
 """Chooses a contraction's kernel by its cost. Where sizes decide that, there are a few, and the host picks one."""
 
 from collections.abc import Mapping
+from math import log2, prod
 from typing import NamedTuple
 
 from tdsl.lowering.gpu.contractions.direct import Direct
@@ -8,13 +9,15 @@ from tdsl.lowering.gpu.contractions.nest import Contraction
 from tdsl.lowering.gpu.contractions.sums import chains_of, launch_totals
 from tdsl.lowering.gpu.contractions.tiled import Tile, tiles_for
 from tdsl.lowering.gpu.grid import USUAL_GROUP, Grid
-from tdsl.lowering.ir.build import FALSE, all_of, le, lt, maximum, product, select
+from tdsl.lowering.ir.build import FALSE, all_of, ceil_div, le, lt, maximum, product, select
 from tdsl.lowering.ir.expr import Expr, const
+from tdsl.lowering.ir.ops import CHAIN
 from tdsl.lowering.ir.program import Stage
 from tdsl.lowering.machine import Machine
 from tdsl.lowering.tensor.simplify import program_facts
 
 MOST_SPLIT_RESULTS = 1 << 18  # the parts of so many take as much memory as the matrices of a square product
+RESULTS_FOR_AN_ITEM, MANY = (4096, 24, 4), 64
 SPLIT_PERCENT = 130  # the work with the parts' journey through memory
 
 Kernel = Direct | Tile
@@ -27,18 +30,13 @@ class Extents(NamedTuple):
     terms: Expr
 
 
-# What stands for an extent that only a call knows: one of each class has its best kernel built.
-SAMPLES = ((64, 4096, 4096, 4096), (1, 96, 96, 256), (64, 1, 1, 256))
-
-
 def launch_contraction(stage: Stage, epilogue: Stage | None, grid: Grid) -> None:
     """With an epilogue, that is what gets stored."""
     contraction = Contraction.of(stage, epilogue, grid.buffers, program_facts(grid.program))
     parts = (contraction.batch, *contraction.sides, contraction.terms)
     extents = Extents(*(product(loops.values()) for loops in parts))
     works = {kernel: kernel.work(contraction) for kernel in (Direct(), *tiles_for(stage.dtype, grid))}
-    samples = [Extents(*(n if n.is_const else const(k) for n, k in zip(extents, sample))) for sample in SAMPLES]
-    kernels = dict.fromkeys(_cheapest(works, sample, grid.machine) for sample in dict.fromkeys(samples))
+    kernels = dict.fromkeys(_cheapest(works, sample, grid.machine) for sample in _samples(extents, grid.machine))
     times = [_time(kernel, works[kernel], extents, grid.machine) for kernel in kernels]
     is_wanted, launches, any_split = lt(0, product(stage.shape)), [], FALSE
     for k, kernel in enumerate(kernels):
@@ -51,6 +49,20 @@ def launch_contraction(stage: Stage, epilogue: Stage | None, grid: Grid) -> None
     for kernel, is_split, when in launches:
         kernel.launch(contraction, is_split, partials, grid, when)
     launch_totals(contraction, partials, grid, any_split)
+
+
+def _samples(extents: Extents, machine: Machine) -> list[Extents]:
+    """Stand-ins for a call's extents, with more and fewer results. The best kernel for each of them gets built."""
+    known = prod(n.attr for n in extents[:3] if n.is_const)
+    unknown = sum(not n.is_const for n in (extents.rows, extents.columns))
+    samples = []
+    for share in RESULTS_FOR_AN_ITEM:
+        rest = max(share * _busy_items(machine) // max(known, 1), 1)
+        side = 1 << round(log2(rest) / max(unknown, 1))
+        samples.append((1 if unknown else rest, side, side, CHAIN))
+    samples.append((MANY, 1, 1, CHAIN))
+    filled = (Extents(*(n if n.is_const else const(k) for n, k in zip(extents, sample))) for sample in samples)
+    return list(dict.fromkeys(filled))
 
 
 def _cheapest(works: Mapping[Kernel, float], extents: Extents, machine: Machine) -> Kernel:
@@ -68,7 +80,7 @@ def _is_split(kernel: Kernel, extents: Extents, machine: Machine) -> Expr:
 
 
 def _time(kernel: Kernel, work: float, extents: Extents, machine: Machine) -> Expr:
-    """For each term, in hundredths of an instruction."""
+    """For each term, in hundredths of an instruction. The device's last round of items takes as long as a full one."""
     items, busy = kernel.items(*extents[:3]), const(_busy_items(machine))
     split = maximum(items, busy // chains_of(extents.terms)) * round(work * SPLIT_PERCENT)
-    return select(_is_split(kernel, extents, machine), split, maximum(items, busy) * round(work * 100))
+    return select(_is_split(kernel, extents, machine), split, ceil_div(items, busy) * busy * round(work * 100))
