@@ -6,7 +6,7 @@ from pathlib import Path
 
 import tdsl
 from tdsl.command.files import write_files
-from tdsl.frontend.interface import Source
+from tdsl.frontend import sources
 from tdsl.lowering.errors import Error
 from tdsl.onnx.cached import read_model
 from tdsl.onnx.translate import translate
@@ -20,7 +20,7 @@ def import_model(options: Namespace) -> None:
     text, weights, _ = translate(options.file, read_model(options.file), archive.name)
     with tempfile.TemporaryDirectory() as folder:  # shapes that disagree show here, before anything is written
         Path(folder, archive.name).write_bytes(weights)
-        tdsl.Module(Source(text, options.file, folder), "interp", None)
+        tdsl.Module(sources.from_text(text, str(source), folder), "interp", None)
     contents = {str(source): text.encode()} | ({str(archive): weights} if weights else {})
     write_files(contents)
     print(*contents, sep="\n")

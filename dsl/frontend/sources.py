@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 from tdsl.backends import cache
-from tdsl.backends.cache import file_digest
 from tdsl.frontend import limits
 from tdsl.frontend.interface import Source
 from tdsl.lowering.errors import Error
@@ -36,7 +35,15 @@ def from_path(path: str | os.PathLike[str]) -> Source:
 def data_files(source: Source) -> dict[str, str]:
     """The `contents` of each file that the source names for `load`, by path."""
     names = re.findall(r"""["']([^"'\n]+\.np[yz])["']""", f"{source.text} {source.captured}")
-    return {path: contents(path) for path in (os.path.join(source.folder, name) for name in names)}
+    return {path: contents(path) for path in (data_path(source, name) for name in dict.fromkeys(names))}
+
+
+def data_path(source: Source, name: str) -> str:
+    """A model's weights are in the cache, and are put back if it has dropped them."""
+    path = os.path.join(source.folder, name)
+    if source.file.endswith(".onnx") and not cache.touch(path):
+        cached.source_text(source.file)
+    return path
 
 
 def contents(path: str) -> str:
@@ -44,7 +51,7 @@ def contents(path: str) -> str:
     try:
         if not path.endswith((".npy", ".npz")):
             return from_path(path).text
-        return file_digest(path)
+        return cache.file_digest(path)
     except (Error, OSError, ValueError):
         return ""
 

@@ -1,7 +1,6 @@
 """`load`: a constant tensor from a file beside the source."""
 
 import io
-import os
 import re
 from hashlib import sha256
 from typing import Any
@@ -12,6 +11,7 @@ from tdsl.dtypes import as_type, storage
 from tdsl.frontend.constants import constant
 from tdsl.frontend.graph import Graph
 from tdsl.frontend.namespaces import Definition
+from tdsl.frontend.sources import data_path
 from tdsl.frontend.suggestions import suggest
 from tdsl.frontend.values import Value
 from tdsl.lowering.errors import Error
@@ -24,7 +24,7 @@ def load(opened: dict[str, Any], caller: Definition, graph: Graph, file: Value, 
 
     if not isinstance(file, str) or not isinstance(name, str | None):
         raise Error('load takes the names of a file and of an array in it, as in load("weights.npz", "bias")')
-    if (path := os.path.join(caller.source.folder, file)) not in caller.namespace.files:
+    if (path := data_path(caller.source, file)) not in caller.namespace.files:
         raise Error(f"the name {file!r} must be written out in full, and end in .npz or .npy")
     try:
         if path not in opened:

@@ -11,8 +11,11 @@ from google.protobuf.message import DecodeError, Message
 from tdsl.dtypes import PLAIN_TYPES, storage
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.ops import Array
+from tdsl.lowering.ir.types import DType
 
-TYPES = {onnx.helper.np_dtype_to_tensor_dtype(storage(t).numpy): storage(t) for t in PLAIN_TYPES.values()}
+TYPES: dict[int, DType] = {
+    onnx.helper.np_dtype_to_tensor_dtype(storage(t).numpy): storage(t) for t in PLAIN_TYPES.values()
+}
 
 
 class Inconsistent(Exception):
@@ -54,7 +57,10 @@ class Tensors:
         self.digests: dict[str, str] = {}
         self._contents: dict[str, bytes] = {}
 
-    def read(self, tensor: onnx.TensorProto) -> Array:
+    def read(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
+        return self._dense(tensor) if isinstance(tensor, onnx.TensorProto) else self._sparse(tensor)
+
+    def _dense(self, tensor: onnx.TensorProto) -> Array:
         shape, dtype = tuple(tensor.dims), TYPES[tensor.data_type].numpy
         try:
             if min(shape, default=0) < 0:
@@ -65,12 +71,12 @@ class Tensors:
         except ValueError:
             raise Inconsistent(f"the data of {tensor.name!r:.80} does not fill its shape, {shape}") from None
 
-    def read_sparse(self, tensor: onnx.SparseTensorProto) -> Array:
+    def _sparse(self, tensor: onnx.SparseTensorProto) -> Array:
         try:
             values, indices = self.read(tensor.values), self.read(tensor.indices)
             dense = np.zeros(tuple(tensor.dims), values.dtype)
             dense.flat[np.ravel_multi_index(tuple(indices.T), dense.shape) if indices.ndim == 2 else indices] = values
-        except (IndexError, KeyError, TypeError, ValueError):
+        except (IndexError, KeyError, MemoryError, TypeError, ValueError):
             raise Inconsistent(f"the indices of {tensor.values.name!r:.80} do not suit its shape") from None
         return dense
 

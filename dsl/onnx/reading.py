@@ -105,7 +105,7 @@ class Reader:
             for name in sorted({each.name for each in proto.attribute} - schema.attributes.keys()):
                 self.refuse(f"the attribute {name!r:.80} of {op}", *proto.output[:1])
                 proto = _with_attributes(proto, [each for each in proto.attribute if each.name != name])
-        types = self._inferred(schema, proto, inputs, scope)
+        types = self._inferred(schema, proto, inputs)
         if (domain, op) == ("", "Constant"):
             return [self._literal(proto, scope)]
         if (domain, op) == ("", "Identity") and inputs[0] and inputs[0].array is not None:
@@ -201,7 +201,7 @@ class Reader:
         return value
 
     def _inferred(
-        self, schema: OpSchema | None, proto: NodeProto, inputs: list[Value | None], scope: _Scope
+        self, schema: OpSchema | None, proto: NodeProto, inputs: list[Value | None]
     ) -> Mapping[str, TypeProto]:
         """The outputs' types, as far as they can be told. Shapes that disagree are left for the compiler to report."""
         named = {name: value for name, value in zip(proto.input, inputs) if value}
@@ -217,12 +217,11 @@ class Reader:
             for name, value in named.items()
             if value.array is not None and value.array.size <= _SHAPE_LENGTH
         }
-        opsets = [helper.make_opsetid(*each) for each in scope.opsets.items()]
         try:
             try:
-                return infer_node_outputs(schema, proto, types, data, opsets)
+                return infer_node_outputs(schema, proto, types, data)
             except InferenceError:
-                return infer_node_outputs(schema, proto, {name: _unshaped(t) for name, t in types.items()}, {}, opsets)
+                return infer_node_outputs(schema, proto, {name: _unshaped(t) for name, t in types.items()})
         except (InferenceError, ValidationError, RuntimeError, ValueError) as error:
             raise Inconsistent(f"in the {schema.name} that gives {proto.output[0]!r:.80}: {error}") from None
 
@@ -245,13 +244,12 @@ class Reader:
     # Constants and attributes
 
     def _constant(self, name: str, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Value:
-        code = getattr(tensor, "values", tensor).data_type
-        value = self._value(name, helper.make_tensor_type_proto(code, tensor.dims))
+        code = (tensor if isinstance(tensor, onnx.TensorProto) else tensor.values).data_type
         if not code:
             raise Inconsistent(f"the constant {name!r:.80} has no type")
+        value = self._value(name, helper.make_tensor_type_proto(code, tensor.dims))
         if value.dtype:
-            is_dense = isinstance(tensor, onnx.TensorProto)
-            value.array = self.tensors.read(tensor) if is_dense else self.tensors.read_sparse(tensor)  # type: ignore[arg-type]
+            value.array = self.tensors.read(tensor)
         return value
 
     def _literal(self, proto: NodeProto, scope: _Scope) -> Value:

@@ -75,7 +75,7 @@ class Writer:
         sizes = []
         for axis, size in enumerate(value.shape):
             # Exporters write such names as "?" and "None" for axes that have nothing to do with each other.
-            if isinstance(size, str) and re.match(r"[A-Za-z]", size) and value.shape.count(size) == 1:
+            if isinstance(size, str) and re.match(r"(?!None$)[A-Za-z]", size) and value.shape.count(size) == 1:
                 sizes.append(self._name(size))
             else:
                 sizes.append(str(size) if isinstance(size, int) else self._fresh(f"{name}_{axis}"))

@@ -11,6 +11,7 @@ import pytest
 from model_support import check, model_of, normal, reference, saved
 
 import tdsl
+from tdsl.backends import cache
 from tdsl.command.main import main as command
 
 LAYER = "(float[N, 12] x) => (float[N, 5] y) { product = MatMul(x, w)  y = Softplus(product) }"
@@ -35,6 +36,11 @@ def test_shape_arithmetic_leaves_the_axes_dynamic(tmp_path):
     path = saved(model_of(text, **vectors), tmp_path)
     check(path, (normal(2, 5, 8),), (normal(1, 1, 8),), (normal(3, 7, 8),))
     assert "[B, 2, S, 4]" in tdsl.compile(path).main.ir("tensor")
+
+
+def test_axes_named_none_are_not_one_size(tmp_path):
+    text = "(float[None] a, float[None] b) => (float[N] y) { y = Concat<axis = 0>(a, b) }"
+    check(saved(model_of(text), tmp_path), (normal(2), normal(3)))
 
 
 def test_a_round_number_may_mean_the_end_of_every_axis(tmp_path):
@@ -121,6 +127,16 @@ def test_changed_external_weights_are_seen(tmp_path):
         model = model_of(LAYER, w=sign * normal(12, 5))
         path = saved(model, tmp_path, save_as_external_data=True, location="weights.bin", size_threshold=0)
         check(path, (normal(2, 12),))
+
+
+def test_weights_that_the_cache_drops_come_back(tmp_path):
+    text = "(float[N, 12] x, int64[2] shape) => (float[A, B] y) { total = Add(x, w)  y = Reshape(total, shape) }"
+    x, w = normal(2, 12), normal(12) + 7
+    main = tdsl.compile(saved(model_of(text, w=w), tmp_path), "interp").main
+    for shape in [(4, 6), (3, 8)]:
+        (kept,) = (path for path in Path(cache.folder()).glob("*.npz") if w.tobytes() in path.read_bytes())
+        kept.unlink()
+        assert np.array_equal(main(x, shape), (x + w).reshape(shape))
 
 
 def test_the_manual_shows_what_import_writes(tmp_path, monkeypatch):
