@@ -43,7 +43,9 @@ def _scan(graph: Graph, step: Value, init: Value, xs: Value, axis: Value, revers
     stepper = _Stepper(graph, step, init, slices, len(inputs[0].shape) - 1)
 
     firsts = stepper.first_carries()
-    carries = [graph.add(Stage("", axes(len(x.shape)), x.shape, stored(graph.body(x)))) for x in firsts]
+    # `following` is set at once, so that the step never takes a carry for the constant that it starts as.
+    starts = [(x.shape, stored(graph.body(x))) for x in firsts]
+    carries = [graph.add(Stage("", axes(len(shape)), shape, body, following=body)) for shape, body in starts]
     followers, ys = stepper.run([_whole(stage, x) for stage, x in zip(carries, firsts)])
     for stage, first, follower in zip(carries, firsts, followers):
         graph.drafts[stage.name].stage = replace(stage, following=_following(graph, first, follower))

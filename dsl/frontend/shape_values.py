@@ -138,6 +138,8 @@ class _Follower:
         if node.attr not in graph.drafts:
             raise _NotASize
         stage = graph.drafts[node.attr].stage.map(graph.sizes.resolve)
+        if stage.is_sequential or stage.following:
+            raise _NotASize
         element = substitute(stage.body, dict(zip(stage.axes, indices)))
         if not (reduction := stage.reduction):
             return self.value(element)

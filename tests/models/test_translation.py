@@ -81,6 +81,18 @@ def test_recurrent_layers_take_any_length(op, gates, more, tmp_path):
     check(saved(model, tmp_path), *calls, target="cpu")
 
 
+@pytest.mark.parametrize("use", ["Gather(x, at)", "Slice(x, at, next)"])
+def test_a_carried_position_is_not_the_constant_that_it_starts_as(use, tmp_path):
+    text = f"""(float[100] x) => (int64[1] last, float[4, 1] y) {{
+        last, y = Loop(turns, , first) <
+            body = step (int64 turn, bool go, int64[1] at) => (bool go_on, int64[1] next, float[1] picked) {{
+                go_on = Identity(go)  next = Add(at, first)  picked = {use}
+            }}
+        >
+    }}"""
+    check(saved(model_of(text, turns=4, first=[1]), tmp_path), (normal(100),))
+
+
 def test_local_functions_take_attributes_and_call_each_other(tmp_path):
     text = """(float[N] x) => (float[N] y) { y = local.Twice<slope = 0.25>(x) }
         <domain: "local", opset_import: ["" : 17, "local" : 1]>
