@@ -194,7 +194,8 @@ def text(graph: Graph, value: Value, nested: bool = False) -> str:
         return str(charged(graph, f"({', '.join(text(graph, x, True) for x in value)}{',' * (len(value) == 1)})"))
     if isinstance(value, Tensor):
         is_size = value.is_index and not value.shape and not graph.positions_in(value.body)
-        return graph.sizes.show(value.body) if is_size else f"{value.dtype}{graph.sizes.show_shape(value.shape)}"
+        shape = tuple(fixed if (fixed := graph.sizes.resolve(n)).is_const else n for n in value.shape)
+        return graph.sizes.show(value.body) if is_size else f"{value.dtype}{graph.sizes.show_shape(shape)}"
     if isinstance(value, str):
         return repr(value) if nested else value
     return describe(value).removeprefix("the type ")

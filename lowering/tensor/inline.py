@@ -33,6 +33,7 @@ MAX_FUSED_COST = 600
 # How often a value is taken to be reused along an axis that it does not depend on.
 BROADCAST_REUSE = 64
 GPU_BROADCAST_REUSE = 2  # there a small stage costs a whole launch, and a little arithmetic is free
+GPU_TILE_SIDE = 64  # the results of a contraction that share one load of a factor
 # A vector at a border costs about so many plain ones, and an image's row holds about so many elements.
 BORDER_COST, TYPICAL_WIDTH = 16, 512
 COPY_COST = 3
@@ -54,7 +55,7 @@ def inline(program: Program, machine: Machine) -> Program:
     """Leaves only results, reductions and the stages worth their memory. Readers are decided before what they read."""
     program = _share_result_axes(program)
     results = program.result_names
-    costs, follows = _exclusive_costs(program), {} if machine.is_gpu else find_epilogues(program)
+    costs, follows = _exclusive_costs(program), find_epilogues(program)
     only_once = _with_reductions(program) | follows.keys()
     sites: dict[str, dict[tuple[object, ...], Site]] = defaultdict(dict)
     bodies: dict[Expr, Expr] = {}
@@ -211,6 +212,8 @@ def _is_worth_repeating(stage: Stage, sites: list[Site], work: float, program: P
         return True  # stored, it would take more room and lose its range
     if body.op == "sub" and body.dtype.is_integer and all(site.holder.contracts for site in sites):
         return True  # a contraction takes the offset out of its sum, and multiplies the narrow codes
+    if machine.is_gpu and _borders_or_converts(body) and all(site.holder.contracts for site in sites):
+        return True  # a border or a conversion costs next to nothing beside a tile's load
     repeats = sum(_evaluations(stage, site, machine) for site in sites)
     # If no element is computed twice, what the stage reads is better judged in its own turn.
     copied = cost(body) if round(repeats, 3) <= 1 else work
@@ -221,6 +224,12 @@ def _is_worth_repeating(stage: Stage, sites: list[Site], work: float, program: P
     budget = GPU_STORE_COST if machine.is_gpu else 2 * ROWS_COST if in_results else ROWS_COST
     is_trivial = work <= 2 and (machine.is_gpu or repeats < BROADCAST_REUSE)
     return is_trivial or (repeats - 1) * work <= budget
+
+
+def _borders_or_converts(body: Expr) -> bool:
+    if body.op == "when":
+        return not body.args[0].reads_memory and cost(*body.args[1:]) <= 2
+    return body.op in ("cast", "sat_cast") and body.args[0].op == "read"
 
 
 def _seams(root: Expr) -> int:
@@ -261,7 +270,9 @@ def _evaluations(stage: Stage, site: Site, machine: Machine) -> float:
     reuse = GPU_BROADCAST_REUSE if machine.is_gpu else BROADCAST_REUSE
     skips_an_outer_loop = used != sorted(used, reverse=True)
     count = float(reuse if skips_an_outer_loop else 1)
-    if any(used):
+    if machine.is_gpu and site.holder.contracts:
+        count = max(prod(typical(extent) for axis, extent in extents.items() if not node.uses(axis)) / GPU_TILE_SIDE, 1)
+    elif any(used):
         outside = takewhile(lambda item: item[0] is not loops[-1], extents.items())
         planes = prod(extent.attr for axis, extent in outside if is_short(extent) and not node.uses(axis))
         count *= 1 if machine.is_gpu and planes <= SHORT_AXIS else planes  # there one work-item takes them all

@@ -145,6 +145,17 @@ def f(x: u8[32, 56, 56, 64], w: f32[3, 3, 64, 64], bias: f32[64], skip: f32[32, 
     assert {memory.scope for memory in kernel.memories} == {"group", "item"}
 
 
+def test_what_lies_between_two_layers_is_worked_out_once_and_stored_narrow():
+    source = """
+def f(x: u8[8, 28, 28, 256], w: s8[3, 3, 256, 256], scales: f32[256]):
+    y = quantize(tanh(cast(conv(x, w, padding=1, dtype=s32), f32) * scales), qasymm8(0.01, 128))
+    return conv(y, w, padding=1, dtype=f32)
+"""
+    kernel = on_a_large_gpu(source)
+    assert len(kernel.passes) == 2
+    assert [(each.name, each.dtype.name) for each in kernel.memories if each.scope == "call"] == [("y", "u8")]
+
+
 def test_a_short_sum_fuses_with_all_that_surrounds_it():
     kernel = on_a_large_gpu("def f(x: f32[H, W, 3], m: f32[3, 3]): return reduce_max(exp(x) @ m, 2)")
     assert not any(memory.scope == "call" for memory in kernel.memories)

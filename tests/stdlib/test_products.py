@@ -169,6 +169,11 @@ def test_the_error_of_a_long_sum():
     assert np.linalg.norm(got - exact) < 6e-7 * np.linalg.norm(exact)
 
 
+def test_an_error_shows_sizes_that_are_written_as_numbers():
+    with pytest.raises(tdsl.Error, match=r"cannot multiply f32\[M, 4\] by f32\[5, 6\]"):
+        tdsl.compile("def f(a: f32[M, 4], b: f32[5, 6]): return a @ b", target="interp")
+
+
 @pytest.mark.parametrize(
     ("expression", "message"),
     [
