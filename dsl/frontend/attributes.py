@@ -12,7 +12,18 @@ from tdsl.frontend.graph import Graph
 from tdsl.frontend.namespaces import library
 from tdsl.frontend.numpy import functions
 from tdsl.frontend.suggestions import FOREIGN_NAMES, suggest
-from tdsl.frontend.values import LITERALS, TYPES, Builtin, Selection, Tensor, Value, default_type, describe, shape_of
+from tdsl.frontend.values import (
+    LITERALS,
+    TYPES,
+    Builtin,
+    Complex,
+    Selection,
+    Tensor,
+    Value,
+    default_type,
+    describe,
+    shape_of,
+)
 from tdsl.lowering.errors import Error
 
 
@@ -26,6 +37,9 @@ def attribute(graph: Graph, value: Value, name: str) -> Value:
         known = {"index": Builtin("index", partial(_position_in, value))}
     elif isinstance(value, Builtin):
         known = functions.ufunc_methods(value)
+    elif isinstance(value, Complex):
+        known = {key: _of_tensor(graph, value.real, key) for key in ("shape", "ndim", "size")} | vars(value)
+        known |= {key: functions.method(key, value) for key in ("conj", "conjugate")}
     elif isinstance(value, Record):
         known = value.members
     if name not in known:

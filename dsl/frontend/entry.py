@@ -27,11 +27,11 @@ from tdsl.frontend.interface import (
     TensorFeed,
 )
 from tdsl.frontend.namespaces import Namespace
-from tdsl.frontend.numpy import selections
+from tdsl.frontend.numpy import complexes, selections
 from tdsl.frontend.schedules import read_schedule
 from tdsl.frontend.statics import like
 from tdsl.frontend.syntax import Node, name_of, spell, subtrees
-from tdsl.frontend.values import LITERALS, TYPES, Number, Selection, Tensor, Value, describe
+from tdsl.frontend.values import LITERALS, TYPES, Complex, Number, Selection, Tensor, Value, describe
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.expr import const, read, walk
 from tdsl.lowering.ir.program import Buffer, Program
@@ -136,6 +136,8 @@ def elaborate(
 def _result(graph: Graph, value: Value) -> Tensor:
     if isinstance(value, Selection):
         raise selections.refusal()
+    if isinstance(value, Complex):
+        raise complexes.refusal("return")
     if not isinstance(value, (Tensor, *LITERALS)):
         raise Error(f"a result must be a tensor or a number, not {describe(value)}")
     return adopt(graph, value)

@@ -15,7 +15,7 @@ from tdsl.frontend.namespaces import check_package
 from tdsl.frontend.numpy import assignment, branches
 from tdsl.frontend.subscripts import elements
 from tdsl.frontend.syntax import Node, first_token, line_of, name_of, spell, subtrees
-from tdsl.frontend.values import Selection, Tensor, Value, describe, shape_of
+from tdsl.frontend.values import Complex, Selection, Tensor, Value, describe, shape_of
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.expr import const
 
@@ -178,6 +178,8 @@ class Evaluator(Expressions):
                 raise Error("values never change once made", hint=_HOW_TO_ASSIGN)
             if isinstance(owner := self.evaluate(target.children[0], scope), ListValue):
                 self._change_list(target.children[0], assignment.with_item(self.graph, owner, key, value), scope)
+            elif isinstance(owner, Complex):
+                assignment.assign_parts(self.graph, owner, key, value)
             elif isinstance(owner, Tensor) and owner.shape:
                 changed = assignment.assign(self.graph, owner, key, value)
                 if (name := name_of(target.children[0])) and not scope.in_library:

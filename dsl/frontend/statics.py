@@ -11,6 +11,7 @@ from tdsl.frontend.interface import ListValue
 from tdsl.frontend.values import (
     LITERALS,
     TYPES,
+    Complex,
     Number,
     Selection,
     Tensor,
@@ -145,7 +146,9 @@ def compare(graph: Graph, symbol: str, a: Value, b: Value, apply: Apply = apply_
         graph.budget.spend(len(b) // 4)
         found = join(graph, "or", (equal(graph, a, item) for item in b))
         return found if symbol == "in" else negate(graph, found)
-    is_elementwise = all(isinstance(x, (Tensor, Selection, *LITERALS)) for x in (a, b)) or _list_meets_tensor(a, b)
+    is_elementwise = all(isinstance(x, (Tensor, Selection, Complex, *LITERALS)) for x in (a, b)) or _list_meets_tensor(
+        a, b
+    )
     if symbol in ("==", "!=") and not is_elementwise:
         return equal(graph, a, b) if symbol == "==" else negate(graph, equal(graph, a, b))
     if symbol in (">", ">="):
@@ -154,7 +157,7 @@ def compare(graph: Graph, symbol: str, a: Value, b: Value, apply: Apply = apply_
 
 
 def is_static(value: Value) -> bool:
-    return is_constant_size(value) or not isinstance(value, Tensor | Untyped | Number | Selection)
+    return is_constant_size(value) or not isinstance(value, Tensor | Untyped | Number | Selection | Complex)
 
 
 def _list_meets_tensor(*operands: Value) -> bool:
@@ -167,7 +170,7 @@ def binary(graph: Graph, symbol: str, a: Value, b: Value, apply: Apply = apply_w
     if symbol == "+" and isinstance(a, tuple | str) and kind_of(a) == kind_of(b):
         return charged(graph, like(a, a + b))
     sequence, count = (b, a) if isinstance(b, tuple | str) else (a, b)
-    is_data = shape_of(count) or kind_of(count) == "tensor" or isinstance(count, Selection)
+    is_data = shape_of(count) or kind_of(count) == "tensor" or isinstance(count, Selection | Complex)
     if symbol != "*" or is_data:
         return apply(graph, BINARY[symbol], a, b)
     count = max(integer(graph, count, "the number of repeats"), 0) if sequence else 0

@@ -71,6 +71,14 @@ class Selection:
     trailing: int  # and how many after
 
 
+@dataclass(eq=False, repr=False)
+class Complex:
+    """An array of complex numbers, which only NumPy code has."""
+
+    real: Tensor
+    imag: Tensor
+
+
 @dataclass
 class Aliases:
     """How NumPy code shares memory and changes it. `numpy.assignment` keeps this."""
@@ -118,6 +126,7 @@ def kind_of(value: Value) -> str:
         "tuple": tuple,
         "dtype": TYPES,
         "str": str,
+        "complex": Complex,
         "none": type(None),
         "slice": (slice, type(...)),
     }
@@ -134,6 +143,8 @@ def describe(value: Value) -> str:
         return f"a {'list' if isinstance(value, ListValue) else 'tuple'} of {len(value)}"
     if isinstance(value, Selection):
         return "the elements that a mask picks"
+    if isinstance(value, Complex):
+        return "a complex array"
     if isinstance(value, Package | Record):
         return value.path if isinstance(value, Package) else "a Python object"
     if isinstance(value, Untyped):

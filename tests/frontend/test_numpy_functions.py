@@ -80,7 +80,7 @@ def quoted(hint):
     return re.search("`(.*?)`", hint)[1]
 
 
-@pytest.mark.parametrize("name", ["zero_crossing_rate", "gelu"])
+@pytest.mark.parametrize("name", ["zero_crossing_rate", "gelu", "robust_scale"])
 def test_the_rewrite_for_an_f64_result(name, tmp_path):
     function, arguments = FUNCTIONS[name], ARGUMENTS[name]
     old, new = inspect.getsource(function).splitlines()[-1].strip(), quoted(hint_for(function, *arguments))
@@ -95,14 +95,6 @@ def test_the_rewrites_for_a_histogram_and_its_running_sum(tmp_path):
     for old in ("np.bincount(gray.ravel(), minlength=256)", "hist.cumsum()"):
         function = rewritten(tmp_path, function, old, quoted(hint_for(function, GRAY)))
     assert_agrees(tdsl.kernel(function)(GRAY), FUNCTIONS["equalize"](GRAY))
-
-
-def test_the_rewrite_for_a_percentile(tmp_path):
-    function, (x,) = FUNCTIONS["robust_scale"], ARGUMENTS["robust_scale"]
-    hint = hint_for(function, x)
-    assert hint.endswith("pass it to the kernel as an argument")
-    changed = rewritten(tmp_path, rewritten(tmp_path, function, quoted(hint), "limits"), "(x)", "(x, limits)")
-    assert_agrees(tdsl.kernel(changed)(x, eval(quoted(hint))), function(x))
 
 
 def test_the_rewrite_for_a_mask(tmp_path):

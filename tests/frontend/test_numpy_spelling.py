@@ -175,6 +175,27 @@ PRODUCTS = [
     *["np.tensordot(rgb, np.eye(3, 2), ([2], [0]))", "np.subtract.outer(v, x)", "np.unravel_index(k, (2, 3))"],
     *["np.convolve(v, np.ones(3) / 3, mode='same')", "np.convolve(k[0, :2], k[1])"],
 ]
+ORDERS = [
+    *["np.sort(odd)", "np.sort(u, axis=0)", "np.sort(m)", "np.argsort(k, kind='stable')", "(-x).argsort(0)"],
+    *[
+        "np.sort(v[:, None], None)",
+        "np.argsort(x[:2], None)",
+        "np.median(odd, 0)",
+        "np.median(u, 1)",
+        "np.median(h[0])",
+    ],
+    *["np.median(img[:2], (0, -1), keepdims=True)", "np.percentile(x, 30, 1)", "np.percentile(v, [0, 2.5, 100])"],
+    *["np.quantile(u, (0.25, 0.75), 0, keepdims=True)", "np.quantile(v, gain / 2)", "np.quantile(odd, 0.5, 1)"],
+]
+TRANSFORMS = [
+    *each("fft ifft rfft", "np.abs(np.fft.{}(x))", "np.fft.{}(u, 8, 0, 'ortho').imag", "np.fft.{}(v, n=4).real"),
+    *each("fft2 ifft2 rfft2", "abs(np.fft.{}(x, norm='forward'))"),
+    *["np.fft.irfft(np.fft.rfft(x) * np.fft.rfft(y).conj())", "np.fft.irfft(x, 7, 0)", "np.fft.irfft(v, norm='ortho')"],
+    *["np.fft.irfft2(np.fft.rfft2(x) / 2, x.shape)", "np.angle(np.fft.rfft(v)[1:3])", "np.real(1 - np.fft.fft(v) * v)"],
+    *["np.imag(np.conj(np.fft.fft(v)) / (np.fft.fft(y) + 9))", "np.conjugate(v)", "(v + -np.fft.fft(d)).imag"],
+    *each("fftshift ifftshift", "np.fft.{}(x)", "np.fft.{}(np.fft.fft(x), 0).real"),
+    *each("fftfreq rfftfreq", "np.fft.{}(7)", "np.fft.{}(len(v), 1 / 8000)"),
+]
 PYTHON = [
     *[
         "max(x.max(), 1e-8)",
@@ -196,9 +217,12 @@ PYTHON = [
     ],
     *["x if x.sum() > 0 else -x", "x / (x.min() + 99 or 1)", "x if not m.any() else y", "x if len(x) > 4 else y"],
 ]
-EXPRESSIONS = [*OPERATORS, *ELEMENTWISE, *REDUCTIONS, *SHAPES, *CREATION, *PRODUCTS, *PYTHON]
+EXPRESSIONS = [*OPERATORS, *ELEMENTWISE, *REDUCTIONS, *SHAPES, *CREATION, *PRODUCTS, *ORDERS, *TRANSFORMS, *PYTHON]
 
 BODIES = [
+    "row = x[1]; x.sort(axis=0); return x, row",
+    "z = np.fft.rfft(x); low = z[:, :2]; z *= d[:, :4]; z[:, 3:] = 0; z[0] = z[1]; return np.fft.irfft(z), low.imag",
+    "z = np.fft.fft(v); w = z.conj(); z[v > 0] = 1; w.real[0] = 5; return z.real, z.imag, w.real, z.shape[0]",
     "x += y; x *= d; return x",
     "z = x; z += 1; return x, z",
     "z = x.copy(); z += 1; return x, z",
@@ -280,11 +304,13 @@ def test_statements(body):
 
 
 def test_every_function_and_method_is_tried_and_in_the_manual():
-    words = set(re.findall(r"\.(\w+)", " ".join(EXPRESSIONS + BODIES).replace("linalg.", "linalg_")))
+    words = set(
+        re.findall(r"\.(\w+)", " ".join(EXPRESSIONS + BODIES).replace("linalg.", "linalg_").replace("fft.", "fft_"))
+    )
     functions = {name.removeprefix("np_") for name in numpy_library().names if name.startswith("np_")}
-    assert (functions | set(METHODS)) - words == {"cumsum", "cumprod", "sort", "argsort", "nonzero"}
+    assert (functions | set(METHODS)) - words == {"cumsum", "cumprod", "nonzero"}
     manual = (Path(__file__).parents[2] / "docs" / "numpy.md").read_text("utf-8")
-    assert functions <= set(re.findall(r"\w+", manual.replace("linalg.", "linalg_")))
+    assert functions <= set(re.findall(r"\w+", manual.replace("linalg.", "linalg_").replace("fft.", "fft_")))
 
 
 @pytest.mark.parametrize(
@@ -304,8 +330,13 @@ def test_a_refusal_gives_a_rewrite_that_works(expression):
 @pytest.mark.parametrize(
     ("body", "phrase"),
     [
-        ("return np.sort(x, axis=0)", "compute `np.sort(x, axis=0)` in NumPy"),
-        ("return np.fft.rfft(v)", "compute `np.fft.rfft(v)` in NumPy"),
+        ("return np.unique(x, axis=0)", "compute `np.unique(x, axis=0)` in NumPy"),
+        ("return np.partition(v, 2)", "write `np.sort(v)`"),
+        ("return np.fft.rfft(v)", "z.real and z.imag"),
+        ("return np.fft.rfft(v) == 0", "z.real and z.imag"),
+        ("return np.exp(np.fft.rfft(v)).real", "cannot apply exp to a complex array"),
+        ("v *= np.fft.fft(v); return v", "z.real and z.imag"),
+        ("return np.fft.rfft(np.fft.fft(v)).real", "complex"),
         ("return np.sqr(x)", "did you mean sqrt?"),
         ("return np.sum(x, order=1)", "takes only a, axis, dtype, keepdims"),
         ("return x[m]", "depends on the data"),

@@ -6,7 +6,7 @@ from math import prod
 from random import Random
 
 from conformance.reference import stored
-from fuzz import arithmetic, movement, products, windows
+from fuzz import arithmetic, movement, orders, products, windows
 from fuzz.drafts import CALLS, COMMON_TYPES, QUANTIZED, Draft, Unfit, spell
 from fuzz.memory import random_layout
 from hypothesis import strategies
@@ -150,7 +150,8 @@ def generate(random, scalars=False, focus=None):
             newest = draft.parameter(first_type, [] if scalars else _first_axes(draft))
     moving, lines = draft.pick(50, 20, 50, 80), []
     movements, operations = (
-        _repertoire(draft, each) for each in (movement.WEIGHTS | windows.WEIGHTS | products.WEIGHTS, arithmetic.WEIGHTS)
+        _repertoire(draft, each)
+        for each in (movement.WEIGHTS | windows.WEIGHTS | products.WEIGHTS | orders.WEIGHTS, arithmetic.WEIGHTS)
     )
     focused = _repertoire(draft, focus) if focus else []
     for left in reversed(range(draft.pick(1, 2, 2, 3, 3, 4, 5, 7))):

@@ -68,6 +68,11 @@ def decoded(x):
     return np.concatenate([middle - half, middle + half], -1)
 
 
+def sixteenth(x):
+    """As f32 rounds it. An infinity leaves a transform without meaning."""
+    return np.where(np.isfinite(x), np.float32(x / 16), np.nan).astype(float)
+
+
 def in_each_image(name, box, size):
     return f"{name}(x, full((x0, 1), 1.0) * stack({box}), {size}, batch=arange(x0))"
 
@@ -109,6 +114,11 @@ EXACT = {
     "local_response_normalize(x, 3, axes=2)": lambda x: locally_normalized(x, 1),
     "local_response_normalize(x, 3, bias=0, axes=2)": lambda x: locally_normalized(x, 0),
     "batch_norm(x, -2e38, 1e30, epsilon=0)": lambda x: (x + float(np.float32(2e38))) / 1e15,
+    "sort(x, 2)": lambda x: np.sort(x, 2),
+    "argsort(x, 2)": lambda x: np.argsort(x, 2, kind="stable"),
+    "top_k(x, 3, 2)[0]": lambda x: np.sort(x, 2)[:, :, :-4:-1],
+    "median(x, 2)": lambda x: np.median(x, 2),
+    "median_filter(x, 3, axes=2)": lambda x: ndimage.median_filter(x, 3, mode="nearest", axes=2),
     "max_pool(x, (1, 9), 1)": lambda x: windows(x, 9).max(-1),
     "min_pool(x, (1, 3))": lambda x: windows(x, 3, 3).min(-1),
     "l2_pool(x, (1, 3), 1)": lambda x: np.sqrt((windows(x, 3) ** 2).mean(-1)),
@@ -137,6 +147,11 @@ BLENDS = {
     "separable_conv(x, (1,), (1 / 3,) * 3)": lambda x: ndimage.correlate1d(x, np.ones(3) / 3, 2, mode="nearest"),
     in_each_image("roi_align", (0, 0, 12, 1), (1, 6)): lambda x: windows(x, 2, 2).mean(-1),
     in_each_image("crop_and_resize", (0, 0, 0, 1), (1, 5)): tent(np.arange(5) * 2.75),
+    # A transform's partial sums may overflow, so it is given a sixteenth of the range.
+    "fft(x / 16, y / 16, 2)[0]": lambda x: np.fft.fft(sixteenth(x) + 1j * sixteenth(following(x)), axis=2).real,
+    "ifft(x / 16, y / 16, 2)[1]": lambda x: np.fft.ifft(sixteenth(x) + 1j * sixteenth(following(x)), axis=2).imag,
+    "rfft(x / 16, 2)[1]": lambda x: np.fft.rfft(sixteenth(x), axis=2).imag,
+    "irfft(x / 16, 0, 12, 2)": lambda x: np.fft.irfft(sixteenth(x), 12, 2),
     "decode_boxes(reshape(x, (-1, 1, 3, 4)), full(4, 0.0))": lambda x: decoded(x)[:, None],
 }
 # These have results near 1, and are held to the last few digits of that or of the result.
@@ -153,7 +168,7 @@ REFERENCES = EXACT | BLENDS | STANDARD
 # The files whose operators do arithmetic on floats, and the one operator among them that takes no tensor.
 FILES = (
     *("arithmetic", "math", "logarithms", "powers", "trigonometry", "hyperbolic", "activation", "reduce", "products"),
-    *("convolution", "pooling", "resize", "filters", "normalize", "detection"),
+    *("convolution", "pooling", "resize", "filters", "normalize", "detection sorting fourier"),
 )
 UNAUDITED = {"prior_boxes"}
 

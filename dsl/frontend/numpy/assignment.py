@@ -12,11 +12,11 @@ from tdsl.dtypes import storage
 from tdsl.frontend.arithmetic import as_index
 from tdsl.frontend.graph import Graph, axes, stored
 from tdsl.frontend.namespaces import numpy_library
-from tdsl.frontend.numpy import promotion, selections
+from tdsl.frontend.numpy import complexes, promotion, selections
 from tdsl.frontend.statics import integer, like
 from tdsl.frontend.subscripts import constant_index, keys_of, slice_range, split_key, subscript
 from tdsl.frontend.suggestions import Rewrite
-from tdsl.frontend.values import Selection, Tensor, Value, describe
+from tdsl.frontend.values import Complex, Selection, Tensor, Value, describe
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.build import all_of, apply, eq, le, lt, select
 from tdsl.lowering.ir.expr import Expr, const, walk
@@ -34,6 +34,10 @@ def view(graph: Graph, value: Value, key: Value) -> Value:
     keys = selections.with_lists_as_masks(graph, split_key(key))
     if isinstance(value, Selection):
         raise selections.refusal()
+    if isinstance(value, Complex):
+        if any(map(selections.is_mask, keys)):
+            raise selections.refusal()
+        return Complex(view(graph, value.real, key), view(graph, value.imag, key))
     if isinstance(value, Tensor) and any(map(selections.is_mask, keys)):
         return selections.select(graph, value, keys)
     part = subscript(graph, value, key)
@@ -51,6 +55,8 @@ def current(graph: Graph, value: Value, name: str) -> Value:
     if isinstance(value, tuple):
         graph.budget.spend(len(value) // 4)
         return like(value, tuple(current(graph, item, name) for item in value))
+    if isinstance(value, Complex):
+        return Complex(current(graph, value.real, name), current(graph, value.imag, name))
     if not isinstance(value, Tensor):
         return value
     while value in aliases.latest:
@@ -80,9 +86,14 @@ def become(graph: Graph, old: Tensor, new: Tensor) -> Tensor:
 
 def updated(graph: Graph, old: Value, new: Value, symbol: str, in_place: bool = True) -> Value:
     """The result of `+=` and its kin, which keep an array's type."""
+    if isinstance(old, Complex) and isinstance(new, Complex):
+        parts = zip((old.real, old.imag), (new.real, new.imag))
+        return Complex(*(updated(graph, before, after, symbol, in_place) for before, after in parts))
     typed = old.values if isinstance(old, Selection) else old
     if not isinstance(typed, Tensor) or not typed.shape:
         return new
+    if isinstance(new, Complex):
+        raise complexes.refusal("update a real array with")
     before, after = storage(typed.dtype), storage((new.values if isinstance(new, Selection) else new).dtype)
     if not np.can_cast(after.numpy, before.numpy, "same_kind"):
         message = f"the result is {after}, which NumPy does not write into an array of {before}"
@@ -100,6 +111,12 @@ def with_item(graph: Graph, items: tuple[Value, ...], key: Value, value: Value) 
     if not -len(items) <= (position := integer(graph, key, "a list's subscript")) < len(items):
         raise Error(f"subscript {position} is out of range for {describe(items)}")
     return tuple(value if k == position % len(items) else item for k, item in enumerate(items))
+
+
+def assign_parts(graph: Graph, z: Complex, key: Value, value: Value) -> None:
+    real, imag = (value.real, value.imag) if isinstance(value, Complex) else (value, 0)
+    assign(graph, z.real, key, real)
+    assign(graph, z.imag, key, imag)
 
 
 def assign(graph: Graph, tensor: Tensor, key: Value, value: Value) -> Tensor:

@@ -14,13 +14,13 @@ from tdsl.frontend.constants import known
 from tdsl.frontend.functions import Function
 from tdsl.frontend.graph import Graph
 from tdsl.frontend.namespaces import numpy_library
-from tdsl.frontend.numpy import assignment, promotion, selections
+from tdsl.frontend.numpy import assignment, complexes, promotion, selections
 from tdsl.frontend.numpy.refusals import REFUSALS, refuse
 from tdsl.frontend.statics import exact, static
 from tdsl.frontend.subscripts import elements
 from tdsl.frontend.suggestions import Rewrite, suggest
 from tdsl.frontend.syntax import name_of
-from tdsl.frontend.values import TYPES, Builtin, Selection, Tensor, Value, describe
+from tdsl.frontend.values import TYPES, Builtin, Complex, Selection, Tensor, Value, describe
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.types import BOOL, F16, F32, F64, S64
 
@@ -84,6 +84,7 @@ def ufunc_methods(ufunc: Builtin) -> dict[str, Value]:
 
 def method(name: str, tensor: Value) -> Builtin:
     def run(graph: Graph, /, *arguments: Value, **keywords: Value) -> Value:
+        keywords |= {"out": tensor} if name == "sort" else {}  # the one method that works in place
         return (partial(refuse, name) if name in REFUSALS else partial(call, key))(
             graph, tensor, *arguments, **keywords
         )
@@ -95,6 +96,8 @@ def method(name: str, tensor: Value) -> Builtin:
 def call(name: str, graph: Graph, /, *arguments: Value, **keywords: Value) -> Value:
     """`name` is that of a function or, after a dot, of a method."""
     graph.uses_numpy = True
+    if any(isinstance(x, Complex) for x in arguments) and not complexes.takes_either_kind(name):
+        return complexes.operate(graph, f"{name} with keywords" if keywords else name, *arguments)
     own: Function = graph.library(f"method_{name[1:]}" if name[0] == "." else _key(name), numpy_library)
     family = own.scope.definition.source.file.removeprefix("numpy/").removesuffix(".tdsl")
     is_elementwise = family in ("elementwise", "mathematics")
@@ -190,5 +193,6 @@ def _bounds(graph: Graph, key: Value) -> Value:
     return key.start, key.stop, key.step
 
 
+builtin("_complex")(complexes.new)
 builtin("_as_array")(promotion.as_array)
 _CONVERSIONS = {"ArrayLike": promotion.as_array, "DTypeLike": _as_dtype, "Sequence": _as_sizes}

@@ -15,9 +15,9 @@ from tdsl.frontend.arithmetic import adopt, apply, as_index, convert
 from tdsl.frontend.constants import apply_with_lists, from_list
 from tdsl.frontend.graph import Graph
 from tdsl.frontend.namespaces import numpy_library
-from tdsl.frontend.numpy import selections
+from tdsl.frontend.numpy import complexes, selections
 from tdsl.frontend.statics import exact, static
-from tdsl.frontend.values import HOST_NUMBERS, LITERALS, Selection, Tensor, Untyped, Value, describe, example
+from tdsl.frontend.values import HOST_NUMBERS, LITERALS, Complex, Selection, Tensor, Untyped, Value, describe, example
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.ops import OPS
 from tdsl.lowering.ir.types import BOOL, F32, F64, INDEX, S64, DType
@@ -28,6 +28,8 @@ _ON_BOOL = {"add": "or", "mul": "and"}
 def operate(graph: Graph, op: str, *operands: Value, own: Callable[..., Value] | None = None) -> Value:
     """As `arithmetic.apply`. `own` is the language's meaning of the operation, if that is another function."""
     own = own or partial(apply_with_lists, graph, op)
+    if any(isinstance(x, Complex) for x in operands):
+        return complexes.operate(graph, op, *operands)
     if any(isinstance(x, Selection) for x in operands):
         return selections.elementwise(graph, partial(operate, graph, op, own=own), operands)
     if all(is_python_number(graph, x) for x in operands):

@@ -10,7 +10,9 @@ REFUSALS = {
     "bincount": "for 256 values, write `({0}[:, None] == np.arange(256)).sum(axis=0)`",
     "histogram": "count with (x.reshape(-1, 1) == np.arange(256)).sum(axis=0), after scaling x to its bins",
     **dict.fromkeys(("nonzero", "flatnonzero", "argwhere"), _BY_MASK),
-    **dict.fromkeys(("cumprod", "sort", "argsort"), ""),
+    "cumprod": "",
+    "partition": "write `np.sort({0})`, which puts every element in its place",
+    "argpartition": "write `np.argsort({0})`, or find the k greatest with top_k({0}, k) from tdsl.language",
 }
 
 
