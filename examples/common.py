@@ -1,6 +1,7 @@
 """What the examples share: their options, the photograph and the pipelines."""
 
 import argparse
+import timeit
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,15 @@ def photograph():
 def save(pixels, path):
     Image.fromarray(pixels).save(path)
     print(f"Wrote {path}")
+
+
+def milliseconds(call):
+    return 1000 * min(timeit.repeat(call, number=1, repeat=20))
+
+
+def race(ours, name, theirs):
+    ours, theirs = milliseconds(ours), milliseconds(theirs)
+    print(f"tdsl {ours:.3f} ms, {name} {theirs:.3f} ms: {theirs / ours:.1f}x")
 
 
 def pipelines(target):

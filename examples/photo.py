@@ -1,9 +1,7 @@
 """Sharpen a photograph with photo.tdsl, print the IR, and time it beside NumPy."""
 
-import timeit
-
 import numpy as np
-from common import HERE, options, photograph, save
+from common import HERE, options, photograph, race, save
 
 import tdsl
 
@@ -17,10 +15,6 @@ def sharpen_in_numpy(img, amount):
     return np.clip(img + ((detail * amount + 8) >> 4), 0, 255).astype(np.uint8)
 
 
-def milliseconds(function, *arguments):
-    return 1000 * min(timeit.repeat(lambda: function(*arguments), number=1, repeat=20))
-
-
 chosen = options(__doc__, "sharpened.png")
 sharpen = tdsl.compile(HERE / "photo.tdsl", target=chosen.target, threads=1).sharpen
 img = photograph()
@@ -29,5 +23,4 @@ assert np.array_equal(sharp, sharpen_in_numpy(img, AMOUNT))
 
 print(sharpen.ir("tensor"), sharpen.explain(), sep="\n", end="\n\n")
 save(np.hstack([img, sharp]), chosen.output)
-ours, numpys = milliseconds(sharpen, img, AMOUNT), milliseconds(sharpen_in_numpy, img, AMOUNT)
-print(f"tdsl on {chosen.target} {ours:.3f} ms, NumPy {numpys:.3f} ms: {numpys / ours:.1f}x, with the same pixels")
+race(lambda: sharpen(img, AMOUNT), "NumPy", lambda: sharpen_in_numpy(img, AMOUNT))
