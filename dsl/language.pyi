@@ -576,7 +576,7 @@ def argsort(x: Any, axis: Any = -1) -> Any:
 def top_k(x: Any, k: Any, axis: Any = -1) -> Any:
     """The `k` greatest elements along an axis, greatest first, and their positions as `s32`.
 
-    The first of equals comes first, and NaN only after every number. A few are found without sorting the rest.
+    The first of equals comes first, and NaN only after every number.
     """
 
 def median(x: Any, axis: Any = None, keepdims: Any = False) -> Any:

@@ -56,3 +56,22 @@ def test_mix_audio(run):
     with wave.open("mix_audio.wav") as sound:
         samples = np.frombuffer(sound.readframes(48_000), np.int16)
     assert len(samples) == 96_000 and f"Peak: {np.abs(samples).max()}," in printed and samples.max() > 15_000
+
+
+def test_clahe(run):
+    assert "differ from OpenCV's: 0\n" in run("clahe")
+    before, after = np.hsplit(picture("clahe.png"), 2)
+    assert after.std() > 1.3 * before.std()
+
+
+def test_corners(run):
+    x, y = map(
+        int, re.search(r"93 corners, the strongest at \[ *(\d+) +(\d+)\].* 93, 93 the same", run("corners")).groups()
+    )
+    changed = (picture("corners.png") != PHOTOGRAPH).any(-1)
+    assert changed[y, x - 4 : x + 5].all() and 1000 < changed.sum() <= 93 * 17
+
+
+def test_spectrogram(run):
+    assert re.search(r"297 frames, within 0\.0\d+ dB", run("spectrogram"))
+    assert picture("spectrogram.png").shape == (240, 891)

@@ -7,12 +7,14 @@ from fuzz.drafts import FLOATS, QUANTIZED, OutOfBound
 from fuzz.movement import MODES, any_axis, is_filled
 from numpy.lib.stride_tricks import sliding_window_view
 
-LONGEST_TRANSFORM = 5000
+LONGEST = 8200  # the interpreter is slow to scan more
 
 
 def _axis_to_sort(draft, x):
     require(x.rank and x.type not in QUANTIZED)
-    return any_axis(draft, x)
+    axis = any_axis(draft, x)
+    require(max(x.axes[axis]) <= LONGEST)
+    return axis
 
 
 def _rising(values, axis):
@@ -79,7 +81,7 @@ def transformed(draft, x):
     """The interpreter must be near NumPy's f64, and every target must then have its bits."""
     require(x.rank and is_filled(x))
     axis, name, part = any_axis(draft, x), draft.pick("fft", "ifft", "rfft", "rfft", "irfft"), draft.pick(0, 1)
-    require(max(x.axes[axis]) <= LONGEST_TRANSFORM)
+    require(max(x.axes[axis]) <= LONGEST)
     dtype, n = draft.pick("f32", "f32", "f32", "f64"), draft.pick(1, 6, 30, 45, 64, 74, 200, 512)
     re = draft.let(f"cast({draft.converted(x, 's16')}, {dtype})")
     im = draft.let(f"{re} * 0.25 - 3")

@@ -168,7 +168,7 @@ REFERENCES = EXACT | BLENDS | STANDARD
 # The files whose operators do arithmetic on floats, and the one operator among them that takes no tensor.
 FILES = (
     *("arithmetic", "math", "logarithms", "powers", "trigonometry", "hyperbolic", "activation", "reduce", "products"),
-    *("convolution", "pooling", "resize", "filters", "normalize", "detection sorting fourier"),
+    *("convolution", "pooling", "resize", "filters", "normalize", "detection", "sorting", "fourier"),
 )
 UNAUDITED = {"prior_boxes"}
 

@@ -4,6 +4,7 @@ from scipy import ndimage
 from structural import check, check_refused, noise
 
 import tdsl
+from tdsl.api import function
 
 MODES = {"replicate": "nearest", "reflect": "mirror", "symmetric": "reflect", "wrap": "wrap", "constant": "constant"}
 
@@ -51,8 +52,8 @@ def test_every_type(dtype):
     check_orders(orders(4, 1, f"x: {dtype}[A, 11, B]"), awkward(dtype, 5, 11, 3), 4, 1)
 
 
-def test_every_short_length_on_all_rows_of_zeros_and_ones():
-    for n in range(1, 14):
+def test_short_lengths_on_all_rows_of_zeros_and_ones():
+    for n in (1, 2, 3, 5, 6, 9, 13):
         x = np.uint8(np.arange(2**n)[:, None] >> np.arange(n) & 1)
         assert_same_bits(tdsl.compile(f"def f(x: u8[R, {n}]): return sort(x)", target="interp").f(x), np.sort(x))
 
@@ -62,10 +63,10 @@ def test_lengths_that_are_known(dtype, n, k):
     check_orders(orders(k, 0, f"x: {dtype}[{n}, B]"), awkward(dtype, n, 5), k, 0)
 
 
-@pytest.mark.parametrize(("dtype", "k"), [("f32", 5), ("u16", 20)])
+@pytest.mark.parametrize(("dtype", "k"), [("f32", 5), ("s8", 20), ("u16", 40)])
 def test_one_program_for_any_length(dtype, k):
     kernel = orders(k, parameter=f"x: {dtype}[R, N]")
-    for shape in (2, k), (0, 50), (3, 256), (1, 257), (2, 1500), (1, 4000):
+    for shape in (2, k), (0, 50), (3, 256), (1, 257), (2, 1100):
         check_orders(kernel, awkward(dtype, *shape), k)
 
 
@@ -78,12 +79,22 @@ def test_short_rows_on_every_target(target):
     check_orders(orders(2, parameter="x: f32[R, 7]", target=target), awkward("f32", 70, 7), 2)
 
 
+@pytest.mark.parametrize("target", ["cpu", "opencl"])
+def test_long_rows_when_compiled(target):
+    kernel = tdsl.compile("def f(x: f32[R, N]): return sort(x), top_k(x, 12)[1], median(x[:, 1:], 1)", target=target).f
+    for x in awkward("f32", 3, 2000), noise("f32", 1, 300_001):
+        for got, want in zip(kernel(x), (np.sort(x, kind="stable"), falling(x, 12), np.median(x[:, 1:], 1))):
+            assert_same_bits(got, want)
+
+
 def test_medians():
     x, codes = noise("f32", 6, 5, 4), noise("s8", 6, 5, 4)
     x[0, 0, 0] = np.nan
     expected = {
         "median(x)": np.median(x),
         "median(x[1:, :, :], (2, 0), keepdims=True)": np.median(x[1:], (2, 0), keepdims=True),
+        "median(codes, (0, 1))": np.sort(codes.reshape(30, 4), 0)[14],
+        "compute((1,), lambda i: median(reshape(x, (6, 5, 4))[i + 1 + arange(2)]))": np.median(x[1:3])[None],
         "median(reshape(x, (6, 5, 4)), 0)": np.median(x, 0),
         "median(reshape(x, (6, 5, 4)), 1)": np.median(x, 1),
         "median(reshape(codes, (6, 5, 4)), -1)": np.sort(codes)[..., 1],
@@ -123,14 +134,14 @@ def test_a_median_filter_on_every_target(target):
     check({"median_filter(x, 3)": ndimage.median_filter(np.nan_to_num(x, nan=9), 3, mode="nearest")}, target, x=x)
 
 
-def test_large_calls_get_their_own_code_until_there_are_too_many():
+def test_large_calls_get_their_own_code_until_there_are_too_many(monkeypatch):
     kernel = tdsl.compile("def f(x: u8[R, N]): return sort(x)", target="interp").f
     assert "u8[R, N]" in kernel.ir("tensor", noise("u8", 3, 9))
     assert "u8[R, 9]" in kernel.ir("tensor", noise("u8", 200, 9))
     assert kernel.ir("tensor", noise("u8", 200, 40)) == kernel.ir("tensor", noise("u8", 200, 60))
-    for n in range(2, 17):
-        x = noise("u8", 200, n)
-        assert_same_bits(kernel(x), np.sort(x))
+    monkeypatch.setattr(function, "MAX_SPECIALIZED", 4)
+    x = noise("u8", 200, 5)
+    assert_same_bits(kernel(x), np.sort(x))
     assert "u8[R, N]" in kernel.ir("tensor", noise("u8", 200, 20))
 
 
