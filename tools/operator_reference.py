@@ -28,6 +28,7 @@ SECTIONS = {
     "products": "Contraction",
     "convolution": "Convolution",
     "sequences": "Sequence",
+    "recurrent": "Recurrent",
     "sorting": "Sorting",
     "fourier": "Fourier transforms",
     "image": "Image",

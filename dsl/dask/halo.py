@@ -48,6 +48,10 @@ class Split:
                 if len(following) > 1 or extent.free & others:
                     raise CannotSplit("it is merged with, or tied to, another axis")
                 self.axes[tensor.name], self._extents[tensor.name] = axis, Formulas.of([extent])
+        if any(size in scan.length.free for stage in program.stages for scan in stage.scans):
+            raise CannotSplit("a scan goes along it")
+        if any(size in n.free for stage in program.stages if stage.scatter for n in (*stage.shape, *stage.all_extents)):
+            raise CannotSplit("a scatter goes over it")
         reductions = [stage.reduction for stage in program.stages if stage.reduction]
         if any(size in extent.free for each in reductions for extent in each.extents.values()):
             raise CannotSplit("it is reduced")

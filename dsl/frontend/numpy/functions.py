@@ -74,11 +74,16 @@ def ufunc_methods(ufunc: Builtin) -> dict[str, Value]:
     def reduce(graph: Graph, array: Value, axis: Value = 0, *, keepdims: Value = False) -> Value:
         return call(_REDUCING[name], graph, array, axis, keepdims=keepdims)
 
+    def accumulate(graph: Graph, array: Value, axis: Value = 0, dtype: Value = None) -> Value:
+        graph.uses_numpy = True
+        return graph.call(graph.library("_ufunc_accumulate", numpy_library), _REDUCING[name], array, axis, dtype)
+
     def outer(graph: Graph, a: Value, b: Value) -> Value:
         return graph.call(graph.library("_outer", numpy_library), ufunc, a, b)
 
     name = ufunc.name.removeprefix("np.")
-    methods: dict[str, Value] = {"reduce": Builtin("reduce", reduce)} if name in _REDUCING else {}
+    totals: dict[str, Value] = {"reduce": Builtin("reduce", reduce), "accumulate": Builtin("accumulate", accumulate)}
+    methods = totals if name in _REDUCING else {}
     return methods | ({"outer": Builtin("outer", outer)} if getattr(vars(np).get(name), "nin", 0) == 2 else {})
 
 
