@@ -31,7 +31,8 @@ from tdsl.lowering.ir.verify import verify
 from tdsl.lowering.machine import Machine
 from tdsl.lowering.sequences.attach import attach_sequences
 from tdsl.lowering.sequences.detach import detach_sequences
-from tdsl.lowering.sequences.fuse import fuse_sequences
+from tdsl.lowering.sequences.fuse import fuse_epilogues, place_sequences
+from tdsl.lowering.sequences.nest_scans import nest_scans
 from tdsl.lowering.sequences.pieces import in_pieces
 from tdsl.lowering.sequences.steps import Forms
 from tdsl.lowering.tensor.check_schedule import check_schedule
@@ -95,7 +96,9 @@ PASSES = [
     Pass("tabulate", tabulate, "cpu"),
     Pass("make_planar", make_planar, "cpu"),
     Pass("attach_sequences", attach_sequences),
-    Pass("fuse_sequences", fuse_sequences),
+    Pass("fuse_epilogues", fuse_epilogues),
+    Pass("nest_scans", nest_scans, "cpu"),
+    Pass("place_sequences", place_sequences),
     Pass("place", in_pieces(place), "cpu"),
     Pass("drop_copies", in_pieces(drop_copies), "cpu"),
     Pass("build_loops", Forms(build_loops, recurrence_tasks, scatter_tasks).lowered, "cpu"),

@@ -309,6 +309,10 @@ class Program(HasParameters):
     def is_sequential(self) -> bool:
         return any(stage.is_sequential for stage in self.stages)
 
+    @property
+    def scans(self) -> list[Scan]:
+        return list(dict.fromkeys(scan for stage in self.stages for scan in stage.scans))
+
     def map_stages(self, change: Callable[[Stage], Stage]) -> "Program":
         return replace(self, stages=tuple(map(change, self.stages)))
 

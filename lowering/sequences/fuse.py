@@ -2,8 +2,6 @@
 
 stage y[t, i]: yield y.slice[i]; scan t in T          stage z.slice[i]: yield y.slice[i] * g[t]; scan t in T
 stage z[j, i]: yield y[j, i] * g[j]           ->      stage z[t, i] place=registers: yield z.slice[i]; scan t in T
-
-A scatter takes in its indices and updates, and a recurrence its first values, unless they hold reductions.
 """
 
 from collections.abc import Sequence
@@ -15,31 +13,37 @@ from tdsl.lowering.ir.rewrite import Rewriter, substitute
 from tdsl.lowering.machine import Machine
 from tdsl.lowering.sequences.attach import in_order
 from tdsl.lowering.sequences.detach import renamed
-from tdsl.lowering.sequences.recurrence import step_of
+from tdsl.lowering.sequences.recurrence import Step, step_of
 
 IN_REGISTERS = "registers"
 
 
-def fuse_sequences(program: Program, machine: Machine) -> Program:
+def fuse_epilogues(program: Program, machine: Machine) -> Program:
+    for scan in program.scans:
+        program = _with_epilogues(program, scan) if step_in(program, scan) else program
+    return program
+
+
+def place_sequences(program: Program, machine: Machine) -> Program:
+    """Marks the recurrences, which take in their first values as scatters do their operands, and drops copies."""
     if not program.is_sequential:
         return program
-    for scan in dict.fromkeys(stage.scans[-1] for stage in program.stages if stage.scans):
-        if _is_recurrence(program, scan):
-            program = _with_epilogues(program, scan)
-            placed = (replace(stage, place=IN_REGISTERS) if scan in stage.scans else stage for stage in program.stages)
-            program = replace(program, stages=tuple(placed))
+    whole = {scan for scan in program.scans if step_in(program, scan)}
     light = {stage.name: stage for stage in program.stages if _is_light(stage, program)}
-    program = program.map_stages(lambda stage: _with_operands(stage, light)).without_unread_stages()
-    return _without_copies(program)
+    program = program.map_stages(lambda s: replace(s, place=IN_REGISTERS) if whole.intersection(s.scans) else s)
+    return _without_copies(program.map_stages(lambda stage: _with_operands(stage, light)).without_unread_stages())
 
 
 def read_after(stages: Sequence[Stage], scan: Scan) -> set[str]:
     return {node.attr for stage in stages if scan not in stage.scans for node in stage.reads}
 
 
-def _is_recurrence(program: Program, scan: Scan) -> bool:
+def step_in(program: Program, scan: Scan) -> Step | None:
+    """None unless the scan is a recurrence."""
     stages = [stage for stage in program.stages if scan in stage.scans]
-    return bool(stages and step_of(stages, read_after(program.stages, scan) | program.result_names))
+    if not stages or stages[0].scans[-1] != scan:
+        return None
+    return step_of(stages, read_after(program.stages, scan) | program.result_names)
 
 
 def _is_light(stage: Stage, program: Program) -> bool:
@@ -67,7 +71,7 @@ def _with_epilogues(program: Program, scan: Scan) -> Program:
     for stage in program.stages:
         if stacks.isdisjoint(node.attr for node in stage.reads) or not _may_move(stage, program):
             continue
-        if (fused := _as_stack(stage, program, scan)) and _is_recurrence(fused, scan):
+        if (fused := _as_stack(stage, program, scan)) and step_in(fused, scan):
             return _with_epilogues(fused, scan)
     return program
 
@@ -86,7 +90,7 @@ def _as_stack(stage: Stage, program: Program, scan: Scan) -> Program | None:
     axis = steps.pop()
     if steps or stage.scans != scans[:-1] or own.pop(axis, None) is not scan.length:
         return None
-    later = _downstream(program.stages, scan)
+    later = downstream(program.stages, scan)
     if any(node.attr in later and node.attr not in stacks for node in stage.reads):
         return None
 
@@ -103,7 +107,7 @@ def _as_stack(stage: Stage, program: Program, scan: Scan) -> Program | None:
     return replace(program, stages=tuple(in_order(stages))).without_unread_stages()
 
 
-def _downstream(stages: Sequence[Stage], scan: Scan) -> set[str]:
+def downstream(stages: Sequence[Stage], scan: Scan) -> set[str]:
     """The scan's stages, and all that must wait for them."""
     found, waiting = set[str](), {scan}
     outside = next(stage.scans[:-1] for stage in stages if scan in stage.scans)
