@@ -85,6 +85,9 @@ class Body:
                     self.loop(node)
                 case loops.Let() | loops.Assign():
                     self.assign(node)
+                case loops.Atomic():
+                    (offset, value), place = self.values(node.offset, node.value), self.memories[node.memory]
+                    self.line(f"atomic_{node.op}(&{place.name}[{place.subscript(offset.text)}], {value.text});")
                 case loops.Barrier():
                     self.line("barrier(CLK_LOCAL_MEM_FENCE);")
                 case _:

@@ -19,7 +19,7 @@ from tdsl.lowering.cpu.scan_blocks import Blocks, Strip
 from tdsl.lowering.ir.build import minimum, product
 from tdsl.lowering.ir.expr import Expr, const, var
 from tdsl.lowering.ir.layout import SHORT_ROW
-from tdsl.lowering.ir.loops import Block, For, Write
+from tdsl.lowering.ir.loops import Block, For
 from tdsl.lowering.ir.program import Program, is_short
 from tdsl.lowering.ir.rewrite import substitution
 from tdsl.lowering.loops.nest import Nest
@@ -71,12 +71,10 @@ def _count(loops: Mapping[Expr, Expr]) -> int:
 
 def _without_steps(recurrence: Recurrence, builder: Builder) -> Block:
     """A few steps are written out, which leaves an ordinary nest."""
-    values, writes = {state.variable: state.first for state in recurrence.states}, list[Write]()
-    for step in range(recurrence.length.attr):
-        now = recurrence.map(substitution({**values, recurrence.step: const(step)}))
-        values = {state.variable: state.following for state in now.states}
-        writes += now.outputs
-    nest = Nest(recurrence.batch, (*writes, *recurrence.map(substitution(values)).lasts))
+    writes, values = recurrence.written_out(const(0), recurrence.length.attr)
+    lasts = recurrence.map(substitution(dict(zip(recurrence.followers, values)))).lasts
+    firsts = substitution({state.variable: state.first for state in recurrence.states})
+    nest = Nest(recurrence.batch, (*writes, *lasts)).map(firsts)
     (axis, extent), *others = nest.loops.items()
     if not (extent.is_const and extent.attr <= SHORT_ROW):
         share = builder.share(axis, extent, 1 if others else ROW_GRAIN)

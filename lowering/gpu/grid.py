@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tdsl.lowering.errors import Error
-from tdsl.lowering.ir.build import TRUE, select
+from tdsl.lowering.ir.build import TRUE, ceil_div, lt, product, select
 from tdsl.lowering.ir.expr import Expr, const, load, var
 from tdsl.lowering.ir.loops import Block, For, If, Launch, Memory, Node, Store, Write, transform
 from tdsl.lowering.ir.program import Buffer, Program
-from tdsl.lowering.ir.rewrite import substitution
+from tdsl.lowering.ir.rewrite import Rewriter, substitution
 from tdsl.lowering.ir.types import DType
 from tdsl.lowering.machine import Machine
 
@@ -58,6 +58,18 @@ class Grid:
         """The host skips a launch whose `when`, a test of sizes, fails."""
         if not (groups := select(when, groups, 0)).equals(0):
             self.launches.append(Launch(name, (GROUP,), (groups,), (ITEM,), (size,), body))
+
+    def each(self, name: str, loops: Mapping[Expr, Expr], body: Block, when: Expr = TRUE, size: int = 0) -> None:
+        """A launch with an item for each position of the loops, in groups of at most `size`."""
+        size, items = min(size or self.group_size, self.group_size), product(loops.values())
+        number = GROUP * size + ITEM
+        guarded = transform(If(lt(number, items), body), expr=at(number, loops))
+        self.launch(name, ceil_div(items, size), size, (guarded,), when)
+
+
+def at(number: Expr, loops: Mapping[Expr, Expr]) -> Rewriter:
+    """Puts expressions at the position with this number."""
+    return substitution(unravel(number, loops))
 
 
 def unravel(number: Expr, loops: Mapping[Expr, Expr]) -> dict[Expr, Expr]:

@@ -8,7 +8,8 @@ import numpy as np
 from tdsl.lowering.errors import Error
 from tdsl.lowering.interp.tensors import bind_sizes, in_sequence, shape_of
 from tdsl.lowering.ir import loops
-from tdsl.lowering.ir.expr import Expr, walk
+from tdsl.lowering.ir.build import apply
+from tdsl.lowering.ir.expr import Expr, load, walk
 from tdsl.lowering.ir.ops import SEQUENTIAL_OPS, Array, dot, evaluate, identity, reduce_in_pairs
 from tdsl.lowering.ir.program import Buffer, by_scan
 from tdsl.lowering.ir.types import DType
@@ -165,6 +166,9 @@ class _Worker:
                     self.sweep(node, variables)
                 case loops.Fetch():
                     variables = variables | {node.variable.attr: self.fetch(node, variables)}
+                case loops.Atomic():
+                    total = apply(node.op, load(node.memory, node.value.dtype, node.offset), node.value)
+                    self.store(loops.Store((loops.Write(node.memory, node.offset, total),)), variables)
                 case loops.Barrier():
                     yield node
 

@@ -181,6 +181,16 @@ class Task(Node):
 
 
 @dataclass(frozen=True)
+class Atomic(Node):
+    """Combines a 32-bit integer with an element by `op`, whatever other items do to it meanwhile."""
+
+    op: str
+    memory: str
+    offset: Expr
+    value: Expr
+
+
+@dataclass(frozen=True)
 class Barrier(Node):
     """Waits for the whole work-group."""
 

@@ -10,7 +10,7 @@ from tdsl.lowering.ir.build import product
 from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.ops import OPS, REDUCING_OPS, SCATTER_OPS
 from tdsl.lowering.ir.program import Buffer, Program, Scatter, Stage, by_scan, size_sources
-from tdsl.lowering.ir.types import BOOL, INDEX, S32, DType
+from tdsl.lowering.ir.types import BOOL, INDEX, S32, U32, DType
 
 # Beside `OPS` and the leaves, which every stage has.
 STAGE_OPS = {
@@ -407,6 +407,10 @@ class _KernelChecker(_Checker):
                     for step in node.steps:
                         self.need(step.body and isinstance(step.body[-1], loops.Store), "a step must end in a store")
                         self.check_block(step.body, self.check_range(node, scope))
+                case loops.Atomic() if self.in_launch:
+                    is_known = node.op in ("add", "min", "max") and node.value.dtype in (S32, U32)
+                    self.need(is_known, f"there is no atomic {node.op} of {node.value.dtype}")
+                    self.check_store(loops.Store((loops.Write(node.memory, node.offset, node.value),)), scope)
                 case loops.Fetch():
                     self.need(node.buffer in self.line_buffers, f"there is no line buffer {node.buffer}")
                     self.need(

@@ -1,4 +1,4 @@
-"""A running total along the rows goes into the step of its neighbour down the columns, so that a row stays in the cache.
+"""A running total along the rows goes into the step of its neighbour down the columns, and stays in the cache.
 
 scan x in W: rows[y, x] = total[y] + a[y, x]            scan y in H
 scan y in H: sums[y, x] = above[x] + rows[y, x]   ->      scan x in W: sums[y, x] = above[x] + total + a[y, x]

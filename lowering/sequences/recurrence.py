@@ -96,6 +96,14 @@ class Recurrence:
     def map(self, change: Callable[[Expr], Expr]) -> "Recurrence":
         return self.with_nest(self.nest.map(change))
 
+    def written_out(self, first: Expr, count: int) -> tuple[list[Write], list[Expr]]:
+        """The outputs of some steps, and the states after them, in terms of the states before."""
+        writes, values = list[Write](), list(self.followers)
+        for k in range(count):
+            now = self.map(substitution({**dict(zip(self.followers, values)), self.step: first + k}))
+            writes, values = [*writes, *now.outputs], list(now.followers.values())
+        return writes, values
+
     def unrolled(self, axis: Expr) -> "Recurrence":
         """A short axis of the batch becomes more states."""
         copies = []

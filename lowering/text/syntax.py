@@ -62,6 +62,7 @@ TEMPLATES: dict[type, str] = {
     loops.Step: "step {length}",
     loops.Prefetch: "prefetch {memory}@({offset})",
     loops.Fetch: "fetch {variable} = {buffer}{keys}",
+    loops.Atomic: "atomic {op} {memory}@({offset}) = {value}",
     loops.Write: "write {memory}@({offset}){lane_offsets} = {value}",
 }
 PLACEHOLDER = re.compile(r"\{(\w+)\}")

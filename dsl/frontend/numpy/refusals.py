@@ -4,7 +4,7 @@ from tdsl.frontend.graph import Graph
 from tdsl.frontend.suggestions import Rewrite
 from tdsl.frontend.values import Value
 
-_BY_MASK = "for a fixed number of rows, use compress(mask, x, size); or return the mask, and call np.nonzero on it after the kernel; or choose with np.where(mask, a, b)"
+_BY_MASK = "keep a fixed number of rows with compress(mask, x, size), or return the mask and call np.nonzero on that"
 REFUSALS = {
     **dict.fromkeys(("nonzero", "flatnonzero", "argwhere"), _BY_MASK),
     "partition": "write `np.sort({0})`, which puts every element in its place",
