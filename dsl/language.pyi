@@ -567,6 +567,19 @@ def compress(mask: Any, x: Any, size: Any) -> Any:
     `mask` has the shape of the first axes of `x`, and goes through them in C order.
     """
 
+def rnn(
+    x: Any, w: Any, u: Any, bias: Any = None, state: Any = None, *, function: Any = "tanh", reverse: Any = False
+) -> Any:
+    """`h = activation(x[t] @ w + bias + h @ u, function)` at each step."""
+
+def lstm(x: Any, w: Any, u: Any, bias: Any = None, state: Any = None, *, reverse: Any = False) -> Any:
+    """Long short-term memory. Its state is the pair `(h, c)`, and its gates are input, forget, cell and output."""
+
+def gru(
+    x: Any, w: Any, u: Any, bias: Any = None, state: Any = None, *, state_bias: Any = None, reverse: Any = False
+) -> Any:
+    """A gated recurrent unit, whose gates are reset, update and new. `state_bias` is added to `h @ u`."""
+
 def sort(x: Any, axis: Any = -1) -> Any:
     """The elements in rising order along an axis, as `numpy.sort(x, axis, kind="stable")`."""
 
@@ -641,6 +654,27 @@ def min_pool(
     ceil_mode: Any = False,
 ) -> Any:
     """The least element of each window, with the arguments of `max_pool`."""
+
+def argmax_pool(
+    x: Any,
+    window: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    *,
+    axes: Any = None,
+    ceil_mode: Any = False,
+) -> Any:
+    """Where `max_pool` finds each of its values, as an `s32` that counts through the spatial axes in C order.
+
+    The first of equals wins, as does the first NaN. A window that holds only padding gives -1.
+    """
+
+def max_unpool(x: Any, indices: Any, size: Any, *, axes: Any = None) -> Any:
+    """An image of this `size`, with each element of `x` at its place from `argmax_pool`, and zeros elsewhere.
+
+    Of several for one place the last wins, and those outside the image are dropped.
+    """
 
 def average_pool(
     x: Any,
@@ -731,6 +765,13 @@ def separable_conv(
     Each kernel is a vector or a tuple of numbers, centred on element `length // 2`. `mode` is one of `pad`'s.
     """
 
+def box_filter(x: Any, window: Any, mode: Any = "replicate", *, axes: Any = None, dtype: Any = None) -> Any:
+    """The mean of the window around each element, for integers of 8 or 16 bits, in time that does not grow with it.
+
+    The image keeps its size, and `mode` is one of `pad`'s. `window` may be a size, and is centred on its element
+    `length // 2`. The sum is exact, and is divided in f32.
+    """
+
 def batch_norm(
     x: Any,
     mean: Any,
@@ -815,4 +856,12 @@ def decode_boxes(
 
     Each delta is divided by its weight; SSD's are `(10, 10, 5, 5)`. The centre moves by `dx` widths and `dy` heights,
     and the sides grow by `exp(dw)` and `exp(dh)`, which are at most `exp(limit)`: by default 1000 / 16.
+    """
+
+def non_max_suppression(boxes: Any, scores: Any, size: Any, iou: Any, score: Any = -inf) -> Any:
+    """The positions of up to `size` boxes as `s32`, best first and then -1; and how many there are.
+
+    Of the boxes that score above `score`, the best is taken, or the first of equals. Those whose intersection with it
+    is more than `iou` of their union are dropped, and so on. A box is any two opposite corners. The time grows with
+    `size` times the number of boxes, so `compress` or `top_k` many boxes first.
     """

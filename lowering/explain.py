@@ -43,7 +43,9 @@ def explain(lowered: Lowered, by_lanes: ByLanes, arrays: Sequence[Geometry] = ()
     passes = "1 pass" if count == 1 else f"{count} passes"
     if machine.is_gpu and any(stage.reduction for stage in lowered.plan.stages) and count > 1:
         passes += ", some of them only for long reductions"
-    if program.calls:
+    if repeated := sum(bool(call.scans) for call in program.calls):
+        passes += f" ({repeated} at each step of a scan)"
+    if count > len(program.passes):
         passes += f" of {len(program.passes)} distinct kernel{'s' * (len(program.passes) > 1)}"
     lines = [f"{program.name} on {machine.name}: {passes}, {width}"]
     originals = {call.name: program.passes[call.kernel].name for call in program.calls if call.own}
@@ -56,9 +58,13 @@ def explain(lowered: Lowered, by_lanes: ByLanes, arrays: Sequence[Geometry] = ()
         for name in written & stages.keys() or {visit.owner}:
             by_stage[name][visit] = times
     for name, stage in stages.items():
+        if stage.place == "registers" and not stage.is_ordered:
+            continue  # it is a part of a recurrence's step
         facts = [_placement(stage, lowered, values)]
         if (widest := max(map(_lanes, by_stage[name]), default=1)) > 1 and not stage.tile:
             facts.append(f"{widest} elements a step")
+        if stage.scatter:
+            facts.append(f"scattered into, by {stage.scatter.op}")
         if name in originals:
             facts.append(f"by the kernel of {_users_name(originals[name], lowered)}")
         if stage.fused:
@@ -152,6 +158,10 @@ def _placement(stage: Stage, lowered: Lowered, values: Mapping[Expr, int]) -> st
         ]
         return f"{stage.dtype}[{', '.join(texts)}]"
 
+    if stage.following:
+        return f"carried in {'registers' if stage.place == 'registers' else 'memory'}, {described(stage.shape)}"
+    if owner := next((each for each in lowered.plan.stages if stage.name in _operands(each)), None):
+        return f"written straight to {_users_name(owner.name, lowered)}"
     for result in lowered.kernel.results:
         if result.name == stage.name:
             return f"result {described(result.shape)}{', only where it changes' if stage.origin else ''}"
@@ -172,6 +182,12 @@ def _placement(stage: Stage, lowered: Lowered, values: Mapping[Expr, int]) -> st
     rows = max((each.slots for each in buffers), default=1)
     row = [extent for axis, extent in enumerate(stage.shape) if axis not in stage.keys]
     return f"kept, {rows} {'row' if rows == 1 else 'rows'} of {described(row)}"
+
+
+def _operands(stage: Stage) -> list[str]:
+    """The stages that a carry, a stack or a scatter holds in its own memory."""
+    is_holder = stage.is_ordered and stage.place != "registers"
+    return [root.attr for root in (stage.body, stage.following) if root and is_holder]
 
 
 def _slow_loops(visits: Counter[Visit], lowered: Lowered) -> Iterator[tuple[str, str]]:
@@ -196,6 +212,8 @@ def _slow_loops(visits: Counter[Visit], lowered: Lowered) -> Iterator[tuple[str,
 
 def _why_scalar(visit: Visit, lowered: Lowered) -> str:
     loop, statement = visit.loop, visit.statement
+    if isinstance(loop, For) and loop.variable in (scan.step for scan in lowered.plan.scans):
+        return "each step of its scan waits for the one before"
     if isinstance(statement, Assign):
         return f"a reduction takes {visit.length} of its terms one by one"
     if isinstance(loop, Runs) or statement.is_border:

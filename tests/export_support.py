@@ -115,12 +115,20 @@ def launch_as_described(code, name, arrays):
         host[result["name"]] = np.zeros([eval(n, sizes) for n in result["shape"]], PLAIN_TYPES[result["type"]].numpy)
     host |= {each["name"]: np.zeros(max(eval(each["bytes"], sizes), 1), np.uint8) for each in function["scratch"]}
     buffers = {key: cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=x) for key, x in host.items()}
-    for launch in function["launches"]:
-        if groups := eval(launch["groups"], sizes):
-            arguments = [x for key in launch["buffers"] for x in (buffers[key], np.int64(0))]
-            arguments += [np.int64(eval(number, sizes)) for number in launch["numbers"]]
-            size = launch["group_size"]
-            cl.Kernel(program, launch["kernel"])(queue, (groups * size,), (size,), *arguments)
+
+    def enqueue(launches):
+        for launch in launches:
+            if "steps" in launch:
+                for step in range(eval(launch["steps"], sizes)):
+                    sizes[launch["step"]] = step
+                    enqueue(launch["launches"])
+            elif groups := eval(launch["groups"], sizes):
+                arguments = [x for key in launch["buffers"] for x in (buffers[key], np.int64(0))]
+                arguments += [np.int64(eval(number, sizes)) for number in launch["numbers"]]
+                size = launch["group_size"]
+                cl.Kernel(program, launch["kernel"])(queue, (groups * size,), (size,), *arguments)
+
+    enqueue(function["launches"])
     for result in function["results"]:
         cl.enqueue_copy(queue, host[result["name"]], buffers[result["name"]])
     return [host[result["name"]] for result in function["results"]]

@@ -46,7 +46,9 @@ def language(functions: Sequence[ast.FunctionDef]) -> str:
 
 def ops(functions: Sequence[ast.FunctionDef]) -> str:
     extras = {"out": None, "target": "cpu", "threads": None}
-    return _formatted("from typing import Any", *(_declaration(function, extras) for function in functions))
+    return _formatted(
+        "from math import inf\nfrom typing import Any", *(_declaration(function, extras) for function in functions)
+    )
 
 
 def _declaration(function: ast.FunctionDef, extras: dict[str, str | None]) -> str:

@@ -4,6 +4,7 @@ stage y[t, i]: yield y.slice[i]; scan t in T          stage z.slice[i]: yield y.
 stage z[j, i]: yield y[j, i] * g[j]           ->      stage z[t, i] place=registers: yield z.slice[i]; scan t in T
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -119,18 +120,24 @@ def downstream(stages: Sequence[Stage], scan: Scan) -> set[str]:
 
 
 def _without_copies(program: Program) -> Program:
-    """A stack or a scatter is written straight to the stage that copies it."""
-    ordered = {stage.name: stage for stage in program.stages if stage.is_stack or stage.scatter}
+    """A stack, a scatter or the end of a recurrence is written straight to the stage that copies it."""
+    results, names = program.result_names, dict[str, str]()
+    readers = Counter(node.attr for stage in program.stages for node in stage.reads)
     operands = {node.attr for stage in program.stages if stage.is_ordered for node in stage.reads}
-    names: dict[str, str] = {}
+    sources = {
+        stage.name: stage
+        for stage in program.stages
+        if stage.is_ordered
+        and stage.name not in results | operands
+        and (not stage.following or stage.place == IN_REGISTERS)
+    }
     for stage in program.stages:
-        is_copy = stage.body.op == "read" and stage.body.args == stage.axes and _may_move(stage, program)
-        if is_copy and (source := ordered.get(stage.body.attr)) and source.name not in program.result_names:
-            is_alone = sum(node.attr == source.name for other in program.stages for node in other.reads) == 1
-            is_alike = (
-                source.shape == stage.shape and source.scans[: len(source.scans) - source.is_stack] == stage.scans
-            )
-            if is_alike and source.name not in operands and (is_alone or stage.name in program.result_names):
+        is_copy = stage.body.op == "read" and stage.body.args == stage.axes
+        if is_copy and (source := sources.get(stage.body.attr)) and _may_move(stage, program):
+            scans = source.scans if source.scatter else source.scans[:-1]
+            if (source.shape, scans) == (stage.shape, stage.scans) and (
+                readers[source.name] == 1 or stage.name in results
+            ):
                 names.setdefault(source.name, stage.name)
     stages = (renamed(stage, names) for stage in program.stages if stage.name not in names.values())
     return replace(program, stages=tuple(stages))

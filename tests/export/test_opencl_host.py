@@ -9,6 +9,7 @@ import cffi
 import numpy as np
 import pyopencl as cl
 import pytest
+import sequence_support
 from export_support import (
     BAD_ARGUMENT,
     BAD_SCRATCH,
@@ -167,3 +168,24 @@ def test_the_json_file_is_enough_to_launch_the_kernels(code):
     guide = json.loads(code.with_suffix(".json").read_text())
     assert (guide["format"], guide["build_options"]) == (1, "-cl-std=CL1.2")
     assert max(launch["group_size"] for each in guide["functions"].values() for launch in each["launches"]) <= 64
+
+
+def test_both_hosts_launch_at_each_step_of_nested_scans(tmp_path):
+    code = export(saved(tmp_path, sequence_support.SOURCE), "opencl", tmp_path, "-f", "mixing", "--work-group", "64")
+    source = code.with_stem(f"{code.stem}_cl")
+    run("gcc", *STRICT, "-shared", "-fPIC", source, "-o", source.with_suffix(".so"), "-lOpenCL")
+    host = Host(code)
+
+    def through_c(x):
+        last, rows = host.put(np.zeros(x.shape[2], "i4")), host.put(np.zeros_like(x))
+        assert host.call("mixing", host.put(x), last, rows, scratch=cl.Buffer(host.context, 0, 1 << 16)) == 0
+        host.queue.finish()
+        return last, rows
+
+    sequence_support.check(through_c, "mixing")
+    host.lib.my_kernels_cl_close(host.device[0])
+    (x,) = sequence_support.FORMS["mixing"].arguments(2, 3, 5)
+    np.testing.assert_array_equal(
+        launch_as_described(code, "mixing", [x])[1], sequence_support.FORMS["mixing"].meaning(x)[1]
+    )
+    assert json.loads(code.with_suffix(".json").read_text())["format"] == 2

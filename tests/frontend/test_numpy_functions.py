@@ -90,11 +90,6 @@ def test_the_rewrite_for_an_f64_result(name, tmp_path):
     assert tdsl.kernel(kept, target="interp")(*arguments).dtype == np.float64
 
 
-def test_the_rewrites_for_a_histogram_and_its_running_sum(tmp_path):
-    function = FUNCTIONS["equalize"]
-    for old in ("np.bincount(gray.ravel(), minlength=256)", "hist.cumsum()"):
-        function = rewritten(tmp_path, function, old, quoted(hint_for(function, GRAY)))
-    assert_agrees(tdsl.kernel(function)(GRAY), FUNCTIONS["equalize"](GRAY))
 
 
 def test_the_rewrite_for_a_mask(tmp_path):

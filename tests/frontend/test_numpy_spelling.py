@@ -85,6 +85,11 @@ REDUCTIONS = [
     *each("None 1 2 3 np.inf", "np.linalg.norm(x, {}, axis=1)"),
     *["np.linalg.norm(i)", "np.searchsorted([-1, 0, 2], odd)", "np.digitize(u, [64, 128, 192])"],
     *["np.digitize(k, [3, 1], right=True)", "np.interp(x, [-2, 0, 1], [0, 10, 11])", "np.abs(x[m] - y[m]).mean()"],
+    *each("x u m d", "{}.cumsum()", "np.cumprod({}, 1)", "np.maximum.accumulate({})", "np.add.accumulate({}, -1)"),
+    *["np.cumsum(h, 0)", "u.cumprod(0, np.uint8)", "np.minimum.accumulate(odd, 1)", "np.logical_or.accumulate(k)"],
+    *["np.bincount(u.ravel(), minlength=256)", "np.bincount(m[0], d[0], 2)", "np.histogram(x, [-1, 0, 0.5, 4])[0]"],
+    *each("x u k odd d", "np.histogram({}, 7, (0, 3))[0]", "np.histogram({}, range=(-2.5, 200))[0]"),
+    "np.histogram(x, 3, (0, 1))[1]",
 ]
 SHAPES = [
     *each("ravel transpose flip fliplr flipud copy asarray asanyarray ascontiguousarray rot90", "np.{}(img)"),
@@ -308,23 +313,9 @@ def test_every_function_and_method_is_tried_and_in_the_manual():
         re.findall(r"\.(\w+)", " ".join(EXPRESSIONS + BODIES).replace("linalg.", "linalg_").replace("fft.", "fft_"))
     )
     functions = {name.removeprefix("np_") for name in numpy_library().names if name.startswith("np_")}
-    assert (functions | set(METHODS)) - words == {"cumsum", "cumprod", "nonzero"}
+    assert (functions | set(METHODS)) - words == {"nonzero"}
     manual = (Path(__file__).parents[2] / "docs" / "numpy.md").read_text("utf-8")
     assert functions <= set(re.findall(r"\w+", manual.replace("linalg.", "linalg_").replace("fft.", "fft_")))
-
-
-@pytest.mark.parametrize(
-    "expression",
-    [
-        "x.cumsum(-1)",
-    ],
-)
-def test_a_refusal_gives_a_rewrite_that_works(expression):
-    text, arguments = function_of(f"return {expression}")
-    with pytest.raises(tdsl.Error) as caught:
-        run(text, *arguments)
-    rewrite = re.search("`(.*?)`", caught.value.hint)[1]
-    assert_agrees(run(text.replace(expression, rewrite), *arguments), eval(expression, {"np": np, **INPUTS}))
 
 
 @pytest.mark.parametrize(
@@ -337,6 +328,8 @@ def test_a_refusal_gives_a_rewrite_that_works(expression):
         ("return np.exp(np.fft.rfft(v)).real", "cannot apply exp to a complex array"),
         ("v *= np.fft.fft(v); return v", "z.real and z.imag"),
         ("return np.fft.rfft(np.fft.fft(v)).real", "complex"),
+        ("return np.bincount(k[0], minlength=5)", "would depend on the values"),
+        ("return np.histogram(x)[0]", "needs a range"),
         ("return np.sqr(x)", "did you mean sqrt?"),
         ("return np.sum(x, order=1)", "takes only a, axis, dtype, keepdims"),
         ("return x[m]", "depends on the data"),

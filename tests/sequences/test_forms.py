@@ -1,0 +1,109 @@
+"""Each form of a scan and a scatter, on every target and through every tool."""
+
+import functools
+import os
+import subprocess
+import sys
+
+import dask.array as da
+import numpy as np
+import pytest
+import sequence_support
+from fuzz import sequences
+from fuzz.checking import check as check_program
+from fuzz.programs import generate
+from hypothesis import HealthCheck, Phase, given, seed, settings, strategies
+from sequence_support import FORMS, SOURCE, check
+from structural import noise
+
+import tdsl
+from tdsl.command.main import main
+from tdsl.lowering.interp.loops import run_kernel
+from tdsl.lowering.ir.verify import verify
+from tdsl.lowering.machine import OPENCL, Machine
+from tdsl.lowering.pipeline import lower
+from tdsl.lowering.text.parser import parse
+from tdsl.lowering.text.printer import dump
+
+compiled = functools.cache(lambda target: tdsl.compile(SOURCE, target=target))
+
+
+@pytest.mark.parametrize("name", FORMS)
+@pytest.mark.parametrize("target", ["cpu", "c", "neon", "interp"])
+def test_every_cpu_gives_numpy_s_bits(name, target):
+    check(getattr(compiled(target), name), name)
+
+
+def test_opencl_does_too_and_is_clean_under_oclgrind(tmp_path):
+    log = tmp_path / "oclgrind.log"
+    command = ["oclgrind", "--data-races", "--log", str(log), sys.executable, sequence_support.__file__]
+    environment = {name: value for name, value in os.environ.items() if name != "PYOPENCL_CTX"}
+    run = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
+    assert (run.returncode, run.stdout.strip()) == (0, "Oclgrind Simulator"), run.stderr
+    assert log.read_text()[:3000] == ""
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_dump_is_valid_and_no_thread_leaves_its_memory(name):
+    program = parse(str(getattr(compiled("interp"), name).ir()), name)
+    for machine in (OPENCL, Machine("avx2", 32)):
+        lowered = lower(program, machine)
+        for ir in dict.fromkeys(ir for _, ir in lowered.steps):
+            verify(ir)
+            assert parse(dump(ir), name) == ir
+
+    def run(*arrays):
+        results = run_kernel(lowered.kernel, arrays, threads=3)
+        return tuple(results) if len(results) > 1 else results[0]
+
+    check(run, name)
+
+
+@pytest.mark.parametrize(("target", "count"), [("cpu", 10), ("interp", 10)])
+def test_random_programs(target, count):
+    @seed(target)
+    @settings(
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+        phases=[Phase.generate],
+        max_examples=count,
+    )
+    @given(strategies.randoms(use_true_random=False))
+    def agrees(random):
+        check_program(generate(random, focus=sequences.WEIGHTS), target)
+
+    agrees()
+
+
+def test_a_recurrence_is_one_pass_with_its_neighbours():
+    text = compiled("cpu").strips.explain()
+    assert ": 1 pass," in text and "in registers" in text
+
+
+def test_an_integral_image_stores_only_a_row():
+    assert "memory" in (text := compiled("cpu").integral.ir("loop"))
+    assert not [line for line in text.splitlines() if line.lstrip().startswith("memory") and "H" in line]
+
+
+def test_what_no_step_changes_is_done_once():
+    source = "def f(x: f32[T, 8, 64], w: f32[64, 64]): return scan(lambda h, v: (v + h @ exp(w), None), x[0], x)[0]"
+    plan = lower(parse(str(tdsl.compile(source, target="interp").f.ir()), "f"), Machine("avx2", 32)).plan
+    assert [stage.scans for stage in plan.stages if any(node.attr == "w" for node in stage.reads)] == [()]
+
+
+def test_dask_splits_a_batch_but_not_the_steps_or_a_scatter():
+    x, module = noise("s16", 6, 8), compiled("interp")
+    for got, want in zip(module.columns(da.from_array(x, (6, 3))), FORMS["columns"].meaning(x)):
+        np.testing.assert_array_equal(got.compute(), want)
+    for kernel, reason in ((module.columns, "a scan goes along it"), (module.counts, "a scatter goes over it")):
+        with pytest.raises(tdsl.Error, match=f"axis 0 of x, because {reason}"):
+            kernel(da.from_array(x, (3, 8)))
+
+
+def test_the_page_shows_a_scan_and_mlir_refuses_one(tmp_path, capsys):
+    (source := tmp_path / "forms.tdsl").write_text(SOURCE)
+    assert main(["ir", str(source), "-f", "mixing", "--target", "c", "--html", "-o", str(tmp_path / "page.html")]) == 0
+    assert "attach_sequences" in (tmp_path / "page.html").read_text()
+    assert main(["ir", str(source), "-f", "mixing", "--mlir"]) != 0
+    assert "cannot be written as MLIR" in capsys.readouterr().err
