@@ -570,7 +570,7 @@ def compress(mask: Any, x: Any, size: Any) -> Any:
 def rnn(
     x: Any, w: Any, u: Any, bias: Any = None, state: Any = None, *, function: Any = "tanh", reverse: Any = False
 ) -> Any:
-    """`h = activation(x[t] @ w + bias + h @ u, function)` at each step."""
+    """`h = function(x[t] @ w + bias + h @ u)` at each step, where that is `"tanh"` or `"relu"`."""
 
 def lstm(x: Any, w: Any, u: Any, bias: Any = None, state: Any = None, *, reverse: Any = False) -> Any:
     """Long short-term memory. Its state is the pair `(h, c)`, and its gates are input, forget, cell and output."""

@@ -1,4 +1,5 @@
 # Written by tools/operator_reference.py from stdlib/*.tdsl. Edit those.
+from math import inf
 from typing import Any
 
 def cast(
@@ -731,7 +732,7 @@ def rnn(
     target: Any = "cpu",
     threads: Any = None,
 ) -> Any:
-    """`h = activation(x[t] @ w + bias + h @ u, function)` at each step."""
+    """`h = function(x[t] @ w + bias + h @ u)` at each step, where that is `"tanh"` or `"relu"`."""
 
 def lstm(
     x: Any,
