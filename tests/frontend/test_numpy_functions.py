@@ -90,8 +90,6 @@ def test_the_rewrite_for_an_f64_result(name, tmp_path):
     assert tdsl.kernel(kept, target="interp")(*arguments).dtype == np.float64
 
 
-
-
 def test_the_rewrite_for_a_mask(tmp_path):
     function, (x,) = FUNCTIONS["confident_boxes"], ARGUMENTS["confident_boxes"]
     assert hint_for(function, x).startswith("return x and the mask, and take x[mask] after the call")
