@@ -33,7 +33,7 @@ from tdsl.lowering.ir.loops import (
     Write,
     descendants,
 )
-from tdsl.lowering.ir.program import Program, Schedule, Stage, reductions_in
+from tdsl.lowering.ir.program import Buffer, Program, Schedule, Stage, reductions_in
 from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.loops.flatten import buffers_of
 from tdsl.lowering.loops.nest import Nest
@@ -49,7 +49,8 @@ Bounds = Mapping[Expr, tuple[Expr, Expr]]
 
 def build_loops(program: Program, machine: Machine) -> LoopProgram:
     """Tasks for each group of stored stages, whose innermost loops are plain `For`s around one `Store`."""
-    groups = [_Group(group, program, machine) for group in group_stages(program)]
+    buffers = buffers_of(program)
+    groups = [_Group(group, program, buffers, machine) for group in group_stages(program)]
     tasks = [task for group in groups for task in group.tasks()]
     stored = [s for s in program.stages if s.place == "store" and s.name not in program.result_names]
     memories = {stage.name: Memory(stage.name, stage.dtype, product(stage.shape), "call") for stage in stored}
@@ -65,12 +66,12 @@ def build_loops(program: Program, machine: Machine) -> LoopProgram:
 class _Group:
     """Stored stages that share a pass over memory, and the stages that are kept for them."""
 
-    def __init__(self, stages: list[Stage], program: Program, machine: Machine) -> None:
+    def __init__(self, stages: list[Stage], program: Program, buffers: Mapping[str, Buffer], machine: Machine) -> None:
         self.program, self.machine, self.facts = program, machine, program_facts(program)
         self.stages = sorted(stages, key=lambda stage: stage.name != program.results[0].name)
         self.first, self.kept = self.stages[0], _kept_for(stages, program)
         self.schedule = program.schedule if self.first.name == program.results[0].name else Schedule()
-        self.buffers, self.serials = buffers_of(program), count()
+        self.buffers, self.serials = buffers, count()
         has_tiles = any(stage.place == "tiles" for stage in self.kept)
         self.tile_length, tiles = windows(self.stages, self.kept) if has_tiles else (0, {})
         contraction = next((stage for stage in self.kept if stage.contracts), None)

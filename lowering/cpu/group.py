@@ -31,11 +31,11 @@ def group_stages(program: Program) -> list[list[Stage]]:
 
     leaders = list(range(len(stored)))
     for k in range(len(stored)):
-        for j in range(k):
+        for j in (j for j in range(k) if not inputs[j].isdisjoint(inputs[k])):
             # Tiles and blocks are cut for the stages that read them.
             has_cuts = (tiles | blocks) & (inputs[j] | inputs[k])
             apart = stored[j].name in inputs[k] or (has_cuts and not tiles & inputs[j] & inputs[k])
-            if not apart and loops[j] == loops[k] and inputs[j] & inputs[k]:
+            if not apart and loops[j] == loops[k]:
                 trial = [*leaders[:k], leaders[j], *leaders[k + 1 :]]
                 try:
                     ordered(trial)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import groupby
 from typing import Protocol, TypeVar
 
@@ -50,7 +51,7 @@ class Buffer:
     def is_column_major(self) -> bool:
         return len(self.layout) > 1 and self.layout[0].equals(1) and not self.layout[-1].equals(1)
 
-    @property
+    @cached_property
     def strides(self) -> tuple[Expr, ...]:
         """In elements. Each is a number, perhaps times some extents, or else a variable that each call binds."""
         return self.layout or tuple(product(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
@@ -200,7 +201,7 @@ class Stage:
         scattered = (*self.scatter.position, self.scatter.update) if self.scatter else ()
         return self.body, *scattered, *filter(None, [self.following])
 
-    @property
+    @cached_property
     def reads(self) -> list[Expr]:
         return reads_in(*self.roots)
 
