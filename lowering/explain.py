@@ -168,6 +168,8 @@ def _placement(stage: Stage, lowered: Lowered, values: Mapping[Expr, int]) -> st
     if any(memory.name == stage.name and memory.scope == "call" for memory in lowered.kernel.memories):
         stored = f"stored, {described(stage.shape)}"
         return f"kept in a work-group; with too many terms for one, {stored}" if stage.place == "team" else stored
+    if stage.place == "store" and not lowered.machine.is_gpu:
+        return f"stored inside its border, {described(stage.shape)}"
     if lowered.machine.is_gpu:
         return "reduced straight into its reader"
     if len(stage.tile) > 2:

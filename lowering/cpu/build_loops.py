@@ -17,6 +17,7 @@ from tdsl.lowering.cpu.line_buffers import Storage, keyed_loops, with_slots
 from tdsl.lowering.cpu.place import outer_axes
 from tdsl.lowering.cpu.tiles import TILE, windows
 from tdsl.lowering.errors import Error
+from tdsl.lowering.graph.borders import find_borders, moved_inside
 from tdsl.lowering.ir.build import in_bounds, lt, minimum, product
 from tdsl.lowering.ir.expr import Expr, const, var, walk
 from tdsl.lowering.ir.loops import (
@@ -49,10 +50,12 @@ Bounds = Mapping[Expr, tuple[Expr, Expr]]
 
 def build_loops(program: Program, machine: Machine) -> LoopProgram:
     """Tasks for each group of stored stages, whose innermost loops are plain `For`s around one `Store`."""
-    buffers = buffers_of(program)
-    groups = [_Group(group, program, buffers, machine) for group in group_stages(program)]
-    tasks = [task for group in groups for task in group.tasks()]
-    stored = [s for s in program.stages if s.place == "store" and s.name not in program.result_names]
+    borders = find_borders(program)
+    inside, slabs = {each.inside.name: each.inside for each in borders}, {each.name: each.slabs for each in borders}
+    buffers = buffers_of(program) | inside
+    groups = [_Group(group, program, buffers, machine) for group in group_stages(program, alone=slabs)]
+    tasks = [moved_inside(task, borders) for group in groups for task in group.tasks(slabs.get(group.first.name))]
+    stored = [s for s in program.stages if s.place == "store" and s.name not in (*program.result_names, *inside)]
     memories = {stage.name: Memory(stage.name, stage.dtype, product(stage.shape), "call") for stage in stored}
     memories |= {memory.name: memory for group in groups if group.blocks for memory in group.blocks.memories()}
     dtypes = {stage.name: stage.dtype for stage in program.stages}
@@ -79,7 +82,11 @@ class _Group:
         self.blocks = contraction and kind(contraction, self.first, self.buffers, self.facts, machine)
         self.storage = Storage(self.buffers, [] if contraction else self.kept, tiles, self.facts)
 
-    def tasks(self) -> list[Task]:
+    def tasks(self, slabs: list[Stage] | None) -> list[Task]:
+        """With `slabs`, those are all that is left to do."""
+        if slabs is not None:
+            body = tuple(node for slab in slabs for node in self.arranged(self.storage.nest(slab), {}, is_minor=True))
+            return [Task(self.first.name, (), const(0), (), body)]
         if self.blocks:
             return [self.blocks.task(self.arranged)]
         nests = self.nests()

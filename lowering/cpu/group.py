@@ -1,5 +1,6 @@
 """Which stored stages are computed in the same pass over memory."""
 
+from collections.abc import Container
 from graphlib import CycleError, TopologicalSorter
 
 from tdsl.lowering.cpu.place import outer_axes
@@ -7,7 +8,7 @@ from tdsl.lowering.ir.program import Program, Stage
 from tdsl.lowering.loops.flatten import buffers_of
 
 
-def group_stages(program: Program) -> list[list[Stage]]:
+def group_stages(program: Program, alone: Container[str] = ()) -> list[list[Stage]]:
     """Groups in an order they can run in. Stages join if they read the same data under the same outer loops."""
     stored = [stage for stage in program.stages if stage.place == "store"]
     buffers = buffers_of(program)
@@ -35,7 +36,7 @@ def group_stages(program: Program) -> list[list[Stage]]:
             # Tiles and blocks are cut for the stages that read them.
             has_cuts = (tiles | blocks) & (inputs[j] | inputs[k])
             apart = stored[j].name in inputs[k] or (has_cuts and not tiles & inputs[j] & inputs[k])
-            if not apart and loops[j] == loops[k]:
+            if not apart and loops[j] == loops[k] and stored[j].name not in alone and stored[k].name not in alone:
                 trial = [*leaders[:k], leaders[j], *leaders[k + 1 :]]
                 try:
                     ordered(trial)

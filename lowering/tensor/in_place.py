@@ -52,7 +52,7 @@ def skip_unchanged(program: Program, machine: Machine) -> Program:
     stages: list[Stage] = []
     for stage in program.stages:
         box = _unchanged_box(stage, sources[stage.name], program_facts(program)) if stage.name in sources else None
-        slabs = _slabs(stage, box) if box and stage.origin is None else [stage]
+        slabs = slabs_around(stage, box) if box and stage.origin is None else [stage]
         stages += [slab.map(program_facts(program).simplify) for slab in slabs]
     return replace(program, stages=tuple(stages))
 
@@ -92,7 +92,7 @@ def _interior_gaps(stage: Stage) -> Iterator[Expr]:
             yield max(sides, key=lambda side: typical(side, middle))
 
 
-def _slabs(stage: Stage, box: Box) -> Iterator[Stage]:
+def slabs_around(stage: Stage, box: Box) -> Iterator[Stage]:
     inner: Box = []
     for k, ((start, stop), extent) in enumerate(zip(box, stage.shape)):
         start = minimum(start, extent)

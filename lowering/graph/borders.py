@@ -1,0 +1,79 @@
+"""A stored tensor that is only copied into a border is written there in the first place.
+
+stage t[y, c] in [H, C]: f(y, c)                                 task t: p@((y + 1) * C + c) = f(y, c)
+stage p[y, c] in [H + 1, C]: when(1 <= y, t[y - 1, c], 0)   ->   task p: p@(c) = 0
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from tdsl.lowering.analysis.facts import Facts
+from tdsl.lowering.ir.expr import Expr, const, load
+from tdsl.lowering.ir.layout import SHORT_AXIS
+from tdsl.lowering.ir.loops import Node, Task, Write, transform
+from tdsl.lowering.ir.program import Buffer, Program, Stage
+from tdsl.lowering.ir.rewrite import Rewriter
+from tdsl.lowering.loops.flatten import flat_offset
+from tdsl.lowering.tensor.in_place import slabs_around
+from tdsl.lowering.tensor.simplify import program_facts
+
+
+class Border(NamedTuple):
+    name: str  # of the stage that has it
+    slabs: list[Stage]  # all of that stage that is left to do
+    inside: Buffer  # the tensor, with the strides that it has there
+    start: Expr  # and its offset
+
+
+def find_borders(program: Program) -> list[Border]:
+    """A contraction has its own ideas of what it reads in place, so such a tensor stays dense."""
+    dense = program.result_names | {node.attr for stage in program.stages if stage.contracts for node in stage.reads}
+    stored = {stage.name: stage for stage in program.stages if stage.place == "store"}
+    borders: dict[str, Border] = {}
+    for stage in stored.values():
+        node = stage.body.args[1] if stage.body.op == "when" else stage.body
+        is_free = node.op == "read" and node.attr in stored and node.attr not in (*dense, *borders)
+        if is_free and node is not stage.body and stage.name not in program.result_names:
+            border = _border(stage, stored[node.attr], program_facts(program))
+            borders |= {node.attr: border} if border else {}
+            dense.add(stage.name)
+    return list(borders.values())
+
+
+def _border(stage: Stage, source: Stage, facts: Facts) -> Border | None:
+    """The last axis must have none, or else each short row would need a division to find its place."""
+    node, padded = stage.body.args[1], Buffer(stage.name, stage.dtype, stage.shape)
+    own = [k for k, extent in enumerate(source.shape) if not extent.equals(1)]
+    places = [k for k, axis in enumerate(stage.axes) if node.uses(axis)]
+    if not own or len(own) != len(places) or source.shape[own[-1]] is not stage.shape[-1]:
+        return None
+    box, strides = [(const(0), const(1))] * len(stage.axes), [const(0)] * len(source.axes)
+    for j, k in zip(own, places):
+        start = stage.axes[k] - node.args[j]
+        if not (start.is_const and start.attr >= 0 and facts.at_most(start + source.shape[j], stage.shape[k])):
+            return None
+        box[k], strides[j] = (start, start + source.shape[j]), padded.strides[k]
+    inner = Facts((*(gap for axis, (a, b) in zip(stage.axes, box) for gap in (axis - a, b - 1 - axis)), *facts.known))
+    slabs = [slab.map(facts.simplify) for slab in slabs_around(stage, box)]
+    slabs = [slab.with_body(facts.within(slab.extents).simplify(slab.body)) for slab in slabs]
+    is_wide = not stage.shape[-1].is_const or stage.shape[-1].attr >= SHORT_AXIS
+    if not (is_wide and inner.simplify(stage.body.args[0]).equals(True) and all(s.body.is_const for s in slabs)):
+        return None
+    inside = Buffer(source.name, source.dtype, source.shape, tuple(strides))
+    return Border(stage.name, slabs, inside, flat_offset(padded, [start for start, _ in box]))
+
+
+def moved_inside(task: Task, borders: list[Border]) -> Task:
+    """Each access to a tensor goes to its border's memory."""
+    homes = {border.inside.name: border for border in borders}
+
+    def moved_load(node: Expr) -> Expr | None:
+        border = homes.get(node.attr[0]) if node.op == "load" else None
+        return load(border.name, node.dtype, node.args[0] + border.start) if border else None
+
+    def moved_write(node: Node) -> Node:
+        if isinstance(node, Write) and (border := homes.get(node.memory)):
+            return replace(node, memory=border.name, offset=node.offset + border.start)
+        return node
+
+    return transform(task, node=moved_write, expr=Rewriter(moved_load)) if homes else task
