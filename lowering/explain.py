@@ -52,10 +52,12 @@ def explain(lowered: Lowered, by_lanes: ByLanes, arrays: Sequence[Geometry] = ()
     values = _values(program, arrays)
     visits = _gpu_visits(lowered) if machine.is_gpu else trace(program, values)
     stages = {stage.name: stage for stage in lowered.plan.stages}
+    memories = {each.name for each in program.memories} | lowered.plan.result_names
+    within_others = {name for name, stage in stages.items() if stage.place == "store"} - memories
     by_stage: dict[str, Counter[Visit]] = defaultdict(Counter)
     for visit, times in visits.items() if machine.vector_bytes else ():
         written = {write.memory for write in visit.statement.writes} if isinstance(visit.statement, Store) else set()
-        for name in written & stages.keys() or {visit.owner}:
+        for name in (visit.owner not in within_others and written & stages.keys()) or {visit.owner}:
             by_stage[name][visit] = times
     for name, stage in stages.items():
         if stage.place == "registers" and not stage.is_ordered:
@@ -169,7 +171,7 @@ def _placement(stage: Stage, lowered: Lowered, values: Mapping[Expr, int]) -> st
         stored = f"stored, {described(stage.shape)}"
         return f"kept in a work-group; with too many terms for one, {stored}" if stage.place == "team" else stored
     if stage.place == "store" and not lowered.machine.is_gpu:
-        return f"stored inside its border, {described(stage.shape)}"
+        return f"stored within another tensor, {described(stage.shape)}"
     if lowered.machine.is_gpu:
         return "reduced straight into its reader"
     if len(stage.tile) > 2:

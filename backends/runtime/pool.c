@@ -9,6 +9,7 @@ enum {
     LINE = 128,                /* keeps threads off each other's cache lines */
     SPIN_NANOSECONDS = 100000, /* enough to catch the next call of a Python loop */
     CHUNKS_PER_THREAD = 16,    /* at most */
+    AWAKE_DISCOUNT = 8,        /* a worker that is spinning is worth so much less work than one to be woken */
     MAX_CREDIT = 20000000,     /* nanoseconds; see `keep_account` */
     MAX_REST = 200000000,
     SCRATCH_KEPT = 256 << 20,
@@ -18,6 +19,7 @@ typedef struct {
     int64_t threads, min_cycles, local_bytes;
     char *locals;
     int64_t *times;
+    int is_sharing; /* whether an earlier pass of this call has woken the workers */
 } call;
 
 typedef struct {
@@ -153,15 +155,20 @@ static void share_out(const job *job) {
     keep_account(done ? (int64_t)alone - (now() - began) : -SPIN_NANOSECONDS);
 }
 
+static int is_balanced(int64_t pieces, int threads) {
+    return pieces >= 4 * threads || (pieces >= 2 * threads && pieces % threads == 0);
+}
+
 static void parallel(void *context, tdsl_task *task, const int64_t *frame, char *shared, int rank,
                      const int64_t *extents, const int64_t *grains, double cycles, int position) {
     (void)position;
-    const call *call = context;
+    call *call = context;
     int threads = (int)call->threads;
-    if (cycles < (double)(threads * call->min_cycles)) threads = (int)(cycles / (double)call->min_cycles);
+    int64_t least = call->is_sharing && !pool.sleepers ? call->min_cycles / AWAKE_DISCOUNT : call->min_cycles;
+    if (cycles < (double)(threads * least)) threads = (int)(cycles / (double)least);
     job job = {call, task, frame, extents, shared, rank, 0, threads, 1, 1};
     /* The outermost axis with enough pieces to balance, or else the one with most. */
-    for (int axis = 0; threads > 1 && axis < rank && job.pieces < 4 * threads; axis++)
+    for (int axis = 0; threads > 1 && axis < rank && !is_balanced(job.pieces, threads); axis++)
         if (grains[axis] && extents[axis] / grains[axis] > job.pieces)
             job.axis = axis, job.grain = grains[axis], job.pieces = extents[axis] / grains[axis];
     if (job.pieces < threads) job.threads = (int)job.pieces;
@@ -169,6 +176,7 @@ static void parallel(void *context, tdsl_task *task, const int64_t *frame, char 
     if (job.threads > 1 && !atomic_exchange(&pool.busy, 1)) {
         int sharing = !call->min_cycles || now() >= pool.resting_until;
         if (sharing) share_out(&job);
+        call->is_sharing = sharing;
         pool.busy = 0;
         if (sharing) return;
     }
@@ -211,7 +219,7 @@ int tdsl_launch(const tdsl_plan *plan, const int64_t *addresses) {
     if ((uint64_t)(scratch[0] | scratch[1]) >> 48) return TDSL_NO_MEMORY;
 
     static _Alignas(LINE) int64_t no_scratch[LINE / 8];
-    call call = {plan->threads, plan->min_cycles, whole_lines(scratch[1]), NULL, (int64_t *)(intptr_t)plan->times};
+    call call = {plan->threads, plan->min_cycles, whole_lines(scratch[1]), NULL, (int64_t *)(intptr_t)plan->times, 0};
     int64_t bytes = whole_lines(scratch[0]) + call.threads * call.local_bytes;
     int64_t *block = bytes ? scratch_block(bytes) : no_scratch;
     if (!block) return TDSL_NO_MEMORY;

@@ -1,0 +1,111 @@
+"""What is done between the layers of a network."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tdsl
+from tdsl.api import variants
+from tdsl.lowering.graph.borders import find_borders
+
+RANDOM = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return RANDOM.standard_normal(shape, np.float32)
+
+
+def patches(x, size, stride=1):
+    padded = np.pad(x, ((size // 2,) * 2, (size // 2,) * 2, (0, 0)))
+    return sliding_window_view(padded, (size, size), (0, 1))[::stride, ::stride]
+
+
+def conv(x, w, stride=1):
+    return np.einsum("yxcij,ijck->yxk", patches(x, len(w), stride), w)
+
+
+def depthwise(x, w):
+    return np.einsum("yxcij,ijc->yxc", patches(x, len(w)), w[:, :, 0])
+
+
+def stored(kernel, *arguments):
+    return [stage.name for stage in kernel._lowered(*arguments).plan.stages if stage.place == "store"]
+
+
+BLOCK = """
+def f(x: f32[H, W, 32], a, b, c):
+    first = conv(x, a)
+    active = first * sigmoid(first)
+    second = conv(active, b, padding=2, groups=32) + active
+    return conv(second, c, stride=2, padding=1)
+"""
+
+
+@pytest.mark.parametrize("sizes", ["H, W", "7, 9"])
+def test_layers_are_written_into_the_next_ones_borders(sizes):
+    x, a, b, c = normal(7, 9, 32), normal(1, 1, 32, 32) / 6, normal(5, 5, 1, 32) / 5, normal(3, 3, 32, 16) / 17
+    f = tdsl.compile(BLOCK.replace("H, W", sizes)).f.bind(a=a, b=b, c=c)
+    first = conv(x.astype(float), a)
+    active = first / (1 + np.exp(-first))
+    assert_allclose(f(x), conv(depthwise(active, b) + active, c, stride=2), atol=1e-5)
+    assert "first" not in stored(f, x)
+    assert "active" in [border.inside.name for border in find_borders(f._lowered(x).plan)]
+    assert "stored within another tensor" in f.explain(x)
+
+
+def test_requantizing_ends_an_epilogue_with_a_table(target):
+    source = """
+def f(x: u8[6, 8, 16], w):
+    total = conv(cast(x, s32) - 3, cast(w, s32), padding=1, groups=16)
+    code = cast(round(cast(total, f32) / 256) + 128, u8)
+    real = cast(code, f32) / 16 - 8
+    curved = cast(round(real * min(max(real + 3, 0), 6) / 6 / 0.3 * 7), u8)
+    return max_pool(cast(curved, f32) * 0.5, 3, 1)
+"""
+    x, w = RANDOM.integers(0, 256, (6, 8, 16), np.uint8), RANDOM.integers(-128, 128, (3, 3, 1, 16), np.int8)
+    real = np.float32(np.clip(np.rint(depthwise(x.astype(int) - 3, w) / 256) + 128, 0, 255)) / 16 - 8
+    curved = np.clip(np.rint(real * np.clip(real + 3, 0, 6) / 6 / np.float32(0.3) * 7), 0, 255)
+    f = tdsl.compile(source, target=target).f.bind(w=w)
+    assert_array_equal(f(x), sliding_window_view(curved, (3, 3), (0, 1)).max((3, 4)) / 2)
+    if target not in ("interp", "opencl"):
+        plan = f._lowered(x).plan
+        assert [constant.shape[-1].attr for constant in plan.constants if constant.dtype.name == "u8"] == [256]
+
+
+def test_heads_that_are_slices_of_a_row_get_tiles():
+    source = """
+def f(q: f32[32, 64], k: f32[32, 64]):
+    return transpose(reshape(q, (32, 2, 32)), (1, 0, 2)) @ transpose(reshape(k, (32, 2, 32)), (1, 2, 0))
+"""
+    q, k, f = normal(32, 64), normal(32, 64), tdsl.compile(source).f
+    assert_allclose(f(q, k), np.einsum("ihd,jhd->hij", q.reshape(32, 2, 32), k.reshape(32, 2, 32)), atol=1e-4)
+    assert "in registers" in f.explain(q, k)
+
+
+def test_products_of_one_shifted_operand_keep_their_bytes():
+    source = """
+def f(x: f32[16, 64], u, v):
+    a = cast(cast(x / 0.3, u8), s32) - 7
+    return a @ cast(u, s32), a @ cast(v, s32)
+"""
+    u, v = RANDOM.integers(-128, 128, (2, 64, 32), np.int8)
+    f = tdsl.compile(source).f.bind(u=u, v=v)
+    assert all(constant.dtype.bits < 32 for constant in f._lowered().plan.constants if len(constant.shape) > 1)
+
+
+def test_a_tile_is_not_worked_out_again_for_each_row_that_reads_it():
+    source = """
+def f(x: f32[4, N]):
+    e = exp(exp(x))
+    return compute((64, N), lambda i, j: e[min(i, 2), j] + e[min(i, 2) + 1, j])
+"""
+    assert "e" in stored(tdsl.compile(source).f)
+
+
+def test_a_network_gets_its_first_shapes_exactly_and_then_the_sizes_that_stay(monkeypatch):
+    monkeypatch.setattr(variants, "EXACT_SHAPES", 2)
+    source = f"def f(x: f32[B, T, 32], w):\n    return x{' @ w' * variants.NETWORK_LAYERS}\n"
+    f = tdsl.compile(source).f.bind(w=normal(32, 32))
+    fixed = [dict(f._select(np.zeros((2, length, 32), np.float32))[1].sizes) for length in (200, 300, 400, 200)]
+    assert fixed == [{"B": 2, "T": 200}, {"B": 2, "T": 300}, {"B": 2}, {"B": 2, "T": 200}]
