@@ -107,7 +107,8 @@ class Variants:
 
     def _specialized(self, general: Variant, operands: Sequence[Operand], sizes: dict[str, int]) -> Variant:
         layouts = _unless_dense([exact_layout(x.shape, x.strides) for x in operands], operands)
-        if sizes and self._analysis(_is_network, Variant()):
+        is_network = bool(sizes) and self._analysis(_is_network, Variant())
+        if is_network:
             fixed = self._steady_sizes(sizes)
         else:
             fixed = self._analysis(SizeClasses.of, Variant(layouts)).short_sizes(sizes) if sizes else {}

@@ -91,7 +91,7 @@ class _Chooser:
                 self.constants.add(stage.name)
                 continue
             self.stages.append(stage)
-            self.sources[stage.name] = sources = defaultdict(list)
+            self.sources[stage.name] = sources = defaultdict[str, list[Expr]](list)
             for node in reads:
                 sources[node.attr].append(node)
             for name in sources:
