@@ -115,7 +115,7 @@ class Draft:
         if max(map(prod, shapes)) > MAX_ELEMENTS:
             raise Unfit
         arrays = [random_array(self.rng, getattr(dtype, "storage", dtype), shape) for shape in shapes]
-        if at_ends:
+        if at_ends and arrays[0].dtype.kind in "iu":
             limits = np.iinfo(arrays[0].dtype)
             ends = np.array(self.pick([limits.min], [limits.max], [limits.min, limits.max]), limits.dtype)
             arrays = [self.rng.choice(ends, shape) for shape in shapes]

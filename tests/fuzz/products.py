@@ -4,13 +4,13 @@ from functools import partial
 from itertools import product as combinations
 
 import numpy as np
-from conformance.reference import DTYPES
+from conformance.reference import DTYPES, stored
 from fuzz import meaning
 from fuzz.arithmetic import require
 from fuzz.drafts import CALLS, FLOATS, INTEGERS, ONES, QUANTIZED, TYPES
 from fuzz.movement import is_filled
 
-CHAIN = 256
+CHAIN, MOST_LISTED = 256, 1500
 MOST_PRODUCTS = {"float32": 8_000_000, "float64": 60_000, "uint64": 20_000_000}
 WIDTHS = (1, 2, 3, 4, 5, 8, 13, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 70, 96, 129, 140)
 LENGTHS = (*WIDTHS, 255, 256, 257, 300, 513, 1030)
@@ -101,11 +101,14 @@ def _first_factor(draft, x):
 
 
 def _other_factor(draft, x, axes):
-    """A parameter, sometimes transposed or with every value at an end of its range."""
+    """A parameter or a constant, sometimes transposed or with every value at an end of its range."""
     types = QUANTIZED if x.type in QUANTIZED else ("s8", "s8", "s8", "u8", "u8", *INTEGERS)
     type_name = x.type if x.type in FLOATS else draft.pick(*types)
     order = draft.random.sample(range(len(axes)), len(axes)) if draft.chance(30) else list(range(len(axes)))
-    w = draft.parameter(type_name, [axes[k] for k in order], at_ends=type_name not in FLOATS and draft.chance(30))
+    w = draft.parameter(type_name, [axes[k] for k in order], at_ends=draft.chance(30))
+    held = stored(w.tensors[0])
+    if type_name not in QUANTIZED and 0 < held.size <= MOST_LISTED and all(len(set(axis)) == 1 for axis in axes):
+        w = draft.let_meaning(f"array({held.tolist()}, {type_name})", lambda: held) if draft.chance(60) else w
     return w if order == sorted(order) else draft.let(f"transpose({w}, {tuple(np.argsort(order).tolist())})")
 
 
@@ -142,7 +145,7 @@ def _contracted(draft, call, function, x, w):
 
 
 def _fresh(draft, x, axes):
-    return draft.parameter(x.type, axes, at_ends=x.type not in FLOATS and draft.chance(30))
+    return draft.parameter(x.type, axes, at_ends=draft.chance(30))
 
 
 def multiplied(draft, x):
@@ -157,6 +160,16 @@ def multiplied(draft, x):
         call = f"einsum('ji,...kj->...ik', {w}, {x}, dtype={{}})"
         return _contracted(draft, call, lambda a, b: np.swapaxes(matrix_product(a, b), -1, -2), x, w)
     return _contracted(draft, f"matmul({x}, {w}, dtype={{}})", matrix_product, x, w)
+
+
+def summed_in_pairs(draft, x):
+    """A product written with `reduce_sum`, which gets tiles too."""
+    x = x if x.rank == 2 else _fresh(draft, x, [_extent(draft), _extent(draft, LENGTHS)])
+    x = x if x.type in FLOATS or x.type == "s32" else draft.converted(x, draft.pick("f32", "s32"))
+    require(x.type not in QUANTIZED)
+    if draft.chance(50):
+        return draft.let(f"reduce_sum({x}[:, None] * {_fresh(draft, x, [_extent(draft), x.axes[1]])}, 2)")
+    return draft.let(f"reduce_sum({x}[:, :, None] * {_fresh(draft, x, [x.axes[1], _extent(draft)])}, 1)")
 
 
 def dotted(draft, x):
@@ -214,4 +227,11 @@ def correlated(draft, x):
     return _contracted(draft, call, lambda a, b: summed(np.lib.stride_tricks.sliding_window_view(a, len(b)), b), x, w)
 
 
-WEIGHTS = {multiplied: 5, dotted: 2, convolved: 4, partial(convolved, is_transposed=True): 1, correlated: 1}
+WEIGHTS = {
+    multiplied: 5,
+    dotted: 2,
+    convolved: 4,
+    partial(convolved, is_transposed=True): 1,
+    correlated: 1,
+    summed_in_pairs: 1,
+}
