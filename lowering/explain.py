@@ -174,6 +174,8 @@ def _placement(stage: Stage, lowered: Lowered, values: Mapping[Expr, int]) -> st
         return f"stored within another tensor, {described(stage.shape)}"
     if lowered.machine.is_gpu:
         return "reduced straight into its reader"
+    if stage.place == "block" and not stage.tile:
+        return "kept, a panel at a time"
     if len(stage.tile) > 2:
         return f"kept, a block of {stage.dtype}{list(stage.tile[:2])} that takes {stage.tile[2]} terms at a time"
     if stage.tile:

@@ -25,6 +25,8 @@ from tdsl.lowering.ir.types import BOOL, INDEX, DType
 _PRECEDENCE = {"*": 3, "+": 2, "-": 2, "<": 1, "<=": 1, "==": 1, "!=": 1, "&&": 0}
 _ATOM = 9
 MAX_INLINE = 80
+SIDE_BY_SIDE = "/* Several values side by side, in an order that fits the registers. */"
+MOST_SHARED = 20  # loads that can wait in registers for the last of their readers
 
 
 def code(text: str, dtype: DType, ctype: str, *args: Expr, lanes: int = 1) -> Expr:
@@ -58,6 +60,24 @@ def _touching(roots: Sequence[Expr], memories: set[str] | None) -> set[Expr]:
         if is_access or node.op == "variable" or not found.isdisjoint(node.args):
             found.add(node)
     return found
+
+
+def _side_by_side(roots: Sequence[Expr]) -> list[Expr]:
+    """The like parts of several vectors together, if one after another they would keep more than the registers hold."""
+
+    def vectors(node: Expr) -> list[Expr]:
+        return [arg for arg in node.args if arg.lanes > 1] if node.op == "code" else []
+
+    def parts(nodes: tuple[Expr, ...]) -> Iterable[tuple[Expr, ...]]:
+        return zip(*map(vectors, nodes)) if len({node.attr for node in nodes if node.op == "code"}) == 1 else ()
+
+    values = tuple(dict.fromkeys(root for root in roots if root.lanes > 1))
+    if len(values) < 2:
+        return []
+    first, last = (set(walk(value, operands=vectors)) for value in (values[0], values[-1]))
+    if sum(any(arg.op == "element" for arg in node.args) for node in first & last) <= MOST_SHARED:
+        return []
+    return [node for nodes in walk(values, operands=parts) for node in nodes]
 
 
 def _precedence(template: str) -> int:
@@ -161,7 +181,10 @@ class Writer:
             sides = walk(*args, operands=lambda below: () if below in needed else self._pending(below.args))
             return [below for below in sides if below in needed]
 
-        order = list(walk(*self._pending(roots), operands=operands))
+        first = [node for node in _side_by_side(self._pending(roots)) if node in needed]
+        if first:
+            self.line(SIDE_BY_SIDE)
+        order = list(walk(*first, *self._pending(roots), operands=operands))
         below = walk(*self._pending(roots), operands=lambda node: self._pending(node.args))
         uses = Counter([*(arg for node in below for arg in node.args), *roots, *(roots if named else ())])
         inline: dict[Expr, str] = {}

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from tdsl.lowering.pipeline import Lowered
 
 _LONG_BLOCK = 40_000  # characters of C with no branch
+_GCC_KEEPS_THE_ORDER = ("-fno-tree-ter", "-fno-schedule-insns")
 _VARIABLES = ("CC", "PATH", "TDSL_CFLAGS", "TDSL_QEMU_CPU", "TDSL_WITHOUT")
 
 
@@ -69,12 +70,16 @@ class Native(Backend):
         return by_lanes(lowered.kernel, self.machine)
 
     def build(self, lowered: Lowered) -> bytes:
+        from tdsl.backends.emit.code import SIDE_BY_SIDE
+
         source = self.source(lowered)
         for thread in self._warming[1:]:
             thread.join()
         compiler = self._kernel_compiler
         if compiler.family == "gcc" and max(map(len, re.split(r"[{}]\n", source))) > _LONG_BLOCK:
             compiler = compiler.with_flags(*CPUS[self.machine.name].gcc_flags_for_long_blocks)
+        if compiler.family == "gcc" and SIDE_BY_SIDE in source:
+            compiler = compiler.with_flags(*_GCC_KEEPS_THE_ORDER)
         library = compiler.shared_library(source, self._header, self._needs_libc)
         for thread in self._warming:
             thread.join()

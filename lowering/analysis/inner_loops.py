@@ -21,7 +21,7 @@ from tdsl.lowering.sequences.detach import detach_sequences
 from tdsl.lowering.tensor.inline import inline
 from tdsl.lowering.tensor.simplify import simplify
 
-ROWS_WEIGHT = 8  # so that only a tile or two of rows count as short
+ROWS_WEIGHT, TRANSPOSED_ROWS_WEIGHT = 8, 2  # so that only a tile or two of rows count as short
 
 
 class Loop(NamedTuple):
@@ -62,9 +62,10 @@ def inner_loops(program: Program) -> list[list[Loop]]:
     """For each stage that is left after fusion, its loops from the innermost out. Dense axes are one loop."""
     program = fused(program)
     buffers = buffers_of(program)
-    loops = [_contraction_loops(stage) if stage.contracts else _loops(stage, buffers) for stage in program.stages]
+    constants = {each.name for each in program.constants}
+    loops = [_contraction_loops(s, constants) if s.contracts else _loops(s, buffers) for s in program.stages]
     sums = [stage for stage in program.stages if stage.reduction and is_outer_product(stage.body, stage.axes)]
-    loops += map(_contraction_loops, sums)
+    loops += [_contraction_loops(stage, constants) for stage in sums]
     return loops + [_carry_loops(stage) for stage in program.detached if stage.following]
 
 
@@ -73,7 +74,7 @@ def _carry_loops(carry: Stage) -> list[Loop]:
     return [Loop(extent, (), (), reduces=True) for extent in carry.all_extents]
 
 
-def _contraction_loops(stage: Stage) -> list[Loop]:
+def _contraction_loops(stage: Stage, constants: set[str]) -> list[Loop]:
     """Its terms and columns shape its tiles wherever they are short, and its rows where they are very few."""
     a, b = stage.body.args
     kept = dict(zip(stage.axes, stage.shape))
@@ -83,7 +84,12 @@ def _contraction_loops(stage: Stage) -> list[Loop]:
     rows, columns = map(product, own)
     summed = [extent for axis, extent in stage.extents.items() if axis not in kept]
     batch = product(stage.shape) // (rows * columns)
-    deciding = (Loop(extent, (), (), reduces=True) for extent in (*summed, columns, rows * ROWS_WEIGHT))
+    # Where both run along their terms, either may give the columns, and the shorter should.
+    reads = [
+        x for x in (a, b) if x.op == "read" and x.attr not in constants and x.args and not x.args[-1].uses_any(kept)
+    ]
+    weight = TRANSPOSED_ROWS_WEIGHT if len(reads) == 2 else ROWS_WEIGHT
+    deciding = (Loop(extent, (), (), reduces=True) for extent in (*summed, columns, rows * weight))
     return [*deciding, Loop(batch, (), (), reduces=False)]
 
 

@@ -7,13 +7,14 @@ for each block of rows, for each panel of columns
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from math import ceil
+from math import ceil, inf
 
 from tdsl.lowering.analysis.cost import byte_cost, typical_extent
 from tdsl.lowering.analysis.facts import Facts
 from tdsl.lowering.analysis.strides import step_of
-from tdsl.lowering.contract.chains import chain, chain_count, nested, with_long_runs
+from tdsl.lowering.contract.chains import CHAIN_NUMBER, chain, chain_count, nested, with_long_runs
 from tdsl.lowering.contract.lower import epilogue_positions
+from tdsl.lowering.contract.panels import one_panel
 from tdsl.lowering.contract.shapes import lanes_of
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import cast, ceil_div, le, lt, minimum, product, select
@@ -31,7 +32,7 @@ from tdsl.lowering.machine import BLOCK_BYTES, CACHED_BYTES, Machine
 FEWEST_ROWS, MOST_ROWS = 48, 192  # of a block
 WASTED_SHARE = 1 / 32  # of the work, below which an edge gets no tile of its own
 
-FIRST, PANEL, TILE, CHAIN_NUMBER = var("block.first"), var("block.panel"), var("block.tile"), var("block.chain")
+FIRST, PANEL, TILE = var("block.first"), var("block.panel"), var("block.tile")
 ROW, COLUMN = var("block.row"), var("block.column")
 
 Arranger = Callable[[Nest, Mapping[Expr, Expr], bool], Block]  # the loops of a nest within others, and if it is minor
@@ -39,8 +40,10 @@ Arranger = Callable[[Nest, Mapping[Expr, Expr], bool], Block]  # the loops of a 
 
 class Blocks:
     def __init__(
-        self, tiles: Stage, epilogue: Stage, buffers: Mapping[str, Buffer], facts: Facts, machine: Machine
+        self, kept: Sequence[Stage], epilogue: Stage, buffers: Mapping[str, Buffer], facts: Facts, machine: Machine
     ) -> None:
+        """`kept` is the stage of tiles, after that of its panels if each is to be packed just before it is used."""
+        *packed, tiles = kept
         assert tiles.reduction
         self.tiles, self.epilogue, self.buffers, self.facts, self.machine = tiles, epilogue, buffers, facts, machine
         *batch, (self.row, self.height), (self.column, self.width) = zip(tiles.axes, tiles.shape)
@@ -58,19 +61,26 @@ class Blocks:
         self.is_filled = (self.width % self.columns).equals(0) or all(
             in_panels.at_most(subscript + 1, extent) for subscript, extent in subscripts if subscript.uses(COLUMN)
         )
+        self.panel = None
+        if packed:
+            self.panel = one_panel(packed[0], term, steps, by_chains=not self.is_in_pairs)
+            term, buffers = self.panel.term, {**buffers, self.panel.memory.name: self.panel.memory}
         term, self.steps = with_long_runs(term, steps, buffers)
         term = flattener(locator(buffers))(term)
         self.term = term if group.equals(1) else reduction("chain", term, member, group)
         self.chains = const(1) if self.is_in_pairs else chain_count(self.steps)
         self.table = f"{tiles.name}.rows"
         self.row_offset = self._row_offset()
+        self.write = self._epilogue_write()
         self.block_rows = self._block_rows()
         self.stop = var(f"{FIRST.attr}.stop")
         self.count = minimum(self.stop - FIRST, self.block_rows)
 
     def memories(self) -> list[Memory]:
         totals = Memory(self.tiles.name, self.tiles.dtype, const(self.block_rows * self.columns), "thread")
-        return [totals, Memory(self.table, S64, const(self.block_rows), "thread")] if self.row_offset else [totals]
+        table = [Memory(self.table, S64, const(self.block_rows), "thread")] if self.row_offset else []
+        panels = [self.panel.memory] if self.panel else []
+        return [totals, *table, *(Memory(each.name, each.dtype, product(each.shape), "thread") for each in panels)]
 
     def task(self, arranged: Arranger) -> Task:
         shares = {axis: _share(axis, extent) for axis, extent in self.batch.items()}
@@ -78,9 +88,13 @@ class Blocks:
         # Threads divide the larger operand, and each reads all of the other.
         is_tall = typical_extent(self.height) >= typical_extent(self.width)
         shares |= inner if is_tall else dict(reversed(inner.items()))
-        panels = _over(PANEL, shares[PANEL], (*self.totals(), *self._epilogue(arranged)))
-        body: Block = (replace(_over(FIRST, shares[FIRST], (*self._row_table(), panels)), step=self.block_rows),)
-        for axis in reversed(self.batch):
+        body: Block = (_over(PANEL, shares[PANEL], (*self.totals(arranged), *self._epilogue(arranged))),)
+        # Groups that lie side by side in the result take turns on a block of rows, and so fill its cache lines.
+        groups = [axis for axis in self.batch if self._step_in_result(axis) < self._step_in_result(FIRST)]
+        for axis in reversed(groups):
+            body = (_over(axis, shares[axis], body),)
+        body = (replace(_over(FIRST, shares[FIRST], (*self._row_table(), *body)), step=self.block_rows),)
+        for axis in reversed([axis for axis in self.batch if axis not in groups]):
             body = (_over(axis, shares[axis], body),)
         width = self.machine.vector_bytes or BLOCK_BYTES
         each = product(self.steps.values()) * ceil(8 / self.lanes) + ceil(8 * byte_cost(self.epilogue.body) / width)
@@ -92,14 +106,17 @@ class Blocks:
         if len(offsets) != 1 or index.linear(offsets[0], self.row):
             return None
         terms = {m: c for m, c in index.terms(offsets[0]).items() if any(factor.uses(self.row) for factor in m)}
-        return index.from_terms(terms)
+        offset = index.from_terms(terms)
+        return None if offset.uses_any(self.batch) else offset
 
     def _block_rows(self) -> int:
-        """Panels that do not stay in the cache are read once for each block, so then blocks are tall."""
+        """Blocks are tall where each one reads or packs the panels anew, or gives short pieces of many planes."""
         depth = typical_extent(product(self.steps.values())) * self.tiles.dtype.itemsize
         is_known = all(extent.is_const for extent in (self.width, *self.steps.values()))
         are_cached = is_known and depth * typical_extent(self.width) <= CACHED_BYTES
-        rows = min(FEWEST_ROWS if are_cached else MOST_ROWS, typical_extent(self.height))
+        is_transposed = self._step_in_result(FIRST) < self._step_in_result(COLUMN)
+        is_short = are_cached and not self.panel and not is_transposed
+        rows = min(FEWEST_ROWS if is_short else MOST_ROWS, typical_extent(self.height))
         if self.height.is_const:
             rows = ceil(self.height.attr / max(round(self.height.attr / rows), 1))
         return ceil(rows / self.rows) * self.rows
@@ -111,7 +128,7 @@ class Blocks:
         write = Write(self.table, ROW, cast(offset, S64))
         return (For(ROW, const(0), ceil_div(self.count, self.rows) * self.rows, (Store((write,)),)),)
 
-    def totals(self) -> Block:
+    def totals(self, arranged: Arranger) -> Block:
         """Where few rows or columns are left, a smaller tile takes them."""
         rows, columns, left = self.rows, const(self.columns), self.width - PANEL * self.columns
         few_rows = _edge(self.height, 1, rows, 1)
@@ -129,12 +146,17 @@ class Blocks:
         if not few_columns.equals(0):
             narrow = (For(TILE, const(0), self.count, (self._tile(rows, few_columns, may_overhang=True),), rows),)
             tiles = narrow if self.panels.equals(1) else (If(is_narrow, narrow, tiles),)
+        before: Block = ()
+        if self.panel:
+            outside = self.batch | {PANEL: self.panels, CHAIN_NUMBER: self.chains}
+            packing = arranged(self.panel.nest(self.buffers), outside, False)
+            before, tiles = ((), packing + tiles) if self.panel.is_for_a_chain else (packing, tiles)
         if self.chains.equals(1):
-            return tiles
+            return before + tiles
         nothing = const(identity("add", self.tiles.dtype), self.tiles.dtype)
         clear = self.in_registers([Write(self.tiles.name, ROW * self.columns + COLUMN, nothing)], columns)
         cleared = For(ROW, const(0), ceil_div(self.count, rows) * rows, (clear,))
-        return cleared, For(CHAIN_NUMBER, const(0), self.chains, tiles)
+        return *before, cleared, For(CHAIN_NUMBER, const(0), self.chains, tiles)
 
     def _rows_left(self) -> Expr:
         """How many of a block's rows go to the smaller tile. Single rows lose to a whole tile if they are many."""
@@ -174,7 +196,10 @@ class Blocks:
 
         return Rewriter(from_table)(self.term)
 
-    def _epilogue(self, arranged: Arranger) -> Block:
+    def _step_in_result(self, axis: Expr) -> float:
+        return abs(step_of(self.write.offset, axis, self.lanes) or inf)
+
+    def _epilogue_write(self) -> Write:
         stage, name = self.epilogue, self.tiles.name
         positions = epilogue_positions(self.tiles, stage, self.facts)
         assert positions is not None
@@ -186,13 +211,15 @@ class Blocks:
         in_block = substitution({self.row: FIRST + ROW, self.column: PANEL * self.columns + COLUMN})
         in_tiles = substitution(positions)
         offset = locate(stage.name, [simplify(in_tiles(axis)) for axis in stage.axes])
-        write = Write(stage.name, in_block(offset), in_block(flattener(locate)(simplify(in_tiles(stage.body)))))
+        return Write(stage.name, in_block(offset), in_block(flattener(locate)(simplify(in_tiles(stage.body)))))
+
+    def _epilogue(self, arranged: Arranger) -> Block:
         outside = self.batch | {FIRST: self.height, PANEL: self.panels}
 
         def loops(columns: Expr, is_minor: bool) -> Block:
             extents = {ROW: self.count, COLUMN: columns}
-            order = sorted(extents, key=lambda axis: -abs(step_of(write.offset, axis, self.lanes) or float("inf")))
-            return arranged(Nest({axis: extents[axis] for axis in order}, (write,)), outside, is_minor)
+            order = sorted(extents, key=lambda axis: -self._step_in_result(axis))
+            return arranged(Nest({axis: extents[axis] for axis in order}, (self.write,)), outside, is_minor)
 
         rest = self.width % self.columns
         if rest.equals(0) or self.panels.equals(1):

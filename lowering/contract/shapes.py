@@ -23,7 +23,7 @@ STRIDED_COST = 1.3  # how much longer it takes where they lie apart
 LOAD_COST = 0.05  # so that of two tiles that keep the multipliers busy, the one with fewer loads wins
 LOOP_INSTRUCTIONS, MODEST_EXTENT = 3, 1024
 TILE_COST, ROW_COST = 30, 6  # of starting a tile, and a row of its epilogue
-COPY_COST, TRANSPOSE_COST = 2, 6  # for each vector
+COPY_COST, SHUFFLE_COST, TRANSPOSE_COST = 2, 3, 6  # for each vector
 UNCACHED_COST = 6  # more, where the copy is too large for the cache
 UNALIGNED_SHARE = 1.04  # of the time with a packed `b`, that it takes with the original
 MOST_STREAMED_ROWS, STREAMED_VECTORS, STREAMED_RUN = 16, 2, 4096  # the last in bytes
@@ -89,7 +89,7 @@ def _tilings(contraction: Contraction, tensors: Tensors, machine: Machine) -> It
     is_along = tensors.distance(b, last, columns[last]) <= 1
     vectors = _count(values.extents) / operands.group / min(lanes, _count(columns))
     copying = COPY_COST if is_along and operands.group == 1 else TRANSPOSE_COST
-    copying += UNCACHED_COST if vectors * machine.vector_bytes > CACHED_BYTES else 0
+    copying += UNCACHED_COST if is_along and vectors * machine.vector_bytes > CACHED_BYTES else 0
     yield tiling._replace(cost=tiling.cost + vectors * copying)
     if operands.group == 1 and _may_stay(operands.b.values, columns, tensors, machine):
         if all(tensors.are_near(b, axis, extent) for axis, extent in summed.items()):
@@ -155,8 +155,9 @@ def _untiled_cost(contraction: Contraction, tensors: Tensors, machine: Machine) 
     dtype, (last, length) = contraction.a.dtype, list(contraction.kept.items())[-1]
     lanes = lanes_of(dtype, machine)
     moving = [each for each in (contraction.a, contraction.b) if not tensors.is_constant(each, contraction.extents)]
-    is_along = typical_extent(length) >= lanes and all(tensors.distance(each, last, length) <= 1 for each in moving)
+    crossing = sum(tensors.distance(each, last, length) > 1 for each in moving)
+    shuffling = crossing * SHUFFLE_COST or (0 if typical_extent(length) >= lanes else COPY_COST)
     term = TERM_COST if dtype.is_float and not contraction.is_in_pairs else UNFUSED_TERM_COST
     if any(all(map(each.uses, contraction.extents)) for each in (contraction.a, contraction.b)):
         term = max(term, STRIDED_COST * machine.vector_bytes / STREAMED_BYTES)
-    return _count(contraction.extents) / lanes * (term if is_along else term + COPY_COST)
+    return _count(contraction.extents) / lanes * (term + shuffling)

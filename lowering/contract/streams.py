@@ -9,7 +9,8 @@ for each chain, for each few terms, for each column:   chain@(row, column) = fma
 
 from collections.abc import Callable
 
-from tdsl.lowering.contract.blocks import CHAIN_NUMBER, COLUMN, FIRST, PANEL, ROW, Blocks
+from tdsl.lowering.contract.blocks import COLUMN, FIRST, PANEL, ROW, Arranger, Blocks
+from tdsl.lowering.contract.chains import CHAIN_NUMBER
 from tdsl.lowering.contract.shapes import STREAMED_VECTORS
 from tdsl.lowering.ir.build import apply, ceil_div, lt, minimum
 from tdsl.lowering.ir.expr import Expr, const, load, var
@@ -35,7 +36,7 @@ class Streams(Blocks):
         size = const(self.rows * self.columns)
         return [Memory(name, self.tiles.dtype, size, "thread") for name in dict.fromkeys((self.tiles.name, self.sums))]
 
-    def totals(self) -> Block:
+    def totals(self, arranged: Arranger) -> Block:
         (length,), depth, dtype = self.steps.values(), self.tiles.tile[2], self.tiles.dtype
         start = CHAIN_NUMBER * CHAIN
         stop = minimum(start + CHAIN, length)

@@ -87,6 +87,7 @@ def _scalars(stage: Stage, contraction: Contraction, tiling: Tiling, tensors: Te
     if group > 1 and not (holder and index.divide(values.positions[holder], inner)[0].equals(1)):
         values, holder = _with_axis(inner, a, contraction), inner
     values = tensors.in_memory_order(values)
+    values = values.reordered(sorted(values.extents, key=lambda axis: axis not in tiling.batch))
     if holder is None:
         return tensors.holding("packed", values, stage, "store")
     values = values.reordered([*(axis for axis in values.extents if axis is not holder), holder])
@@ -137,5 +138,9 @@ def _panels(stage: Stage, contraction: Contraction, tiling: Tiling, tensors: Ten
     batch: Extents = {axis: extent for axis, extent in tiling.batch.items() if b.uses(axis)}
     steps = contraction.summed | {inner: ceil_div(length, group)}
     extents = batch | {panel: ceil_div(count, width)} | steps | {COLUMN: const(width), MEMBER: const(group)}
-    name = tensors.add("panels", extents, body, stage, "store")
+    # Constants are packed once, and long rows are best read from end to end. Other panels never leave the cache.
+    last, size = list(tiling.columns.items())[-1]
+    cuts_rows = tensors.distance(b, last, size) <= 1 and not tensors.are_near(b, inner, length)
+    is_stored = cuts_rows or tensors.is_constant(b, contraction.extents)
+    name = tensors.add("panels", extents, body, stage, "store" if is_stored or batch != tiling.batch else "block")
     return read(name, b.dtype, (*batch, COLUMN // width, *steps, COLUMN % width, MEMBER))

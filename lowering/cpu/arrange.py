@@ -37,6 +37,7 @@ FOLLOWED_ROWS = 16  # along which hardware can fetch ahead at once
 MAX_TRANSPOSED_COST = 640  # of a block's rows; beyond it, arithmetic outweighs the loads that a transpose saves
 MAX_COPIES = 8  # of one value, written to several places at once
 MAX_JAMMED_COST = 12  # for each register of the machine; more would not fit them
+JAMMED_COST_OF_A_WEIGHT, MAX_JAMMED_WEIGHTS = 28, 64
 MAX_JAMMED_WRITES = 8
 CHAINS_AT_ONCE = (4, 5, 6, 7)  # the first that leaves no rows over
 LEAST_SAVING = 0.12
@@ -229,8 +230,11 @@ def _best_rows(nest: Nest, row: Expr, vector: Expr, facts: Facts, machine: Machi
 
     best, single = 1, moving_cost(nest)
     least = single
+    # Weights that fill vectors are loaded once for all the rows, which is worth far more code.
+    weights = sum(node.uses(vector) and not node.uses(row) for node in nest.loads)
+    most = max(MAX_JAMMED_COST * machine.registers, JAMMED_COST_OF_A_WEIGHT * min(weights, MAX_JAMMED_WEIGHTS))
     for rows in (2, 4):
-        is_too_much = rows * single > MAX_JAMMED_COST * machine.registers or rows * len(nest.writes) > MAX_JAMMED_WRITES
+        is_too_much = rows * single > most or rows * len(nest.writes) > MAX_JAMMED_WRITES
         if is_too_much or rows > typical_extent(nest.loops[row]):
             break
         shared = moving_cost(jam(nest, row, rows, nest.loops[row] // rows)) / rows

@@ -79,7 +79,7 @@ class _Group:
         self.tile_length, tiles = windows(self.stages, self.kept) if has_tiles else (0, {})
         contraction = next((stage for stage in self.kept if stage.contracts), None)
         kind = Streams if contraction and len(contraction.tile) > 2 else Blocks
-        self.blocks = contraction and kind(contraction, self.first, self.buffers, self.facts, machine)
+        self.blocks = contraction and kind(self.kept, self.first, self.buffers, self.facts, machine)
         self.storage = Storage(self.buffers, [] if contraction else self.kept, tiles, self.facts)
 
     def tasks(self, slabs: list[Stage] | None) -> list[Task]:

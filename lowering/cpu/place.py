@@ -76,10 +76,11 @@ class _Placer:
 
     def placed(self, stage: Stage) -> Stage:
         name, schedule, wants_storing = stage.name, self.program.schedule, stage.place == "store"
+        is_panel = stage.place == "block" and len(self.readers[name]) == 1 and name not in schedule.store
         stage, reason = replace(stage, place="store"), "it is not read a few rows at a time"
         if name in self.program.result_names:
             reason = "it is a result"
-        elif stage.contracts:
+        elif stage.contracts or is_panel:
             stage, reason = replace(stage, place="block"), "it is kept in blocks"
         elif self.meets_blocks(stage):
             reason = "a contraction reads or writes it"
@@ -106,7 +107,7 @@ class _Placer:
     def meets_blocks(self, stage: Stage) -> bool:
         """The task of a contraction and its epilogue has no room for other stages."""
         near = (stage, *(reader for reader, _ in self.readers[stage.name]))
-        return any(each.contracts or not self.in_blocks.isdisjoint(n.attr for n in each.reads) for each in near)
+        return any(each.place == "block" or not self.in_blocks.isdisjoint(n.attr for n in each.reads) for each in near)
 
     def outer_axes(self, stage: Stage) -> list[Expr]:
         is_kept = stage.place != "store"
