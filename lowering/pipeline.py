@@ -39,6 +39,7 @@ from tdsl.lowering.tensor.check_schedule import check_schedule
 from tdsl.lowering.tensor.compare_codes import compare_codes
 from tdsl.lowering.tensor.in_place import skip_unchanged
 from tdsl.lowering.tensor.inline import inline
+from tdsl.lowering.tensor.page_tables import page_tables
 from tdsl.lowering.tensor.recover_indices import recover_indices
 from tdsl.lowering.tensor.simplify import simplify
 from tdsl.lowering.tensor.tabulate import tabulate
@@ -94,6 +95,7 @@ PASSES = [
     Pass("sum_exactly", sum_exactly, "cpu"),
     Pass("skip_unchanged", skip_unchanged),
     Pass("tabulate", tabulate, "cpu"),
+    Pass("page_tables", page_tables, "cpu"),
     Pass("make_planar", make_planar, "cpu"),
     Pass("attach_sequences", attach_sequences),
     Pass("fuse_epilogues", fuse_epilogues),

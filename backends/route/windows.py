@@ -96,7 +96,9 @@ class Sources:
             if itemsize <= size <= longest and (layout := self._in_place(wanted, size)):
                 yield self._in_place, layout
             if itemsize <= size <= longest and not is_in_one_block:
-                yield self._covered, (layout := self._covered(wanted, size))
+                layout = self._covered(wanted, size)
+                if layout.layers or size == self.width:  # with no windows, all sizes are one way
+                    yield self._covered, layout
                 is_in_one_block = size == BLOCK_BYTES and len(layout.starts) == 1
 
     def _channel(self, wanted: Wanted, count: int, itemsize: int) -> Step | None:

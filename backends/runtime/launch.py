@@ -20,6 +20,7 @@ from tdsl.lowering.errors import CompilerBug, Error
 # At 0, everything that can be divided is.
 MIN_CYCLES = 100_000
 
+_MOST_CACHED = 24 << 20  # bytes that one call can count on, however large a server's cache is
 _IN_PLACE, _STREAM = 1, 2  # the frame's flags
 _TIMES = 4  # the place of that word in a plan
 _NO_MEMORY, _CANNOT_LOAD = 1, 3  # statuses of runtime.h
@@ -77,8 +78,9 @@ class NativeInvoker:
         self.executable, self.operands = executable, operands
         self.allocators = [allocator(operand) for operand in operands[-results:]]
         traffic = sum(_bytes_touched(operand) for operand in operands)
+        cached = min(host.last_level_cache_bytes // 2, _MOST_CACHED)  # other cores have their share
         # In place, the lines to be written have just been read, so there is nothing to save by streaming.
-        frame = [_IN_PLACE if in_place else _STREAM if traffic > host.last_level_cache_bytes else 0]
+        frame = [_IN_PLACE if in_place else _STREAM if traffic > cached else 0]
         places = []
         for operand in operands:
             places.append(len(frame))

@@ -32,7 +32,7 @@ from tdsl.lowering.loops.transform import (
 )
 from tdsl.lowering.machine import BLOCK_BYTES, NEAR_BYTES, Machine
 
-TRANSPOSE_TILE = 64
+TRANSPOSED_ROWS, TRANSPOSED_COLUMNS = 64, 256  # of a tile of the result
 FOLLOWED_ROWS = 16  # along which hardware can fetch ahead at once
 MAX_TRANSPOSED_COST = 640  # of a block's rows; beyond it, arithmetic outweighs the loads that a transpose saves
 MAX_COPIES = 8  # of one value, written to several places at once
@@ -88,7 +88,7 @@ def arrange(nest: Nest, facts: Facts, machine: Machine, request: Request | None 
         outer, transposes = [*(each for each in outer if each is not across), across], not rows
         is_worth_shuffling = machine.vector_bytes and side * cost(*nest.values) <= MAX_TRANSPOSED_COST
         nest, rows = reorder(nest, [*outer, vector]), rows or (side if is_worth_shuffling else 1)
-        tiles = tiles or {across: TRANSPOSE_TILE, vector: TRANSPOSE_TILE}
+        tiles = tiles or {across: TRANSPOSED_ROWS, vector: TRANSPOSED_COLUMNS}
     elif vector and not request.vector and not tiles and _cuts_rows(nest, vector, outer):
         return [Part(_with_few_rows_at_once(nest, *outer[-2:]), True)]
     elif vector and outer and not rows and machine.vector_bytes:

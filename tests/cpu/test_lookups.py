@@ -30,3 +30,12 @@ def test_an_empty_table_is_not_read_for_an_empty_image():
     look_up = tdsl.compile("def f(x: u8[H], t: u8[N]): return t[x]").f
     assert "when(" in look_up.ir("loop")
     assert look_up(np.zeros(0, "u1"), np.zeros(0, "u1")).shape == (0,)
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.int16, np.int32])
+def test_a_table_of_several_pages(dtype):
+    x, table = RANDOM.integers(-100, 900, 3000).astype(dtype), RANDOM.integers(0, 256, 768, np.uint8)
+    look_up = tdsl.compile("def f(x, t: u8[768]): return t[x]").f
+    np.testing.assert_array_equal(look_up(x, table), table[np.clip(x, 0, 767)])
+    report = look_up.explain(x, table)
+    assert ("gathered" in report) == ("on avx512" not in report)
