@@ -56,7 +56,7 @@ def key(*parts: object) -> str:
 
 @cache
 def installation() -> str:
-    """A digest of tdsl itself, the standard library included."""
+    """A digest of tdsl itself, the standard library included. As for Python's bytecode, sizes and times will do."""
     import tdsl.backends
     import tdsl.lowering
     import tdsl.stdlib
@@ -67,8 +67,8 @@ def installation() -> str:
     for parent in folders:
         for item in sorted(os.scandir(parent), key=attrgetter("name")):
             if not item.is_dir():
-                with FileIO(item.path) as file:
-                    digest.update(item.name.encode() + file.readall())
+                status = item.stat()
+                digest.update(f"{item.path!a} {status.st_size} {status.st_mtime_ns}".encode())
             elif item.name != "__pycache__" and item.path not in folders:
                 folders.append(item.path)
     return digest.hexdigest()
