@@ -127,7 +127,7 @@ def _panels(stage: Stage, contraction: Contraction, tiling: Tiling, tensors: Ten
     panel, count = var("tile.panel"), product(tiling.columns.values())
     column, term = panel * width + COLUMN, inner * group + MEMBER
     # The terms that fill the last group are zeros in `a`, unless they are those of the next window.
-    may_repeat = footprint(contraction.a, contraction).positions.get(inner, inner) is inner
+    may_repeat = inner in footprint(contraction.a, contraction).extents
     is_whole = (length % group).equals(0)
     source = minimum(term, length - 1) if may_repeat and not is_whole else term
     body = substitute(b, {**unraveled(column, tiling.columns), inner: source})

@@ -74,7 +74,9 @@ def inline(program: Program, machine: Machine) -> Program:
         readers = list(sites[stage.name].values())
         counted = _sites_that_count(stage, readers, costs[stage.name])
         inlined = _is_scheduled(stage, readers, costs[stage.name], program.schedule)
-        if inlined is None and stage.name in only_once:
+        if inlined is None and any(site.holder.tile for site in readers):
+            inlined = False  # tiles read their operands from memory
+        elif inlined is None and stage.name in only_once:
             is_once = len(counted) <= 1 and all(_is_computed_once(stage, site, machine) for site in readers)
             inlined = (
                 is_once and stage.name not in results and all(_may_join(stage, s.holder, follows) for s in readers)

@@ -109,3 +109,9 @@ def test_a_network_gets_its_first_shapes_exactly_and_then_the_sizes_that_stay(mo
     f = tdsl.compile(source).f.bind(w=normal(32, 32))
     fixed = [dict(f._select(np.zeros((2, length, 32), np.float32))[1].sizes) for length in (200, 300, 400, 200)]
     assert fixed == [{"B": 2, "T": 200}, {"B": 2, "T": 300}, {"B": 2}, {"B": 2, "T": 200}]
+
+
+def test_groups_of_bytes_that_reach_into_the_next_window():
+    x, w = RANDOM.integers(0, 256, (200, 1), np.uint8), RANDOM.integers(-128, 128, (5, 1, 32), np.int8)
+    f = tdsl.compile("def f(x: u8[N, 1], w: s8[5, 1, 32]):\n    return conv(x, w, dtype=s32)\n").f
+    assert_array_equal(f(x, w), sliding_window_view(x[:, 0], 5).astype(int) @ w[:, 0])
