@@ -25,6 +25,7 @@ from tdsl.lowering.machine import Machine
 
 # What it costs, in simple instructions an element, to put a value in memory and read it back.
 ROWS_COST, GPU_STORE_COST = 7, 160
+GPU_OPERAND_COST = 8  # the most that a contraction's tiles should do to each value that they load
 # Copies of one stage may add this much code, whatever they save; a schedule may ask for up to the second limit.
 MAX_COPIED_COST, MAX_SCHEDULED_COST = 400, 20_000
 MAX_RARE_COST = 128  # the same for copies on a rare side, which save less
@@ -216,6 +217,8 @@ def _is_worth_repeating(stage: Stage, sites: list[Site], work: float, program: P
         return True  # a contraction takes the offset out of its sum, and multiplies the narrow codes
     if machine.is_gpu and _borders_or_converts(body) and all(site.holder.contracts for site in sites):
         return True  # a border or a conversion costs next to nothing beside a tile's load
+    if machine.is_gpu and work > GPU_OPERAND_COST and any(map(_is_shared_operand, sites)):
+        return False
     repeats = sum(_evaluations(stage, site, machine) for site in sites)
     # If no element is computed twice, what the stage reads is better judged in its own turn.
     copied = cost(body) if round(repeats, 3) <= 1 else work
@@ -226,6 +229,12 @@ def _is_worth_repeating(stage: Stage, sites: list[Site], work: float, program: P
     budget = GPU_STORE_COST if machine.is_gpu else 2 * ROWS_COST if in_results else ROWS_COST
     is_trivial = work <= 2 and (machine.is_gpu or repeats < BROADCAST_REUSE)
     return is_trivial or (repeats - 1) * work <= budget
+
+
+def _is_shared_operand(site: Site) -> bool:
+    """Each tile that needs it would work it out again, for each tap of a window."""
+    unused = (extent for axis, extent in site.loops.items() if not site.node.uses(axis))
+    return site.holder.contracts and not all(map(is_short, unused))
 
 
 def _borders_or_converts(body: Expr) -> bool:

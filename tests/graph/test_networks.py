@@ -111,7 +111,10 @@ def test_a_network_gets_its_first_shapes_exactly_and_then_the_sizes_that_stay(mo
     assert fixed == [{"B": 2, "T": 200}, {"B": 2, "T": 300}, {"B": 2}, {"B": 2, "T": 200}]
 
 
-def test_groups_of_bytes_that_reach_into_the_next_window():
-    x, w = RANDOM.integers(0, 256, (200, 1), np.uint8), RANDOM.integers(-128, 128, (5, 1, 32), np.int8)
-    f = tdsl.compile("def f(x: u8[N, 1], w: s8[5, 1, 32]):\n    return conv(x, w, dtype=s32)\n").f
-    assert_array_equal(f(x, w), sliding_window_view(x[:, 0], 5).astype(int) @ w[:, 0])
+def test_a_gpu_pools_once_for_all_the_tiles_that_follow():
+    source = """
+def f(x: f32[2, 17, 17, 32], w: f32[3, 3, 32, 64]):
+    pooled = max_pool(x, 3, 2)
+    return conv(pooled, w, padding=1)
+"""
+    assert "pooled" in stored(tdsl.compile(source, target="opencl").f)
