@@ -96,4 +96,4 @@ def transformed(draft, x):
     return result
 
 
-WEIGHTS = {sorted_: 2, greatest: 1, middle: 1, filtered: 1, transformed: 2}
+WEIGHTS = {sorted_: 1, greatest: 1, middle: 1, filtered: 1, transformed: 1}

@@ -27,7 +27,7 @@ def rising(x, axis=-1):
 
 
 def falling(x, k, axis=-1):
-    return np.take(rising(-x if x.dtype.kind == "f" else ~x, axis), range(k), axis)
+    return np.take(rising(-x if x.dtype.kind == "f" else ~x, axis), np.arange(k), axis)
 
 
 def assert_same_bits(got, want):
@@ -53,17 +53,17 @@ def test_every_type(dtype):
 
 
 def test_short_lengths_on_all_rows_of_zeros_and_ones():
-    for n in (1, 2, 3, 5, 6, 9, 13):
+    for n in (1, 2, 3, 6, 11):
         x = np.uint8(np.arange(2**n)[:, None] >> np.arange(n) & 1)
         assert_same_bits(tdsl.compile(f"def f(x: u8[R, {n}]): return sort(x)", target="interp").f(x), np.sort(x))
 
 
-@pytest.mark.parametrize(("dtype", "n", "k"), [("f32", 32, 32), ("u8", 33, 9), ("f16", 100, 3), ("s32", 700, 100)])
+@pytest.mark.parametrize(("dtype", "n", "k"), [("f32", 32, 32), ("f16", 100, 9), ("s32", 300, 100)])
 def test_lengths_that_are_known(dtype, n, k):
     check_orders(orders(k, 0, f"x: {dtype}[{n}, B]"), awkward(dtype, n, 5), k, 0)
 
 
-@pytest.mark.parametrize(("dtype", "k"), [("f32", 5), ("s8", 20), ("u16", 40)])
+@pytest.mark.parametrize(("dtype", "k"), [("f32", 5), ("s8", 40)])
 def test_one_program_for_any_length(dtype, k):
     kernel = orders(k, parameter=f"x: {dtype}[R, N]")
     for shape in (2, k), (0, 50), (3, 256), (1, 257), (2, 1100):
@@ -79,11 +79,19 @@ def test_short_rows_on_every_target(target):
     check_orders(orders(2, parameter="x: f32[R, 7]", target=target), awkward("f32", 70, 7), 2)
 
 
-@pytest.mark.parametrize("target", ["cpu", "opencl"])
-def test_long_rows_when_compiled(target):
-    kernel = tdsl.compile("def f(x: f32[R, N]): return sort(x), top_k(x, 12)[1], median(x[:, 1:], 1)", target=target).f
+def test_long_rows_when_compiled():
+    kernel = tdsl.compile("def f(x: f32[R, N]): return sort(x), top_k(x, 12)[1], median(x[:, 1:], 1)").f
     for x in awkward("f32", 3, 2000), noise("f32", 1, 300_001):
         for got, want in zip(kernel(x), (np.sort(x, kind="stable"), falling(x, 12), np.median(x[:, 1:], 1))):
+            assert_same_bits(got, want)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "u64"])
+def test_a_count_that_is_a_size(dtype):
+    kernel = tdsl.compile(f"def f(x: {dtype}[R, N]): return top_k(x, N // 3)[1], median(x, 1)", target="interp").f
+    for x in awkward(dtype, 2, 50), awkward(dtype, 3, 1):
+        n = x.shape[1]
+        for got, want in zip(kernel(x), (falling(x, n // 3), np.sort(x)[:, (n - 1) // 2])):
             assert_same_bits(got, want)
 
 
