@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import pickle
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from lark import Token
 
@@ -22,6 +23,7 @@ from tdsl.frontend.suggestions import suggest
 from tdsl.frontend.syntax import Node, pack, span, subtrees
 from tdsl.lowering.errors import Error
 
+_HEAD = re.compile(r"^(?:def (?P<function>\w+)|(?P<constant>\w+) = )", re.MULTILINE)
 ONNX_MODULE = "onnx_operators"  # which any file can import from
 
 
@@ -33,11 +35,19 @@ class Definition:
     source: Source
     name: str
     is_function: bool
-    tree: Node | bytes
+    tree: Node | slice  # or where its text lies, in a library
 
     @cached_property
     def node(self) -> Node:
-        return pickle.loads(self.tree) if isinstance(self.tree, bytes) else self.tree
+        """A library's definitions are parsed as they are needed, once for each installation."""
+        if isinstance(self.tree, Node):
+            return self.tree
+        key = disk.key(self.source.file, self.name, disk.installation())
+        if not (entry := disk.get(key)):
+            text = self.source.text
+            (node,) = parse(Source("\n" * text.count("\n", 0, self.tree.start) + text[self.tree], self.source.file, ""))
+            entry = disk.put(key, b"", pack(node))
+        return cast(Node, pickle.loads(entry.notes))
 
 
 @dataclass(eq=False, repr=False)
@@ -78,19 +88,14 @@ def onnx_library() -> Namespace:
 
 
 def _installed(folder: Path, follows_numpy: bool) -> Namespace:
-    """Parsed once for each installation. Its trees stay packed until they are needed."""
-    entry = disk.get(key := disk.key(folder.name, disk.installation())) or disk.put(key, b"", _packed(folder))
     namespace = Namespace(is_library=True, follows_numpy=follows_numpy)
-    namespace.definitions = {name: Definition(namespace, source, name, *rest) for name, source, *rest in entry.notes}
-    return namespace
-
-
-def _packed(folder: Path) -> list[tuple[str, Source, bool, bytes]]:
-    packed = []
     for path in sorted(folder.glob("*.tdsl")):
-        source = sources.from_text(path.read_text("utf-8"), f"{folder.name}/{path.name}", "/")
-        packed += [(each.name, source, each.is_function, pack(each.node)) for each in load(source).definitions.values()]
-    return packed
+        source = Source(path.read_text("utf-8"), f"{folder.name}/{path.name}", "/")
+        heads = list(_HEAD.finditer(source.text))
+        for head, stop in zip(heads, [*(each.start() for each in heads[1:]), None]):
+            name, is_function = head["function"] or head["constant"], bool(head["function"])
+            namespace.definitions[name] = Definition(namespace, source, name, is_function, slice(head.start(), stop))
+    return namespace
 
 
 def load(source: Source) -> Namespace:

@@ -38,7 +38,7 @@ MAX_TRANSPOSED_COST = 640  # of a block's rows; beyond it, arithmetic outweighs 
 MAX_COPIES = 8  # of one value, written to several places at once
 MAX_JAMMED_COST = 12  # for each register of the machine; more would not fit them
 JAMMED_COST_OF_A_WEIGHT, MAX_JAMMED_WEIGHTS = 28, 64
-MAX_JAMMED_WRITES = 8
+MAX_JAMMED_WRITES = 12
 CHAINS_AT_ONCE = (4, 5, 6, 7)  # the first that leaves no rows over
 LEAST_SAVING = 0.12
 UNALIGNED_COST = 1  # more for each load of a stencil, which mostly crosses cache lines
@@ -233,6 +233,7 @@ def _best_rows(nest: Nest, row: Expr, vector: Expr, facts: Facts, machine: Machi
     # Weights that fill vectors are loaded once for all the rows, which is worth far more code.
     weights = sum(node.uses(vector) and not node.uses(row) for node in nest.loads)
     most = max(MAX_JAMMED_COST * machine.registers, JAMMED_COST_OF_A_WEIGHT * min(weights, MAX_JAMMED_WEIGHTS))
+    most *= len(nest.writes) if len({write.memory for write in nest.writes}) == 1 else 1  # channels share vectors
     for rows in (2, 4):
         is_too_much = rows * single > most or rows * len(nest.writes) > MAX_JAMMED_WRITES
         if is_too_much or rows > typical_extent(nest.loops[row]):

@@ -82,6 +82,8 @@ def inline(program: Program, machine: Machine) -> Program:
             inlined = (
                 is_once and stage.name not in results and all(_may_join(stage, s.holder, follows) for s in readers)
             )
+        elif inlined is None and stage.name in results and _subsamples_a_stage(stage, program):
+            inlined = False  # with a second reader, that stage would be stored whole
         elif inlined is None:
             is_full = any(sizes[site.holder.name] > MAX_FUSED_COST for site in counted) and cost(stage.body) > 1
             is_cheap = _is_worth_repeating(stage, counted, costs[stage.name], program, machine)
@@ -235,6 +237,12 @@ def _is_shared_operand(site: Site) -> bool:
     """Each tile that needs it would work it out again, for each tap of a window."""
     unused = (extent for axis, extent in site.loops.items() if not site.node.uses(axis))
     return site.holder.contracts and not all(map(is_short, unused))
+
+
+def _subsamples_a_stage(stage: Stage, program: Program) -> bool:
+    own = {parameter.name for parameter in program.parameters}
+    positions = (position for node in stage.reads if node.attr not in own for position in node.args)
+    return any(abs(step) > 1 for each in positions for m, step in index.terms(each).items() if m and m[0] in stage.axes)
 
 
 def _borders_or_converts(body: Expr) -> bool:

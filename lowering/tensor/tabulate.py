@@ -115,7 +115,8 @@ class _Tables:
         alone = substitute(function, {leaf: probe})
         axes = tuple(axis for axis in self.stage.extents if alone.uses(axis))
         shape = tuple(self.stage.extents[axis] for axis in axes)
-        slope = _slope(alone, probe) if self.machine.vector_bytes and leaf.op == "read" else None
+        is_line_cheaper = self.machine.vector_bytes and 2 * self.machine.table_cost > LINE_COST
+        slope = _slope(alone, probe) if is_line_cheaper and leaf.op == "read" else None
         work = byte_cost(alone) - byte_cost(*reads_in(alone))
         gathers = any(probe in walk(*node.args) for node in reads_in(alone))
         is_cheap = not gathers and work <= (LINE_COST if slope else self.machine.table_cost)
