@@ -3,7 +3,13 @@
 import pytest
 
 from tdsl.frontend import namespaces
-from tdsl.frontend.syntax import span
+from tdsl.frontend.syntax import Node
+
+
+def spelled(node):
+    if isinstance(node, Node):
+        return node.data, list(map(spelled, node.children))
+    return None if node is None else (str(node), node.value, node.line, node.column)
 
 
 @pytest.mark.parametrize("library", [namespaces.library, namespaces.numpy_library, namespaces.onnx_library])
@@ -16,5 +22,4 @@ def test_the_index_has_just_what_parsing_each_file_finds(library):
         parsed |= definitions
     assert indexed.keys() == parsed.keys()
     for name, whole in parsed.items():
-        assert indexed[name].node == whole.node
-        assert span(whole.source, indexed[name].node) == span(whole.source, whole.node)
+        assert spelled(indexed[name].node) == spelled(whole.node)
