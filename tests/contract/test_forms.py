@@ -78,6 +78,12 @@ def test_a_convolution_takes_its_border_and_its_epilogue_into_its_two_passes(vec
     assert_same_bits(run(kernel, x, skip), expected)
 
 
+def test_the_terms_that_fill_a_group_of_bytes_take_nothing_from_the_next_window():
+    x, w = codes(np.uint8, 40, 1), codes(np.int8, 5, 1, 32)
+    kernel = tdsl.compile("def f(x: u8[N, 1], w: s8[5, 1, 32]): return conv(x, w, dtype=s32)").f
+    assert np.array_equal(kernel(x, w), np.int32(np.lib.stride_tricks.sliding_window_view(x[:, 0], 5)) @ w[:, 0])
+
+
 @pytest.mark.parametrize("most", [None, 64, 65])
 def test_constant_bytes_use_the_saturating_instruction_only_where_it_cannot_saturate(lesser_cpu, most):
     a, w = codes(np.uint8, 9, 70), codes(np.int8, 70, 40, most=most)
