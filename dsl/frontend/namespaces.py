@@ -91,7 +91,7 @@ def _installed(folder: Path, follows_numpy: bool) -> Namespace:
     namespace = Namespace(is_library=True, follows_numpy=follows_numpy)
     for path in sorted(folder.glob("*.tdsl")):
         source = Source(path.read_text("utf-8"), f"{folder.name}/{path.name}", "/")
-        heads = list(_HEAD.finditer(source.text))
+        heads = list(_HEAD.finditer(source.text, source.text.index('"""', 3)))  # past the file's docstring
         for head, stop in zip(heads, [*(each.start() for each in heads[1:]), None]):
             name, is_function = head["function"] or head["constant"], bool(head["function"])
             namespace.definitions[name] = Definition(namespace, source, name, is_function, slice(head.start(), stop))
