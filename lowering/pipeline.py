@@ -32,6 +32,7 @@ from tdsl.lowering.machine import Machine
 from tdsl.lowering.sequences.attach import attach_sequences
 from tdsl.lowering.sequences.detach import detach_sequences
 from tdsl.lowering.sequences.fuse import fuse_epilogues, place_sequences
+from tdsl.lowering.sequences.merge_scans import merge_scans
 from tdsl.lowering.sequences.nest_scans import nest_scans
 from tdsl.lowering.sequences.pieces import in_pieces
 from tdsl.lowering.sequences.steps import Forms
@@ -99,6 +100,7 @@ PASSES = [
     Pass("make_planar", make_planar, "cpu"),
     Pass("attach_sequences", attach_sequences),
     Pass("fuse_epilogues", fuse_epilogues),
+    Pass("merge_scans", merge_scans),
     Pass("nest_scans", nest_scans, "cpu"),
     Pass("place_sequences", place_sequences),
     Pass("place", in_pieces(place), "cpu"),

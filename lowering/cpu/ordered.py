@@ -13,7 +13,7 @@ from tdsl.lowering.loops.nest import Nest
 from tdsl.lowering.machine import Machine
 from tdsl.lowering.tensor.simplify import ALGEBRA
 
-WORTH_VECTORS = 6  # instructions that are better done beforehand or afterwards, in vectors, than one by one
+WORTH_VECTORS = 4  # instructions that are better done beforehand or afterwards, in vectors, than one by one
 
 
 class Builder:

@@ -4,8 +4,9 @@ Updates of a small target that need no order go to copies of it instead: some fo
 used in turn so that no update waits for the one before. A second task combines the copies.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from itertools import groupby
 
 from tdsl.lowering.analysis.cost import typical_extent
 from tdsl.lowering.cpu.build_loops import work_of
@@ -45,45 +46,60 @@ def scatter_tasks(updates: Updates, program: Program, machine: Machine) -> Passe
         if any(each.uses(last) for each in (updates.is_inside, *picks)):
             break
         row = {last: loops.pop(last), **row}
-    if row:
+    if row and not _is_tiny(product(row.values())):
         work = product(loops.values()) * work_of(Nest(row, (updates.write,)), machine.vector_bytes or BLOCK_BYTES)
         around = builder.shared({axis: extent for axis, extent in loops.items() if axis in updates.free})
-        body = around(within(updates.ordered, _guarded(updates, builder.nest(row, [updates.write]))))
+        body = around(within(updates.ordered, _guarded(updates.is_inside, builder.nest(row, [updates.write]))))
         return [builder.task(work, body)], []
-    # A free loop stays inside where memory runs along it.
-    inner = dict([loops.popitem()] if loops else [])
-    around = builder.shared({axis: extent for axis, extent in loops.items() if axis in updates.free})
-    others = {axis: extent for axis, extent in loops.items() if axis not in updates.free}
+    loops = dict(updates.loops)  # a free loop stays inside where memory runs along it
+    inner = _innermost(loops)
+    around = builder.shared({axis: n for axis, n in loops.items() if axis in updates.free and axis not in inner})
+    others = {axis: extent for axis, extent in loops.items() if axis not in (*updates.free, *inner)}
     body = around(within(others, _one_by_one(replace(updates, loops=inner), builder, lambda each, _: each.write)))
     return [builder.task(updates.count * UPDATE_WORK, body)], builder.memories
 
 
-def _guarded(updates: Updates, body: Block) -> Block:
-    return body if updates.is_inside.equals(True) else (If(updates.is_inside, body),)
+def _innermost(loops: Mapping[Expr, Expr]) -> dict[Expr, Expr]:
+    """The last loop, and if that is very short, the one before it too."""
+    items = list(loops.items())
+    return dict(items[-2:] if items and _is_tiny(items[-1][1]) else items[-1:])
+
+
+def _is_tiny(extent: Expr) -> bool:
+    return extent.is_const and 0 < extent.attr <= UNROLL
+
+
+def _guarded(test: Expr, body: Block) -> Block:
+    return body if test.equals(True) else (If(test, body),)
 
 
 def _one_by_one(updates: Updates, builder: Builder, write_of: Callable[[Updates, int], Write]) -> Block:
-    """For one loop at most. `write_of` takes an update, and its place among those of one turn."""
+    """For its `_innermost` loops. `write_of` takes an update, and its place among those of one turn."""
     if not updates.loops:
-        return _guarded(updates, (Store((write_of(updates, 0),)),))
-    ((axis, extent),) = updates.loops.items()
+        return _guarded(updates.is_inside, (Store((write_of(updates, 0),)),))
+    (axis, extent), *short = updates.loops.items()
+    channel, channels = (short[0][0], short[0][1].attr) if short else (var("channel"), 1)
+
+    def turn(own: Updates, count: int) -> Block:
+        places = ({axis: axis + k, channel: const(c)} for k in range(count) for c in range(channels))
+        copies = (own.map(substitution(place)) for place in places)
+        runs = groupby(enumerate(copies), lambda pair: pair[1].is_inside)
+        return sum((_guarded(test, tuple(Store((write_of(copy, k),)) for k, copy in run)) for test, run in runs), ())
 
     def unrolled(own: Updates, count: Expr) -> Block:
-        copies = (own.map(substitution({axis: axis + k})) for k in range(UNROLL))
-        turns = [_guarded(copy, (Store((write_of(copy, k),)),)) for k, copy in enumerate(copies)]
         whole = count // UNROLL * UNROLL
-        return For(axis, const(0), whole, sum(turns, ()), UNROLL), For(axis, whole, count, turns[0])
+        return For(axis, const(0), whole, turn(own, UNROLL), UNROLL), For(axis, whole, count, turn(own, 1))
 
     known = known_beforehand([*updates.position, updates.value], set())
     costly = [value for value in known if value.uses(axis) and is_worth_vectors(value)]
     if not costly or not builder.machine.vector_bytes:
         return unrolled(updates, extent)
-    first = var(f"{axis.attr}.block")
+    first, place = var(f"{axis.attr}.block"), axis * channels + (channel if short else 0)
     in_block, count = substitution({axis: first + axis}), minimum(extent - first, BLOCK)
-    packed = {value: builder.scratch("packed", value, BLOCK, axis) for value in map(in_block, costly)}
+    packed = {value: builder.scratch("packed", value, BLOCK * channels, place) for value in map(in_block, costly)}
     held = updates.map(in_block).map(substitution({value: kept for value, (_, kept) in packed.items()}))
-    body = *builder.nest({axis: count}, (write for write, _ in packed.values())), *unrolled(held, count)
-    return (For(first, const(0), extent, body, BLOCK),)
+    packing = builder.nest({**updates.loops, axis: count}, (write for write, _ in packed.values()))
+    return (For(first, const(0), extent, (*packing, *unrolled(held, count)), BLOCK),)
 
 
 def _in_copies(updates: Updates, size: int, builder: Builder) -> Passes:
@@ -100,7 +116,8 @@ def _in_copies(updates: Updates, size: int, builder: Builder) -> Passes:
     axis = max(updates.loops, key=lambda each: min(typical_extent(updates.loops[each]), MOST_CHUNKS))
     length = ceil_div(updates.loops[axis], chunks)
     loops = {**updates.loops, axis: clamp(updates.loops[axis] - CHUNK * length, 0, length)}
-    own = replace(updates.map(substitution({axis: CHUNK * length + axis})), loops=dict([loops.popitem()]))
+    own = replace(updates.map(substitution({axis: CHUNK * length + axis})), loops=_innermost(loops))
+    loops = {each: extent for each, extent in loops.items() if each not in own.loops}
     around = builder.shared({CHUNK: chunks})
     cleared = builder.nest(
         {axis: const(copies * pitch)}, [Write(memory.name, start + axis, const(identity(op, dtype), dtype))]

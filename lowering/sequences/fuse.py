@@ -5,7 +5,7 @@ stage z[j, i]: yield y[j, i] * g[j]           ->      stage z[t, i] place=regist
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tdsl.lowering.ir.expr import Expr, read, walk
@@ -95,17 +95,18 @@ def _as_stack(stage: Stage, program: Program, scan: Scan) -> Program | None:
     if any(node.attr in later and node.attr not in stacks for node in stage.reads):
         return None
 
-    def from_the_step(node: Expr) -> Expr | None:
-        if node.op != "read" or node.attr not in stacks:
-            return None
-        return substitute(stacks[node.attr].body, dict(zip(stacks[node.attr].axes, node.args)))
-
-    body = Rewriter(from_the_step)(substitute(stage.body, {axis: scan.step}))
+    body = Rewriter(lambda node: in_this_step(node, stacks), {axis: scan.step})(stage.body)
     part = Stage(f"{stage.name}.slice", tuple(own), tuple(own.values()), body, line=stage.line, scans=scans)
     axes = tuple(scan.step if each is axis else each for each in stage.axes)
     stack = replace(stage, axes=axes, body=read(part.name, part.dtype, own), scans=scans)
     stages = (*(each for each in program.stages if each is not stage), part, stack)
     return replace(program, stages=tuple(in_order(stages))).without_unread_stages()
+
+
+def in_this_step(node: Expr, stacks: Mapping[str, Stage]) -> Expr | None:
+    """What a read of one of the stacks, at its step, finds there."""
+    stack = stacks.get(node.attr) if node.op == "read" else None
+    return stack and substitute(stack.body, dict(zip(stack.axes, node.args)))
 
 
 def downstream(stages: Sequence[Stage], scan: Scan) -> set[str]:

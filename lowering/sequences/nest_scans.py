@@ -12,10 +12,10 @@ from math import prod
 from tdsl.lowering.analysis.cost import typical_extent
 from tdsl.lowering.ir.expr import Expr, read, var, walk
 from tdsl.lowering.ir.program import Program, Scan, Stage, is_short
-from tdsl.lowering.ir.rewrite import Rewriter, substitute
+from tdsl.lowering.ir.rewrite import Rewriter
 from tdsl.lowering.machine import Machine
 from tdsl.lowering.sequences.attach import in_order
-from tdsl.lowering.sequences.fuse import downstream, fuse_epilogues, read_after, step_in
+from tdsl.lowering.sequences.fuse import downstream, fuse_epilogues, in_this_step, read_after, step_in
 from tdsl.lowering.sequences.running import running_totals
 
 SHORTEST_ROW = 128  # steps; with fewer, starting each row's tasks costs more than the cache saves
@@ -66,7 +66,7 @@ def _nested(program: Program, outer: Scan, inner: Scan) -> Program | None:
         if node.op != "read" or node.attr not in dimensions:
             return None
         if node.attr in stacks:
-            return substitute(stages[node.attr].body, dict(zip(stages[node.attr].axes, node.args)))
+            return in_this_step(node, stages)
         return read(f"{node.attr}.row", node.dtype, _without(node.args, dimensions[node.attr]))
 
     result = [stage.map(Rewriter(in_the_step)) if outer in stage.scans else stage for stage in others]
