@@ -12,6 +12,7 @@ from tdsl.lowering.contract.lower import lower_contractions
 from tdsl.lowering.contract.prefetch import prefetch_panels
 from tdsl.lowering.cpu.build_loops import build_loops
 from tdsl.lowering.cpu.drop_copies import drop_copies
+from tdsl.lowering.cpu.join_steps import join_steps
 from tdsl.lowering.cpu.make_planar import make_planar
 from tdsl.lowering.cpu.place import place
 from tdsl.lowering.cpu.reductions import express_reductions, factor_reductions, merge_reductions
@@ -114,6 +115,7 @@ PASSES = [
     Pass("pair_extremes", pair_extremes, "cpu", LoopProgram),
     Pass("carry_totals", carry_totals, "cpu", LoopProgram),
     Pass("carry_states", carry_states, "cpu", LoopProgram),
+    Pass("join_steps", join_steps, "cpu", LoopProgram),
     Pass("prefetch_panels", prefetch_panels, "cpu", LoopProgram),
     _grid_pass("results", "read_results"),
     _grid_pass("twins", "pair_twins"),
