@@ -89,7 +89,7 @@ class Statements:
                 self.sweep(node)
             elif isinstance(node, Prefetch):
                 (element,) = writer.values(self.selector.element(node.memory, U8, node.offset))
-                writer.line(f"__builtin_prefetch(&{element}, 0, 2);")
+                writer.line(f"__builtin_prefetch(&{element}, 0, {3 if node.is_near else 2});")
             elif isinstance(node, Fetch):
                 self.fetch(node)
             else:

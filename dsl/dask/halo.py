@@ -50,8 +50,11 @@ class Split:
                 self.axes[tensor.name], self._extents[tensor.name] = axis, Formulas.of([extent])
         if any(size in scan.length.free for stage in program.stages for scan in stage.scans):
             raise CannotSplit("a scan goes along it")
-        if any(size in n.free for stage in program.stages if stage.scatter for n in (*stage.shape, *stage.all_extents)):
-            raise CannotSplit("a scatter goes over it")
+        for stage in (stage for stage in program.stages if stage.scatter):
+            sizes_used = (extent.free for extent in (*stage.shape, *stage.all_extents, *stage.roots))
+            if any(size in names for names in sizes_used) or any(node.attr in self.axes for node in stage.reads):
+                raise CannotSplit("a scatter goes over it")
+        self._in_scans = {stage.name for stage in program.stages if stage.scans}
         reductions = [stage.reduction for stage in program.stages if stage.reduction]
         if any(size in extent.free for each in reductions for extent in each.extents.values()):
             raise CannotSplit("it is reduced")
@@ -111,7 +114,7 @@ class Split:
             skipped = self.axes.get(node.attr) if node.op == "read" else None
             return [] if is_on_indices(node) else [arg for k, arg in enumerate(node.args) if k != skipped]
 
-        for node in walk(stage.body, operands=operands):
+        for node in walk(*stage.roots, operands=operands):
             if node.op == "read" and node.attr in self.axes:
                 value, name = node.args[self.axes[node.attr]], node.attr
             elif is_on_indices(node) and node.free & ours:
@@ -120,6 +123,9 @@ class Split:
                 continue
             if value.reads_memory:
                 raise CannotSplit("it is indexed by computed values")
+            is_moved = stage.scans and name in self._in_scans and value not in stage.axes
+            if is_moved or value.uses_any(scan.step for scan in stage.scans):
+                raise CannotSplit("the steps of a scan move along it")
             if value.free & theirs:
                 raise CannotSplit("its indices are mixed with those of another chunked axis")
             yield value, name
@@ -151,7 +157,7 @@ class Split:
                     if low < (high := min(high, self.extent(name, self.whole))):
                         before = needs.get(name, (low, high))
                         needs[name] = min(low, before[0]), max(high, before[1])
-        return needs
+        return self._needs(needs) if self._in_scans and needs != wanted else needs  # a carry reads later stages
 
     def _is_exact(self, needs: Mapping[str, Range], window: Range) -> bool:
         local_sizes = self.sizes | {self.size: window[1] - window[0]}

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from tdsl.lowering.analysis.cost import certain_operands, cost
 from tdsl.lowering.cpu.ordered import WORTH_VECTORS, Builder, is_worth_vectors, known_beforehand
-from tdsl.lowering.ir.build import lt, minimum
+from tdsl.lowering.ir.build import minimum
 from tdsl.lowering.ir.expr import Expr, const, load, var, walk
-from tdsl.lowering.ir.loops import Block, For, If, Store, Write
+from tdsl.lowering.ir.loops import Block, For, Store, Write
 from tdsl.lowering.ir.ops import OPS
 from tdsl.lowering.ir.rewrite import substitute, substitution
 from tdsl.lowering.ir.types import INDEX
@@ -33,6 +33,10 @@ class Strip(NamedTuple):
     row: Expr
     width: int
     height: Expr
+
+    def within(self, lane: Expr) -> Expr:
+        """The lanes beyond the last row repeat it."""
+        return lane if self.height.equals(self.width) else minimum(lane, self.height - 1)
 
 
 class Blocks:
@@ -56,30 +60,22 @@ class Blocks:
         step, length, strip = self.whole.step, self.whole.length, self.strip
         if not (strip or self.inputs or self.outputs):
             return (For(step, const(0), length, update(self.whole)),)
-        core, start = self.core.map(substitution({step: self.first + STEP})), Block()
+        core = self.core.map(substitution({step: self.first + STEP}))
         if strip:
-            # The lanes beyond the last row work on zeros, and read what the last row does.
-            last = strip.row if strip.height.equals(strip.width) else minimum(strip.row, strip.height - 1)
-            core = replace(
-                core.map(substitution({strip.row: last, ROW: strip.row})), batch={strip.row: const(strip.width)}
-            )
-            start = self._cleared(strip) + self._in_rows(self.once)
+            core = core.map(substitution({strip.row: strip.within(strip.row), ROW: strip.row}))
+            core = replace(core, batch={strip.row: const(strip.width)})
         steps = For(STEP, const(0), self.count, update(core))
         block = *self._in_rows(self.inputs), *self.before, steps, *self.after, *self._in_rows(self.outputs)
-        return *start, For(self.first, const(0), length, block, BLOCK_STEPS)
+        return *self._in_rows(self.once), For(self.first, const(0), length, block, BLOCK_STEPS)
 
     def _in_rows(self, writes: list[Write]) -> Block:
-        names = {self.whole.step: self.first + STEP} | ({self.strip.row: ROW} if self.strip else {})
+        strip, is_input = self.strip, writes is not self.outputs
+        names = {self.whole.step: self.first + STEP} | (
+            {strip.row: strip.within(ROW) if is_input else ROW} if strip else {}
+        )
         moved = Nest({}, tuple(writes)).map(substitution(names)).writes
         row = self.builder.nest({} if writes is self.once else {STEP: self.count}, moved, is_minor=True)
-        return (For(ROW, const(0), self.strip.height, row),) if self.strip and row else row
-
-    def _cleared(self, strip: Strip) -> Block:
-        """Scratch memory may hold subnormal numbers, which are slow."""
-        written = {write.memory for write in (*self.once, *self.inputs)}
-        memories = (memory for memory in self.builder.memories if memory.name in written)
-        zeros = (self.builder.nest({STEP: m.size}, [Write(m.name, STEP, const(0, m.dtype))], True) for m in memories)
-        return () if strip.height.equals(strip.width) else (If(lt(strip.height, strip.width), sum(zeros, ())),)
+        return (For(ROW, const(0), const(strip.width) if is_input else strip.height, row),) if strip and row else row
 
     def _held(self, value: Expr, is_input: bool) -> tuple[Write, Expr]:
         """What keeps a value in the block, and what reads it on the other side."""

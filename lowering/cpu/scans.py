@@ -21,7 +21,7 @@ from tdsl.lowering.ir.expr import Expr, const, var
 from tdsl.lowering.ir.layout import SHORT_ROW
 from tdsl.lowering.ir.loops import Block, For
 from tdsl.lowering.ir.program import Program, is_short
-from tdsl.lowering.ir.rewrite import substitution
+from tdsl.lowering.ir.rewrite import substitute, substitution
 from tdsl.lowering.loops.nest import Nest
 from tdsl.lowering.loops.transform import restrict
 from tdsl.lowering.machine import BLOCK_BYTES, CACHE_LINE, Machine
@@ -106,7 +106,11 @@ def _updates(
 
     loop = steps(update) if steps else (For(recurrence.step, const(0), recurrence.length, update(recurrence)),)
     firsts, lasts = (write for write, _ in states), recurrence.map(in_memory).lasts
-    return *builder.nest(lanes, firsts, is_minor=True), *loop, *builder.nest(lanes, lasts, is_minor=True)
+    return (
+        *builder.nest(room if steps else lanes, firsts, is_minor=True),
+        *loop,
+        *builder.nest(lanes, lasts, is_minor=True),
+    )
 
 
 def _in_tiles(recurrence: Recurrence, inner: Mapping[Expr, Expr], builder: Builder) -> Block:
@@ -133,6 +137,8 @@ def _in_strips(recurrence: Recurrence, builder: Builder) -> Block:
     share = builder.share(row, height, width)
     count = const(width) if (height % width).equals(0) else minimum(share.stop - first, width)
     recurrence = recurrence.map(substitution({row: first + row}))
-    blocks = Blocks(recurrence, builder, Strip(row, width, count))
-    body = _updates(recurrence, {row: count}, builder, blocks.loops, {row: const(width)})
+    strip = Strip(row, width, count)
+    firsts = (state._replace(first=substitute(state.first, {row: strip.within(row)})) for state in recurrence.states)
+    recurrence = replace(recurrence, states=tuple(firsts))
+    body = _updates(recurrence, {row: count}, builder, Blocks(recurrence, builder, strip).loops, {row: const(width)})
     return around((For(first, share.start, share.stop, body, width),))

@@ -63,6 +63,7 @@ class Prefetch(Node):
 
     memory: str
     offset: Expr
+    is_near: bool = False  # to the first level, and not just the second
 
 
 @dataclass(frozen=True)

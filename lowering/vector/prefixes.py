@@ -11,10 +11,22 @@ from dataclasses import replace
 from tdsl.lowering.analysis.ranges import contains, range_of
 from tdsl.lowering.ir.build import apply, cast, splat
 from tdsl.lowering.ir.expr import Expr, carried, load, shuffle
-from tdsl.lowering.ir.loops import Assign, Block, For, Let, LoopProgram, Node, Store, storing, transform
+from tdsl.lowering.ir.loops import (
+    Assign,
+    Block,
+    For,
+    Let,
+    LoopProgram,
+    Node,
+    Prefetch,
+    Store,
+    Write,
+    storing,
+    transform,
+)
 from tdsl.lowering.ir.rewrite import substitution
 from tdsl.lowering.ir.types import S16, U16
-from tdsl.lowering.machine import Machine
+from tdsl.lowering.machine import CACHE_LINE, Machine
 from tdsl.lowering.sequences.running import Running, nothing, running_totals
 from tdsl.lowering.vector.lanes import Lanes, NotVectorizable
 from tdsl.lowering.vector.lift import narrowed
@@ -22,6 +34,7 @@ from tdsl.lowering.vector.registers import has_states, is_state
 from tdsl.lowering.vector.steps import in_one_step
 
 FEWEST_LANES = 16
+AHEAD_BYTES = 2048
 
 
 def vectorize_totals(program: LoopProgram, machine: Machine) -> LoopProgram:
@@ -30,7 +43,7 @@ def vectorize_totals(program: LoopProgram, machine: Machine) -> LoopProgram:
     def visit(node: Node) -> Node | Block:
         if isinstance(node, For) and not node.to_vectorize and node.step == 1 and len(node.body) == 1:
             with suppress(NotVectorizable):
-                return _in_vectors(node, machine)
+                return _in_vectors(node, {result.name for result in program.results}, machine)
         return node
 
     if not machine.vector_bytes or not has_states(program):
@@ -38,7 +51,7 @@ def vectorize_totals(program: LoopProgram, machine: Machine) -> LoopProgram:
     return replace(transform(program, node=visit), stage="vector")
 
 
-def _in_vectors(loop: For, machine: Machine) -> Block:
+def _in_vectors(loop: For, results: set[str], machine: Machine) -> Block:
     (store,), t = loop.body, loop.variable
     writes = store.writes if isinstance(store, Store) else ()
     states = {load(w.memory, w.value.dtype, w.offset): w for w in writes if is_state(w.memory) and w.offset.is_const}
@@ -65,13 +78,26 @@ def _in_vectors(loop: For, machine: Machine) -> Block:
         afters.append(after)
     written = in_one_step(transform(outputs, expr=substitution(as_loads)), t, count)
     lasts = tuple(shuffle([after], [count - 1] * count) for after in afters)
-    body = *lets, *storing(transform(written, expr=substitution(vectors)).writes), Assign(tuple(befores), lasts)
+    body = (
+        *(each for w in written.writes if w.memory in results for each in _ahead(w)),
+        *lets,
+        *storing(transform(written, expr=substitution(vectors)).writes),
+        Assign(tuple(befores), lasts),
+    )
     if lanes.assumed_small:
         raise NotVectorizable("its terms hold positions")
     stop = loop.start + (loop.stop - loop.start) // count * count
     kept = (replace(states[total.state], value=shuffle([before], [0])) for total, before in zip(totals, befores))
     start = Let(tuple(befores), tuple(splat(total.state, count) for total in totals))
     return start, For(t, loop.start, stop, body, count), Store(tuple(kept)), replace(loop, start=stop)
+
+
+def _ahead(write: Write) -> list[Prefetch]:
+    """A store that misses the cache holds up those behind it, which the next steps wait for."""
+    size, lanes = write.value.dtype.itemsize, write.value.lanes
+    starts = range(AHEAD_BYTES // size, AHEAD_BYTES // size + lanes, CACHE_LINE // size)
+    is_dense = write.lane_offsets == tuple(range(lanes))
+    return [Prefetch(write.memory, write.offset + start, is_near=True) for start in starts if is_dense]
 
 
 def _narrow_term(total: Running, count: int) -> Expr | None:

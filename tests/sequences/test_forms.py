@@ -96,6 +96,11 @@ def test_dask_splits_a_batch_but_not_the_steps_or_a_scatter():
     x, module = noise("s16", 6, 8), compiled("interp")
     for got, want in zip(module.columns(da.from_array(x, (6, 3))), FORMS["columns"].meaning(x)):
         np.testing.assert_array_equal(got.compute(), want)
+    step = "def f(x: s16[H, W]): return scan(lambda c, v: ({}, None), full(W, 0, s16), pad(x, (1, 0)) * 3)[0]"
+    beside, along = (tdsl.compile(step.format(each), target="interp").f for each in ("c + v[:-1]", "c[::-1] + v[1:]"))
+    np.testing.assert_array_equal(beside(da.from_array(x, (6, 3))).compute(), beside(x))
+    with pytest.raises(tdsl.Error, match="axis 1 of x, because the steps of a scan move along it"):
+        along(da.from_array(x, (6, 3)))
     for kernel, reason in ((module.columns, "a scan goes along it"), (module.counts, "a scatter goes over it")):
         with pytest.raises(tdsl.Error, match=f"axis 0 of x, because {reason}"):
             kernel(da.from_array(x, (3, 8)))
