@@ -58,11 +58,13 @@ def in_order(stages: Sequence[Stage], depth: int = 0) -> Iterator[Stage]:
         members[stage.scans[depth] if len(stage.scans) > depth else stage.name].append(stage)
     home = {stage.name: unit for unit in members for stage in members[unit]}
 
-    def sources(unit: Scan | str) -> Iterator[Scan | str]:
-        for stage in members[unit]:
-            nodes = reads_in(stage.body) if stage.following and isinstance(unit, str) else stage.reads
-            yield from (home[node.attr] for node in nodes if node.attr in home)
+    in_tiles = {stage.name for stage in stages if stage.tile}  # nothing may come between them and their readers
+
+    def sources(unit: Scan | str) -> list[Scan | str]:
+        is_carry = isinstance(unit, str) and members[unit][0].following
+        nodes = (node for stage in members[unit] for node in (reads_in(stage.body) if is_carry else stage.reads))
+        return sorted((home[node.attr] for node in nodes if node.attr in home), key=in_tiles.__contains__)
 
     carries = (unit for unit in members if isinstance(unit, str) and members[unit][0].following)
-    for unit in walk(*carries, *members, operands=sources):
+    for unit in walk(*carries, *(unit for unit in members if unit not in in_tiles), operands=sources):
         yield from in_order(members[unit], depth + 1) if isinstance(unit, Scan) else members[unit]

@@ -13,6 +13,7 @@ from fuzz import sequences
 from fuzz.checking import check as check_program
 from fuzz.programs import generate
 from hypothesis import HealthCheck, Phase, given, seed, settings, strategies
+from opencl_support import assert_same
 from sequence_support import FORMS, SOURCE, check
 from structural import noise
 
@@ -112,3 +113,12 @@ def test_the_page_shows_a_scan_and_mlir_refuses_one(tmp_path, capsys):
     assert "attach_sequences" in (tmp_path / "page.html").read_text()
     assert main(["ir", str(source), "-f", "mixing", "--mlir"]) != 0
     assert "cannot be written as MLIR" in capsys.readouterr().err
+
+
+def test_a_product_stays_beside_its_epilogue_when_that_waits_for_a_scan():
+    source = """
+def f(a: f32[40, 80], b: f32[80, 64], x: f32[40, 64]):
+    return a @ b + scan(lambda c, v: (c[::-1] + v, c), x[0], x)[1]
+"""
+    a, b, x = noise("f32", 40, 80), noise("f32", 80, 64), noise("f32", 40, 64)
+    assert_same(tdsl.compile(source).f(a, b, x), tdsl.compile(source, target="interp").f(a, b, x))
