@@ -94,7 +94,8 @@ def _tilings(contraction: Contraction, tensors: Tensors, machine: Machine) -> It
     if operands.group == 1 and _may_stay(operands.b.values, columns, tensors, machine):
         if all(tensors.are_near(b, axis, extent) for axis, extent in summed.items()):
             # Rows that are not counted yet may be too few to pay for a copy.
-            yield tiling._replace(cost=tiling.cost * (UNALIGNED_SHARE if height.is_const else 1), packs=False)
+            if machine.has_masks or (width % lanes).equals(0):
+                yield tiling._replace(cost=tiling.cost * (UNALIGNED_SHARE if height.is_const else 1), packs=False)
         elif height.is_const and 0 < height.attr <= MOST_STREAMED_ROWS and len(summed) == 1 and not is_in_pairs:
             step = max(height.attr * STREAMED_TERM_COST, machine.vector_bytes / STREAMED_BYTES)
             block = height.attr, STREAMED_RUN // operands.dtype.itemsize, machine.registers // 2 // STREAMED_VECTORS
@@ -160,4 +161,6 @@ def _untiled_cost(contraction: Contraction, tensors: Tensors, machine: Machine) 
     term = TERM_COST if dtype.is_float and not contraction.is_in_pairs else UNFUSED_TERM_COST
     if any(all(map(each.uses, contraction.extents)) for each in (contraction.a, contraction.b)):
         term = max(term, STRIDED_COST * machine.vector_bytes / STREAMED_BYTES)
-    return _count(contraction.extents) / lanes * (term + shuffling)
+    width = typical_extent(length)
+    vectors = _count(contraction.extents) / (width / ceil(width / lanes) if width > lanes else lanes)
+    return vectors * (term + shuffling)

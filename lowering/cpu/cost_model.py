@@ -82,7 +82,9 @@ def element_cost(nest: Nest, along: Expr, extent: Expr, channels: Mapping[Expr, 
 def fills_vectors(nest: Nest, along: Expr, machine: Machine) -> bool:
     """Whether a short loop runs along memory and leaves so few lanes idle that writing it out would gain nothing."""
     extent, every = nest.loops[along], list(accesses(nest))
-    if not extent.is_const or any(is_piecewise(node, along) for node in walk(*nest.roots)):
+    others = [each for each in nest.loops if each is not along]
+    # A seam that moves with another loop is the edge of a tile, which few rows meet.
+    if not extent.is_const or any(is_piecewise(n, along) and not n.uses_any(others) for n in walk(*nest.roots)):
         return False
     widest = max(node.dtype.itemsize for node in walk(*nest.values) if node.dtype is not INDEX or node in nest.values)
     lanes = min(max((machine.vector_bytes or BLOCK_BYTES) // widest, 1), MOST_LANES)

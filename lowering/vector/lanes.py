@@ -12,6 +12,7 @@ from tdsl.lowering.ir.build import cast, splat
 from tdsl.lowering.ir.expr import Expr, const, load, reduction, shuffle, walk
 from tdsl.lowering.ir.labels import inherit
 from tdsl.lowering.ir.types import BOOL, INDEX, S32, DType
+from tdsl.lowering.machine import BLOCK_BYTES
 
 SMALL_INDEX = 1 << 30  # the sum of two below this fits 32 bits
 SHUFFLE_COST = 2
@@ -134,6 +135,8 @@ class Lanes:
         takes_an_index = first.op == "load" or (first.op == "cast" and first.args[0].dtype is INDEX)
         if not takes_an_index or any((each.op, each.attr) != (first.op, first.attr) for each in bundle):
             return None
+        if first.op == "load" and (rows := self._rows(bundle)):
+            return rows
         if any(each.args[0].dtype is not INDEX for each in bundle) or not (
             line := self.affine(tuple(each.args[0] for each in bundle))
         ):
@@ -145,3 +148,15 @@ class Lanes:
             self.assumed_small += [] if first.dtype.is_integer else [base]
             return cast(splat(cast(base, S32), lanes) + constants(offsets, S32), first.dtype)
         return None
+
+    def _rows(self, loads: Bundle) -> Expr | None:
+        """Neighbours that fill a block, at each of some positions that lie a size apart."""
+        first, (bases, steps) = loads[0], zip(*(index.split_constant(each.args[0]) for each in loads))
+        line = index.linear(bases[0], self.x)
+        fills_a_block = len(set(bases)) == 1 and len(loads) * first.dtype.itemsize >= BLOCK_BYTES
+        if not (fills_a_block and self.count > 1 and line and not line[0].is_const and not bases[0].reads_memory):
+            return None
+        lanes = self.count * len(loads)
+        rows = splat(line[0], lanes) * constants([k for k in range(self.count) for _ in loads], INDEX)
+        offsets = splat(bases[0], lanes) + rows + constants(steps * self.count, INDEX)
+        return inherit(Expr("gather", first.dtype, (offsets,), first.attr[0], lanes), first)

@@ -22,6 +22,7 @@ STEP_INSTRUCTIONS = 128  # unrolling stops short of this
 WHOLE_INSTRUCTIONS = 384  # and filling every register, of this
 MOST_INSTRUCTIONS, FEWEST_LANES = 1152, 4  # and filling even one, of this, which a C compiler still takes quickly
 LONG_CHAIN, LONG_CHAINS_AT_ONCE = 8, 4  # past so many instructions for a vector, their constants need registers too
+CHAINS_BYTES = 64  # of the totals that keep the multipliers as busy as transposed loads can
 LANE_COST, PATTERN_COST = 1.5, 2
 
 Bundling = list[tuple[Write, ...]]
@@ -77,7 +78,9 @@ class Stepper:
         """Enough vectors to hide latency and to fill a cache line, while they fit the registers."""
         values = {write.value for write in self.store.writes}
         if reductions_in(*values) and not with_count(self.step(whole), self.x, whole, self.x):
-            return 1  # shuffling a block of terms takes all the registers
+            # Shuffling a block of terms takes all the registers, but a few narrow chains would wait on each other.
+            is_chain = len(values) == 1 and any(node.op == "product" for node in walk(*values))
+            return max(CHAINS_BYTES // (whole * max(self.sizes)), 1) if is_chain else 1
         registers = whole * len(values) * max(self.sizes) / self.machine.vector_bytes
         instructions = max(whole * self.instructions, 1)
         room = min(self.machine.registers // 4 / registers, STEP_INSTRUCTIONS / instructions)
