@@ -54,11 +54,12 @@ def vector_target(request):
             PACKED,
             STREAMED,
         ),
-        ("a: f32[M, K], b: f32[K, 37]", [(1, 3, 37), (11, 261, 37), (50, 8, 37)], TILES, PACKED),
+        ("a: f32[M, K], b: f32[K, 37]", [(1, 3, 37), (11, 261, 37), (50, 8, 37)], TILES, STREAMED),
+        ("a: f32[M, K], b: f32[K, 48]", [(11, 261, 48)], TILES, PACKED),
         ("a: f32[3, K], b: f32[K, N]", [(3, 267, 33), (3, 9, 1061), (3, 0, 5), (3, 8, 1)], STREAMED, PACKED),
         ("a: f32[M, K], b: f32[K, 1]", [(17, 259, 1), (33, 7, 1), (3, 4, 1)], "elements a step", "scalar"),
     ],
-    ids=["packed", "in place", "streamed", "transposed terms"],
+    ids=["packed", "a partial vector", "in place", "streamed", "transposed terms"],
 )
 def test_products(vector_target, signature, shapes, said, unsaid):
     kernel = tdsl.compile(f"def f({signature}): return a @ b", target=vector_target).f
@@ -67,6 +68,14 @@ def test_products(vector_target, signature, shapes, said, unsaid):
     for m, k, n in shapes:
         a, b = floats(m, k), floats(k, n)
         assert_same_bits(run(kernel, a, b), matrix_product(a, b), (m, k, n))
+
+
+def test_a_transposed_operand_is_packed_a_panel_and_a_chain_at_a_time(vector_target):
+    kernel = tdsl.compile("def f(a: f32[B, M, K], b: f32[B, N, K]): return a @ b.mT", target=vector_target).f
+    assert "a panel at a time" in kernel.explain()
+    for batch, m, k, n in [(2, 7, 261, 67), (1, 200, 3, 5), (3, 2, 0, 2)]:
+        a, b = floats(batch, m, k), floats(batch, n, k)
+        assert_same_bits(run(kernel, a, b), matrix_product(a, b.swapaxes(1, 2)), (m, k, n))
 
 
 def test_a_convolution_takes_its_border_and_its_epilogue_into_its_two_passes(vector_target):
