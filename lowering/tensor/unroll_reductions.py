@@ -35,7 +35,8 @@ def unroll_reductions(program: Program, machine: Machine) -> Program:
         if stage.reduction is None or stage.name in left_alone or (stage.contracts and not machine.is_gpu):
             return stage
         if stage.contracts:
-            body = written_out_products(*stage.body.args, stage.reduction.extents, _most_products(stage))
+            a, b = stage.body.args
+            body = written_out_products(a, b, stage.reduction.extents, _most_products(stage))
         else:
             whole = reduction(stage.reduction.op, stage.body, stage.reduction.axis, stage.reduction.extent)
             body = _written_out(whole, SHORT_AXIS, MAX_STAGE_COST)
@@ -69,7 +70,8 @@ def written_out_products(a: Expr, b: Expr, summed: Mapping[Expr, Expr], most_ter
         return None
     total = const(0, a.dtype)
     for at in positions_of(*(map(const, range(extent.attr)) for extent in summed.values())) if count else ():
-        total = multiply_add(*(substitute(each, dict(zip(summed, at))) for each in (a, b)), total)
+        x, y = (substitute(each, dict(zip(summed, at))) for each in (a, b))
+        total = multiply_add(x, y, total)
     return total
 
 

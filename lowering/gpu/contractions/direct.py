@@ -41,7 +41,8 @@ class Direct:
         def step(first: Expr) -> Block:
             """The last step's loads are clamped, not skipped, so that none waits for a branch."""
             term = minimum(first + TERM, stop - 1) if has_tail else first + TERM
-            total = multiply_add(*(contraction.factor(side, position, term) for side in (0, 1)), get(sums.chain))
+            a, b = (contraction.factor(side, position, term) for side in (0, 1))
+            total = multiply_add(a, b, get(sums.chain))
             total = select(lt(first + TERM, stop), total, get(sums.chain)) if has_tail else total
             return repeat(TERM, DEPTH, put(sums.chain, 0, total))
 

@@ -17,7 +17,8 @@ from tdsl.lowering.machine import Machine
 from tdsl.lowering.tensor.simplify import program_facts
 
 MOST_SPLIT_RESULTS = 1 << 18  # the parts of so many take as much memory as the matrices of a square product
-RESULTS_FOR_AN_ITEM, MANY = (4096, 24, 4), 64
+# The calls that kernels are built for: so many results for each of the device's items, and a batch of dot products.
+RESULTS_FOR_AN_ITEM, BATCH = (4096, 24, 4), 64
 SPLIT_PERCENT = 130  # the work with the parts' journey through memory
 
 Kernel = Direct | Tile
@@ -35,7 +36,8 @@ def launch_contraction(stage: Stage, epilogue: Stage | None, grid: Grid) -> None
     contraction = Contraction.of(stage, epilogue, grid.buffers, program_facts(grid.program))
     parts = (contraction.batch, *contraction.sides, contraction.terms)
     extents = Extents(*(product(loops.values()) for loops in parts))
-    works = {kernel: kernel.work(contraction) for kernel in (Direct(), *tiles_for(stage.dtype, grid))}
+    candidates: list[Kernel] = [Direct(), *tiles_for(stage.dtype, grid)]
+    works = {kernel: kernel.work(contraction) for kernel in candidates}
     kernels = dict.fromkeys(_cheapest(works, sample, grid.machine) for sample in _samples(extents, grid.machine))
     times = [_time(kernel, works[kernel], extents, grid.machine) for kernel in kernels]
     is_wanted, launches, any_split = lt(0, product(stage.shape)), [], FALSE
@@ -60,7 +62,7 @@ def _samples(extents: Extents, machine: Machine) -> list[Extents]:
         rest = max(share * _busy_items(machine) // max(known, 1), 1)
         side = 1 << round(log2(rest) / max(unknown, 1))
         samples.append((1 if unknown else rest, side, side, CHAIN))
-    samples.append((MANY, 1, 1, CHAIN))
+    samples.append((BATCH, 1, 1, CHAIN))
     filled = (Extents(*(n if n.is_const else const(k) for n, k in zip(extents, sample))) for sample in samples)
     return list(dict.fromkeys(filled))
 
