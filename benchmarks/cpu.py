@@ -128,7 +128,7 @@ def main() -> int:
         print("\nWrong results, left out of every figure:", ", ".join(wrong))
         return 1
     if options.write:
-        report.write(setting, rows, limits, list(present))
+        report.write(setting, rows, limits, options.target)
     return 0
 
 

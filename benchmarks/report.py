@@ -97,7 +97,7 @@ def goals(rows: Sequence[Row], limits: Limits) -> Iterator[list[str]]:
         ]
         return {f"{row.name}, {row.size}": figure(row) for row in chosen}
 
-    for threads, goal in sorted({CPUS: 1.4, 1: 1.5}.items()):
+    for threads, goal in sorted({CPUS: 1.4, 1: 1.6}.items()):
         leads = each(lambda row, threads=threads: row.lead(threads))
         yield from _goal(f"Against the fastest peer, {_threads(threads)}: geometric mean", leads, goal, "mean")
         yield from _goal(f"Against the fastest peer, {_threads(threads)}: worst", leads, 0.9, "least")
@@ -153,15 +153,6 @@ def _lead_table(rows: Sequence[Row], threads: int) -> str:
     return table([f"Lead over the fastest peer, {_threads(threads)}", *sizes], lines)
 
 
-def _time_table(title: str, rows: Sequence[Row], threads: int, present: Sequence[str]) -> str:
-    names = [OURS, *present]
-    lines = [
-        [f"`{row.name}`, {row.size}", *(duration(t) if (t := row.seconds[threads].get(who)) else "" for who in names)]
-        for row in rows
-    ]
-    return table([f"{title}, {_threads(threads)}", *names], lines)
-
-
 def draw_chart(rows: Sequence[Row], threads: int) -> None:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
@@ -189,18 +180,20 @@ def draw_chart(rows: Sequence[Row], threads: int) -> None:
         figure.savefig(DOCS / "cpu.svg", metadata={"Date": None, "Creator": None})
 
 
-def write(setting: str, rows: Sequence[Row], limits: Limits, present: Sequence[str]) -> None:
-    counts = list(rows[0].seconds)
-    even = [row for row in rows if row.name != IN_PLACE and not row.size.endswith("odd")]
+def write(setting: str, rows: Sequence[Row], limits: Limits, target: str) -> None:
+    """A run held to AVX2 has a part of its own, with the leads alone."""
+    threads = min(rows[0].seconds)
+    if target == "avx2":
+        leads = [line for line in goals(rows, {}) if line[0].startswith("Against the fastest")]
+        publish("avx2", table(["Goal", "Target", "Measured", "Met"], leads))
+        return
     parts = [
         f"Measured by `python benchmarks/cpu.py --write` on {setting} Each time is the best batch of several, taken in"
         " turn in one process with preallocated results. `small` is about 64K elements and `large` 16M or a 4K image."
         " On all threads a peer counts with the better of its serial and parallel forms.",
         "![tdsl's speed over the fastest peer on each workload](cpu.svg)",
-        *summary(rows, limits),
-        *(_lead_table(rows, threads) for threads in counts),
-        *(_time_table("Time per call", even, threads, present) for threads in counts),
-        _time_table("In place", [row for row in rows if row.name == IN_PLACE], counts[0], present),
+        summary(rows, limits)[0],
+        _lead_table(rows, threads),
     ]
-    draw_chart(rows, counts[0])
+    draw_chart(rows, threads)
     publish("cpu", "\n\n".join(parts))

@@ -68,7 +68,7 @@ def cast(x: Any, dtype: Any, policy: Any = "saturate") -> Any:
     """The stored values of `x` as another type. Any pair of types is accepted; scale and offset are ignored.
 
     Between integers, `policy` is `"saturate"` (clamp to the new range) or `"wrap"` (keep the low bits).
-    From a float to an integer it truncates and always saturates, and NaN gives 0.
+    From a float to an integer it truncates and always saturates, and NaN gives 0. To round, write `cast(round(x), u8)`.
     To a float it rounds to nearest, ties to even. To `bool`, anything but zero is true.
     """
 
@@ -119,7 +119,7 @@ def complex_mul(a: Any, b: Any) -> Any:
     """The product of two complex tensors, each a pair `(real, imaginary)` of floats, as such a pair."""
 
 def fma(a: Any, b: Any, c: Any) -> Any:
-    """`a * b + c` with one rounding, for floats of one type (`f16` goes through `f32`). Nothing else fuses."""
+    """`a * b + c` with one rounding, for floats of one type (`f16` goes through `f32`)."""
 
 def neg(x: Any, *, dtype: Any = None) -> Any:
     """`-x`. An integer result wraps."""
