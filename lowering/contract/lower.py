@@ -21,7 +21,7 @@ from tdsl.lowering.machine import Machine
 from tdsl.lowering.tensor.inline import inline
 from tdsl.lowering.tensor.simplify import simplify
 
-FEW_TERMS = 4
+FEW_TERMS = 4  # a contraction of no more, such as a change of colours, fuses as arithmetic does
 
 
 def lower_contractions(program: Program, machine: Machine) -> Program:
