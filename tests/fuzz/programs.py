@@ -6,7 +6,7 @@ from math import prod
 from random import Random
 
 from conformance.reference import stored
-from fuzz import arithmetic, movement, orders, products, windows
+from fuzz import arithmetic, movement, orders, products, sequences, windows
 from fuzz.drafts import CALLS, COMMON_TYPES, QUANTIZED, Draft, Unfit, spell
 from fuzz.memory import random_layout
 from hypothesis import strategies
@@ -15,6 +15,7 @@ SMALL = (2, 3, 4, 5, 6, 7, 8, 9, 13, 17, 18)
 ROWS = (33, 31, 32, 15, 16, 17, 7, 8, 9, 35, 47, 63, 64, 65, 67, 97, 127, 129, 131, 200, 257, 300)
 LONG = (515, 1025, 2051, 4100, 8200, 33000, 66000)
 CONSTANT = (3, 2, 4, 3, 1, 5, 8, 16, 17, 32, 64, 100)
+MOVEMENTS = movement.WEIGHTS | windows.WEIGHTS | products.WEIGHTS | orders.WEIGHTS | sequences.WEIGHTS
 
 
 @dataclass(frozen=True)
@@ -149,10 +150,7 @@ def generate(random, scalars=False, focus=None):
         with suppress(Unfit):
             newest = draft.parameter(first_type, [] if scalars else _first_axes(draft))
     moving, lines = draft.pick(50, 20, 50, 80), []
-    movements, operations = (
-        _repertoire(draft, each)
-        for each in (movement.WEIGHTS | windows.WEIGHTS | products.WEIGHTS | orders.WEIGHTS, arithmetic.WEIGHTS)
-    )
+    movements, operations = (_repertoire(draft, each) for each in (MOVEMENTS, arithmetic.WEIGHTS))
     focused = _repertoire(draft, focus) if focus else []
     for left in reversed(range(draft.pick(1, 2, 2, 3, 3, 4, 5, 7))):
         x = newest if not draft.chance(15) else draft.pick(*draft.values)
