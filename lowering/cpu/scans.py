@@ -45,20 +45,20 @@ def recurrence_tasks(recurrence: Recurrence, program: Program, machine: Machine)
 
 
 def _body(recurrence: Recurrence, builder: Builder) -> Block:
-    batch, offset = recurrence.batch, recurrence.leading_offset
-    inner = {axis: n for axis, n in batch.items() if magnitude(offset, axis) < magnitude(offset, recurrence.step)}
-    outer = {axis: n for axis, n in batch.items() if axis not in inner}
-    length, has_vectors = recurrence.length, bool(builder.machine.vector_bytes)
+    batch, length, has_vectors = recurrence.batch, recurrence.length, bool(builder.machine.vector_bytes)
     if batch and is_short(length) and length.attr * cost(*recurrence.step_values) <= MAX_WRITTEN_OUT:
         return _without_steps(recurrence, builder)
-    if _count(inner) > 2 * FEW or (_count(inner) > FEW and not outer):
-        return _in_tiles(recurrence, inner, builder)
+    offset = recurrence.leading_offset
+    # The loops whose positions lie closer together than one step does to the next.
+    inner = {axis: n for axis, n in batch.items() if magnitude(offset, axis) < magnitude(offset, recurrence.step)}
     is_running = has_vectors and typical_extent(length) > 2 * SHORT_ROW and running_totals(recurrence.followers)
-    if _count(inner) > 1 and has_vectors and not outer and not is_running:
+    # A few positions have vectors to themselves only if there is nothing better to fill those with.
+    most_scalars = 2 * FEW if inner != batch else FEW if is_running or not has_vectors else 1
+    if _count(inner) > most_scalars:
         return _in_tiles(recurrence, inner, builder)
-    for axis in batch if _count(batch) <= FEW and all(map(is_short, batch.values())) else inner:
+    for axis in batch if _count(batch) <= FEW else inner:
         recurrence = recurrence.unrolled(axis) if is_short(batch[axis]) else recurrence
-    if is_running or not has_vectors:
+    if is_running or not has_vectors:  # `vectorize_totals` finds the running totals among these
         return builder.shared(recurrence.batch)(_updates(recurrence, {}, builder))
     if recurrence.batch:
         return _in_strips(recurrence, builder)

@@ -88,7 +88,7 @@ def _flat(axes: list[tuple[Expr, Expr]]) -> Expr:
 
 
 def _by_owners(updates: Updates, grid: Grid, when: Expr) -> None:
-    picked = [(i, extent) for i, extent in zip(updates.position, updates.target.shape) if i not in updates.loops]
+    picked = [(i, extent) for i, extent in zip(updates.position, updates.target.shape) if i.reads_memory]
     index, extent = picked[0] if picked else (const(0), const(1))
     owners = clamp(BUSY_ITEMS // maximum(product(updates.free.values()), 1), 1, MOST_OWNERS)
     span = maximum(ceil_div(extent, owners), 1)

@@ -17,21 +17,18 @@ from tdsl.lowering.sequences.fuse import downstream, fuse_epilogues, in_this_ste
 
 def merge_scans(program: Program, machine: Machine) -> Program:
     for first, second in combinations(program.scans, 2):
-        if (first.length, first.reverse) == (second.length, second.reverse) and (
-            merged := _merged(program, first, second)
-        ):
+        are_alike = (first.length, first.reverse) == (second.length, second.reverse)
+        if are_alike and (merged := _merged(program, first, second)):
             return merge_scans(fuse_epilogues(merged, machine), machine)
     return program
 
 
 def _merged(program: Program, first: Scan, second: Scan) -> Program | None:
     earlier, later = ({s.name: s for s in program.stages if s.scans[-1:] == (scan,)} for scan in (first, second))
-    if (
-        not earlier
-        or not later
-        or (scans := next(iter(earlier.values())).scans)[:-1] != next(iter(later.values())).scans[:-1]
-    ):
+    around = {stage.scans[:-1] for stage in (*earlier.values(), *later.values())}
+    if not earlier or not later or len(around) > 1:
         return None
+    scans = (*around.pop(), first)
     stacks = {name: stage for name, stage in earlier.items() if stage.is_stack}
     waiting = downstream(program.stages, first) - later.keys()
 

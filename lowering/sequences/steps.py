@@ -13,7 +13,19 @@ from typing import NamedTuple
 
 from tdsl.lowering.ir.build import ceil_div, product
 from tdsl.lowering.ir.expr import Expr, const, load
-from tdsl.lowering.ir.loops import Atomic, Call, Launch, LoopProgram, Memory, Node, Task, Write, memories_in, transform
+from tdsl.lowering.ir.loops import (
+    Atomic,
+    Call,
+    Launch,
+    LoopProgram,
+    Memory,
+    Node,
+    Prefetch,
+    Task,
+    Write,
+    memories_in,
+    transform,
+)
 from tdsl.lowering.ir.program import Buffer, Program, Scan, Stage
 from tdsl.lowering.ir.rewrite import Rewriter
 from tdsl.lowering.loops.flatten import buffers_of
@@ -113,7 +125,7 @@ class _Homes:
             return load(memory, node.dtype, start + node.args[0], node.attr[1])
 
         def written(node: Node) -> Node:
-            if not isinstance(node, Write | Atomic) or node.memory not in homes:
+            if not isinstance(node, Write | Atomic | Prefetch) or node.memory not in homes:
                 return node
             return replace(node, memory=homes[node.memory][0], offset=homes[node.memory][1] + node.offset)
 
