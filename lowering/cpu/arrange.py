@@ -123,10 +123,13 @@ def _count(loops: Mapping[Expr, Expr]) -> int | None:
 
 
 def _with_vector_loop(nest: Nest, fixed: tuple[Expr, ...], machine: Machine, shares: bool) -> tuple[Nest, Expr | None]:
-    """The nest with its channels unrolled, and its last loop if vectors are to run along that."""
+    """The nest with its channels unrolled, and its last loop if vectors are to run along that.
+
+    With `shares`, outer loops may be unrolled too. A butterfly leaves no registers for that.
+    """
     loops, keyed = list(nest.loops), keyed_loops(nest)
     if loops and loops[-1] not in keyed and fills_vectors(nest, loops[-1], machine):
-        return unroll(nest, *_sharing_loops(nest, loops[-1], (), fixed)), loops[-1]
+        return unroll(nest, *(_sharing_loops(nest, loops[-1], (), fixed) if shares else ())), loops[-1]
     totals = [
         node for node in walk(*reductions_in(*nest.values)) if node.op == "reduce" and not reductions_in(node.args[0])
     ]
