@@ -12,12 +12,14 @@ from math import ceil, inf
 from tdsl.lowering.analysis.cost import byte_cost, typical_extent
 from tdsl.lowering.analysis.facts import Facts
 from tdsl.lowering.analysis.strides import step_of
-from tdsl.lowering.contract.chains import CHAIN_NUMBER, chain, chain_count, nested, with_long_runs
+from tdsl.lowering.contract.chains import chain, chain_count, nested, with_long_runs
 from tdsl.lowering.contract.lower import epilogue_positions
 from tdsl.lowering.contract.panels import one_panel
+from tdsl.lowering.contract.prefetch import for_the_epilogue, for_the_next_panel
 from tdsl.lowering.contract.shapes import lanes_of
+from tdsl.lowering.contract.variables import CHAIN_NUMBER, COLUMN, FIRST, PANEL, ROW, TILE
 from tdsl.lowering.ir import index
-from tdsl.lowering.ir.build import cast, ceil_div, le, lt, minimum, product, select
+from tdsl.lowering.ir.build import cast, ceil_div, eq, le, lt, minimum, product, select
 from tdsl.lowering.ir.expr import Expr, const, load, reduction, var, walk
 from tdsl.lowering.ir.loops import Block, For, If, Memory, Share, Store, Task, Write
 from tdsl.lowering.ir.ops import identity
@@ -31,9 +33,6 @@ from tdsl.lowering.machine import BLOCK_BYTES, CACHED_BYTES, Machine
 
 FEWEST_ROWS, MOST_ROWS = 48, 192  # of a block
 WASTED_SHARE = 1 / 32  # of the work, below which an edge gets no tile of its own
-
-FIRST, PANEL, TILE = var("block.first"), var("block.panel"), var("block.tile")
-ROW, COLUMN = var("block.row"), var("block.column")
 
 Arranger = Callable[[Nest, Mapping[Expr, Expr], bool], Block]  # the loops of a nest within others, and if it is minor
 
@@ -116,7 +115,7 @@ class Blocks:
         are_cached = is_known and depth * typical_extent(self.width) <= CACHED_BYTES
         is_transposed = self._step_in_result(FIRST) < self._step_in_result(COLUMN)
         is_short = are_cached and not self.panel and not is_transposed
-        rows = min(FEWEST_ROWS if is_short else MOST_ROWS, typical_extent(self.height))
+        rows = min(FEWEST_ROWS if is_short else MOST_ROWS * (2 if self.panel else 1), typical_extent(self.height))
         if self.height.is_const:
             rows = ceil(self.height.attr / max(round(self.height.attr / rows), 1))
         return ceil(rows / self.rows) * self.rows
@@ -133,7 +132,7 @@ class Blocks:
         rows, columns, left = self.rows, const(self.columns), self.width - PANEL * self.columns
         few_rows = _edge(self.height, 1, rows, 1)
         whole = self.count if not few_rows else self.count - self._rows_left()
-        tiles: Block = (For(TILE, const(0), whole, (self._tile(rows, columns),), rows),)
+        tiles: Block = (For(TILE, const(0), whole, (*self._prefetches(), self._tile(rows, columns)), rows),)
         if few_rows:
             tiles += (For(TILE, whole, self.count, (self._tile(few_rows, columns),), few_rows),)
         if self.is_filled:
@@ -157,6 +156,16 @@ class Blocks:
         clear = self.in_registers([Write(self.tiles.name, ROW * self.columns + COLUMN, nothing)], columns)
         cleared = For(ROW, const(0), ceil_div(self.count, rows) * rows, (clear,))
         return *before, cleared, For(CHAIN_NUMBER, const(0), self.chains, tiles)
+
+    def _prefetches(self) -> Block:
+        if not self.machine.vector_bytes:
+            return ()
+        ahead = for_the_epilogue(self.write, self.rows, self.columns, self.buffers, self.tiles.name)
+        if ahead and not self.chains.equals(1):
+            ahead = (If(eq(CHAIN_NUMBER + 1, self.chains), ahead),)
+        if self.panel and len(self.panel.extents) == 3 and not self.is_in_pairs:
+            ahead += for_the_next_panel(self.panel.nest(self.buffers), self.chains, self.rows)
+        return ahead
 
     def _rows_left(self) -> Expr:
         """How many of a block's rows go to the smaller tile. Single rows lose to a whole tile if they are many."""

@@ -14,8 +14,6 @@ from tdsl.lowering.ir.program import Buffer
 from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.tensor.nested_reductions import divides
 
-CHAIN_NUMBER = var("block.chain")  # the chain that a block of tiles is taking
-
 
 def with_long_runs(term: Expr, summed: Extents, buffers: Mapping[str, Buffer]) -> tuple[Expr, Extents]:
     """Makes one axis of neighbouring ones wherever memory has no gap between them."""

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tdsl.lowering.contract.axes import Extents
-from tdsl.lowering.contract.chains import CHAIN_NUMBER, chain_count
+from tdsl.lowering.contract.chains import chain_count
+from tdsl.lowering.contract.variables import CHAIN_NUMBER
 from tdsl.lowering.ir.build import minimum
 from tdsl.lowering.ir.expr import Expr, const, read
 from tdsl.lowering.ir.loops import Write

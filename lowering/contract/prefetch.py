@@ -1,4 +1,4 @@
-"""Asks for a contraction's next panel while its tiles are busy with this one. Each tile asks for a part.
+"""Asks for what a contraction needs next while its tiles are busy with this panel. Each tile asks for a part.
 
 for tile from 0 to 4                      for tile from 0 to 4
   for r from 0 to 256             ->        for r from 0 to 256
@@ -7,19 +7,58 @@ for tile from 0 to 4                      for tile from 0 to 4
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from math import ceil
 
 from tdsl.lowering.analysis.cost import typical_extent
 from tdsl.lowering.analysis.facts import Facts
-from tdsl.lowering.contract.blocks import TILE
+from tdsl.lowering.analysis.strides import step_of
+from tdsl.lowering.contract.variables import CHAIN_NUMBER, COLUMN, PANEL, ROW, TERM, TILE
 from tdsl.lowering.ir.build import product
-from tdsl.lowering.ir.expr import Expr, walk
+from tdsl.lowering.ir.expr import Expr, const, walk
 from tdsl.lowering.ir.index import linear
-from tdsl.lowering.ir.loops import Assign, For, LoopProgram, Node, Prefetch, expressions, transform
+from tdsl.lowering.ir.loops import Assign, Block, For, LoopProgram, Node, Prefetch, Write, expressions, transform
 from tdsl.lowering.ir.ops import CHAIN
-from tdsl.lowering.machine import CACHE_LINE, CACHED_BYTES, Machine
+from tdsl.lowering.ir.program import Buffer
+from tdsl.lowering.ir.rewrite import substitute, substitution
+from tdsl.lowering.loops.nest import Nest
+from tdsl.lowering.machine import CACHE_LINE, CACHED_BYTES, NEAR_BYTES, Machine
+
+
+def for_the_epilogue(write: Write, rows: int, columns: int, buffers: Mapping[str, Buffer], totals: str) -> Block:
+    """The pieces of large tensors that a tile's totals will meet, each of which lies far from the one before."""
+    loads = (node for node in walk(write.value) if node.op == "load" and node.attr[0] != totals)
+    places = [(write.memory, write.offset), *((node.attr[0], node.args[0]) for node in loads)]
+    found: list[Prefetch] = []
+    for name, offset in places:
+        itemsize = buffers[name].dtype.itemsize
+        is_large = typical_extent(product(buffers[name].shape)) * itemsize > CACHED_BYTES
+        is_piece = step_of(offset, COLUMN, columns) == 1 and abs(step_of(offset, ROW, rows) or 0) > columns
+        if is_large and is_piece and not offset.reads_memory:
+            first = substitute(offset, {COLUMN: const(0)})
+            found += [Prefetch(name, first + k) for k in _ends_of_lines(columns, itemsize)]
+    return (For(ROW, TILE, TILE + rows, tuple(found)),) if found else ()
+
+
+def for_the_next_panel(packing: Nest, chains: Expr, rows: int) -> Block:
+    """A line of each of the rows that it is cut from, if those are long. `prefetch_panels` spreads them out."""
+    (term, count), (column, width), (member, group) = packing.loops.items()
+    loads = [node for node in packing.loads if step_of(node.args[0], column, width.attr) == 1]
+    if len(loads) != 1 or not group.equals(1) or loads[0].args[0].reads_memory:
+        return ()
+    offset, itemsize = loads[0].args[0], loads[0].dtype.itemsize
+    if abs(step_of(offset, term, CHAIN) or 0) * itemsize <= NEAR_BYTES:
+        return ()
+    line, following = CACHE_LINE // itemsize, const(1) if chains.equals(1) else CHAIN_NUMBER + 1
+    own = TILE // rows % ceil(width.attr / line) * line + line - 1
+    at = {CHAIN_NUMBER: following % chains, PANEL: PANEL + following // chains, term: TERM, column: own}
+    return (For(TERM, const(0), count, (Prefetch(loads[0].attr[0], substitute(offset, at | {member: const(0)})),)),)
+
+
+def _ends_of_lines(length: int, itemsize: int) -> range:
+    """An element in each line of a piece but the first, which the piece before has brought."""
+    return range(length - 1, -1, -CACHE_LINE // itemsize)
 
 
 def prefetch_panels(program: LoopProgram, machine: Machine) -> LoopProgram:
@@ -33,14 +72,18 @@ def prefetch_panels(program: LoopProgram, machine: Machine) -> LoopProgram:
         if not isinstance(tiles, For) or tiles.variable is not TILE:
             return tiles
 
+        (asked,) = [node for node in tiles.body if isinstance(node, For) and node.variable is TERM] or [None]
+
         def in_terms(terms: Node) -> Node:
-            if isinstance(terms, For) and isinstance(terms.body[-1], Assign):
-                return replace(terms, body=(*_prefetches(terms, tiles, cold), *terms.body))
-            return terms
+            if not (isinstance(terms, For) and isinstance(terms.body[-1], Assign)):
+                return terms
+            turns = (substitution({TERM: terms.variable + k}) for k in range(terms.step))
+            own = [transform(each, expr=turn) for turn in turns for each in asked.body] if asked else []
+            return replace(terms, body=(*own, *_prefetches(terms, tiles, cold), *terms.body))
 
-        return transform(tiles, node=in_terms)
+        return transform(replace(tiles, body=tuple(node for node in tiles.body if node is not asked)), node=in_terms)
 
-    return transform(program, node=in_tiles) if cold and machine.vector_bytes else program
+    return transform(program, node=in_tiles) if machine.vector_bytes else program
 
 
 def _prefetches(terms: For, tiles: For, cold: set[str]) -> Iterator[Prefetch]:

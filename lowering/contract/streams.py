@@ -9,16 +9,16 @@ for each chain, for each few terms, for each column:   chain@(row, column) = fma
 
 from collections.abc import Callable
 
-from tdsl.lowering.contract.blocks import COLUMN, FIRST, PANEL, ROW, Arranger, Blocks
-from tdsl.lowering.contract.chains import CHAIN_NUMBER
+from tdsl.lowering.contract.blocks import Arranger, Blocks
 from tdsl.lowering.contract.shapes import STREAMED_VECTORS
+from tdsl.lowering.contract.variables import CHAIN_NUMBER, COLUMN, FIRST, PANEL, ROW, TERM
 from tdsl.lowering.ir.build import apply, ceil_div, lt, minimum
 from tdsl.lowering.ir.expr import Expr, const, load, var
 from tdsl.lowering.ir.loops import Block, For, If, Memory, Write
 from tdsl.lowering.ir.ops import CHAIN, identity
 from tdsl.lowering.ir.rewrite import substitute
 
-TERM, CORNER = var("block.term"), var("block.corner")
+CORNER = var("block.corner")  # the first column of a step
 
 
 class Streams(Blocks):

@@ -19,6 +19,7 @@ from tdsl.lowering.ir.expr import Expr, const, product_term, read, var
 from tdsl.lowering.ir.program import Reduction, Stage
 from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.loops.flatten import flat_offset
+from tdsl.lowering.machine import CACHE_LINE
 
 ROW, COLUMN, MEMBER = var("tile.row"), var("tile.column"), var("tile.member")
 
@@ -138,9 +139,8 @@ def _panels(stage: Stage, contraction: Contraction, tiling: Tiling, tensors: Ten
     batch: Extents = {axis: extent for axis, extent in tiling.batch.items() if b.uses(axis)}
     steps = contraction.summed | {inner: ceil_div(length, group)}
     extents = batch | {panel: ceil_div(count, width)} | steps | {COLUMN: const(width), MEMBER: const(group)}
-    # Constants are packed once, and long rows are best read from end to end. Other panels never leave the cache.
-    last, size = list(tiling.columns.items())[-1]
-    cuts_rows = tensors.distance(b, last, size) <= 1 and not tensors.are_near(b, inner, length)
-    is_stored = cuts_rows or tensors.is_constant(b, contraction.extents)
-    name = tensors.add("panels", extents, body, stage, "store" if is_stored or batch != tiling.batch else "block")
+    # A panel is packed as it is needed, unless it serves several batches or takes a single line from each long row.
+    is_narrow = width * b.dtype.itemsize <= CACHE_LINE and not tensors.are_near(b, inner, length)
+    is_stored = is_narrow or batch != tiling.batch or tensors.is_constant(b, contraction.extents)
+    name = tensors.add("panels", extents, body, stage, "store" if is_stored else "block")
     return read(name, b.dtype, (*batch, COLUMN // width, *steps, COLUMN % width, MEMBER))

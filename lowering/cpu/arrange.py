@@ -40,6 +40,7 @@ MAX_JAMMED_COST = 12  # for each register of the machine; more would not fit the
 JAMMED_COST_OF_A_WEIGHT, MAX_JAMMED_WEIGHTS = 28, 64
 MAX_JAMMED_WRITES = 12
 CHAINS_AT_ONCE = (4, 5, 6, 7)  # the first that leaves no rows over
+CHANNELS_AT_ONCE, MOST_WEIGHTS, LONGEST_ROW = 32, 3000, 840
 LEAST_SAVING = 0.12
 UNALIGNED_COST = 1  # more for each load of a stencil, which mostly crosses cache lines
 
@@ -93,6 +94,7 @@ def arrange(nest: Nest, facts: Facts, machine: Machine, request: Request | None 
         return [Part(_with_few_rows_at_once(nest, *outer[-2:]), True)]
     elif vector and outer and not rows and machine.vector_bytes:
         rows = _best_rows(nest, outer[-1], vector, facts, machine)
+        tiles = tiles or _tiles_for_weights(nest, outer[-1], vector)
     parts = [Part(nest, vector is not None)]
     if outer and rows and rows > 1:
         tiles |= {outer[-1]: ceil(tiles[outer[-1]] / rows)} if outer[-1] in tiles else {}
@@ -246,6 +248,16 @@ def _best_rows(nest: Nest, row: Expr, vector: Expr, facts: Facts, machine: Machi
             break
         best, least = rows, shared
     return best
+
+
+def _tiles_for_weights(nest: Nest, row: Expr, vector: Expr) -> dict[Expr, int]:
+    """If each row takes more weights than the first-level cache keeps, the rows take a few channels at a time."""
+    channels = nest.loops[vector]
+    if not (_shares_factors(nest, row, vector) and channels.is_const and channels.attr % CHANNELS_AT_ONCE == 0):
+        return {}
+    taps = {node.args[1]: node.args[2] for node in walk(*nest.values) if node.op == "reduce"}
+    terms = prod(map(typical_extent, taps.values()))
+    return {row: LONGEST_ROW, vector: CHANNELS_AT_ONCE} if terms * channels.attr > MOST_WEIGHTS else {}
 
 
 def _shares_factors(nest: Nest, row: Expr, vector: Expr) -> bool:
