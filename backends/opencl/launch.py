@@ -189,8 +189,8 @@ class Call:
     def enqueue(
         self, memory: Memory, buffers: list[Any], placed: tuple[list[int], bool], waits: list[cl.Event]
     ) -> list[cl.Event]:
-        """Returns what to wait for."""
-        queue, events = memory.queue, list[cl.Event]()
+        """Returns what to wait for: an event for each launch, and within a scan that of its last step."""
+        queue, events = memory.queue, dict[int, cl.Event]()
         with self.lock:
             if placed != self.placed:
                 self.ready, self.placed = self.make_ready(*placed), placed
@@ -203,15 +203,15 @@ class Call:
                 ready, entrance = self.ready[k], self.entrances[k][0]
                 if steps:
                     ready = self.ready[k] = _at_steps(ready, entrance, steps)
-                event = cl.enqueue_nd_range_kernel(queue, ready.kernel, ready.items, ready.group, None, waits)
-                events = waits = [event]
+                events[k] = cl.enqueue_nd_range_kernel(queue, ready.kernel, ready.items, ready.group, None, waits)
+                waits = [events[k]]
                 if self.seconds is not None:
                     began = perf_counter()
                     queue.finish()
                     self.seconds[id(entrance)] = self.seconds.get(id(entrance), 0) + perf_counter() - began
             if not memory.is_in_order:
                 cl.enqueue_barrier(queue)
-        return events or waits
+        return list(events.values()) or waits
 
     def launches(self, members: Iterable[int], steps: tuple[int, ...] = ()) -> Iterator[tuple[int, tuple[int, ...]]]:
         """Each in turn, as its place among the entrances and the steps of the scans that it lies in."""
