@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tdsl
 from tdsl.api import variants
 from tdsl.lowering.graph.borders import find_borders
+from tdsl.lowering.ir.expr import walk
 
 RANDOM = np.random.default_rng(0)
 
@@ -118,3 +119,12 @@ def f(x: f32[2, 17, 17, 32], w: f32[3, 3, 32, 64]):
     return conv(pooled, w, padding=1)
 """
     assert "pooled" in stored(tdsl.compile(source, target="opencl").f)
+
+
+def test_tiles_read_a_padded_operand_from_memory():
+    source = """
+def f(x: u32[N, 5, W, 12], w: u16[5, 5, 12, 64]):
+    return conv_transpose(x, w, stride=2, dilation=(3, 1), dtype=u64)
+"""
+    tiles = [stage for stage in tdsl.compile(source).f._lowered().plan.stages if stage.tile]
+    assert tiles and not any(node.op == "when" for stage in tiles for node in walk(stage.body))
