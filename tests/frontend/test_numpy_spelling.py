@@ -322,6 +322,7 @@ def test_every_function_and_method_is_tried_and_in_the_manual():
     ("body", "phrase"),
     [
         ("return np.unique(x, axis=0)", "compute `np.unique(x, axis=0)` in NumPy"),
+        ("return np.percentile(v, 150)", "from 0 to 100"),
         ("return np.partition(v, 2)", "write `np.sort(v)`"),
         ("return np.fft.rfft(v)", "z.real and z.imag"),
         ("return np.fft.rfft(v) == 0", "z.real and z.imag"),
