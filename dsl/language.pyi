@@ -862,6 +862,6 @@ def non_max_suppression(boxes: Any, scores: Any, size: Any, iou: Any, score: Any
     """The positions of up to `size` boxes as `s32`, best first and then -1; and how many there are.
 
     Of the boxes that score above `score`, the best is taken, or the first of equals. Those whose intersection with it
-    is more than `iou` of their union are dropped, and so on. A box is any two opposite corners. The time grows with
-    `size` times the number of boxes above `score`.
+    is more than `iou` of their union are dropped, and so on. A box is any two opposite corners; one whose area is NaN
+    or overflows meets no other. The time grows with `size` times the number of boxes above `score`.
     """
