@@ -47,7 +47,7 @@ ARGUMENTS = {
     "confident_boxes": (normal(41, 7),),
     "layer_norm": (normal(19, 70), normal(70), normal(70)),
 }
-REFUSED = {"equalize", "confident_boxes", "robust_scale", "zero_crossing_rate", "gelu"}
+REFUSED = {"confident_boxes", "robust_scale", "zero_crossing_rate", "gelu"}
 
 
 @pytest.mark.parametrize("name", [name for name in FUNCTIONS if name not in {*REFUSED, "to_gray"}])
