@@ -446,7 +446,7 @@ def test_calls_at_random_agree_or_are_refused():
     draw, compared = random.Random(0), 0
     names = [name.removeprefix("np_") for name in numpy_library().names if re.match("np_(?!empty)", name)]
     for _ in range(600):
-        name = draw.choice(names).replace("linalg_", "linalg.").replace("sliding", "lib.stride_tricks.sliding")
+        name = re.sub("^(linalg|fft)_", r"\1.", draw.choice(names)).replace("sliding", "lib.stride_tricks.sliding")
         call = f"np.{name}({', '.join(draw.choices(ARGUMENTS, k=draw.choice([1, 1, 2, 2, 3])))})"
         text, arguments = function_of(f"return {call}")
         with warnings.catch_warnings(action="ignore"), contextlib.suppress(tdsl.Error):
