@@ -70,10 +70,8 @@ class Reader:
         """`given` has the types of inputs that a body may leave unsaid."""
         declared = {each.name: each.type for each in (*proto.value_info, *proto.output)}
         scope = replace(outer, values=ChainMap({}, outer.values), nodes=[], declared=declared)
-        own: dict[str, Value] = {}
-        for tensor in (*proto.initializer, *proto.sparse_initializer):
-            name = getattr(tensor, "values", tensor).name
-            own[name] = self._constant(scope.prefix + name, tensor)
+        own = {x.name: self._constant(scope.prefix + x.name, x) for x in proto.initializer}
+        own |= {x.values.name: self._constant(scope.prefix + x.values.name, x) for x in proto.sparse_initializer}
         inputs = [each for each in proto.input if each.name not in own]
         for k, each in enumerate(inputs):
             if each.name in own:
@@ -351,7 +349,8 @@ def _used(proto: NodeProto) -> list[str]:
     """The names that a node reads from the graph that it is in."""
     names = list(proto.input)
     for body in (attribute.g for attribute in proto.attribute if attribute.HasField("g")):
-        own = {x.name for x in (*body.input, *body.initializer)} | {name for node in body.node for name in node.output}
+        own = {x.name for x in body.input} | {x.name for x in body.initializer}
+        own |= {name for node in body.node for name in node.output}
         inner = [*(name for node in body.node for name in _used(node)), *(output.name for output in body.output)]
         names += [name for name in inner if name not in own]
     return names
