@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tdsl.lowering import progress
+from tdsl.lowering.contract.batches import take_batches_in_turn
 from tdsl.lowering.contract.lower import lower_contractions
 from tdsl.lowering.contract.prefetch import prefetch_panels
 from tdsl.lowering.cpu.build_loops import build_loops
@@ -80,6 +81,7 @@ _GRID_FORMS = Forms(
 
 PASSES = [
     Pass("check_schedule", check_schedule),
+    Pass("take_batches_in_turn", take_batches_in_turn, "cpu"),
     Pass("detach_sequences", detach_sequences),
     Pass("choose_layouts", choose_layouts, "cpu"),
     Pass("recover_indices", recover_indices, "cpu"),

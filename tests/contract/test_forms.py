@@ -78,6 +78,17 @@ def test_a_transposed_operand_is_packed_a_panel_and_a_chain_at_a_time(vector_tar
         assert_same_bits(run(kernel, a, b), matrix_product(a, b.swapaxes(1, 2)), (m, k, n))
 
 
+def test_a_batch_goes_through_two_products_a_member_at_a_time():
+    source = "def f(q: f32[B, H, T, D], k: f32[B, H, S, D], v: f32[B, H, S, E]): return max(q @ k.mT, 0) @ v"
+    kernel = tdsl.compile(source).f
+    assert "at each step of a scan" in kernel.explain()
+    for batch, heads, rows, keys in [(2, 3, 7, 19), (0, 2, 3, 4), (2, 0, 3, 4), (1, 2, 5, 0)]:
+        q, k, v = floats(batch, heads, rows, 5), floats(batch, heads, keys, 5), floats(batch, heads, keys, 3)
+        assert_same_bits(run(kernel, q, k, v), matrix_product(np.maximum(matrix_product(q, k.swapaxes(2, 3)), 0), v))
+    across = tdsl.compile(source.replace("max(q @ k.mT, 0)", "softmax(q @ k.mT, 0)[:, ::-1]"))
+    assert "scan" not in across.f.explain()
+
+
 def test_a_convolution_takes_its_border_and_its_epilogue_into_its_two_passes(vector_target):
     source = "def f(x: f32[H, W, 30], skip, w, b): return max(conv(x, w, b, 2, 1) + skip, 0)"
     x, skip, w, b = floats(5, 7, 30), floats(3, 4, 20), floats(3, 3, 30, 20), floats(20)
