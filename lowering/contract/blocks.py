@@ -13,10 +13,10 @@ from tdsl.lowering.analysis.cost import byte_cost, typical_extent
 from tdsl.lowering.analysis.facts import Facts
 from tdsl.lowering.analysis.strides import step_of
 from tdsl.lowering.contract.chains import chain, chain_count, nested, with_long_runs
+from tdsl.lowering.contract.costs import lanes_of
 from tdsl.lowering.contract.lower import epilogue_positions
 from tdsl.lowering.contract.panels import one_panel
 from tdsl.lowering.contract.prefetch import for_the_epilogue, for_the_next_panel
-from tdsl.lowering.contract.shapes import lanes_of
 from tdsl.lowering.contract.variables import CHAIN_NUMBER, COLUMN, FIRST, PANEL, ROW, TILE
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import cast, ceil_div, eq, le, lt, minimum, product, select

@@ -62,7 +62,8 @@ def _ends_of_lines(length: int, itemsize: int) -> range:
 
 
 def prefetch_panels(program: LoopProgram, machine: Machine) -> LoopProgram:
-    """Constants that together overflow the cache are all cold by the time that they are needed again."""
+    """Puts requests in the tiles' inner loops: for the next chain of a large `b`, and those of a loop over `TERM`."""
+    # Constants that together overflow the cache are all cold by the time that they are needed again.
     sizes = {each.name: typical_extent(each.size) * each.dtype.itemsize for each in program.memories}
     sizes |= {each.name: typical_extent(product(each.shape)) * each.dtype.itemsize for each in program.inputs}
     sizes |= dict.fromkeys((each.name for each in program.constants), sum(c.array.nbytes for c in program.constants))
@@ -71,8 +72,7 @@ def prefetch_panels(program: LoopProgram, machine: Machine) -> LoopProgram:
     def in_tiles(tiles: Node) -> Node:
         if not isinstance(tiles, For) or tiles.variable is not TILE:
             return tiles
-
-        (asked,) = [node for node in tiles.body if isinstance(node, For) and node.variable is TERM] or [None]
+        asked = next((node for node in tiles.body if isinstance(node, For) and node.variable is TERM), None)
 
         def in_terms(terms: Node) -> Node:
             if not (isinstance(terms, For) and isinstance(terms.body[-1], Assign)):

@@ -1,34 +1,25 @@
-"""Which operand's axes a register tile runs along, its shape, and whether it pays. Costs are in cycles."""
+"""Which operand's axes a register tile runs along, its shape, where it reads `b`, and whether it pays."""
 
 from collections.abc import Iterator
-from math import ceil, inf, prod
+from math import ceil
 from typing import NamedTuple
 
-from tdsl.lowering.analysis.cost import typical_extent
+from tdsl.lowering.contract import costs
 from tdsl.lowering.contract.axes import Extents
 from tdsl.lowering.contract.codes import Narrowed, narrowed
+from tdsl.lowering.contract.costs import count_of, lanes_of
 from tdsl.lowering.contract.operands import Contraction, Tensors, footprint
 from tdsl.lowering.ir.build import product
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.index import linear
-from tdsl.lowering.ir.types import DType
 from tdsl.lowering.loops.flatten import flat_offset
 from tdsl.lowering.machine import CACHED_BYTES, Machine
 
 MOST_ROWS, MOST_VECTORS = 8, 8  # each row takes a register for its address
 PAIRED_REGISTERS = 2  # for each total that is added in pairs, whose halves wait for each other
-LATENCY = 4  # of a multiply-add, of which two start in each cycle, as do two loads
-STREAMED_BYTES = 24  # what the second-level cache gives in a cycle
-STRIDED_COST = 1.3  # how much longer it takes where they lie apart
-LOAD_COST = 0.05  # so that of two tiles that keep the multipliers busy, the one with fewer loads wins
-LOOP_INSTRUCTIONS, MODEST_EXTENT = 3, 1024
-TILE_COST, ROW_COST = 30, 6  # of starting a tile, and a row of its epilogue
-COPY_COST, SHUFFLE_COST, TRANSPOSE_COST = 2, 3, 6  # for each vector
-UNCACHED_COST = 6  # more, where the copy is too large for the cache
 UNALIGNED_SHARE = 1.04  # of the time with a packed `b`, that it takes with the original
-MOST_STREAMED_ROWS, STREAMED_VECTORS, STREAMED_RUN = 16, 2, 4096  # the last in bytes
-STREAMED_TERM_COST = 0.7  # for each vector and row
-TERM_COST, UNFUSED_TERM_COST = 1, 2.5  # for each vector, without tiles
+MOST_STREAMED_ROWS = 16
+STREAMED_VECTORS, STREAMED_BYTES = 2, 4096  # of each row of `b`: in a step, and in a block
 
 
 class Tiling(NamedTuple):
@@ -44,66 +35,72 @@ class Tiling(NamedTuple):
     packs: bool = True  # or else `b` is read where it lies
 
 
-def lanes_of(dtype: DType, machine: Machine) -> int:
-    return max(machine.vector_bytes // dtype.itemsize, 1)
-
-
 def best_tiling(contraction: Contraction, tensors: Tensors, machine: Machine) -> Tiling | None:
     """None if ordinary loops would be faster."""
     swapped = contraction._replace(a=contraction.b, b=contraction.a)
     tilings = [tiling for each in (contraction, swapped) for tiling in _tilings(each, tensors, machine)]
     best = min(tilings, key=lambda tiling: tiling.cost, default=None)
-    return best if best and best.cost < _untiled_cost(contraction, tensors, machine) else None
-
-
-def _count(extents: Extents) -> int:
-    return prod(map(typical_extent, extents.values()))
+    return best if best and best.cost < costs.untiled_cost(contraction, tensors, machine) else None
 
 
 def _tilings(contraction: Contraction, tensors: Tensors, machine: Machine) -> Iterator[Tiling]:
-    _, kept, summed, a, b, is_in_pairs = contraction
+    """With `b` packed, and unless it is a constant, with `b` read where it lies."""
+    _, kept, summed, a, b, _ = contraction
     columns = _last_run(kept, [axis for axis in kept if b.uses(axis) and not a.uses(axis)])
-    rows = _last_run(kept, [axis for axis in kept if not b.uses(axis)])
-    is_constant = tensors.is_constant(b, contraction.extents)
-    values = footprint(b, contraction)
+    is_constant, values = tensors.is_constant(b, contraction.extents), footprint(b, contraction)
     has_windows = any(position is not axis for axis, position in values.positions.items())
     if not columns or not summed or (has_windows and not is_constant):
         return  # windows would be packed into the whole matrix of patches
-    batch = {axis: extent for axis, extent in kept.items() if axis not in rows | columns}
-    operands = narrowed(contraction, tensors, machine)
-    lanes, steps = lanes_of(operands.dtype, machine), ceil(_count(summed) / operands.group)
-    height, width = product(rows.values()), product(columns.values())
-    shapes = _shapes(machine, PAIRED_REGISTERS if is_in_pairs else 1, operands.registers)
-    tile, cost = min(
-        (((r, v * lanes), _tiles_cost(height, width, r, v, lanes, steps, machine)) for r, v in shapes),
-        key=lambda choice: choice[1],
-    )
-    last = list(columns)[-1]
-    storing = 0 if last is list(kept)[-1] else _count(rows) * _count(columns) / lanes * TRANSPOSE_COST
-    if not tensors.is_constant(a, contraction.extents) and not any(tensors.are_near(a, *s) for s in summed.items()):
-        cost += _count(rows) * steps / lanes * (TRANSPOSE_COST + UNCACHED_COST)
-    tiling = Tiling(contraction, operands, batch, rows, columns, tile, (cost + storing) * _count(batch))
+    tiling = _cheapest_tile(contraction, columns, tensors, machine)
     if is_constant:
         yield tiling
         return
-    is_along = tensors.distance(b, last, columns[last]) <= 1
-    vectors = _count(values.extents) / operands.group / min(lanes, _count(columns))
-    copying = COPY_COST if is_along and operands.group == 1 else TRANSPOSE_COST
-    copying += UNCACHED_COST if is_along and vectors * machine.vector_bytes > CACHED_BYTES else 0
+    operands, (last, length) = tiling.operands, list(columns.items())[-1]
+    vectors = count_of(values.extents) / operands.group / min(lanes_of(operands.dtype, machine), count_of(columns))
+    is_along = tensors.distance(b, last, length) <= 1
+    copying = costs.COPY_COST if is_along and operands.group == 1 else costs.TRANSPOSE_COST
+    copying += costs.UNCACHED_COST if is_along and vectors * machine.vector_bytes > CACHED_BYTES else 0
     yield tiling._replace(cost=tiling.cost + vectors * copying)
     if operands.group == 1 and _may_stay(operands.b.values, columns, tensors, machine):
-        if all(tensors.are_near(b, axis, extent) for axis, extent in summed.items()):
+        yield from _unpacked(tiling._replace(packs=False), vectors, tensors, machine)
+
+
+def _cheapest_tile(contraction: Contraction, columns: Extents, tensors: Tensors, machine: Machine) -> Tiling:
+    """Its cost leaves out packing `b`."""
+    _, kept, summed, a, b, is_in_pairs = contraction
+    rows = _last_run(kept, [axis for axis in kept if not b.uses(axis)])
+    batch = {axis: extent for axis, extent in kept.items() if axis not in rows | columns}
+    operands = narrowed(contraction, tensors, machine)
+    lanes, steps = lanes_of(operands.dtype, machine), ceil(count_of(summed) / operands.group)
+    height, width = product(rows.values()), product(columns.values())
+    shapes = _shapes(machine, PAIRED_REGISTERS if is_in_pairs else 1, operands.registers)
+    priced = {(r, v * lanes): costs.tiles_cost(height, width, r, v, lanes, steps, machine) for r, v in shapes}
+    tile = min(priced, key=priced.__getitem__)
+    cost = priced[tile]
+    if list(columns)[-1] is not list(kept)[-1]:
+        cost += count_of(rows) * count_of(columns) / lanes * costs.TRANSPOSE_COST
+    if not tensors.is_constant(a, contraction.extents) and not any(tensors.are_near(a, *s) for s in summed.items()):
+        cost += count_of(rows) * steps / lanes * (costs.TRANSPOSE_COST + costs.UNCACHED_COST)
+    return Tiling(contraction, operands, batch, rows, columns, tile, cost * count_of(batch))
+
+
+def _unpacked(tiling: Tiling, vectors: float, tensors: Tensors, machine: Machine) -> Iterator[Tiling]:
+    """Tiles can read short rows of `b` as they are. Long ones are streamed, if few rows of `a` need them."""
+    contraction, dtype = tiling.contraction, tiling.operands.dtype
+    height, width = product(tiling.rows.values()), product(tiling.columns.values())
+    if all(tensors.are_near(contraction.b, *each) for each in contraction.summed.items()):
+        if machine.has_masks or (width % lanes_of(dtype, machine)).equals(0):
             # Rows that are not counted yet may be too few to pay for a copy.
-            if machine.has_masks or (width % lanes).equals(0):
-                yield tiling._replace(cost=tiling.cost * (UNALIGNED_SHARE if height.is_const else 1), packs=False)
-        elif height.is_const and 0 < height.attr <= MOST_STREAMED_ROWS and len(summed) == 1 and not is_in_pairs:
-            step = max(height.attr * STREAMED_TERM_COST, machine.vector_bytes / STREAMED_BYTES)
-            block = height.attr, STREAMED_RUN // operands.dtype.itemsize, machine.registers // 2 // STREAMED_VECTORS
-            yield tiling._replace(tile=block, cost=vectors * step + storing * _count(batch), packs=False)
+            yield tiling._replace(cost=tiling.cost * (UNALIGNED_SHARE if height.is_const else 1))
+        return
+    has_few_rows = height.is_const and 0 < height.attr <= MOST_STREAMED_ROWS
+    if has_few_rows and len(contraction.summed) == 1 and not contraction.is_in_pairs:
+        block = height.attr, STREAMED_BYTES // dtype.itemsize, machine.registers // 2 // STREAMED_VECTORS
+        yield tiling._replace(tile=block, cost=vectors * costs.streamed_cost(height.attr, machine))
 
 
 def _may_stay(b: Expr, columns: Extents, tensors: Tensors, machine: Machine) -> bool:
-    """Whether vectors can be loaded from it as it is, the last of them stopping short at little cost."""
+    """Whether vectors can be loaded from it as it is."""
     source = b.args[0] if b.op == "cast" else b
     if source.op != "read" or len(columns) > 1 or not machine.vector_bytes:
         return False
@@ -129,38 +126,3 @@ def _shapes(machine: Machine, each_total: int, spare: int) -> list[tuple[int, in
 
     shapes = ((rows, vectors) for rows in range(1, MOST_ROWS + 1) for vectors in range(1, MOST_VECTORS + 1))
     return [shape for shape in shapes if registers(*shape) <= machine.registers]
-
-
-def _tiles_cost(height: Expr, width: Expr, rows: int, vectors: int, lanes: int, steps: int, machine: Machine) -> float:
-    def one(rows: int, vectors: int) -> float:
-        streaming = vectors * machine.vector_bytes / STREAMED_BYTES
-        loads = vectors + rows / (lanes if machine.multiplies_by_lane else 1)
-        step = max(rows * vectors / 2, loads / 2, LATENCY, streaming) + LOAD_COST * (loads + LOOP_INSTRUCTIONS)
-        return steps * step + TILE_COST + rows * (ROW_COST + COPY_COST * vectors)
-
-    def pieces(extent: Expr, unit: int, length: int) -> list[tuple[float, int]]:
-        """How many there are of each length. An unknown extent may be short, and is often a round number."""
-        units = ceil(typical_extent(extent) / unit)
-        if not extent.is_const:
-            waste = 0.25 if length.bit_count() == 1 and unit > 1 else 0.5
-            return [(units / length * (1 + waste * length * unit / MODEST_EXTENT), length)]
-        return [(units // length, length), *([(1, units % length)] if units % length else [])]
-
-    if (height.is_const and height.attr < rows) or (width.is_const and width.attr <= (vectors - 1) * lanes):
-        return inf
-    return sum(m * n * one(r, v) for m, r in pieces(height, 1, rows) for n, v in pieces(width, lanes, vectors))
-
-
-def _untiled_cost(contraction: Contraction, tensors: Tensors, machine: Machine) -> float:
-    """With vectors along the last axis of the result, or across whole rows if it is short."""
-    dtype, (last, length) = contraction.a.dtype, list(contraction.kept.items())[-1]
-    lanes = lanes_of(dtype, machine)
-    moving = [each for each in (contraction.a, contraction.b) if not tensors.is_constant(each, contraction.extents)]
-    crossing = sum(tensors.distance(each, last, length) > 1 for each in moving)
-    shuffling = crossing * SHUFFLE_COST or (0 if typical_extent(length) >= lanes else COPY_COST)
-    term = TERM_COST if dtype.is_float and not contraction.is_in_pairs else UNFUSED_TERM_COST
-    if any(all(map(each.uses, contraction.extents)) for each in (contraction.a, contraction.b)):
-        term = max(term, STRIDED_COST * machine.vector_bytes / STREAMED_BYTES)
-    width = typical_extent(length)
-    vectors = _count(contraction.extents) / (width / ceil(width / lanes) if width > lanes else lanes)
-    return vectors * (term + shuffling)
