@@ -106,7 +106,7 @@ def _as_stack(stage: Stage, program: Program, scan: Scan) -> Program | None:
 def in_this_step(node: Expr, stacks: Mapping[str, Stage]) -> Expr | None:
     """What a read of one of the stacks, at its step, finds there."""
     stack = stacks.get(node.attr) if node.op == "read" else None
-    return stack and substitute(stack.body, dict(zip(stack.axes, node.args)))
+    return substitute(stack.body, dict(zip(stack.axes, node.args))) if stack else None
 
 
 def downstream(stages: Sequence[Stage], scan: Scan) -> set[str]:
