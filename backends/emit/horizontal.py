@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import cycle
+from itertools import cycle, repeat
 from typing import TYPE_CHECKING
 
 from tdsl.backends.emit.code import padded, ready
 from tdsl.backends.emit.isa import Isa
 from tdsl.backends.route.steps import power_of_two_above
-from tdsl.lowering.analysis.ranges import contains, range_of
+from tdsl.lowering.analysis.ranges import cannot_wrap, contains, fits, range_of
 from tdsl.lowering.ir.build import apply, cast, in_pairs
 from tdsl.lowering.ir.expr import Expr, const, shuffle
 from tdsl.lowering.ir.ops import identity
@@ -27,6 +27,8 @@ def horizontal(node: Expr, selector: Selector) -> Expr:
     source = vector.args[0] if vector.op == "cast" and dtype is not BOOL else vector
     if op == "add" and source.dtype in (U8, S8) and dtype.is_integer and dtype.bits > 8 and _sums_by_dot(source, isa):
         return selector.scalar(cast(Expr("horizontal", S32, (_byte_sums(source, selector),), op), dtype))
+    if op == "add" and dtype is S32 and (factors := _narrow_factors(vector)) and _sums_by_dot(factors[0], isa):
+        return selector.scalar(Expr("horizontal", S32, (_byte_sums(factors[0], selector, factors[1]),), op))
     if narrower := _accumulator_types(node):
         return selector.scalar(cast(Expr("horizontal", narrower[0], (cast(source, narrower[0]),), op), dtype))
     if dtype.is_float and op in ("add", "mul"):
@@ -96,15 +98,33 @@ def _sums_by_dot(vector: Expr, isa: Isa) -> bool:
     return 2 * vector.lanes > isa.vector_bytes and ("dotprod" in isa.features or not isa.WIDENING_SUMS)
 
 
-def _byte_sums(vector: Expr, selector: Selector) -> Expr:
-    """Dot products with ones. Each waits for the last in its running sum, so there are several."""
-    lanes, registers = (
-        selector.isa.lanes(S32),
-        selector.registers(padded(vector, selector.isa.vector_bytes, const(0, vector.dtype))),
-    )
-    sums, ones = [const(0, S32, lanes)] * min(RUNNING_SUMS, len(registers)), const(1, vector.dtype, 4 * lanes)
-    for k, register in zip(cycle(range(len(sums))), registers):
-        sums[k] = Expr("dot", S32, (sums[k], ready(register, vector.dtype, 4 * lanes), ones), None, lanes)
+def _narrow_factors(vector: Expr) -> list[Expr]:
+    """The two vectors of bytes, the unsigned one first, of which this is the exact product."""
+    product = _unwidened(vector)
+    if product.op != "mul" or not cannot_wrap(product):
+        return []
+    factors = sorted(map(_unwidened, product.args), key=lambda factor: factor.dtype is S8)
+    return factors if all(factor.dtype in (U8, S8) for factor in factors) else []
+
+
+def _unwidened(vector: Expr) -> Expr:
+    while vector.op == "cast" and vector.args[0].dtype.is_integer and fits(vector.args[0], vector.dtype):
+        vector = vector.args[0]
+    return vector
+
+
+def _byte_sums(vector: Expr, selector: Selector, factor: Expr | None = None) -> Expr:
+    """Dot products with a factor, or with ones. Each waits for the last in its running sum, so there are several."""
+    lanes = selector.isa.lanes(S32)
+
+    def registers(whole: Expr) -> list[Expr]:
+        filled = padded(whole, selector.isa.vector_bytes, const(0, whole.dtype))
+        return [ready(register, whole.dtype, 4 * lanes) for register in selector.registers(filled)]
+
+    pairs = list(zip(registers(vector), registers(factor) if factor else repeat(const(1, vector.dtype, 4 * lanes))))
+    sums = [const(0, S32, lanes)] * min(RUNNING_SUMS, len(pairs))
+    for k, pair in zip(cycle(range(len(sums))), pairs):
+        sums[k] = Expr("dot", S32, (sums[k], *pair), None, lanes)
     return in_pairs("add", sums)
 
 

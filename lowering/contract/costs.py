@@ -6,6 +6,7 @@ from tdsl.lowering.analysis.cost import typical_extent
 from tdsl.lowering.contract.axes import Extents
 from tdsl.lowering.contract.operands import Contraction, Tensors
 from tdsl.lowering.ir.expr import Expr
+from tdsl.lowering.ir.program import reads_in
 from tdsl.lowering.ir.types import DType
 from tdsl.lowering.machine import Machine
 
@@ -62,7 +63,20 @@ def untiled_cost(contraction: Contraction, tensors: Tensors, machine: Machine) -
     if any(all(map(each.uses, contraction.extents)) for each in factors):  # then no element of it is read twice
         term = max(term, STRIDED_SHARE * _fetch_cost(machine))
     lanes_used = width / ceil(width / lanes) if width > lanes else lanes
-    return count_of(contraction.extents) / lanes_used * (term + shuffling)
+    return min(
+        count_of(contraction.extents) / lanes_used * (term + shuffling), _along_terms(contraction, tensors, machine)
+    )
+
+
+def _along_terms(contraction: Contraction, tensors: Tensors, machine: Machine) -> float:
+    """Integers may be summed in any order, so vectors can run along terms that are neighbours in both factors."""
+    factors, (last, length) = (contraction.a, contraction.b), list(contraction.summed.items())[-1]
+    is_repacked = any(tensors.is_constant(x, contraction.extents) and x.uses_any(contraction.kept) for x in factors)
+    if contraction.a.dtype.is_float or is_repacked or any(tensors.distance(x, last, length) != 1 for x in factors):
+        return inf
+    itemsize = max(node.dtype.itemsize for node in reads_in(*factors))
+    vectors = ceil(typical_extent(length) * itemsize / (machine.vector_bytes or itemsize))
+    return count_of(contraction.extents) / typical_extent(length) * (vectors * UNFUSED_TERM_COST + TILE_COST)
 
 
 def _fetch_cost(machine: Machine) -> float:

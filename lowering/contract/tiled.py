@@ -130,8 +130,10 @@ def _panels(stage: Stage, contraction: Contraction, tiling: Tiling, tensors: Ten
     # The terms that fill the last group are zeros in `a`, unless they are those of the next window.
     may_repeat = inner in footprint(contraction.a, contraction).extents
     is_whole = (length % group).equals(0)
-    source = minimum(term, length - 1) if may_repeat and not is_whole else term
-    body = substitute(b, {**unraveled(column, tiling.columns), inner: source})
+    in_panel = substitute(b, unraveled(column, tiling.columns))
+    body = substitute(in_panel, {inner: term})
+    if may_repeat and not is_whole:
+        body = apply("when", lt(inner, length // group), body, substitute(in_panel, {inner: minimum(term, length - 1)}))
     if not (count % width).equals(0):
         body = apply("when", lt(column, count), body, 0)
     if not (is_whole or may_repeat):

@@ -104,6 +104,16 @@ def test_the_terms_that_fill_a_group_of_bytes_take_nothing_from_the_next_window(
     assert np.array_equal(kernel(x, w), np.int32(np.lib.stride_tricks.sliding_window_view(x[:, 0], 5)) @ w[:, 0])
 
 
+@pytest.mark.parametrize("types", [(np.int8, np.int8), (np.int8, np.uint8), (np.uint8, np.uint8)], ids=str)
+def test_bytes_that_run_along_their_terms_are_never_taken_one_at_a_time(vector_target, types, monkeypatch):
+    monkeypatch.setenv("TDSL_QEMU_CPU", "neoverse-n1")
+    module = tdsl.compile("def f(a, b): return matmul(a, b.T, dtype=s32)", target=vector_target)
+    for rows in (1, 150) if types[0] is types[1] is np.int8 else (1,):
+        a, b = codes(types[0], 150, 1027), codes(types[1], 1027, rows).T.copy()
+        assert np.array_equal(run(module.f, a, b), np.int32(a) @ np.int32(b).T)
+        assert rows > 1 or "gathered" not in module.f.explain(a, b)
+
+
 @pytest.mark.parametrize("most", [None, 64, 65])
 def test_constant_bytes_use_the_saturating_instruction_only_where_it_cannot_saturate(lesser_cpu, most):
     a, w = codes(np.uint8, 9, 70), codes(np.int8, 70, 40, most=most)
