@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tdsl.lowering.analysis.facts import Facts
 from tdsl.lowering.ir.expr import Expr, const, load
 from tdsl.lowering.ir.layout import SHORT_AXIS
-from tdsl.lowering.ir.loops import Node, Task, Write, transform
+from tdsl.lowering.ir.loops import Node, Prefetch, Task, Write, transform
 from tdsl.lowering.ir.program import Buffer, Program, Stage
 from tdsl.lowering.ir.rewrite import Rewriter
 from tdsl.lowering.loops.flatten import flat_offset
@@ -71,9 +71,9 @@ def moved_inside(task: Task, borders: list[Border]) -> Task:
         border = homes.get(node.attr[0]) if node.op == "load" else None
         return load(border.name, node.dtype, node.args[0] + border.start) if border else None
 
-    def moved_write(node: Node) -> Node:
-        if isinstance(node, Write) and (border := homes.get(node.memory)):
+    def moved_node(node: Node) -> Node:
+        if isinstance(node, Write | Prefetch) and (border := homes.get(node.memory)):
             return replace(node, memory=border.name, offset=node.offset + border.start)
         return node
 
-    return transform(task, node=moved_write, expr=Rewriter(moved_load)) if homes else task
+    return transform(task, node=moved_node, expr=Rewriter(moved_load)) if homes else task

@@ -9,6 +9,7 @@ import tdsl
 from tdsl.api import variants
 from tdsl.lowering.graph.borders import find_borders
 from tdsl.lowering.ir.expr import walk
+from tdsl.lowering.ir.loops import Prefetch, descendants, memories_in
 
 RANDOM = np.random.default_rng(0)
 
@@ -128,3 +129,14 @@ def f(x: u32[N, 5, W, 12], w: u16[5, 5, 12, 64]):
 """
     tiles = [stage for stage in tdsl.compile(source).f._lowered().plan.stages if stage.tile]
     assert tiles and not any(node.op == "when" for stage in tiles for node in walk(stage.body))
+
+
+def test_a_large_layer_is_fetched_ahead_inside_its_border():
+    source = """
+def f(x: f32[32, 64, 64], a: f32[1, 1, 64, 256], b: f32[3, 3, 256, 64]):
+    wide = conv(x, a)
+    return conv(wide, b, padding=1)
+"""
+    kernel = tdsl.compile(source).f._lowered().kernel
+    assert any(isinstance(node, Prefetch) for node in descendants(kernel))
+    assert "wide" not in set().union(*map(memories_in, kernel.passes))
