@@ -167,6 +167,8 @@ class Call:
                 loans.collect(buffers[k])
             else:
                 memory.download_array(arrays[k], self.operands[k], buffers[k])
+        for event in done if loans else ():
+            event.wait()  # if every result is empty, nothing else has waited for the kernels that read the loans
         return arrays[self.input_count :]
 
     def host_buffer(self, k: int, arrays: list[Any], earlier: list[Any], memory: Memory, loans: Loans | None) -> Any:

@@ -123,3 +123,15 @@ def test_an_impossible_schedule_says_why(module, choice, reason):
     program = program_of(module.stencil)
     with pytest.raises(tdsl.Error, match=reason):
         lower(replace(program, schedule=replace(program.schedule, **choice)), OPENCL)
+
+
+def test_a_call_with_an_empty_result_waits_for_the_kernels_that_read_its_arrays(monkeypatch):
+    import pyopencl as cl
+
+    from tdsl.backends.opencl.launch import Call
+
+    events, enqueue = [], Call.enqueue
+    monkeypatch.setattr(Call, "enqueue", lambda *arguments: events.extend(enqueue(*arguments)) or events)
+    kernel = tdsl.compile("def f(x: f32[H, W]): return cumsum(x, 0)[:-1]", target="opencl").f
+    assert kernel(np.ones((1, 5000), np.float32)).size == 0
+    assert {event.command_execution_status for event in events} == {cl.command_execution_status.COMPLETE}
