@@ -181,6 +181,7 @@ PRODUCTS = [
     *["np.convolve(v, np.ones(3) / 3, mode='same')", "np.convolve(k[0, :2], k[1])"],
 ]
 ORDERS = [
+    "np.percentile(i, [5, 25, 50, 75, 95], 1)",
     *["np.sort(odd)", "np.sort(u, axis=0)", "np.sort(m)", "np.argsort(k, kind='stable')", "(-x).argsort(0)"],
     *[
         "np.sort(v[:, None], None)",
