@@ -71,8 +71,8 @@ def _words_for(signature: Signature, everyone: Sequence[Signature], words: Seque
 
 def _with_known_sizes(chosen: Chosen) -> Chosen:
     for name in chosen.functions[0].given_sizes:
-        sizes = [size for function in chosen.functions for size in function.size_names]
-        if name not in sizes:
+        if not any(function.has_size(name) for function in chosen.functions):
+            sizes = [size for function in chosen.functions for size in function.size_names]
             parameters = [parameter.name for each in chosen.functions for parameter in each.signature.parameters]
             known = ", ".join(dict.fromkeys([*parameters, *sizes]))
             raise Error(f"there is no parameter or size {name}", hint=f"there are {known}")

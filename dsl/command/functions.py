@@ -65,6 +65,9 @@ class Function(ABC):
     def size_names(self) -> list[str]:
         return [size.attr for size in size_sources(self.ir.parameters)]
 
+    def has_size(self, name: str) -> bool:
+        return name in self.size_names
+
     @property
     def has_random_inputs(self) -> bool:
         return bool(self.missing) or any(isinstance(value, Random) for value in self._inputs.values())
@@ -113,11 +116,10 @@ class SourceFunction(Function):
     def ir(self) -> Program:
         return self._general[0]
 
-    @property
-    def size_names(self) -> list[str]:
-        """With the given ones, which the front end may have made constants of."""
-        written = re.findall(r"\w+", " ".join(p.annotation.partition("[")[2] for p in self.signature.parameters))
-        return list(dict.fromkeys([*super().size_names, *(name for name in self.given_sizes if name in written)]))
+    def has_size(self, name: str) -> bool:
+        """The IR has lost those that were given, and cannot be made if they do not suit the function."""
+        shapes = " ".join(parameter.annotation.partition("[")[2] for parameter in self.signature.parameters)
+        return name in re.findall(r"\w+", shapes) or super().has_size(name)
 
     @property
     def buffers(self) -> dict[str, Buffer]:

@@ -39,7 +39,7 @@ def test_a_kernel_calls_one_that_is_defined_after_it():
     img = np.uint8([2, 100, 200])
     assert twice(img).tolist() == [4, 225, 255]
     assert brighten.__doc__ == "Made brighter."
-    assert "1 pass" in tdsl.kernel(twice).explain(img)
+    assert "1 pass" in tdsl.kernel(twice, target="neon").explain(img)
 
 
 def test_what_a_kernel_sees():

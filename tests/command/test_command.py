@@ -145,7 +145,19 @@ def test_mistakes_get_a_message_and_lose_nothing(tdsl, line, message):
 
 def test_help_and_usage(tdsl):
     commands = re.findall(r"^    (\w+)  ", tdsl("--help"), re.MULTILINE)
-    assert set(commands) == {"run", "ir", "opt", "emit", "explain", "bench", "tune", "targets", "verify", "export"}
+    assert set(commands) == {
+        "run",
+        "ir",
+        "opt",
+        "emit",
+        "explain",
+        "bench",
+        "tune",
+        "targets",
+        "verify",
+        "export",
+        "import",
+    }
     assert all(f"usage: tdsl {name}" in tdsl(f"{name} --help") for name in commands)
     assert "required" in tdsl("", status=2)
     assert "invalid choice" in tdsl("run k.tdsl -t arm", status=2)

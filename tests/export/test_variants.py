@@ -119,7 +119,7 @@ def test_large_results_are_streamed_exactly(tmp_path):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("-t c K=3", "pairs cannot have K=3: the rows must be even"),
+        ("-t c K=3", "the rows must be even (here K = 3)"),
         ("-t c Q=3", "no parameter or size Q"),
         ("-t c --cover Q=3", "no size Q to cover"),
         ("-t c -f mirror -f mirorr", "no function mirorr"),
