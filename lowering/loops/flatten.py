@@ -21,7 +21,7 @@ def buffers_of(program: Program) -> dict[str, Buffer]:
 def flat_offset(buffer: Buffer, indices: Sequence[Expr]) -> Expr:
     """The offset of an element, in which the quotients and remainders of a reshape cancel."""
     offset = sum((i * stride for i, stride in zip(indices, buffer.strides)), const(0))
-    nested = walk(*indices, operands=lambda node: node.args[:1] if node.op == "mod" else ())
+    nested = walk(*indices, operands=_holders_of_remainders)
     remainders = [node for node in nested if node.op == "mod"]
     # That of the slowest axis goes first, as it holds the quotient of the next.
     for remainder in sorted(remainders, key=lambda node: -node.depth):
@@ -30,6 +30,10 @@ def flat_offset(buffer: Buffer, indices: Sequence[Expr]) -> Expr:
         if not any(node is a // b for node in walk(whole)):
             offset = whole
     return offset
+
+
+def _holders_of_remainders(node: Expr) -> Sequence[Expr]:
+    return node.args if node.op in ("add", "sub") else node.args[:1] if node.op == "mod" else ()
 
 
 def locator(buffers: Mapping[str, Buffer]) -> Locator:

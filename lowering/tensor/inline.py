@@ -220,7 +220,9 @@ def _is_worth_repeating(stage: Stage, sites: list[Site], work: float, program: P
     if machine.is_gpu and _borders_or_converts(body) and all(site.holder.contracts for site in sites):
         return True  # a border or a conversion costs next to nothing beside a tile's load
     has_window = len({node.attr for node in stage.reads}) < len(stage.reads)
-    if machine.is_gpu and (has_window or work > GPU_OPERAND_COST) and any(map(_is_shared_operand, sites)):
+    if machine.is_gpu and has_window and any(site.holder.contracts for site in sites):
+        return False
+    if machine.is_gpu and work > GPU_OPERAND_COST and any(map(_is_shared_operand, sites)):
         return False
     repeats = sum(_evaluations(stage, site, machine) for site in sites)
     # If no element is computed twice, what the stage reads is better judged in its own turn.

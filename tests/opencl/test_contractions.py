@@ -165,3 +165,12 @@ if __name__ == "__main__":
     for each in CASES:
         check(each, exactly_sized)
     print(tdsl.targets()["opencl"].detail)
+
+
+def test_a_depthwise_layer_before_a_narrow_one_has_the_cpus_bits():
+    """PoCL 3.1 gave other bits when the first was fused into the tiles of the second."""
+    source = "def f(x, d, w): return conv(max(conv(x, d, padding=1, groups=32, axes=(2, 3)), 0), w, axes=(2, 3))"
+    random = np.random.default_rng(0)
+    x, d, w = (random.standard_normal(shape, np.float32) for shape in [(1, 32, 6, 96), (3, 3, 1, 32), (1, 1, 32, 8)])
+    expected, got = (np.asarray(tdsl.compile(source, target).f(x, d, w)) for target in ("interp", "opencl"))
+    assert np.array_equal(got, expected)
