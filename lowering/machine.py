@@ -15,7 +15,6 @@ class Machine(NamedTuple):
     table_cost: float = 40  # of a lookup in 256 bytes, in simple instructions on a vector of bytes
     narrowest_vector_bytes: int = 0  # if less: what a schedule may ask for, and is rounded up
     has_masks: bool = False  # then loading or storing part of a register costs no more than the whole
-    has_ternary_logic: bool = False  # whether one instruction does any bitwise function of three registers
     byte_dots: tuple[tuple[str, str], ...] = ()  # the pairs of types whose products one instruction sums in fours
     has_short_dot: bool = False  # whether one sums products of s16 in twos
     multiplies_by_lane: bool = False  # whether a factor may be one lane of a register, at no cost

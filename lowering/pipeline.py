@@ -48,7 +48,6 @@ from tdsl.lowering.tensor.simplify import simplify
 from tdsl.lowering.tensor.tabulate import tabulate
 from tdsl.lowering.tensor.unroll_reductions import unroll_fused_reductions, unroll_reductions
 from tdsl.lowering.vector.carry import carry_totals
-from tdsl.lowering.vector.exchanges import pair_extremes
 from tdsl.lowering.vector.lift import lift
 from tdsl.lowering.vector.prefixes import vectorize_totals
 from tdsl.lowering.vector.registers import carry_states
@@ -114,7 +113,6 @@ PASSES = [
     Pass("lift", lift, "cpu", LoopProgram),
     Pass("vectorize_totals", vectorize_totals, "cpu", LoopProgram),
     Pass("vectorize", vectorize, "cpu", LoopProgram),
-    Pass("pair_extremes", pair_extremes, "cpu", LoopProgram),
     Pass("carry_totals", carry_totals, "cpu", LoopProgram),
     Pass("carry_states", carry_states, "cpu", LoopProgram),
     Pass("join_steps", join_steps, "cpu", LoopProgram),

@@ -20,6 +20,7 @@ typedef struct {
     char *locals;
     int64_t *times;
     int is_sharing; /* whether an earlier pass of this call has woken the workers */
+    double sharable_cycles;
 } call;
 
 typedef struct {
@@ -164,7 +165,10 @@ static void parallel(void *context, tdsl_task *task, const int64_t *frame, char 
     (void)position;
     call *call = context;
     int threads = (int)call->threads;
-    int64_t least = call->is_sharing && !pool.sleepers ? call->min_cycles / AWAKE_DISCOUNT : call->min_cycles;
+    /* Short passes are worth sharing with workers that are awake, or once so many have gone by that more will follow. */
+    if (cycles * AWAKE_DISCOUNT >= 2.0 * (double)call->min_cycles) call->sharable_cycles += cycles;
+    int is_long = call->sharable_cycles - cycles > 2.0 * (double)call->min_cycles;
+    int64_t least = call->min_cycles / (is_long || (call->is_sharing && !pool.sleepers) ? AWAKE_DISCOUNT : 1);
     if (cycles < (double)(threads * least)) threads = (int)(cycles / (double)least);
     job job = {call, task, frame, extents, shared, rank, 0, threads, 1, 1};
     /* The outermost axis with enough pieces to balance, or else the one with most. */
@@ -219,7 +223,7 @@ int tdsl_launch(const tdsl_plan *plan, const int64_t *addresses) {
     if ((uint64_t)(scratch[0] | scratch[1]) >> 48) return TDSL_NO_MEMORY;
 
     static _Alignas(LINE) int64_t no_scratch[LINE / 8];
-    call call = {plan->threads, plan->min_cycles, whole_lines(scratch[1]), NULL, (int64_t *)(intptr_t)plan->times, 0};
+    call call = {plan->threads, plan->min_cycles, whole_lines(scratch[1]), NULL, (int64_t *)(intptr_t)plan->times, 0, 0};
     int64_t bytes = whole_lines(scratch[0]) + call.threads * call.local_bytes;
     int64_t *block = bytes ? scratch_block(bytes) : no_scratch;
     if (!block) return TDSL_NO_MEMORY;

@@ -57,7 +57,6 @@ AVX512 = Cpu(
         table_cost=18,
         narrowest_vector_bytes=32,
         has_masks=True,
-        has_ternary_logic=True,
         has_short_dot=True,
     ),
     architecture="x86_64",

@@ -84,9 +84,8 @@ class Blocks:
     def task(self, arranged: Arranger) -> Task:
         shares = {axis: _share(axis, extent) for axis, extent in self.batch.items()}
         inner = {FIRST: _share(FIRST, self.height, self.rows), PANEL: _share(PANEL, self.panels)}
-        # Threads divide the larger operand, and each reads all of the other.
-        is_tall = typical_extent(self.height) >= typical_extent(self.width)
-        shares |= inner if is_tall else dict(reversed(inner.items()))
+        # Each part of the rows would pack or fetch all the panels, unless they stay in the cache.
+        shares |= inner if self._are_panels_cached else dict(reversed(inner.items()))
         body: Block = (_over(PANEL, shares[PANEL], (*self.totals(arranged), *self._epilogue(arranged))),)
         # Groups that lie side by side in the result take turns on a block of rows, and so fill its cache lines.
         groups = [axis for axis in self.batch if self._step_in_result(axis) < self._step_in_result(FIRST)]
@@ -108,13 +107,15 @@ class Blocks:
         offset = index.from_terms(terms)
         return None if offset.uses_any(self.batch) else offset
 
+    @property
+    def _are_panels_cached(self) -> bool:
+        size = product(self.steps.values()) * self.width * self.tiles.dtype.itemsize
+        return not self.panel and size.is_const and size.attr <= CACHED_BYTES
+
     def _block_rows(self) -> int:
         """Blocks are tall where each one reads or packs the panels anew, or gives short pieces of many planes."""
-        depth = typical_extent(product(self.steps.values())) * self.tiles.dtype.itemsize
-        is_known = all(extent.is_const for extent in (self.width, *self.steps.values()))
-        are_cached = is_known and depth * typical_extent(self.width) <= CACHED_BYTES
         is_transposed = self._step_in_result(FIRST) < self._step_in_result(COLUMN)
-        is_short = are_cached and not self.panel and not is_transposed
+        is_short = self._are_panels_cached and not is_transposed
         rows = min(FEWEST_ROWS if is_short else MOST_ROWS * (2 if self.panel else 1), typical_extent(self.height))
         if self.height.is_const:
             rows = ceil(self.height.attr / max(round(self.height.attr / rows), 1))
