@@ -108,8 +108,8 @@ def _terms_in_a_turn(terms: Sequence[Expr], extent: Expr, machine: Machine) -> i
     """Several, to spread the loop's own instructions. That is worth a second loop for the rest only if they weigh."""
     nodes = (node for node in walk(*terms) if node.op in ("load", "product"))
     work = sum(ceil(node.lanes * node.dtype.itemsize / (machine.vector_bytes or 8)) for node in nodes)
-    if terms[0].dtype.is_integer and work > SHORT_TURN // 2:
-        return 1  # the C compiler would add up several terms first, in registers that it does not have
+    if work > (SHORT_TURN // 2 if terms[0].dtype.is_integer else SHORT_TURN):
+        return 1  # the C compiler would mix the terms, in registers that it does not have
     if extent.is_const and 0 < extent.attr * work <= LONG_TURN:
         return int(extent.attr)
     for count in (4, 2):
