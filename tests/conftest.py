@@ -38,6 +38,20 @@ def lesser_cpu(request, monkeypatch):
     return name
 
 
+@pytest.fixture
+def arm_core(monkeypatch):
+    """A function that gives the neon target just these features: of an emulated core, or of this one."""
+
+    def having(*names):
+        features = CPUS["neon"].optional
+        if host.architecture == "aarch64" and not all(host.has(each) for each in features if each.name in names):
+            pytest.skip(f"this CPU lacks one of {', '.join(names)}")
+        monkeypatch.setenv("TDSL_QEMU_CPU", "max" if "i8mm" in names else "neoverse-n1" if names else "cortex-a53")
+        monkeypatch.setenv("TDSL_WITHOUT", ",".join(each.name for each in features if each.name not in names))
+
+    return having
+
+
 @pytest.fixture(params=TARGETS)
 def target(request):
     return request.param

@@ -123,10 +123,10 @@ def test_constant_bytes_use_the_saturating_instruction_only_where_it_cannot_satu
 
 
 @pytest.mark.parametrize(
-    ("core", "instruction"), [("cortex-a53", "vmlal_laneq"), ("neoverse-n1", "vdotq_laneq"), ("max", "vsudotq_laneq")]
+    ("features", "instruction"), [("", "vmlal_laneq"), ("dotprod", "vdotq_laneq"), ("dotprod i8mm", "vsudotq_laneq")]
 )
-def test_each_arm_core_multiplies_bytes_by_lane(core, instruction, monkeypatch):
-    monkeypatch.setenv("TDSL_QEMU_CPU", core)
+def test_each_arm_core_multiplies_bytes_by_lane(features, instruction, arm_core):
+    arm_core(*features.split())
     a, w = codes(np.uint8, 11, 70), codes(np.int8, 70, 40)
     kernel = tdsl.compile("def f(a: u8[M, K], w): return matmul(a, w, dtype=s32)", target="neon").f.bind(w=w)
     assert instruction in kernel.source(a)

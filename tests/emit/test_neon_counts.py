@@ -65,8 +65,8 @@ def test_neither_a_name_nor_the_next_length_is_a_cliff(name, length, benchmark_m
     assert max(cost.named, longer) <= sweep.NEIGHBOUR_GOAL * min(cost.named, longer)
 
 
-def test_a_large_product_is_mostly_multiply_adds(benchmark_module, monkeypatch):
-    monkeypatch.setenv("TDSL_QEMU_CPU", "neoverse-n1")
+def test_a_large_product_is_mostly_multiply_adds(benchmark_module, arm_core):
+    arm_core("dotprod")
     products = benchmark_module("neon_products")
     product = products.PRODUCTS["s8 by s8"]
     assert 1 < products.instructions_for_each_multiply_add(product, products.traced(product)) <= 1.5

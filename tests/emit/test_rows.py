@@ -45,7 +45,8 @@ class Target:
     def __init__(self, name, part):
         cpu = CPUS[name]
         self.feature = next((feature for feature in cpu.optional if feature.name == part), None)
-        self.runs = name in ("neon", "c") or (host.has(cpu.base) and host.has(self.feature or cpu.base))
+        is_emulated = name == "neon" and host.architecture != "aarch64"
+        self.runs = name == "c" or is_emulated or (host.has(cpu.base) and host.has(self.feature or cpu.base))
         self.backend = backend_for(name) if self.runs else Native(cpu, Compiler.for_host(), lambda feature: True)
         self.isa = isa_of(self.backend.machine)
         self.table, self.lanes = self.isa.scalar_table if self.isa else SCALAR, 1
