@@ -1,8 +1,8 @@
 import cv2
 import numpy as np
 import pytest
-import torch
 from scipy import ndimage
+from scipy.special import expit
 from structural import check, check_refused, noise
 
 import tdsl
@@ -59,27 +59,58 @@ def test_suppression_is_opencv_s(target):
     assert kernel(boxes, np.float32([np.nan, 3, 2, np.inf, 1]))[0][:4].tolist() == [3, 1, 2, -1]
 
 
+def recurrent_step(name, h, c, from_input, from_state):
+    """With the gates in PyTorch's order."""
+    if name == "rnn":
+        return np.tanh(from_input + from_state), c
+    if name == "gru":
+        reset, update, _ = np.split(expit(from_input + from_state), 3, -1)
+        new = np.tanh(np.split(from_input, 3, -1)[2] + reset * np.split(from_state, 3, -1)[2])
+        return (1 - update) * new + update * h, c
+    admit, forget, new, emit = np.split(from_input + from_state, 4, -1)
+    c = expit(forget) * c + expit(admit) * np.tanh(new)
+    return expit(emit) * np.tanh(c), c
+
+
 @pytest.mark.parametrize(("name", "target"), [("rnn", "interp"), ("gru", "interp"), ("lstm", "cpu")])
-def test_recurrent_layers_are_pytorch_s(name, target):
-    torch.manual_seed(0)
-    layer, x = getattr(torch.nn, name.upper())(7, 20).requires_grad_(False), noise("f32", 6, 3, 7)
-    w, u, bias, state_bias = (each.numpy().T for each in layer.parameters())
+def test_recurrent_layers(name, target):
+    random, width = np.random.default_rng(0), 20 * {"rnn": 1, "gru": 3, "lstm": 4}[name]
+    shapes = (7, width), (20, width), (width,), (width,)
+    x, (w, u, bias, state_bias) = noise("f32", 6, 3, 7), (np.float32(random.uniform(-0.2, 0.2, s)) for s in shapes)
     biases = {"bias": bias, "state_bias": state_bias} if name == "gru" else {"bias": bias + state_bias}
     call = f"{name}(x, w, u, {', '.join(f'{key}={key}' for key in biases)}, reverse=True)"
-    outputs, last = layer(torch.from_numpy(x[::-1].copy()))
-    expected = {f"{call}[0]": outputs.numpy()[::-1]}
-    expected |= {f"{call}[1][1]": last[1][0]} if name == "lstm" else {f"{call}[1]": last[0]}
+    outputs, h, c = [], np.zeros((3, 20)), np.zeros((3, 20))
+    for step in np.float64(x[::-1]):
+        h, c = recurrent_step(name, h, c, step @ w + bias, h @ u + state_bias)
+        outputs.insert(0, h)
+    expected = {f"{call}[0]": np.float32(outputs)}
+    expected |= {f"{call}[1][1]": np.float32(c)} if name == "lstm" else {f"{call}[1]": np.float32(h)}
     check(expected, target, atol=1e-5, x=x, w=w, u=u, **biases)
 
 
+def places_of_maxima(x, window, stride, padding, dilation):
+    """Within each plane, of the first greatest element of each window."""
+
+    def windows(planes, border):
+        padded = np.pad(planes, [(0, 0), (0, 0), (padding, padding), (padding, padding)], constant_values=border)
+        every = np.lib.stride_tricks.sliding_window_view(padded, [(window - 1) * dilation + 1] * 2, (2, 3))
+        taken = every[:, :, ::stride, ::stride, ::dilation, ::dilation]
+        return taken.reshape(*taken.shape[:4], -1)
+
+    places = np.broadcast_to(np.arange(x[0, 0].size).reshape(x.shape[2:]), x.shape)
+    return np.take_along_axis(windows(places, -1), windows(x, -np.inf).argmax(-1)[..., None], -1)[..., 0]
+
+
 @pytest.mark.parametrize("options", [(2, 2, 0, 1), (3, 2, 1, 1), (2, 1, 1, 2)])
-def test_unpooling_is_pytorch_s(options):
+def test_unpooling(options):
     x = noise("f32", 2, 3, 7, 9).round()
-    values, places = torch.nn.functional.max_pool2d(torch.from_numpy(x), *options, return_indices=True)
-    spread = torch.zeros(2, 3, 63).scatter_(2, places.flatten(2), values.flatten(2)).reshape(x.shape).numpy()
+    places, spread = places_of_maxima(x, *options), np.zeros((2, 3, 63), np.float32)
+    chosen = places.reshape(2, 3, -1)
+    np.put_along_axis(spread, chosen, np.take_along_axis(x.reshape(spread.shape), chosen, 2), 2)
+    spread = spread.reshape(x.shape)
     planar, last = (f"({image}, *{options}, axes={axes})" for image, axes in (("x", (2, 3)), ("y", None)))
     expected = {
-        f"argmax_pool{planar}": places.int(),
+        f"argmax_pool{planar}": np.int32(places),
         f"max_unpool(max_pool{planar}, argmax_pool{planar}, (7, 9), axes=(2, 3))": spread,
         f"max_unpool(max_pool{last}, argmax_pool{last}, y.shape[1:3])": spread.transpose(0, 2, 3, 1),
     }
