@@ -10,7 +10,6 @@ from tdsl.lowering.analysis.strides import is_piecewise, step_of
 from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.index import split_constant
 from tdsl.lowering.ir.layout import SHORT_AXIS
-from tdsl.lowering.ir.program import reductions_in
 from tdsl.lowering.ir.types import INDEX
 from tdsl.lowering.loops.nest import Nest
 from tdsl.lowering.machine import BLOCK_BYTES, Machine
@@ -87,8 +86,9 @@ def fills_vectors(nest: Nest, along: Expr, machine: Machine) -> bool:
     # A seam that moves with another loop is the edge of a tile, which few rows meet.
     if not extent.is_const or any(is_piecewise(n, along) and not n.uses_any(others) for n in walk(*nest.roots)):
         return False
-    if any(not total.uses(along) for total in reductions_in(*nest.values)):
-        return False  # each row would combine its lanes, where rows side by side need not
+    of_a_row = (node for node in walk(*nest.values) if node.uses_any(others) and not node.uses(along))
+    if sum(map(node_cost, of_a_row)) > ROW_COST:
+        return False  # scalar work, which rows side by side would do in vectors
     widest = max(node.dtype.itemsize for node in walk(*nest.values) if node.dtype is not INDEX or node in nest.values)
     lanes = min(max((machine.vector_bytes or BLOCK_BYTES) // widest, 1), MOST_LANES)
     is_full = extent.attr >= max(lanes, SHORT_AXIS) and -extent.attr % lanes <= IDLE_SHARE * extent.attr
