@@ -1,9 +1,5 @@
 """Each kernel that a contraction can get. As a script it checks them all, which a test does under oclgrind."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
@@ -11,6 +7,7 @@ import numpy as np
 import pytest
 from fuzz.checking import assert_same_bits
 from fuzz.products import convolution, matrix_product
+from oclgrind_support import assert_clean_under_oclgrind
 from opencl_support import exactly_sized, values
 
 import tdsl
@@ -117,12 +114,7 @@ def test_tiles_on_the_default_device(name):
 
 
 def test_each_kernel_keeps_the_order_and_is_clean_under_oclgrind(tmp_path):
-    command = ["oclgrind", "--data-races", "--log", str(log := tmp_path / "oclgrind.log"), sys.executable, __file__]
-    environment = {name: value for name, value in os.environ.items() if name != "PYOPENCL_CTX"}
-    environment["PYTHONPATH"] = str(Path(__file__).parents[1])
-    run = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
-    assert (run.returncode, run.stdout.strip()) == (0, "Oclgrind Simulator"), run.stderr
-    assert log.read_text()[:3000] == ""
+    assert_clean_under_oclgrind(__file__, tmp_path)
 
 
 @pytest.mark.parametrize(

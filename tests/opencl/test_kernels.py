@@ -1,11 +1,9 @@
-import os
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
 import opencl_support
 import pytest
+from oclgrind_support import assert_clean_under_oclgrind
 from opencl_support import KINDS, SOURCE, assert_same, check, values
 
 import tdsl
@@ -31,12 +29,7 @@ def test_each_kind_of_kernel_matches_numpy(module, name):
 
 
 def test_each_kind_of_kernel_is_clean_under_oclgrind(tmp_path):
-    log = tmp_path / "oclgrind.log"
-    command = ["oclgrind", "--data-races", "--log", str(log), sys.executable, opencl_support.__file__]
-    environment = {name: value for name, value in os.environ.items() if name != "PYOPENCL_CTX"}
-    run = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
-    assert (run.returncode, run.stdout.strip()) == (0, "Oclgrind Simulator"), run.stderr
-    assert log.read_text()[:3000] == ""
+    assert_clean_under_oclgrind(opencl_support.__file__, tmp_path)
 
 
 @pytest.mark.parametrize("name", ["stencil", "planes", "column_sums", "whole_rows"])

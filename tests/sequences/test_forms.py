@@ -1,9 +1,6 @@
 """Each form of a scan and a scatter, on every target and through every tool."""
 
 import functools
-import os
-import subprocess
-import sys
 from itertools import product
 
 import dask.array as da
@@ -14,6 +11,7 @@ from fuzz import sequences
 from fuzz.checking import check as check_program
 from fuzz.programs import generate
 from hypothesis import HealthCheck, Phase, given, seed, settings, strategies
+from oclgrind_support import assert_clean_under_oclgrind
 from opencl_support import assert_same
 from sequence_support import FORMS, SOURCE, check
 from structural import noise
@@ -39,12 +37,7 @@ def test_every_cpu_gives_numpy_s_bits(name, target):
 
 
 def test_opencl_does_too_and_is_clean_under_oclgrind(tmp_path):
-    log = tmp_path / "oclgrind.log"
-    command = ["oclgrind", "--data-races", "--log", str(log), sys.executable, sequence_support.__file__]
-    environment = {name: value for name, value in os.environ.items() if name != "PYOPENCL_CTX"}
-    run = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
-    assert (run.returncode, run.stdout.strip()) == (0, "Oclgrind Simulator"), run.stderr
-    assert log.read_text()[:3000] == ""
+    assert_clean_under_oclgrind(sequence_support.__file__, tmp_path)
 
 
 @pytest.mark.parametrize("name", FORMS)
