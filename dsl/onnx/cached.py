@@ -36,9 +36,7 @@ def _translated(path: str) -> str:
     if weights:
         cache.write_file(weights_file, weights)
         text = text.replace('"weights.npz"', f'"{weights_file}"')
-    cache.put(
-        cache.key("model", cache.installation(), sha256(data).hexdigest()), text.encode(), (weights_file, external)
-    )
+    cache.put(_key(sha256(data).hexdigest()), text.encode(), (weights_file, external))
     return text
 
 

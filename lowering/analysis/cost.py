@@ -1,6 +1,7 @@
 """Rough costs, and the typical values that choices between equally correct forms are made on."""
 
 from collections.abc import Iterable, Mapping
+from math import prod
 
 from tdsl.lowering.ir.expr import DATA_OPS, MEMORY_OPS, Expr, const, walk
 from tdsl.lowering.ir.ops import OPS
@@ -54,6 +55,10 @@ def longest(extent: Expr) -> Expr:
 
 def typical_extent(extent: Expr) -> int:
     return max(extent.attr if extent.is_const else typical(longest(extent)), 1)
+
+
+def typical_count(extents: Mapping[Expr, Expr]) -> int:
+    return prod(map(typical_extent, extents.values()))
 
 
 def typical(index: Expr, fixed: Mapping[Expr, int] | None = None) -> int:

@@ -1,9 +1,8 @@
 """What the forms of a contraction cost, in cycles of a core that starts two multiply-adds and two loads in each."""
 
-from math import ceil, inf, prod
+from math import ceil, inf
 
-from tdsl.lowering.analysis.cost import typical_extent
-from tdsl.lowering.contract.axes import Extents
+from tdsl.lowering.analysis.cost import typical_count, typical_extent
 from tdsl.lowering.contract.operands import Contraction, Tensors
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.program import reads_in
@@ -27,10 +26,6 @@ STREAMED_TERM_COST = 0.7
 
 def lanes_of(dtype: DType, machine: Machine) -> int:
     return max(machine.vector_bytes // dtype.itemsize, 1)
-
-
-def count_of(extents: Extents) -> int:
-    return prod(map(typical_extent, extents.values()))
 
 
 def tiles_cost(height: Expr, width: Expr, rows: int, vectors: int, lanes: int, steps: int, machine: Machine) -> float:
@@ -64,7 +59,8 @@ def untiled_cost(contraction: Contraction, tensors: Tensors, machine: Machine) -
         term = max(term, STRIDED_SHARE * _fetch_cost(machine))
     lanes_used = width / ceil(width / lanes) if width > lanes else lanes
     return min(
-        count_of(contraction.extents) / lanes_used * (term + shuffling), _along_terms(contraction, tensors, machine)
+        typical_count(contraction.extents) / lanes_used * (term + shuffling),
+        _along_terms(contraction, tensors, machine),
     )
 
 
@@ -76,7 +72,7 @@ def _along_terms(contraction: Contraction, tensors: Tensors, machine: Machine) -
         return inf
     itemsize = max(node.dtype.itemsize for node in reads_in(*factors))
     vectors = ceil(typical_extent(length) * itemsize / (machine.vector_bytes or itemsize))
-    return count_of(contraction.extents) / typical_extent(length) * (vectors * UNFUSED_TERM_COST + TILE_COST)
+    return typical_count(contraction.extents) / typical_extent(length) * (vectors * UNFUSED_TERM_COST + TILE_COST)
 
 
 def _fetch_cost(machine: Machine) -> float:

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from math import ceil
 from typing import NamedTuple
 
+from tdsl.lowering.analysis.cost import typical_count
 from tdsl.lowering.contract import costs
 from tdsl.lowering.contract.axes import Extents
 from tdsl.lowering.contract.codes import Narrowed, narrowed
-from tdsl.lowering.contract.costs import count_of, lanes_of
+from tdsl.lowering.contract.costs import lanes_of
 from tdsl.lowering.contract.operands import Contraction, Tensors, footprint
 from tdsl.lowering.ir.build import product
 from tdsl.lowering.ir.expr import Expr
@@ -56,7 +57,9 @@ def _tilings(contraction: Contraction, tensors: Tensors, machine: Machine) -> It
         yield tiling
         return
     operands, (last, length) = tiling.operands, list(columns.items())[-1]
-    vectors = count_of(values.extents) / operands.group / min(lanes_of(operands.dtype, machine), count_of(columns))
+    vectors = (
+        typical_count(values.extents) / operands.group / min(lanes_of(operands.dtype, machine), typical_count(columns))
+    )
     is_along = tensors.distance(b, last, length) <= 1
     copying = costs.COPY_COST if is_along and operands.group == 1 else costs.TRANSPOSE_COST
     copying += costs.UNCACHED_COST if is_along and vectors * machine.vector_bytes > CACHED_BYTES else 0
@@ -71,17 +74,17 @@ def _cheapest_tile(contraction: Contraction, columns: Extents, tensors: Tensors,
     rows = _last_run(kept, [axis for axis in kept if not b.uses(axis)])
     batch = {axis: extent for axis, extent in kept.items() if axis not in rows | columns}
     operands = narrowed(contraction, tensors, machine)
-    lanes, steps = lanes_of(operands.dtype, machine), ceil(count_of(summed) / operands.group)
+    lanes, steps = lanes_of(operands.dtype, machine), ceil(typical_count(summed) / operands.group)
     height, width = product(rows.values()), product(columns.values())
     shapes = _shapes(machine, PAIRED_REGISTERS if is_in_pairs else 1, operands.registers)
     priced = {(r, v * lanes): costs.tiles_cost(height, width, r, v, lanes, steps, machine) for r, v in shapes}
     tile = min(priced, key=priced.__getitem__)
     cost = priced[tile]
     if list(columns)[-1] is not list(kept)[-1]:
-        cost += count_of(rows) * count_of(columns) / lanes * costs.TRANSPOSE_COST
+        cost += typical_count(rows) * typical_count(columns) / lanes * costs.TRANSPOSE_COST
     if not tensors.is_constant(a, contraction.extents) and not any(tensors.are_near(a, *s) for s in summed.items()):
-        cost += count_of(rows) * steps / lanes * (costs.TRANSPOSE_COST + costs.UNCACHED_COST)
-    return Tiling(contraction, operands, batch, rows, columns, tile, cost * count_of(batch))
+        cost += typical_count(rows) * steps / lanes * (costs.TRANSPOSE_COST + costs.UNCACHED_COST)
+    return Tiling(contraction, operands, batch, rows, columns, tile, cost * typical_count(batch))
 
 
 def _unpacked(tiling: Tiling, vectors: float, tensors: Tensors, machine: Machine) -> Iterator[Tiling]:

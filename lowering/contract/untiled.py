@@ -2,7 +2,7 @@
 
 from math import prod
 
-from tdsl.lowering.analysis.cost import typical_extent
+from tdsl.lowering.analysis.cost import typical_count, typical_extent
 from tdsl.lowering.analysis.ranges import range_of
 from tdsl.lowering.contract.chains import all_chains, chain, nested, with_long_runs
 from tdsl.lowering.contract.operands import Contraction, Tensors, footprint
@@ -34,7 +34,7 @@ def untiled(stage: Stage, contraction: Contraction, tensors: Tensors) -> Expr:
     if not a.dtype.is_float:
         return nested("add", a * b, summed)
     term, summed = with_long_runs(product_term(a, b), summed, tensors.buffers)
-    has_few_totals = prod(map(typical_extent, contraction.kept.values())) <= SHORT_ROW
+    has_few_totals = typical_count(contraction.kept) <= SHORT_ROW
     if has_few_totals and len(summed) == 1 and typical_extent(product(summed.values())) >= 2 * CHAIN:
         return _chains_side_by_side(stage, contraction._replace(summed=summed), term, tensors)
     return all_chains(term, summed)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from math import ceil, prod
 from typing import NamedTuple
 
-from tdsl.lowering.analysis.cost import cost, typical_extent
+from tdsl.lowering.analysis.cost import cost, typical_count, typical_extent
 from tdsl.lowering.analysis.facts import Facts
 from tdsl.lowering.analysis.strides import step_of
 from tdsl.lowering.cpu.cost_model import crossing_loop, element_cost, fills_vectors
@@ -256,7 +256,7 @@ def _tiles_for_weights(nest: Nest, row: Expr, vector: Expr) -> dict[Expr, int]:
     if not (_shares_factors(nest, row, vector) and channels.is_const and channels.attr % CHANNELS_AT_ONCE == 0):
         return {}
     taps = {node.args[1]: node.args[2] for node in walk(*nest.values) if node.op == "reduce"}
-    terms = prod(map(typical_extent, taps.values()))
+    terms = typical_count(taps)
     return {row: LONGEST_ROW, vector: CHANNELS_AT_ONCE} if terms * channels.attr > MOST_WEIGHTS else {}
 
 

@@ -9,9 +9,8 @@ Where the batch lies along memory:        Where the steps do, a strip of rows is
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from math import prod
 
-from tdsl.lowering.analysis.cost import cost, typical_extent
+from tdsl.lowering.analysis.cost import cost, typical_count, typical_extent
 from tdsl.lowering.analysis.strides import magnitude
 from tdsl.lowering.cpu.build_loops import ROW_GRAIN, work_of
 from tdsl.lowering.cpu.ordered import Builder
@@ -54,19 +53,15 @@ def _body(recurrence: Recurrence, builder: Builder) -> Block:
     is_running = has_vectors and typical_extent(length) > 2 * SHORT_ROW and running_totals(recurrence.followers)
     # A few positions have vectors to themselves only if there is nothing better to fill those with.
     most_scalars = 2 * FEW if inner != batch else FEW if is_running or not has_vectors else 1
-    if _count(inner) > most_scalars:
+    if typical_count(inner) > most_scalars:
         return _in_tiles(recurrence, inner, builder)
-    for axis in batch if _count(batch) <= FEW else inner:
+    for axis in batch if typical_count(batch) <= FEW else inner:
         recurrence = recurrence.unrolled(axis) if is_short(batch[axis]) else recurrence
     if is_running or not has_vectors:  # `vectorize_totals` finds the running totals among these
         return builder.shared(recurrence.batch)(_updates(recurrence, {}, builder))
     if recurrence.batch:
         return _in_strips(recurrence, builder)
     return _updates(recurrence, {}, builder, Blocks(recurrence, builder).loops)
-
-
-def _count(loops: Mapping[Expr, Expr]) -> int:
-    return prod(map(typical_extent, loops.values()))
 
 
 def _without_steps(recurrence: Recurrence, builder: Builder) -> Block:
@@ -115,13 +110,13 @@ def _updates(
 
 def _in_tiles(recurrence: Recurrence, inner: Mapping[Expr, Expr], builder: Builder) -> Block:
     left, lanes = dict(inner), dict[Expr, Expr]()
-    while left and (extent := list(left.values())[-1]).is_const and _count(lanes) * extent.attr <= 2 * SHORT_ROW:
+    while left and (extent := list(left.values())[-1]).is_const and typical_count(lanes) * extent.attr <= 2 * SHORT_ROW:
         lanes = {left.popitem()[0]: extent, **lanes}
     axis = next(reversed(left), None)
     around = builder.shared({each: n for each, n in recurrence.batch.items() if each not in (axis, *lanes)})
     if axis is None:
         return around(_updates(recurrence, lanes, builder))
-    state_bytes = _count(lanes) * sum(state.variable.dtype.itemsize for state in recurrence.states)
+    state_bytes = typical_count(lanes) * sum(state.variable.dtype.itemsize for state in recurrence.states)
     length = max(TILE_BYTES // max(state_bytes, 1) // CACHE_LINE, 1) * CACHE_LINE
     share, first = builder.share(axis, left[axis], min(length, 4 * CACHE_LINE)), var(f"{axis.attr}.tile")
     recurrence, count = recurrence.map(substitution({axis: first + axis})), minimum(share.stop - first, length)
