@@ -98,7 +98,7 @@ def measure(name: str, shape: tuple[int, int]) -> Row:
     compiled = [form for form in compiled_forms(name) if agrees(name, results, form(*tensors))]
     if len(compiled) < len(PEERS[name]):
         print(f"{name}: a compiled form disagrees with both tdsl and eager PyTorch, and is left out")
-    ours = opencl_seconds(lambda: as_tuple(kernel(*resident))[0].events)
+    ours = opencl_seconds(partial(kernel, *resident))
     theirs = (min(cuda_seconds(partial(form, *tensors)) for form in forms) for forms in (PEERS[name], compiled))
     return Row(name, shape, sum(getattr(each, "nbytes", 0) for each in (*arguments, *results)), ours, *theirs)
 

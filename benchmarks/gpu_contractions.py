@@ -107,7 +107,7 @@ def measure(name: str) -> Timing:
     if any(abs(peer().cpu().numpy() - result).max() > TOLERANCE * abs(result).max() for peer in peers):
         raise AssertionError(f"{name}: tdsl and PyTorch disagree")
     operations = 2 * result.size * b.size // b.shape[-1]
-    return Timing(name, operations, opencl_seconds(lambda: run().events), min(map(cuda_seconds, peers)))
+    return Timing(name, operations, opencl_seconds(run), min(map(cuda_seconds, peers)))
 
 
 def main() -> int:

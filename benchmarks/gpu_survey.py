@@ -1,28 +1,31 @@
-"""Times ordinary programs on an NVIDIA GPU beside eager PyTorch, and checks every result.
+"""Times a table of programs on an NVIDIA GPU beside eager PyTorch, and checks every result.
 
-python benchmarks/gpu_survey.py [--only REGEX]. A full run writes its table into docs/gpu.md. It needs PyTorch with
-CUDA, and exits with 1 unless the geometric mean of the leads is 1.5 and the least is 0.8.
+python benchmarks/gpu_survey.py benchmarks/gpu_tables/ordinary.py [--only REGEX] [--launches]
+
+A full run writes its results into docs/gpu.md. It needs PyTorch with CUDA, and exits with 1 unless the leads reach the
+table's GOALS: for their geometric mean, and for the least.
 """
 
 import argparse
 import multiprocessing
 import re
+import runpy
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from pathlib import Path
 from statistics import geometric_mean
 from typing import Any, NamedTuple
 
 import torch
-from gpu_programs import PROGRAMS, Input
-from gpu_timing import as_tuple, copy_bandwidth, cuda_seconds, on_cuda, opencl_seconds, profiling_queue, shared_card
+from gpu_kit import PROGRAMS, Input
+from gpu_timing import as_tuple, copy_bandwidth, cuda_seconds, launch_seconds, on_cuda, profiling_queue, shared_card
 from pages import publish, table
 from pyopencl.array import Array as DeviceArray
 from timing import CPUS, duration
 
 import tdsl
 
-MEAN_GOAL, LEAST_GOAL = 1.5, 0.8
 torch.backends.cudnn.benchmark = True
 torch.backends.cudnn.allow_tf32 = False  # which would round the operands to 11 bits
 
@@ -30,8 +33,12 @@ torch.backends.cudnn.allow_tf32 = False  # which would round the operands to 11 
 class Timing(NamedTuple):
     name: str
     traffic: int  # the bytes in its arguments and results
-    ours: float
+    launches: dict[str, float]
     theirs: float
+
+    @property
+    def ours(self) -> float:
+        return sum(self.launches.values())
 
     @property
     def lead(self) -> float:
@@ -62,47 +69,56 @@ def kernel_of(name: str) -> Any:
     return tdsl.compile(PROGRAMS[name].source, target="opencl").f
 
 
-def check(name: str) -> None:
+def is_right(name: str) -> bool:
     """Also fills the kernel cache."""
     program = PROGRAMS[name]
     resident, tensors = zip(*map(twins, program.inputs))
     results = [on_cuda(result.get()) for result in as_tuple(kernel_of(name)(*resident))]
-    for form in program.forms:
-        pairs = zip(results, as_tuple(form(*tensors)), strict=True)
-        if not all(agrees(ours, theirs, program.tolerance) for ours, theirs in pairs):
-            raise AssertionError(f"{name}: tdsl and PyTorch disagree")
+    pairs = (pair for form in program.forms for pair in zip(results, as_tuple(form(*tensors)), strict=True))
+    verdict = all(agrees(ours, theirs, program.tolerance) for ours, theirs in pairs)
     torch.cuda.empty_cache()
+    return verdict
 
 
 def measure(name: str) -> Timing:
     program, kernel = PROGRAMS[name], kernel_of(name)
     resident, tensors = zip(*map(twins, program.inputs))
     traffic = sum(getattr(each, "nbytes", 0) for each in (*resident, *as_tuple(kernel(*resident))))
-    ours = opencl_seconds(lambda: as_tuple(kernel(*resident))[0].events)
+    ours = launch_seconds(partial(kernel, *resident))
     return Timing(name, traffic, ours, min(cuda_seconds(partial(form, *tensors)) for form in program.forms))
+
+
+def load(table: Path) -> None:
+    runpy.run_path(str(table))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", type=Path)
     parser.add_argument("--only", default="", metavar="REGEX")
-    names = list(filter(re.compile(parser.parse_args().only).search, PROGRAMS))
-    card = shared_card()
-    with ProcessPoolExecutor(max(CPUS - 3, 1), multiprocessing.get_context("spawn")) as pool:
-        list(pool.map(check, names))
+    parser.add_argument("--launches", action="store_true", help="show the time in each kernel")
+    options = parser.parse_args()
+    mean_goal, least_goal = runpy.run_path(str(options.table))["GOALS"]
+    card, names = shared_card(), list(filter(re.compile(options.only).search, PROGRAMS))
+    spawning, workers = multiprocessing.get_context("spawn"), max(CPUS - 3, 1)
+    with ProcessPoolExecutor(workers, spawning, load, (options.table,)) as pool:
+        wrong = [name for name, verdict in zip(names, pool.map(is_right, names)) if not verdict]
     copy, timings = copy_bandwidth(), []
     for name in names:
         timings.append(measure(name))
-        print(*timings[-1].cells(copy), sep="  ", flush=True)
+        print(*timings[-1].cells(copy), *["DISAGREES with PyTorch"] * (name in wrong), sep="  ", flush=True)
+        if options.launches:
+            print("   ", *(f"{kernel} {duration(seconds)}" for kernel, seconds in timings[-1].launches.items()))
     mean, worst = geometric_mean(each.lead for each in timings), min(timings, key=lambda each: each.lead)
     summary = (
         f"{card}, PyTorch {torch.__version__}. Over {len(names)} programs the lead is {mean:.2f}x in the geometric"
         f" mean, and at least {worst.lead:.2f}x (`{worst.name}`)."
     )
     print(summary)
-    if names == list(PROGRAMS):
+    if names == list(PROGRAMS) and not wrong:
         heading = ["Program", "tdsl", "PyTorch", "Lead", "Of a copy"]
-        publish("survey", f"{summary}\n\n{table(heading, [each.cells(copy) for each in timings])}", "gpu.md")
-    return int(mean < MEAN_GOAL or worst.lead < LEAST_GOAL)
+        publish(options.table.stem, f"{summary}\n\n{table(heading, [each.cells(copy) for each in timings])}", "gpu.md")
+    return int(bool(wrong) or mean < mean_goal or worst.lead < least_goal)
 
 
 if __name__ == "__main__":

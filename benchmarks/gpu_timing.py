@@ -1,10 +1,11 @@
 """The time that a GPU spends in the kernels of one call, through OpenCL and through PyTorch."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, partial
 from statistics import median
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pyopencl as cl
@@ -37,10 +38,34 @@ def as_tuple(results: Any) -> tuple[Any, ...]:
     return tuple(results) if isinstance(results, tuple | list) else (results,)
 
 
-def opencl_seconds(enqueue: Callable[[], Sequence[cl.Event]]) -> float:
-    calls = [set(enqueue()) for _ in range(ROUNDS + 1)][1:]
+def launch_seconds(run: Callable[[], object]) -> dict[str, float]:
+    """The time in each kernel, over all its launches. A result's own events leave out the earlier steps of a scan."""
+    enqueue, launches, rounds = cl.enqueue_nd_range_kernel, [], []
+
+    def recorded(queue: cl.CommandQueue, kernel: cl.Kernel, *rest: Any) -> cl.Event:
+        launches.append((kernel.function_name, event := enqueue(queue, kernel, *rest)))
+        return event
+
+    run()
+    with patch.object(cl, "enqueue_nd_range_kernel", recorded):
+        for _ in range(ROUNDS):
+            run()
+            rounds.append(launches.copy())
+            launches.clear()
     profiling_queue().finish()
-    return median(sum(event.profile.end - event.profile.start for event in events) for events in calls) * 1e-9
+    seconds = dict.fromkeys((name for name, _ in rounds[0]), 0.0)
+    for same in zip(*rounds):
+        seconds[same[0][0]] += median(_seconds_of(event) for _, event in same)
+    return seconds
+
+
+def opencl_seconds(run: Callable[[], object]) -> float:
+    return sum(launch_seconds(run).values())
+
+
+def _seconds_of(event: cl.Event) -> float:
+    event.wait()
+    return float(event.profile.end - event.profile.start) * 1e-9
 
 
 def cuda_seconds(run: Callable[[], object]) -> float:
@@ -56,5 +81,5 @@ def copy_bandwidth() -> float:
     """The better of OpenCL's copy and PyTorch's, counting bytes read and written."""
     data = np.random.default_rng(0).integers(0, 256, 1 << 28, np.uint8)
     a, b = (tdsl.to_device(data, profiling_queue()) for _ in range(2))
-    ours = opencl_seconds(lambda: [cl.enqueue_copy(profiling_queue(), b.data, a.data, byte_count=data.size)])
+    ours = median(_seconds_of(cl.enqueue_copy(profiling_queue(), b.data, a.data)) for _ in range(ROUNDS))
     return 2 * data.size / min(ours, cuda_seconds(partial(on_cuda(data).copy_, on_cuda(data))))

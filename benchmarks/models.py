@@ -87,7 +87,7 @@ def on_gpu(path: Path, batch: int = 32) -> str:
         logits = ours().get()
     theirs = partial(in_torch(model, "cuda"), on_cuda(images))
     error = abs(logits - theirs().cpu().numpy()).max() / abs(logits).max()
-    a, b = opencl_seconds(lambda: ours().events), cuda_seconds(theirs)
+    a, b = opencl_seconds(ours), cuda_seconds(theirs)
     row = [f"{path.stem}, batch {batch}, {card}", duration(a), duration(b), f"{b / a:.2f}x", f"{error:.0e}"]
     return table(["Model", "tdsl", "Eager PyTorch", "Speed", "Difference"], [row])
 

@@ -1,68 +1,8 @@
-"""Ordinary programs at the sizes of GPU work, each with its forms in eager PyTorch. The fastest form counts."""
+"""Ordinary programs at the sizes of GPU work."""
 
-from collections.abc import Callable
-from functools import cache, partial
-from typing import Any, NamedTuple
+from gpu_kit import *
 
-import torch
-from torch import Tensor
-from torch.nn import functional as nn
-
-Form = Callable[..., Any]
-
-
-class Input(NamedTuple):
-    dtype: torch.dtype
-    shape: tuple[int, ...]
-    low: float
-    high: float
-    view: Form = lambda whole: whole
-
-    def random(self, device: str) -> Tensor:
-        whole = torch.empty(self.shape, dtype=self.dtype, device=device)
-        if self.dtype.is_floating_point:
-            return whole.uniform_(self.low, self.high)
-        return whole.random_(int(self.low), int(self.high))
-
-    def __getitem__(self, index: Any) -> "Input":  # type: ignore[override]
-        return self._replace(view=lambda whole: whole[index])
-
-    def permuted(self, *axes: int) -> "Input":
-        return self._replace(view=lambda whole: whole.permute(axes))
-
-
-def _input(dtype: torch.dtype, *shape: int, low: float = -1, high: float = 1) -> Input:
-    return Input(dtype, shape, low, high)
-
-
-f16, f32 = partial(_input, torch.float16), partial(_input, torch.float32)
-u8, s16 = partial(_input, torch.uint8, low=0, high=256), partial(_input, torch.int16, low=-32768, high=32768)
-s32, s64 = partial(_input, torch.int32, low=-(2**30), high=2**30), partial(_input, torch.int64)
-
-
-class Program(NamedTuple):
-    source: str
-    inputs: list[Any]
-    forms: tuple[Form, ...]
-    tolerance: float
-
-
-PROGRAMS: dict[str, Program] = {}
-
-
-def add(name: str, source: str, inputs: list[Any], *forms: Form, tolerance: float = 0) -> None:
-    PROGRAMS[name] = Program(source, inputs, forms, tolerance)
-
-
-def nhwc(function: Form, x: Tensor, *arguments: Any, **keywords: Any) -> Any:
-    """An image function on channels-last data. Neither side is copied."""
-    return function(x.permute(0, 3, 1, 2), *arguments, **keywords).permute(0, 2, 3, 1)
-
-
-@cache
-def oihw(weights: Tensor) -> Tensor:
-    """Depthwise weights in PyTorch's layout, made once as a model would."""
-    return weights.permute(2, 0, 1)[:, None].contiguous(memory_format=torch.channels_last)
+GOALS = 1.5, 0.8
 
 
 def separable(x: Tensor, k: Tensor) -> Tensor:
@@ -80,9 +20,7 @@ def rescaled(x: Tensor) -> Tensor:
     return (x - low).div_(high - low)
 
 
-close = partial(add, tolerance=1e-5)
 N = 1 << 25
-# fmt: off
 
 # Short last axes
 close("points2_affine", "def f(p: f32[N, D], s: f32[D], t: f32[D]): return p * s + t", [f32(N // 2, 2), f32(2), f32(2)],
