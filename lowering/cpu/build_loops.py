@@ -151,7 +151,7 @@ class _Group:
                 lambda bounds: self.loops(part._replace(is_minor=is_small or part.is_minor), bounds),
             )
         # The rest counts as one more block, so that it finds the lines that the last one fetched.
-        row = list(nest.loops)[-2]
+        row = list(nest.loops)[-2 if part.has_vectors else -1]
         blocks = nest.loops[row]
         loops = {**nest.loops, row: blocks + minimum(rest.nest.loops[row], 1)}
 

@@ -33,6 +33,11 @@ def test_regression(name, target):
     assert check(written(*CASES[name]), target)
 
 
+def test_rows_are_left_over_where_vectors_run_along_a_sum():
+    program = written([("f32", (2, 9, 1), (7, 4, 2), N)], "reduce_sum(v0[:, 1:], -1)", schedule="rows=3", threads=2)
+    assert check(program, "cpu")
+
+
 def test_a_proof_with_huge_bounds_does_not_wrap(target):
     """The limit that resize puts on sizes, squared, once showed that a tile has no seams."""
     source = """def f(x: u8[H, W]):
