@@ -215,9 +215,10 @@ def _is_worth_repeating(stage: Stage, sites: list[Site], work: float, program: P
     converts_a_read = body.op in ("cast", "sat_cast") and body.args[0].op == "read"
     if converts_a_read and body.dtype.is_integer and fits(body.args[0], body.dtype):
         return True  # stored, it would take more room and lose its range
-    if body.op == "sub" and body.dtype.is_integer and all(site.holder.contracts for site in sites):
+    is_an_operand = all(site.holder.contracts for site in sites)
+    if is_an_operand and body.dtype.is_integer and (body.op == "sub" or _borders_or_converts(body)):
         return True  # a contraction takes the offset out of its sum, and multiplies the narrow codes
-    if machine.is_gpu and _borders_or_converts(body) and all(site.holder.contracts for site in sites):
+    if is_an_operand and machine.is_gpu and _borders_or_converts(body):
         return True  # a border or a conversion costs next to nothing beside a tile's load
     has_window = len({node.attr for node in stage.reads}) < len(stage.reads)
     if machine.is_gpu and has_window and any(site.holder.contracts for site in sites):

@@ -85,14 +85,15 @@ def f(q: f32[32, 64], k: f32[32, 64]):
     assert "in registers" in f.explain(q, k)
 
 
-def test_products_of_one_shifted_operand_keep_their_bytes():
-    source = """
-def f(x: f32[16, 64], u, v):
+@pytest.mark.parametrize("layer", ["a[0] @ cast({}[0, 0], s32)", "conv(a, cast({}, s32), padding=1)"])
+def test_products_of_one_shifted_operand_keep_their_bytes(layer):
+    source = f"""
+def f(x: f32[16, 16, 64], u, v, w):
     a = cast(cast(x / 0.3, u8), s32) - 7
-    return a @ cast(u, s32), a @ cast(v, s32)
+    return {", ".join(map(layer.format, "uvw"))}
 """
-    u, v = RANDOM.integers(-128, 128, (2, 64, 32), np.int8)
-    f = tdsl.compile(source).f.bind(u=u, v=v)
+    u, v, w = RANDOM.integers(-128, 128, (3, 3, 3, 64, 32), np.int8)
+    f = tdsl.compile(source).f.bind(u=u, v=v, w=w)
     assert all(constant.dtype.bits < 32 for constant in f._lowered().plan.constants if len(constant.shape) > 1)
 
 
