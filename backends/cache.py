@@ -8,7 +8,7 @@ import pickle
 import struct
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from io import FileIO
@@ -95,21 +95,21 @@ def get(name: str) -> Entry | None:
     return Entry(path, body[:length], notes, data_file and _opened(data_file))
 
 
-def put(name: str, artifact: bytes, notes: Any = None, data: Sequence[bytes] = ()) -> Entry:
-    """The pieces of `data` add up to whole cache lines."""
-    data_file = _write_data(data) if any(data) else None
+def put(name: str, artifact: bytes, notes: Any = None, data: Callable[[], Iterable[bytes]] = tuple) -> Entry:
+    """`data` gives the same pieces at each call, and they add up to whole cache lines."""
+    data_file = _write_data(data) if any(data()) else None
     body = artifact + pickle.dumps((notes, data_file))
     footer = _FOOTER.pack(len(artifact), _digest(name, len(artifact), body))
-    return Entry(write_file(name, body, footer), artifact, notes, data_file and _opened(data_file))
+    return Entry(write_file(name, [body, footer]), artifact, notes, data_file and _opened(data_file))
 
 
-def _write_data(pieces: Sequence[bytes]) -> _DataFile:
+def _write_data(pieces: Callable[[], Iterable[bytes]]) -> _DataFile:
     digest = hashlib.sha256()
-    for piece in pieces:
+    for piece in pieces():
         digest.update(piece)
     name = f"{digest.hexdigest()[:40]}.data"
-    with FileIO(write_file(name, *pieces)) as file:
-        return _DataFile(name, sum(map(len, pieces)), _checksum(file))
+    with FileIO(write_file(name, pieces())) as file:
+        return _DataFile(name, os.fstat(file.fileno()).st_size, _checksum(file))
 
 
 def _is_intact(data: _DataFile) -> bool:
@@ -162,17 +162,17 @@ def library_path(entry: Entry) -> str:
         if host.is_private(os.fstat(file.fileno())) and file.readall() == entry.artifact:
             touch(path)
             return path
-    return write_file(os.path.basename(path), entry.artifact)
+    return write_file(os.path.basename(path), [entry.artifact])
 
 
-def write_file(name: str, *pieces: bytes) -> str:
+def write_file(name: str, pieces: Iterable[bytes | memoryview]) -> str:
     """Puts a file in the cache in one step, and returns its path."""
     path = os.path.join(folder(), name)
     with workspace() as scratch:
         draft = os.path.join(scratch, name)
         with open(draft, "wb") as file:
             file.writelines(pieces)
-        _make_room(sum(map(len, pieces)))
+        _make_room(os.path.getsize(draft))
         os.chmod(draft, 0o700)
         try:
             os.replace(draft, path)

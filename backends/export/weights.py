@@ -22,7 +22,7 @@ class Weights:
 
     @property
     def files(self) -> dict[str, bytes]:
-        return {self.file_name: b"".join([*self.block.pieces, self._signature])} if self.is_beside else {}
+        return {self.file_name: b"".join([*self.block.pieces(), self._signature])} if self.is_beside else {}
 
     @property
     def declaration(self) -> str:
@@ -47,7 +47,7 @@ static const void *tdsl_constants;
     tdsl_constants = data;
     return TDSL_OK;
 }}"""
-        if not (values := b"".join(self.block.pieces)):
+        if not (values := b"".join(self.block.pieces())):
             return "#define tdsl_constants NULL"
         lines = (values[at : at + _BYTES_IN_A_LINE] for at in range(0, len(values), _BYTES_IN_A_LINE))
         return f"{LONG_STRINGS}\nstatic const _Alignas({CACHE_LINE}) char tdsl_constants[] ={string(lines)};"
@@ -55,4 +55,4 @@ static const void *tdsl_constants;
     @property
     def _signature(self) -> bytes:
         """The file ends with it. Weights are packed for one export's kernels, and would be wrong in another's."""
-        return sha256(b"".join(self.block.pieces) if self.is_beside else b"").hexdigest().encode()
+        return sha256(b"".join(self.block.pieces()) if self.is_beside else b"").hexdigest().encode()

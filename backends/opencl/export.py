@@ -114,4 +114,4 @@ class _Speller:
 
     def buffer(self, buffer: Buffer) -> dict[str, Any]:
         described = {"name": buffer.name, "type": buffer.dtype.name, "shape": [self(extent) for extent in buffer.shape]}
-        return described if buffer.values is None else described | {"values": b64encode(buffer.values).decode()}
+        return described if buffer.values is None else described | {"values": b64encode(bytes(buffer.values)).decode()}

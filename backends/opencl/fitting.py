@@ -10,6 +10,7 @@ from tdsl.backends.opencl.generate import generate, prelude, uses_f64
 from tdsl.backends.opencl.manifest import Manifest
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.program import Program
+from tdsl.lowering.ir.values import Values
 from tdsl.lowering.pipeline import Lowered, lower
 from tdsl.lowering.text.printer import dump
 
@@ -44,7 +45,7 @@ def refitted(manifest: Manifest, block: Any, device: Device, largest_group: int)
     count = len(program.parameters) - len(manifest.constants)
     places = zip(program.parameters[count:], manifest.constants)
     constants = (
-        replace(each, values=bytes(block[start:stop]) if stop > start else b"") for each, (start, stop) in places
+        replace(each, values=Values(block[start:stop] if stop > start else b"")) for each, (start, stop) in places
     )
     schedule = replace(program.schedule, work_group=None)
     program = replace(program, parameters=(*program.parameters[:count], *constants), schedule=schedule)

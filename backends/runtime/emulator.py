@@ -125,7 +125,7 @@ def _run_on(worker: Worker, invoker: NativeInvoker, arrays: Sequence[Array]) -> 
     entry = invoker.executable.loaded
     if not cache.touch(entry.path):
         data = [] if entry.data is None else [entry.data.tobytes()]
-        entry = cache.put(os.path.basename(entry.path), entry.artifact, data=data)
+        entry = cache.put(os.path.basename(entry.path), entry.artifact, data=lambda: data)
     size = _PATH_BYTES + len(invoker.plan) + 8 * len(arrays)
     placed: dict[tuple[int, int, int], int] = {}
     offsets = []

@@ -17,7 +17,9 @@ def import_model(options: Namespace) -> None:
     if source.suffix != ".tdsl" or set(source.name) & set("'\"\\\n"):
         raise Error(f"{source} must end in .tdsl, and have no quotes or backslashes in its name")
     archive = source.with_suffix(".npz")
-    text, weights, _ = translate(options.file, read_model(options.file), archive.name)
+    text, pieces, _ = translate(options.file, read_model(options.file), archive.name)
+    weights = b"".join(pieces)
+    del pieces  # they hold the model's whole file
     with tempfile.TemporaryDirectory() as folder:  # shapes that disagree show here, before anything is written
         Path(folder, archive.name).write_bytes(weights)
         tdsl.Module(sources.from_text(text, str(source), folder), "interp", None)

@@ -15,6 +15,7 @@ from tdsl.lowering.interp.tensors import run_stage
 from tdsl.lowering.ir.expr import const, walk
 from tdsl.lowering.ir.ops import Array
 from tdsl.lowering.ir.program import Stage
+from tdsl.lowering.ir.values import Values
 
 _LISTS = {tuple, ListValue}
 
@@ -23,7 +24,7 @@ def constant(graph: Graph, array: Array, dtype: Type | None = None, name: str = 
     dtype = dtype or as_type(array.dtype)
     if not array.ndim:
         return Tensor((), const(array.item(), storage(dtype)), dtype)
-    return graph.constant(name, dtype, array.shape, array.tobytes())
+    return graph.constant(name, dtype, array.shape, Values(array))
 
 
 def from_list(graph: Graph, values: Value) -> Value:

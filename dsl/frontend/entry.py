@@ -127,7 +127,8 @@ def elaborate(
         program, feeds, stages_of = assemble(graph, name, list(zip(wishes, results)))
     except Error as error:
         raise evaluator.locate(error, place, function.scope) from None
-    evaluator.lookup.opened.clear()  # a model's file is large, and the evaluator lasts until cycles are collected
+    finally:
+        evaluator.lookup.opened.clear()  # which closes them, since the evaluator lasts until cycles are collected
     outgrown = Formulas.of([graph.sizes.resolve(test) for test in graph.sizes.outgrown])
     dtypes = tuple(x.dtype for x in results)
     calling = Calling(feeds, dtypes, isinstance(value, tuple), tuple(graph.guards.items()), outgrown)

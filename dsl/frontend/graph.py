@@ -14,6 +14,7 @@ from tdsl.lowering.ir.expr import Expr, const, product_term, read, var, walk
 from tdsl.lowering.ir.program import Buffer, Reduction, Stage
 from tdsl.lowering.ir.rewrite import substitution
 from tdsl.lowering.ir.types import BOOL, INDEX, S64, DType
+from tdsl.lowering.ir.values import Values
 
 # What making one IR node costs, in steps of the budget.
 NODE_STEPS = 6
@@ -97,7 +98,7 @@ class Graph:
         self.numbers[buffer.name] = number, dtype
         return read(buffer.name, dtype, ())
 
-    def constant(self, name: str, dtype: Type, shape: tuple[int, ...], values: bytes) -> Tensor:
+    def constant(self, name: str, dtype: Type, shape: tuple[int, ...], values: Values) -> Tensor:
         key = self._staged.setdefault((storage(dtype), shape, values), f"#constant{len(self.constants)}")
         buffer = self.constants.setdefault(key, Buffer(key, storage(dtype), tuple(map(const, shape)), values=values))
         self.constant_names.setdefault(key, name)

@@ -1,8 +1,8 @@
 """`load`: a constant tensor from a file beside the source."""
 
-import io
 import re
-from hashlib import sha256
+from contextlib import ExitStack
+from hashlib import file_digest
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ def load(opened: dict[str, Any], caller: Definition, graph: Graph, file: Value, 
         raise Error(f"the name {file!r} must be written out in full, and end in .npz or .npy")
     try:
         if path not in opened:
-            opened[path] = np.load(io.BytesIO(_read(path, caller.namespace.files[path])), allow_pickle=False)
+            opened[path] = _open(path, caller.namespace.files[path])
         array = _pick(opened[path], path, name)
     except (OSError, ValueError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error):
         raise Error(f"cannot read {path}: it is damaged, or holds something other than arrays of numbers") from None
@@ -40,16 +40,21 @@ def load(opened: dict[str, Any], caller: Definition, graph: Graph, file: Value, 
     return constant(graph, array.astype(dtype.numpy, copy=False), name=wish if wish.isidentifier() else "constant")
 
 
-def _read(path: str, digest: str) -> bytes:
-    """The very bytes that the cache's key was made from."""
-    try:
-        with open(path, "rb") as stream:
-            data = stream.read()
-    except OSError as error:
-        raise Error(f"cannot read {path}: {error.strerror}") from None
-    if sha256(data).hexdigest() != digest:
-        raise Error(f"{path} has changed since it was compiled", hint="call tdsl.compile() again")
-    return data
+def _open(path: str, digest: str) -> Any:
+    """The very file that the cache's key was made from. An archive stays open, and is read an array at a time."""
+    with ExitStack() as closing:
+        try:
+            stream = closing.enter_context(open(path, "rb"))
+        except OSError as error:
+            raise Error(f"cannot read {path}: {error.strerror}") from None
+        if file_digest(stream, "sha256").hexdigest() != digest:
+            raise Error(f"{path} has changed since it was compiled", hint="call tdsl.compile() again")
+        stream.seek(0)
+        if not stream.peek().startswith(b"PK"):
+            return np.load(stream, allow_pickle=False)
+        archive = np.lib.npyio.NpzFile(stream, own_fid=True, allow_pickle=False)
+        closing.pop_all()
+        return archive
 
 
 def _pick(held: Any, path: str, name: str | None) -> Any:

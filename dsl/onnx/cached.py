@@ -1,5 +1,6 @@
 """A model's source, translated once and then kept in the cache with its weights. A later process needs no onnx."""
 
+import gc
 import os
 from hashlib import sha256
 
@@ -16,7 +17,9 @@ def source_text(path: str) -> str:
         is_current = all(_digest(os.path.join(os.path.dirname(path), name)) == external[name] for name in external)
         if is_current and (not weights_file or cache.touch(os.path.join(cache.folder(), weights_file))):
             return entry.artifact.decode()
-    return _translated(path)
+    text = _translated(path)
+    gc.collect()  # the graph has cycles, and holds the model's whole file
+    return text
 
 
 def read_model(path: str) -> bytes:
@@ -32,7 +35,7 @@ def _translated(path: str) -> str:
 
     data = read_model(path)
     text, weights, external = translate(path, data, "weights.npz")
-    weights_file = f"{sha256(weights).hexdigest()[:40]}.npz" if weights else ""
+    weights_file = f"{cache.key([sha256(piece).digest() for piece in weights])}.npz" if weights else ""
     if weights:
         cache.write_file(weights_file, weights)
         text = text.replace('"weights.npz"', f'"{weights_file}"')

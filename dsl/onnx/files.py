@@ -3,6 +3,7 @@
 import os
 from hashlib import sha256
 from math import prod
+from typing import Any
 
 import numpy as np
 import onnx
@@ -16,6 +17,8 @@ from tdsl.lowering.ir.types import DType
 TYPES: dict[int, DType] = {
     onnx.helper.np_dtype_to_tensor_dtype(storage(t).numpy): storage(t) for t in PLAIN_TYPES.values()
 }
+_LEAST_SET_ASIDE = 1 << 14  # bytes
+_NUMBER, _WITH_LENGTH = 0, 2  # two of protobuf's wire types
 
 
 class Inconsistent(Exception):
@@ -27,15 +30,49 @@ def type_name(code: int) -> str:
     return str(codes.Name(code)).lower() if code in codes.values() else str(code)
 
 
-def parse(data: bytes) -> onnx.ModelProto:
+def parse(data: bytes, tensors: "Tensors") -> onnx.ModelProto:
+    model = onnx.ModelProto()
     try:
-        model = onnx.ModelProto.FromString(data)
-    except DecodeError:
+        _merge(model, memoryview(data), tensors)
+    except (DecodeError, IndexError):
         raise Inconsistent("it is cut short, damaged, or some other kind of file") from None
     if not model.graph.output or not model.opset_import:
         raise Inconsistent("it has no outputs or names no opset, so it may have been cut short")
     _check_text(model)
     return model
+
+
+def _merge(message: Message, data: memoryview, tensors: "Tensors") -> None:
+    """As `MergeFromString`, which would copy all the weights. Long ones are set aside instead, where they lie."""
+    merged = end = 0
+    while end < len(data):
+        start = end
+        tag, end = _varint(data, start)
+        if tag & 7 not in (_NUMBER, _WITH_LENGTH):
+            break
+        length, end = _varint(data, end)
+        contents = data[end : end + length * (tag & 7 == _WITH_LENGTH)]
+        end += len(contents)
+        field: Any = message.DESCRIPTOR.fields_by_number.get(tag >> 3) if tag < 1 << 32 else None
+        if field and len(contents) == length >= _LEAST_SET_ASIDE and (field.message_type or field.name == "raw_data"):
+            message.MergeFromString(bytes(data[merged:start]))
+            if field.message_type:
+                held = getattr(message, field.name)
+                _merge(held if isinstance(held, Message) else held.add(), contents, tensors)
+            else:
+                setattr(message, field.name, tensors.set_aside(contents))
+            merged = end
+    message.MergeFromString(bytes(data[merged:]))
+
+
+def _varint(data: memoryview, start: int) -> tuple[int, int]:
+    """Protobuf's number at `start`, and where it ends."""
+    number = 0
+    for k in range(10):
+        number |= (data[start + k] & 0x7F) << 7 * k
+        if data[start + k] < 0x80:
+            return number, start + k + 1
+    raise DecodeError
 
 
 def _check_text(message: Message) -> None:
@@ -56,6 +93,12 @@ class Tensors:
         self.folder = folder
         self.digests: dict[str, str] = {}
         self._contents: dict[str, bytes] = {}
+        self._set_aside: dict[bytes, memoryview] = {}
+
+    def set_aside(self, raw_data: memoryview) -> bytes:
+        """What a tensor holds in its place."""
+        self._set_aside[token := os.urandom(16)] = raw_data
+        return token
 
     def read(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
         return self._dense(tensor) if isinstance(tensor, onnx.TensorProto) else self._sparse(tensor)
@@ -65,9 +108,11 @@ class Tensors:
         try:
             if min(shape, default=0) < 0:
                 raise ValueError
-            if tensor.data_location != onnx.TensorProto.EXTERNAL:
-                return np.asarray(onnx.numpy_helper.to_array(tensor), dtype)
-            return np.frombuffer(self._external(tensor, prod(shape) * dtype.itemsize), dtype).reshape(shape)
+            if tensor.data_location == onnx.TensorProto.EXTERNAL:
+                return np.frombuffer(self._external(tensor, prod(shape) * dtype.itemsize), dtype).reshape(shape)
+            if raw_data := self._set_aside.get(tensor.raw_data):
+                return np.frombuffer(raw_data, dtype).reshape(shape)
+            return np.asarray(onnx.numpy_helper.to_array(tensor), dtype)
         except ValueError:
             raise Inconsistent(f"the data of {tensor.name!r:.80} does not fill its shape, {shape}") from None
 

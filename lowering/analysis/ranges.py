@@ -33,8 +33,8 @@ def contains(dtype: DType, bounds: Range) -> bool:
 def small_bytes(constants: Iterable[Buffer]) -> set[str]:
     """The names of those whose elements are s8, and so small that two of their products with u8 add up within s16."""
     most = S16.max // (2 * U8.max)
-    signed = {each.name: each.array for each in constants if each.dtype is S8 and each.array.size}
-    return {name for name, array in signed.items() if -most <= array.min() and array.max() <= most}
+    signed = ((each.name, each.array) for each in constants if each.dtype is S8 and each.values)
+    return {name for name, array in signed if -most <= array.min() and array.max() <= most}
 
 
 def cannot_wrap(node: Expr) -> bool:

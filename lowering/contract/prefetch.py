@@ -66,7 +66,8 @@ def prefetch_panels(program: LoopProgram, machine: Machine) -> LoopProgram:
     # Constants that together overflow the cache are all cold by the time that they are needed again.
     sizes = {each.name: typical_extent(each.size) * each.dtype.itemsize for each in program.memories}
     sizes |= {each.name: typical_extent(product(each.shape)) * each.dtype.itemsize for each in program.inputs}
-    sizes |= dict.fromkeys((each.name for each in program.constants), sum(c.array.nbytes for c in program.constants))
+    weights = {each.name: len(each.values or ()) for each in program.constants}
+    sizes |= dict.fromkeys(weights, sum(weights.values()))
     cold = {name for name, size in sizes.items() if size > CACHED_BYTES}
 
     def in_tiles(tiles: Node) -> Node:

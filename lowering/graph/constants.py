@@ -7,11 +7,13 @@
 The interpreter does the work, so the bits are those that any target would have computed.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
-from tdsl.lowering.interp.tensors import run_stage
 from tdsl.lowering.ir.program import Buffer, Program, Stage
+from tdsl.lowering.ir.values import Values
 from tdsl.lowering.machine import CACHE_LINE, Machine
+from tdsl.lowering.tensor.fold_constants import worked_out
 
 
 def precompute(program: Program, machine: Machine) -> Program:
@@ -22,8 +24,7 @@ def precompute(program: Program, machine: Machine) -> Program:
         sources = {node.attr for node in stage.reads}
         is_wanted = (sources or stage.place == "store") and stage.name not in results
         if is_wanted and sources <= constants.keys() and _has_no_sizes(stage):
-            values = run_stage(stage, {}, {name: constants[name].array for name in sources}).tobytes()
-            constants[stage.name] = Buffer(stage.name, stage.dtype, stage.shape, values=values)
+            constants[stage.name] = worked_out(stage, constants)
         else:
             left.append(stage)
     read = {node.attr for stage in left for node in stage.reads}
@@ -40,12 +41,12 @@ class ConstantBlock:
     """The values of one or more kernels' constants, end to end. Each starts a cache line, and equal ones are one."""
 
     def __init__(self) -> None:
-        self._offsets: dict[bytes, int] = {}
+        self._offsets: dict[Values, int] = {}
         self.size = 0
 
     def offset_of(self, constant: Buffer) -> int:
         """Adds it, if it is new."""
-        values = constant.values or b""
+        values = constant.values or Values(b"")
         if values not in self._offsets:
             self._offsets[values] = self.size
             self.size += len(values) + -len(values) % CACHE_LINE
@@ -54,6 +55,7 @@ class ConstantBlock:
     def offsets_of(self, constants: tuple[Buffer, ...]) -> list[int]:
         return list(map(self.offset_of, constants))
 
-    @property
-    def pieces(self) -> list[bytes]:
-        return [piece for values in self._offsets for piece in (values, bytes(-len(values) % CACHE_LINE))]
+    def pieces(self) -> Iterator[bytes]:
+        for values in self._offsets:
+            yield from values.pieces()
+            yield bytes(-len(values) % CACHE_LINE)

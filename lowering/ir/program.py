@@ -7,14 +7,13 @@ from functools import cached_property
 from itertools import groupby
 from typing import Protocol, TypeVar
 
-import numpy as np
-
 from tdsl.lowering.errors import Span
 from tdsl.lowering.ir.build import product
 from tdsl.lowering.ir.expr import Expr, var, walk
 from tdsl.lowering.ir.layout import SHORT_AXIS, Layout, named_layout
 from tdsl.lowering.ir.ops import Array
 from tdsl.lowering.ir.types import DType
+from tdsl.lowering.ir.values import Values
 
 
 def is_short(extent: Expr) -> bool:
@@ -25,19 +24,20 @@ def is_short(extent: Expr) -> bool:
 class Buffer:
     """A parameter or a result. A run-time scalar is a parameter of rank 0.
 
-    A constant tensor is a parameter with `values`: its dense little-endian bytes. Callers do not pass it.
+    A constant tensor is a parameter with `values`. Callers do not pass it.
     """
 
     name: str
     dtype: DType
     shape: tuple[Expr, ...]
     layout: tuple[Expr, ...] = ()  # the strides, unless they are those of C order with no gaps
-    values: bytes | None = field(default=None, repr=False)
+    values: Values | None = field(default=None, repr=False)
 
     @property
     def array(self) -> Array:
-        """A constant's values."""
-        return np.frombuffer(self.values or b"", self.dtype.numpy).reshape([extent.attr for extent in self.shape])
+        """A constant's values. Large ones are read afresh each time."""
+        assert self.values is not None
+        return self.values.as_array(self.dtype.numpy).reshape([extent.attr for extent in self.shape])
 
     @property
     def has_short_last_axis(self) -> bool:

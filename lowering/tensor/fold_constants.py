@@ -6,6 +6,7 @@
 The interpreter does the work, so the bits are those that any target would have computed.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import count
 from math import prod
@@ -20,6 +21,7 @@ from tdsl.lowering.ir.ops import Array
 from tdsl.lowering.ir.program import Buffer, Program, Stage, reads_in
 from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.ir.types import BOOL, INDEX, DType
+from tdsl.lowering.ir.values import Values
 
 MAX_WRITTEN_OUT = 4  # so few values go into the code itself, where unrolled channels turn them into numbers
 MAX_GROWN = 1 << 16  # elements of a table that is larger than the constants that it is made from
@@ -35,13 +37,20 @@ def fold_constants(program: Program) -> Program:
     return replace(program, parameters=tuple(kept), stages=_live(program, stages))
 
 
+def worked_out(stage: Stage, constants: Mapping[str, Buffer]) -> Buffer:
+    """A stage that reads only these constants, as one more."""
+    values = run_stage(stage, {}, {name: constants[name].array for name in {node.attr for node in stage.reads}})
+    return Buffer(stage.name, stage.dtype, stage.shape, values=Values(values))
+
+
 def _live(program: Program, stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
     return replace(program, stages=stages).without_unread_stages().stages
 
 
 class _Folder:
     def __init__(self, program: Program) -> None:
-        self.arrays = {p.name: p.array for p in program.constants}
+        self.constants = {p.name: p for p in program.constants}
+        self.known: dict[str, Buffer | Stage] = dict(self.constants)  # a stage is worked out only if it is needed
         self.tables: list[Buffer] = []
         self.widened = _widened_operands(program)
         self.taken = {each.name for each in (*program.parameters, *program.stages)}  # type: ignore[attr-defined]
@@ -54,15 +63,16 @@ class _Folder:
         names = {axis.attr for axis in extents}
         fixed: set[Expr] = set()
         for node in walk(stage.body):
-            is_known = node.free <= names and (node.op != "read" or node.attr in self.arrays)
+            is_known = node.free <= names and (node.op != "read" or node.attr in self.known)
             is_wide = stage.name in self.widened and node.dtype is stage.dtype and _spans_axes(node, extents)
             if is_known and not is_wide and fixed.issuperset(node.args):
                 fixed.add(node)
 
         if stage.body in fixed and len(extents) == len(stage.extents) and self._is_small(stage.body, extents):
-            values = self.arrays[stage.name] = run_stage(stage, {}, self.arrays)
+            self.known[stage.name] = stage
             if stage.reduction or self._is_worth_it(stage.body, extents):
-                return replace(stage, body=self._table(stage, values, stage.axes, stage.dtype), reduction=None)
+                whole = self.constants[stage.name] = self._worked_out(stage)
+                return replace(stage, body=self._table(stage, whole, stage.axes), reduction=None)
 
         tables: dict[Expr, Expr] = {}
 
@@ -75,16 +85,26 @@ class _Folder:
                 or not self._is_small(node, own)
             ):
                 return node.args
-            values = run_stage(Stage("", tuple(own), tuple(own.values()), node), {}, self.arrays)
-            tables[node] = self._table(stage, values, tuple(own), node.dtype)
+            part = self._worked_out(Stage("", tuple(own), tuple(own.values()), node))
+            tables[node] = self._table(stage, part, tuple(own))
             return ()
 
         list(walk(stage.body, operands=operands))
         return stage.with_body(substitute(stage.body, tables))
 
+    def _worked_out(self, stage: Stage) -> Buffer:
+        def missing(reader: Stage) -> list[Stage]:
+            sources = (self.known[node.attr] for node in reader.reads if node.attr not in self.constants)
+            return [source for source in sources if isinstance(source, Stage)]
+
+        for source in walk(*missing(stage), operands=missing):
+            self.constants[source.name] = worked_out(source, self.constants)
+        return worked_out(stage, self.constants)
+
     def _is_small(self, node: Expr, extents: dict[Expr, Expr]) -> bool:
         sources = {each.attr for each in reads_in(node)}
-        return _elements(extents) <= max(MAX_GROWN, sum(self.arrays[name].size for name in sources))
+        given = sum(prod(extent.attr for extent in self.known[name].shape) for name in sources)
+        return bool(_elements(extents) <= max(MAX_GROWN, given))
 
     def _is_worth_it(self, node: Expr, extents: dict[Expr, Expr]) -> bool:
         """Positions and tests on them stay as they are, since proofs need them."""
@@ -94,14 +114,15 @@ class _Folder:
             return _elements(extents) <= MAX_WRITTEN_OUT
         return node.reads_memory or cost(node) > READ_COST
 
-    def _table(self, stage: Stage, values: Array, axes: tuple[Expr, ...], dtype: DType) -> Expr:
+    def _table(self, stage: Stage, constant: Buffer, axes: tuple[Expr, ...]) -> Expr:
+        values, dtype = constant.array, constant.dtype
         if values.size and dtype.is_integer and values.min() == values.max():
             return const(values.flat[0], dtype)
         if values.size <= MAX_WRITTEN_OUT:
             return _written_out(values, axes, dtype)
         name = next(name for k in count() if (name := f"{stage.name}_table{k or ''}") not in self.taken)
         self.taken.add(name)
-        self.tables.append(Buffer(name, dtype, tuple(map(const, values.shape)), values=values.tobytes()))
+        self.tables.append(replace(constant, name=name))
         return read(name, dtype, axes)
 
 

@@ -78,7 +78,7 @@ class _Writer(Scalars):
         return "\n".join([f"func.func @{_quoted(program.name)}({inputs}) -> ({outputs}) {{", *self.lines, "}\n"])
 
     def held(self, buffer: Buffer) -> _Tensor:
-        values = buffer.values or b""
+        values = bytes(buffer.values or b"")
         tensor, data = _Tensor("", buffer.dtype, buffer.shape), f'"0x{values.hex()}"'
         if buffer.dtype is BOOL:  # whose raw form would be packed into bits
             data = str(np.frombuffer(values, bool).reshape([n.attr for n in buffer.shape]).tolist()).lower()

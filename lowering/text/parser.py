@@ -12,6 +12,7 @@ from tdsl.lowering.ir.layout import COARSE_LAYOUTS
 from tdsl.lowering.ir.loops import LoopProgram
 from tdsl.lowering.ir.program import Buffer, Program
 from tdsl.lowering.ir.types import BOOL, BY_NAME, INDEX, DType
+from tdsl.lowering.ir.values import Values
 from tdsl.lowering.text import syntax
 from tdsl.lowering.text.tokens import TOKEN, Cursor
 
@@ -183,12 +184,12 @@ class _Parser:
             if lanes > 1:
                 raise line.error("expected a type without lanes", line.previous)
             return dtype
-        readers: dict[Any, Any] = {Expr: self.expression, str: line.name, int: line.integer, bytes: self.base64}
+        readers: dict[Any, Any] = {Expr: self.expression, str: line.name, int: line.integer, Values: self.base64}
         return readers[hint]() if hint in readers else hint(line.number_or_bool())
 
-    def base64(self) -> bytes:
+    def base64(self) -> Values:
         try:
-            return b64decode(self.line.name(), validate=True)
+            return Values(b64decode(self.line.name(), validate=True))
         except ValueError:
             raise self.line.error("expected bytes in base64", self.line.previous) from None
 

@@ -13,6 +13,7 @@ from tdsl.lowering.ir.layout import COARSE_LAYOUTS
 from tdsl.lowering.ir.loops import LoopProgram, Store, expressions
 from tdsl.lowering.ir.program import Buffer, Program, Stage
 from tdsl.lowering.ir.types import BOOL, INDEX, DType
+from tdsl.lowering.ir.values import Values
 from tdsl.lowering.text import syntax
 
 # An expression whose text is longer than this gets a name. That also bounds how deeply the text nests.
@@ -50,8 +51,8 @@ def plain(value: Any) -> str:
     """A name, a number, a type, or a tuple of them."""
     if isinstance(value, tuple):
         return f"[{', '.join(_runs(value) if all(type(x) is int for x in value) else map(plain, value))}]"
-    if isinstance(value, bytes):
-        return f'"{b64encode(value).decode()}"'
+    if isinstance(value, Values):
+        return f'"{b64encode(bytes(value)).decode()}"'
     if isinstance(value, str):
         bare = syntax.NAME.fullmatch(value) and value not in syntax.WORDS
         return value if bare else json.dumps(value, ensure_ascii=not value.isprintable())

@@ -79,7 +79,7 @@ def test_a_large_file_is_hashed_once_and_again_when_it_changes(tmp_path, monkeyp
 def test_an_entrys_data_is_aligned_and_checked(size, tmp_path, monkeypatch):
     monkeypatch.setenv("TDSL_CACHE_DIR", str(tmp_path / "cache"))
     values = np.random.default_rng(1).bytes(size)
-    cache.put("entry", b"code", data=[values[:10], values[10:]])
+    cache.put("entry", b"code", data=lambda: [values[:10], values[10:]])
     data = cache.get("entry").data
     assert data.tobytes() == values and data.ctypes.data % 64 == 0
     del data
