@@ -1,7 +1,8 @@
 """The loops that a program's stages will run, and the sizes that shape each of them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby, takewhile
 from math import inf
 from typing import NamedTuple
 
@@ -89,8 +90,16 @@ def _contraction_loops(stage: Stage, constants: set[str]) -> list[Loop]:
         x for x in (a, b) if x.op == "read" and x.attr not in constants and x.args and not x.args[-1].uses_any(kept)
     ]
     weight = TRANSPOSED_ROWS_WEIGHT if len(reads) == 2 else ROWS_WEIGHT
-    deciding = (Loop(extent, (), (), reduces=True) for extent in (*summed, columns, rows * weight))
+    runs = [_last_run(stage.axes, kept, a, b), *(_last_run(x.args, kept, a, b) for x in (a, b) if x.op == "read")]
+    deciding = (Loop(extent, (), (), reduces=True) for extent in (*summed, columns, rows * weight, *runs))
     return [*deciding, Loop(batch, (), (), reduces=False)]
+
+
+def _last_run(subscripts: Sequence[Expr], kept: Mapping[Expr, Expr], a: Expr, b: Expr) -> Expr:
+    """The rows or the columns that lie side by side in a tensor, such as one plane of a batch of images."""
+    axes = takewhile(lambda axis: axis in kept and a.uses(axis) != b.uses(axis), reversed(subscripts))
+    _, run = next(groupby(axes, key=a.uses), (False, ()))
+    return product(kept[axis] for axis in run)
 
 
 def _loops(stage: Stage, buffers: Mapping[str, Buffer]) -> list[Loop]:

@@ -13,12 +13,15 @@ from tdsl.lowering.contract.operands import Contraction, Tensors, footprint
 from tdsl.lowering.ir.build import product
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.index import linear
+from tdsl.lowering.ir.program import reads_in
 from tdsl.lowering.loops.flatten import flat_offset
+from tdsl.lowering.loops.transform import walks_as_one
 from tdsl.lowering.machine import CACHED_BYTES, Machine
 
 MOST_ROWS, MOST_VECTORS = 8, 8  # each row takes a register for its address
 PAIRED_REGISTERS = 2  # for each total that is added in pairs, whose halves wait for each other
 UNALIGNED_SHARE = 1.04  # of the time with a packed `b`, that it takes with the original
+LONG_RUN = 128  # columns, of which the last panel wastes little
 MOST_STREAMED_ROWS = 16
 STREAMED_VECTORS, STREAMED_BYTES = 2, 4096  # of each row of `b`: in a step, and in a block
 
@@ -47,14 +50,18 @@ def best_tiling(contraction: Contraction, tensors: Tensors, machine: Machine) ->
 def _tilings(contraction: Contraction, tensors: Tensors, machine: Machine) -> Iterator[Tiling]:
     """With `b` packed, and unless it is a constant, with `b` read where it lies."""
     _, kept, summed, a, b, _ = contraction
-    columns = _last_run(kept, [axis for axis in kept if b.uses(axis) and not a.uses(axis)])
+    own = {axis: extent for axis, extent in kept.items() if b.uses(axis) and not a.uses(axis)}
+    columns = _last_run(kept, list(own))
     is_constant, values = tensors.is_constant(b, contraction.extents), footprint(b, contraction)
     has_windows = any(position is not axis for axis, position in values.positions.items())
     if not columns or not summed or (has_windows and not is_constant):
         return  # windows would be packed into the whole matrix of patches
+    columns = columns if is_constant else _without_gaps(b, columns, tensors)
     tiling = _cheapest_tile(contraction, columns, tensors, machine)
     if is_constant:
         yield tiling
+        if own != columns and typical_count(columns) < lanes_of(tiling.operands.dtype, machine):
+            yield _cheapest_tile(contraction, own, tensors, machine)
         return
     operands, (last, length) = tiling.operands, list(columns.items())[-1]
     vectors = (
@@ -119,6 +126,16 @@ def _last_run(kept: Extents, axes: list[Expr]) -> Extents:
     while axes and order.index(axes[-1]) - order.index(axes[0]) >= len(axes):
         axes = axes[1:]
     return {axis: kept[axis] for axis in axes}
+
+
+def _without_gaps(b: Expr, columns: Extents, tensors: Tensors) -> Extents:
+    """Only the last axes, if they are long and `b` jumps after them, as from one planar image to the next."""
+    offsets, axes = [flat_offset(tensors.buffers[node.attr], node.args) for node in reads_in(b)], list(columns)
+    for k in reversed(range(1, len(axes))):
+        inner = {axis: columns[axis] for axis in axes[k:]}
+        if typical_count(inner) >= LONG_RUN and not walks_as_one(offsets, axes[k - 1], axes[k], columns[axes[k]]):
+            return inner
+    return columns
 
 
 def _shapes(machine: Machine, each_total: int, spare: int) -> list[tuple[int, int]]:

@@ -98,6 +98,9 @@ class _Chooser:
                 self.readers[name].append(stage)
         tensors: list[Buffer | Stage] = [*program.parameters, *program.stages]
         self.shapes = {tensor.name: tuple(map(_length, tensor.shape)) for tensor in tensors}
+        # A size that only ever leads an input of several axes may well be 1, so no vectors are to run along it.
+        shapes = [each.shape for each in program.inputs]
+        self.batches = {s[0] for s in shapes if len(s) > 2 and s[0].free} - {n for s in shapes for n in s[1:]}
         self.given = {buffer.name: _order_of(buffer) for buffer in (*program.inputs, *program.results)}
 
     def best(self) -> dict[str, Order]:
@@ -119,6 +122,7 @@ class _Chooser:
             return [self.given[stage.name]]
         written = _as_written(len(stage.axes))
         long_axes = [k for k in reversed(written) if self.shapes[stage.name][k] > 1]
+        long_axes = long_axes[:1] + [k for k in long_axes[1:] if stage.shape[k] not in self.batches]
         moved = [(*written[:k], *written[k + 1 :], k) for k in long_axes]
         return moved if moved and stage.place == "auto" else [written]
 

@@ -23,12 +23,16 @@ def flat_offset(buffer: Buffer, indices: Sequence[Expr]) -> Expr:
     offset = sum((i * stride for i, stride in zip(indices, buffer.strides)), const(0))
     nested = walk(*indices, operands=_holders_of_remainders)
     remainders = [node for node in nested if node.op == "mod"]
-    # That of the slowest axis goes first, as it holds the quotient of the next.
+    # That of the slowest axis goes first, as it holds the quotient of the next. If its own quotient stays, as that of
+    # an image does in a batch of planes, it is written out only so that the next can cancel.
+    trial = offset
     for remainder in sorted(remainders, key=lambda node: -node.depth):
         a, b = remainder.args
-        whole = substitution({remainder: a - a // b * b})(offset)
-        if not any(node is a // b for node in walk(whole)):
-            offset = whole
+        whole = substitution({remainder: a - a // b * b})(trial)
+        if a // b not in walk(whole):
+            offset = trial = whole
+        elif a.op == "floordiv" and a // b in walk(trial):
+            trial = whole
     return offset
 
 
