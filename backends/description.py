@@ -37,7 +37,7 @@ class Cpu(NamedTuple):
     stands_in_for: str = ""  # the target whose schedules it follows, where it has none of its own
     zig_cpu: str = "baseline"  # to which the features are added
     gcc_flags: tuple[str, ...] = ()
-    gcc_flags_for_long_blocks: tuple[str, ...] = ()
+    gcc_flags_for_long_blocks: tuple[str, ...] = ()  # each takes the names of the functions that have any
 
     def having(self, *names: str) -> Machine:
         """The machine with these of the optional features."""

@@ -76,8 +76,9 @@ class Native(Backend):
         for thread in self._warming[1:]:
             thread.join()
         compiler = self._kernel_compiler
-        if compiler.family == "gcc" and max(map(len, re.split(r"[{}]\n", source))) > _LONG_BLOCK:
-            compiler = compiler.with_flags(*CPUS[self.machine.name].gcc_flags_for_long_blocks)
+        if compiler.family == "gcc" and (names := _functions_with_long_blocks(source)):
+            flags = CPUS[self.machine.name].gcc_flags_for_long_blocks
+            compiler = compiler.with_flags(*(f"{flag}={','.join(names)}" for flag in flags))
         if compiler.family == "gcc" and SIDE_BY_SIDE in source:
             compiler = compiler.with_flags(*_GCC_KEEPS_THE_ORDER)
         library = compiler.shared_library(source, self._header, self._needs_libc)
@@ -103,6 +104,11 @@ class Native(Backend):
         if not _in_process:
             _in_process.append(InProcess(self._support()))
         return _in_process[0]
+
+
+def _functions_with_long_blocks(source: str) -> list[str]:
+    long = (text for text in source.split("\n}\n") if max(map(len, re.split(r"[{}]\n", text))) > _LONG_BLOCK)
+    return [name for text in long for name in re.findall(r"^\w.* (tdsl_\w+)\(", text, re.MULTILINE)[-1:]]
 
 
 _in_process: list[InProcess] = []  # the one that all targets share, once it is loaded

@@ -68,5 +68,6 @@ AVX512 = Cpu(
     zig_cpu="x86_64_v4",  # some versions of zig need a further feature for 512 bits, and this has it
     gcc_flags=_SCHEDULING,
     # This pass goes back over the block after each blend that it merges, which for a thousand takes minutes.
+    # Other functions need it: it folds loads into broadcasts, without which a tile is a quarter slower.
     gcc_flags_for_long_blocks=("-fdisable-rtl-combine",),
 )
