@@ -60,7 +60,7 @@ def function(name, case, selector):
     names = Names()
     arrays = {"out": case.expected, **case.inputs}
     sizes = {memory: const(array.size) for memory, array in arrays.items()}
-    statements = Statements(Writer(names), selector, sizes, {}, set(), set())
+    statements = Statements(Writer(names), selector, sizes, {}, set(), set(), set())
     for k, (memory, array) in enumerate(arrays.items()):
         kind = ctype(next(dtype for dtype in ELEMENT_TYPES if dtype.numpy == array.dtype))
         statements.writer.line(f"{kind} *{names.of(memory)} = ({kind} *)frame[{k}];")

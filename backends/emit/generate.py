@@ -14,6 +14,7 @@ from itertools import accumulate, count
 from tdsl.backends.emit.code import Writer
 from tdsl.backends.emit.isa import Isa
 from tdsl.backends.emit.names import Names
+from tdsl.backends.emit.prefetches import READ_AHEAD
 from tdsl.backends.emit.scalar import HELPERS, ctype
 from tdsl.backends.emit.select import Selector
 from tdsl.backends.emit.statements import Statements
@@ -92,7 +93,7 @@ def includes(*machines: Machine) -> str:
 
 def helpers(machine: Machine, functions: str) -> list[str]:
     isa = isa_of(machine)
-    offered = {**HELPERS, **(isa.helpers if isa else {}), "tdsl_find": FIND}
+    offered = {**HELPERS, **(isa.helpers if isa else {}), "tdsl_find": FIND, "tdsl_read_ahead": READ_AHEAD}
     needed: list[str] = []
     for name, text in reversed(offered.items()):
         if any(f"{name}(" in user for user in (functions, *needed)):
@@ -172,8 +173,11 @@ class Generator:
         streamed = {result.name for result in self.kernel.results}
         kinds = {(parameter.dtype, parameter.shape) for parameter in self.kernel.inputs}
         in_place = {result.name for result in self.kernel.results if (result.dtype, result.shape) in kinds}
-        statements = Statements(Writer(names), self.selector, self.sizes, self.line_buffers, streamed, in_place)
-        pointers = Statements(Writer(names), self.selector, self.sizes, self.line_buffers, streamed, in_place)
+        far = self.sizes.keys() - {name for name, memory in self.scratch.items() if memory.scope == "thread"}
+        statements, pointers = (
+            Statements(Writer(names), self.selector, self.sizes, self.line_buffers, streamed, in_place, far)
+            for _ in range(2)
+        )
         write(statements)
         used = _words(statements.writer.lines)
         for name, identifier in list(names.given.items()):

@@ -36,6 +36,7 @@ class Isa(ABC):
     STORE: str  # of @0 at the element @1
     STREAM = ""  # the same past the cache, at an aligned element
     FENCE = ""
+    WRITES_AHEAD = False  # whether it pays to ask for a line before storing to it
     SPLAT: str
     CONSTANTS: str
     FIRST_LANE: str

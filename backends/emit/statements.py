@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from itertools import zip_longest
 from math import gcd
 
 from tdsl.backends.emit.code import Writer
+from tdsl.backends.emit.prefetches import READ, WRITE, WRITE_BESIDE_STREAMS, Lines, lines_read, lines_written
 from tdsl.backends.emit.select import Selector
 from tdsl.backends.emit.stores import Statement, select_store, select_values
-from tdsl.lowering.analysis.cost import certain_operands
+from tdsl.lowering.analysis.cost import certain_operands, cost
 from tdsl.lowering.errors import CompilerBug
 from tdsl.lowering.ir import index
+from tdsl.lowering.ir.build import FALSE
 from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.loops import (
     Assign,
@@ -23,6 +25,7 @@ from tdsl.lowering.ir.loops import (
     LineBuffer,
     Prefetch,
     Runs,
+    Step,
     Store,
     Sweep,
     expressions,
@@ -34,6 +37,7 @@ from tdsl.lowering.machine import CACHE_LINE
 
 # A shorter row is not worth the extra step that brings its stores into line.
 ALIGNED_FROM_BYTES = 512
+COPIED_COST = 8  # a short step with less is written twice, so that a short row passes by all the rest
 HELD_AT_ONCE = 12  # values of a store, beyond which the registers run out
 WRITTEN_AT_ONCE = 4  # of those, so that neighbours can still be stored as pairs
 
@@ -49,10 +53,12 @@ class Statements:
         fills: Fills,
         streamed: set[str],
         in_place: set[str],
+        far: set[str],
     ) -> None:
         """`sizes` is as for `select_store`. Stores to the `streamed` memories may bypass the CPU's cache, and those
-        `in_place` may be a parameter's memory too."""
-        self.in_place = in_place
+        `in_place` may be a parameter's memory too. The `far` ones are seldom in the first-level cache."""
+        self.in_place, self.far = in_place, far
+        self.row: Expr | None = None  # the variable of the innermost `For`
         self.writer, self.selector, self.sizes, self.fills, self.streamed = writer, selector, sizes, fills, streamed
 
     def select(self, store: Store) -> list[Statement]:
@@ -75,8 +81,10 @@ class Statements:
             elif isinstance(node, For):
                 name, (start, stop) = writer.names.of(node.variable.attr), self.bounds(node.start, node.stop)
                 advance = f"{name}++" if node.step == 1 else f"{name} += {node.step}"
+                outer, self.row = self.row, node.variable
                 with writer.block(f"for (int64_t {name} = {start}; {name} < {stop}; {advance})"):
                     self.block(node.body)
+                self.row = outer
             elif isinstance(node, If):
                 with writer.block(f"if ({self.text(node.test)[0]})"):
                     self.block(node.then)
@@ -149,6 +157,7 @@ class Statements:
         roots = [*leave, *(operand for statement in (*statements, *last) for operand in statement.operands)]
         writer.hoist(roots, sweep.variable, {write.memory for write in main.store.writes})
         start, stop = self.bounds(sweep.start, sweep.stop)
+        aligns = bool(statements) and self.may_align(sweep, statements)
 
         def short_steps(end: str) -> None:
             overlap = f"{x} = tdsl_min({x}, {end} - {shortest}); /* The last step overlaps the one before. */"
@@ -162,41 +171,66 @@ class Statements:
                     writer.line(overlap)
                     loops.enter_context(writer.block(f"for (; {x} <= {end} - {shortest}; {x} += {shortest})"))
                 self.block(sweep.steps[-1].body[:-1])
+                self.prefetch(self.written(sweep.steps[-1], sweep.variable), WRITE_BESIDE_STREAMS if aligns else WRITE)
                 self.store(last)
 
-        def long_steps(streams: str | None) -> str:
+        def long_steps() -> str:
+            streams = self.may_stream(statements) if aligns else None
+            writer.forget(sweep.variable)
             # The tail must not overlap a line that was streamed.
             spare = f" - ({streams} && ({stop} - {x}) % {main.length} ? {shortest} : 0)" if streams else ""
             limit = writer.names.fresh("limit")
+            is_whole, read = lines_read(sweep, self.row, self.far) if streams else (FALSE, [])
+            reads_ahead = f"stream && {self.text(is_whole)[0]}".removesuffix(" && 1")
             # An end that the steps meet exactly lets the C compiler count on a pointer.
             writer.line(f"const int64_t {limit} = {x} + ({stop} - {x}{spare}) / {main.length} * {main.length};")
             with writer.block(f"for (; {x} < {limit}; {x} += {main.length})"):
                 self.block(main.body[:-1])
                 for test in writer.keep(*leave):
                     writer.line(f"if ({test}) break; /* The short steps have the code for rare values. */")
+                self.prefetch(self.written(main, sweep.variable), WRITE, streams and f"!{streams}")
+                self.prefetch(read, READ, reads_ahead)
                 self.store(statements, streams)
             return limit
 
-        with writer.block(""):
-            writer.line(f"int64_t {x} = {start};")
-            aligns = bool(statements) and self.may_align(sweep, statements)
-            if not (aligns or leave):
-                if statements:
-                    long_steps(None)
-                short_steps(stop)
-                return
+        def head() -> str:
+            """Where the first short steps end."""
             until = writer.names.fresh("until")
             writer.line(f"int64_t {until} = {x};")
             if aligns:
                 self.align(sweep, statements, until, stop)
-            with writer.block("for (;;)"):
-                short_steps(until)
-                writer.line(f"if ({x} >= {stop}) break;")
-                streams = self.may_stream(statements) if aligns else None
-                writer.forget(sweep.variable)
-                limit = long_steps(streams)
-                following = f"{x} < {limit} ? {x} + {main.length} : {stop}" if leave else stop
-                writer.line(f"{until} = {following};")
+            return until
+
+        with writer.block(""):
+            writer.line(f"int64_t {x} = {start};")
+            if not (aligns or leave):
+                if statements:
+                    long_steps()
+                short_steps(stop)
+            elif not leave and cost(*expressions(sweep.steps[-1].store)) <= COPIED_COST:
+                with writer.block(f"if ({stop} - {x} >= {max(main.length, ALIGNED_FROM_BYTES // _pitch(sweep))})"):
+                    short_steps(head())
+                    long_steps()
+                short_steps(stop)
+            else:
+                until = head()
+                with writer.block("for (;;)"):
+                    short_steps(until)
+                    writer.line(f"if ({x} >= {stop}) break;")
+                    limit = long_steps()
+                    following = f"{x} < {limit} ? {x} + {main.length} : {stop}" if leave else stop
+                    writer.line(f"{until} = {following};")
+
+    def written(self, step: Step, x: Expr) -> list[Lines]:
+        return lines_written(step, x, self.far) if self.selector.isa.WRITES_AHEAD else []
+
+    def prefetch(self, every: Sequence[Lines], code: str, test: str | None = None) -> None:
+        with self.writer.block(f"if ({test})") if test and every else nullcontext():
+            if test and every:
+                self.writer.line('__asm__ volatile("" :); /* Or gcc would prefetch before the test. */')
+            for lines in every:
+                (element,) = self.writer.values(self.selector.element(lines.memory, lines.dtype, lines.offset))
+                self.writer.line(code.format(element=element, number=lines.number))
 
     def may_align(self, sweep: Sweep, statements: Sequence[Statement]) -> bool:
         pitch = _pitch(sweep)

@@ -119,7 +119,8 @@ def _routed(writes: list[Write], selector: Selector) -> Iterator[Statement]:
         elif is_whole:
             yield Statement(plain, operands, streaming, put.place != following)
         elif put.mask:
-            yield Statement(isa.moves.masked_store.replace("{bits}", hex(put.mask)), operands)
+            least = min(span for span in isa.moves.masked_store if span >= put.mask.bit_length())
+            yield Statement(isa.moves.masked_store[least].replace("{bits}", hex(put.mask)), operands)
         else:
             yield Statement(isa.moves.store[put.size].replace("{slot}", str(put.slot)), operands)
         following = put.place + put.size

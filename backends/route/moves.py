@@ -4,6 +4,7 @@ Their code is C in the notation of rows, with `@0` and `@1` for operands.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from tdsl.lowering.ir.types import DType
@@ -41,7 +42,7 @@ class Moves(NamedTuple):
     store_first: Mapping[int, str]  # of @0 to @2
     channels: Sequence[int] = ()  # how many interleaved registers one instruction can load or store
     masked_load: str = ""  # the bytes at @0 whose `{bits}` are set
-    masked_store: str = ""  # those bytes of @0 to @1
+    masked_store: Mapping[int, str] = MappingProxyType({})  # those bytes of @0 to @1, by the size that they lie within
 
 
 def own_block(k: int, unit: int) -> range:

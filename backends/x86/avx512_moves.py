@@ -67,7 +67,12 @@ MOVES = Moves(
         },
     },
     masked_load="_mm512_maskz_loadu_epi8({bits}, &@0)",
-    masked_store="_mm512_mask_storeu_epi8(&@1, {bits}, @0)",
+    # A store that spans two cache lines is slow, though its mask leaves one of them out.
+    masked_store={
+        16: "_mm_mask_storeu_epi8(&@1, {bits}, _mm512_castsi512_si128(@0))",
+        32: "_mm256_mask_storeu_epi8(&@1, {bits}, _mm512_castsi512_si256(@0))",
+        64: "_mm512_mask_storeu_epi8(&@1, {bits}, @0)",
+    },
 )
 MOVES_WITH_VBMI = MOVES._replace(shuffles=[*SHUFFLES, *_permutes(1)])
 

@@ -156,6 +156,7 @@ SCALAR_ROWS = [Row("cast(a.f16)", "f32", "_cvtsh_ss({a})"), Row("cast(a.f32)", "
 
 class X86(Isa):
     scalar_table = Table([*SCALAR_ROWS, *SCALAR.rows], SCALAR.spellings)
+    WRITES_AHEAD = True
 
     def register_type(self, dtype: DType) -> str:
         return f"__m{8 * self.vector_bytes}" + {F32: "", F64: "d"}.get(dtype, "i")

@@ -1,0 +1,38 @@
+"""What x86 kernels ask the cache for ahead of time."""
+
+import re
+
+import numpy as np
+import pytest
+
+import tdsl
+from tdsl.backends.host import host
+
+WRITES = re.compile(r"__builtin_prefetch\(\(const char \*\)&(\w+)\[")
+READS = re.compile(r"tdsl_read_ahead\(&(\w+)\[")
+
+
+def source(text, target="avx2"):
+    return tdsl.compile(text, target).f.source()
+
+
+def test_results_are_written_ahead_and_kept_rows_are_not():
+    text = source("def f(x: f32[H, W]):\n    y = exp(x)\n    return y[:-2] + y[1:-1] + y[2:]\n")
+    assert set(WRITES.findall(text)) == {"result"}
+
+
+def test_a_row_that_every_row_reads_is_not_read_ahead():
+    assert set(READS.findall(source("def f(x: f32[H, W], bias: f32[W]): return exp(x + bias)"))) == {"x"}
+
+
+def test_neon_leaves_it_to_the_hardware():
+    assert "prefetch" not in source("def f(x: f32[N]): return x + 1", "neon")
+
+
+@pytest.mark.parametrize("columns", [slice(None), slice(3, 200), slice(1, -1)])
+def test_streamed_rows_of_any_length_are_exact(monkeypatch, columns):
+    monkeypatch.setattr(host, "last_level_cache_bytes", 0)
+    kernel = tdsl.compile("def f(x: u8[H, W]): return pad(x, 3, 'replicate')").f
+    for width in (210, 511, 515, 1500):
+        x = np.random.default_rng(width).integers(0, 256, (9, width), np.uint8)[:, columns]
+        np.testing.assert_array_equal(kernel(x), np.pad(x, 3, "edge"))
