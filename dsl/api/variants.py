@@ -119,13 +119,17 @@ class Variants:
         return variant
 
     def _steady_sizes(self, sizes: dict[str, int]) -> dict[str, int]:
-        """All of them for the first few shapes that any process has met, and then those that have never changed."""
+        """Those that a network's code is to take for granted. Every process goes by what the first one chose."""
         with COMPILING:
-            key = cache.key("exact shapes", self.elaboration.identity)
-            exact = entry.notes if (entry := cache.get(key)) else []
-            if sizes not in exact and len(exact) < EXACT_SHAPES:
-                exact = cache.put(key, b"", [*exact, sizes]).notes
-        return {name: n for name, n in sizes.items() if sizes in exact or all(each[name] == n for each in exact)}
+            key = cache.key("steady sizes", self.elaboration.identity)
+            known: list[dict[str, int]] = entry.notes if (entry := cache.get(key)) else []
+            if serving := [each for each in known if each.items() <= sizes.items()]:
+                return max(serving, key=len)
+            others = [each for each in known if _has_grown_by_a_step(each, sizes)][:1]
+            others = others or (known if len(known) >= EXACT_SHAPES else [])
+            steady = {name: n for name, n in sizes.items() if all(each.get(name) == n for each in others)}
+            cache.put(key, b"", [*known, steady])
+        return steady
 
     def _analysis(self, analyze: Callable[[Program], _Found], variant: Variant) -> _Found:
         """What a function finds in a variant's program: from memory, from the cache, or by running it."""
@@ -167,6 +171,11 @@ def _aliasing(program: Program) -> dict[Pair, str]:
 def _is_network(program: Program) -> bool:
     """Its inner layers are short however large its inputs are, so it gains by knowing every size."""
     return bool(program.constants) and sum(stage.contracts for stage in program.stages) >= NETWORK_LAYERS
+
+
+def _has_grown_by_a_step(before: Mapping[str, int], sizes: Mapping[str, int]) -> bool:
+    """As a decoder's past keys do, at every call."""
+    return before.keys() == sizes.keys() and all(sizes[name] in (n, n + (n > 1)) for name, n in before.items())
 
 
 def _dense(operands: Sequence[Operand]) -> tuple[Layout, ...]:
