@@ -41,7 +41,7 @@ def narrowed(contraction: Contraction, tensors: Tensors, machine: Machine) -> Na
     a, b = contraction.a, contraction.b
     if a.dtype.is_integer and a.dtype.bits <= 32:
         wide = [ALGEBRA.rewriter()(cast(operand, S32)) for operand in (a, b)]
-        first, second = (_in_bytes(operand, contraction) for operand in wide)
+        first, second = (in_bytes(operand, contraction) for operand in wide)
         if first and second and machine.byte_dots:
             forms = [(first.as_type(BY_NAME[x]), second.as_type(BY_NAME[y])) for x, y in machine.byte_dots]
             # An offset of b takes a sum of a at each call, and a new type of a takes a copy.
@@ -60,20 +60,20 @@ def _is_small(codes: Expr, tensors: Tensors) -> bool:
     return codes.op == "read" and codes.attr in tensors.small_bytes
 
 
-def _in_shorts(operand: Expr, in_bytes: Codes | None) -> Codes | None:
+def _in_shorts(operand: Expr, codes: Codes | None) -> Codes | None:
     if fits(operand, S16):
         return Codes(cast(operand, S16), const(0, S32))
-    return in_bytes and in_bytes.as_type(S16)
+    return codes and codes.as_type(S16)
 
 
-def _in_bytes(operand: Expr, contraction: Contraction) -> Codes | None:
+def in_bytes(operand: Expr, contraction: Contraction) -> Codes | None:
     if operand.op == "cast" and operand.args[0].dtype in (U8, S8):
         return Codes(operand.args[0], const(0, S32))
     if operand.op in ("add", "sub") and not operand.args[1].uses_any(contraction.summed):
-        inner, shift = _in_bytes(operand.args[0], contraction), operand.args[1]
+        inner, shift = in_bytes(operand.args[0], contraction), operand.args[1]
         shift = shift if operand.op == "sub" else -shift
         return inner and Codes(inner.values, shift if inner.offset.equals(0) else inner.offset + shift)
-    if operand.op == "when" and operand.args[2].is_const and (inner := _in_bytes(operand.args[1], contraction)):
+    if operand.op == "when" and operand.args[2].is_const and (inner := in_bytes(operand.args[1], contraction)):
         border = inner.offset if operand.args[2].equals(0) else inner.offset + operand.args[2]
         if fits(border, inner.values.dtype):
             bordered = apply("when", operand.args[0], inner.values, cast(border, inner.values.dtype))

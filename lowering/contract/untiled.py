@@ -5,6 +5,7 @@ from math import prod
 from tdsl.lowering.analysis.cost import typical_count, typical_extent
 from tdsl.lowering.analysis.ranges import range_of
 from tdsl.lowering.contract.chains import all_chains, chain, nested, with_long_runs
+from tdsl.lowering.contract.codes import in_bytes
 from tdsl.lowering.contract.operands import Contraction, Tensors, footprint
 from tdsl.lowering.ir.build import cast, eq, lt, product, select
 from tdsl.lowering.ir.expr import Expr, const, product_term, read, reduction, var
@@ -16,16 +17,19 @@ from tdsl.lowering.ir.types import F32, S16, S32
 from tdsl.lowering.tensor.unroll_reductions import written_out_products
 
 MOST_WIDE_TERMS = 4  # that are written out, if a loop over them would share its loads
+MOST_CONVERSIONS = 10  # of one byte to a float
 
 
 def untiled(stage: Stage, contraction: Contraction, tensors: Tensors) -> Expr:
     """The contraction's value in terms of its kept axes."""
     has_wide_weights = not contraction.is_in_pairs and _has_wide_weights(contraction)
-    if has_wide_weights and _is_exact_in_floats(contraction):
-        in_floats = contraction._replace(a=cast(contraction.a, F32), b=cast(contraction.b, F32))
-        return cast(untiled(stage, in_floats, tensors), stage.dtype)
-    a, b = (_operand(each, stage, contraction, tensors) for each in (contraction.a, contraction.b))
-    summed = contraction.summed
+    take = _in_floats if has_wide_weights and _is_exact_in_floats(contraction) else _operand
+    a, b = (take(each, stage, contraction, tensors) for each in (contraction.a, contraction.b))
+    return cast(_total(stage, contraction._replace(a=a, b=b), has_wide_weights, tensors), stage.dtype)
+
+
+def _total(stage: Stage, contraction: Contraction, has_wide_weights: bool, tensors: Tensors) -> Expr:
+    a, b, summed = contraction.a, contraction.b, contraction.summed
     if contraction.is_in_pairs:
         return nested("add", a * b, summed)
     is_loop = has_wide_weights and a.dtype.is_float and typical_extent(product(summed.values())) > MOST_WIDE_TERMS
@@ -59,6 +63,15 @@ def _is_exact_in_floats(contraction: Contraction) -> bool:
         return False
     largest = prod(max(map(abs, range_of(factor))) for factor in (contraction.a, contraction.b))
     return bool(S16.max < count.attr * largest <= 1 << 24)
+
+
+def _in_floats(operand: Expr, stage: Stage, contraction: Contraction, tensors: Tensors) -> Expr:
+    """Bytes that few terms share are converted by each term, which costs less than storing them as floats."""
+    codes = in_bytes(operand, contraction)
+    uses = typical_count(contraction.extents) / max(typical_count(footprint(operand, contraction).extents), 1)
+    if not codes or uses > MOST_CONVERSIONS or tensors.is_constant(operand, contraction.extents):
+        return _operand(cast(operand, F32), stage, contraction, tensors)
+    return cast(cast(_operand(codes.values, stage, contraction, tensors), S32) - codes.offset, F32)
 
 
 def _operand(operand: Expr, stage: Stage, contraction: Contraction, tensors: Tensors) -> Expr:

@@ -106,12 +106,33 @@ def f(x: f32[4, N]):
     assert "e" in stored(tdsl.compile(source).f)
 
 
-def test_a_network_gets_its_first_shapes_exactly_and_then_the_sizes_that_stay(monkeypatch):
+@pytest.mark.parametrize(
+    ("shapes", "expected"),
+    [
+        ([(2, 200), (2, 300), (2, 400), (2, 200), (3, 500)], ["B T", "B T", "B", "B T", ""]),
+        ([(300, 1), (300, 2), (301, 2), (340, 2), (300, 2)], ["B T", "B T", "T", "T", "B T"]),
+    ],
+)
+def test_a_network_gets_its_first_shapes_exactly_and_then_the_sizes_that_stay(shapes, expected, monkeypatch):
     monkeypatch.setattr(variants, "EXACT_SHAPES", 2)
-    source = f"def f(x: f32[B, T, 32], w):\n    return x{' @ w' * variants.NETWORK_LAYERS}\n"
+    source = f"def f(x: f32[B, T, 32], w):\n    return x{' @ w' * variants.NETWORK_LAYERS}  # {shapes}\n"
     f = tdsl.compile(source).f.bind(w=normal(32, 32))
-    fixed = [dict(f._select(np.zeros((2, length, 32), np.float32))[1].sizes) for length in (200, 300, 400, 200)]
-    assert fixed == [{"B": 2, "T": 200}, {"B": 2, "T": 300}, {"B": 2}, {"B": 2, "T": 200}]
+    fixed = [dict(f._select(np.zeros((*shape, 32), np.float32))[1].sizes) for shape in shapes]
+    assert fixed == [{k: n for k, n in zip("BT", shape) if k in names} for shape, names in zip(shapes, expected)]
+
+
+@pytest.mark.parametrize("zero_point", [0, 9])
+def test_a_small_depthwise_window_reads_bytes(zero_point):
+    source = f"""
+def f(x: u8[9, 14, 32], u, w):
+    codes = cast(conv(cast(x, s32), cast(u, s32)) >> 9, u8)
+    return conv(cast(codes, s32) - {zero_point}, cast(w, s32), padding=1, groups=32)
+"""
+    x = RANDOM.integers(0, 256, (9, 14, 32), np.uint8)
+    u, w = (RANDOM.integers(-128, 128, shape, np.int8) for shape in ((1, 1, 32, 32), (3, 3, 1, 32)))
+    f = tdsl.compile(source).f.bind(u=u, w=w)
+    assert_array_equal(f(x), depthwise(np.clip(conv(x.astype(int), u) >> 9, 0, 255) - zero_point, w))
+    assert not any(stage.dtype.is_float for stage in f._lowered(x).plan.stages)
 
 
 def test_a_gpu_pools_once_for_all_the_tiles_that_follow():
