@@ -1,6 +1,7 @@
 """The ways that a row's piecewise indices can come out, each with the positions at which it does."""
 
 from collections.abc import Iterator, Mapping
+from math import gcd
 from typing import NamedTuple
 
 from tdsl.lowering.analysis.cost import typical
@@ -161,5 +162,6 @@ class Regimes:
         """Whether a new limit and one that faces it leave only a few positions between them."""
         slopes = {limit: self.slope(limit) or 0 for limit in (*limits, *self.ends)}
         facing = [(a, b) for a in added for b in (*limits, *self.ends) if slopes[a] * slopes[b] < 0]
-        widths = (a * abs(slopes[b]) + b * abs(slopes[a]) for a, b in facing)
-        return any(facts.at_most(width, self.narrow - 1) for width in widths)
+        # A stride steepens both slopes, and each of them multiplies the width.
+        widths = ((a * abs(slopes[b]) + b * abs(slopes[a]), gcd(slopes[a], slopes[b])) for a, b in facing)
+        return any(facts.at_most(width, self.narrow * stride**2 - 1) for width, stride in widths)

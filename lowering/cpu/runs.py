@@ -78,22 +78,26 @@ def _row_tests(store: Store, x: Expr) -> list[Expr]:
 
 def _unswitch(loop: For, store: Store, facts: Facts, middle: Middle) -> Block:
     x = loop.variable
+    room = 2 * cost(*expressions(store)) + SPARE_COST
 
-    def tree(store: Store, facts: Facts, depth: int) -> tuple[float, Node]:
-        """Every outcome of the tests, and how much code that is. The rows in it are still to be split."""
+    def tree(store: Store, facts: Facts, depth: int) -> Node | None:
+        """Every outcome of the tests, if there is room for that much code. The rows in it are still to be split."""
+        nonlocal room
         tests = _row_tests(store, x)
         if not tests or not depth:
-            return cost(*expressions(store)) + (UNDECIDED_COST if tests else LOOP_COST), replace(loop, body=(store,))
+            room -= cost(*expressions(store)) + (UNDECIDED_COST if tests else LOOP_COST)
+            return replace(loop, body=(store,)) if room >= 0 else None
         arms = []
         for outcome, known in ((TRUE, facts.given(tests[0])), (FALSE, facts.given(~tests[0]))):
-            arms.append(tree(assuming(store, {tests[0]: outcome}, known), known, depth - 1))
-        return arms[0][0] + arms[1][0], If(tests[0], (arms[0][1],), (arms[1][1],))
+            if not (arm := tree(assuming(store, {tests[0]: outcome}, known), known, depth - 1)):
+                return None
+            arms.append((arm,))
+        return If(tests[0], *arms)
 
     tests = _row_tests(store, x)
     if not tests:
         return _runs(loop, store, facts, middle)
-    size, every_outcome = tree(store, facts, MAX_ROW_TESTS)
-    if size <= 2 * cost(*expressions(store)) + SPARE_COST:
+    if every_outcome := tree(store, facts, MAX_ROW_TESTS):
         return _visit((every_outcome,), facts, middle)
     usual = {test: const(typical(test, middle), BOOL) for test in tests}
     test = all_of(test if outcome.attr else ~test for test, outcome in usual.items())

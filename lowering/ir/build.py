@@ -54,7 +54,9 @@ def _on_indices(op: str, a: Operand, b: Operand) -> Expr | None:
 
 @lru_cache(maxsize=1 << 14)
 def _normal_index(op: str, args: tuple[Expr, ...]) -> Expr | None:
-    if op in ("add", "sub", "mul", "neg"):
+    if op in ("add", "sub"):
+        return index.weighted_sum(zip(args, (1, 1 if op == "add" else -1)))
+    if op in ("mul", "neg"):
         return index.from_terms(index.terms(Expr(op, INDEX, args)))
     if op in ("floordiv", "mod"):
         return _normal_division(op, *args)

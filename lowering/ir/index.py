@@ -1,6 +1,6 @@
 """The normal form of index arithmetic: a polynomial whose factors are sizes, variables and non-linear terms."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache, reduce
 from math import gcd
 
@@ -56,17 +56,32 @@ def _multiply(left: Terms, right: Terms) -> Terms:
 
 
 def from_terms(polynomial: Terms) -> Expr:
-    def position(monomial: Monomial) -> tuple[bool, bool, list[tuple[int, bool, str, int]]]:
-        return polynomial[monomial] < 0, not monomial, [rank(factor) for factor in monomial]
-
+    """Terms that are added come first, and the constant last among its kind."""
     total = None
-    for monomial in sorted(filter(polynomial.__getitem__, polynomial), key=position):
+    for monomial in sorted(filter(polynomial.__getitem__, polynomial), key=lambda m: (polynomial[m] < 0, _place(m))):
         coefficient = polynomial[monomial]
-        scale = coefficient if total is None else abs(coefficient)
-        factors = monomial if monomial and scale == 1 else (*monomial, const(scale))
-        term = reduce(lambda a, b: Expr("mul", INDEX, (a, b)), factors)
+        term = _term(monomial, coefficient if total is None else abs(coefficient))
         total = term if total is None else Expr("add" if coefficient > 0 else "sub", INDEX, (total, term))
     return const(0) if total is None else total
+
+
+@lru_cache(maxsize=1 << 12)
+def _place(monomial: Monomial) -> tuple[bool, list[tuple[int, bool, str, int]]]:
+    return not monomial, [rank(factor) for factor in monomial]
+
+
+@lru_cache(maxsize=1 << 12)
+def _term(monomial: Monomial, scale: int) -> Expr:
+    factors = monomial if monomial and scale == 1 else (*monomial, const(scale))
+    return reduce(lambda a, b: Expr("mul", INDEX, (a, b)), factors)
+
+
+def weighted_sum(summands: Iterable[tuple[Expr, int]]) -> Expr:
+    total: dict[Monomial, int] = {}
+    for summand, weight in summands:
+        for monomial, coefficient in terms(summand).items():
+            total[monomial] = total.get(monomial, 0) + weight * coefficient
+    return from_terms(total)
 
 
 def constant_term(index: Expr) -> int:

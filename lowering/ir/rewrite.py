@@ -1,6 +1,5 @@
 """Making new expressions from old ones."""
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 from tdsl.lowering.ir import index
@@ -52,11 +51,7 @@ class Rewriter:
     def _sum(self, node: Expr, summands: list[tuple[Expr, int]]) -> Expr:
         if all(self.done[summand] is summand for summand, _ in summands):
             return node
-        total: dict[index.Monomial, int] = defaultdict(int)
-        for summand, sign in summands:
-            for monomial, coefficient in index.terms(self.done[summand]).items():
-                total[monomial] += sign * coefficient
-        return index.from_terms(total)
+        return index.weighted_sum((self.done[summand], sign) for summand, sign in summands)
 
 
 def _is_sum(node: Expr) -> bool:

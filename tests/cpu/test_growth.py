@@ -45,3 +45,11 @@ def test_twice_the_program_is_about_twice_the_work(name, target, monkeypatch):
     size, source = PROGRAMS[name]
     monkeypatch.setattr(Expr, "__new__", staticmethod(counting))
     assert work(size) * 3 > work(2 * size)
+
+
+@pytest.mark.parametrize("stride", [1, 3, 5])
+def test_the_borders_of_a_strided_stencil_have_no_runs_of_their_own(stride):
+    source = f"""def f(x: f32[N]):
+        p = pad(x, 4, "reflect")
+        return compute((N // {stride},), lambda i: reduce_sum(sqrt(p[i * {stride} + arange(9)])))"""
+    assert tdsl.compile(source, "neon").f.source().count("A run: every index") <= 2
