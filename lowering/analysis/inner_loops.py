@@ -91,7 +91,7 @@ def _contraction_loops(stage: Stage, constants: set[str]) -> list[Loop]:
     ]
     weight = TRANSPOSED_ROWS_WEIGHT if len(reads) == 2 else ROWS_WEIGHT
     runs = [_last_run(stage.axes, kept, a, b), *(_last_run(x.args, kept, a, b) for x in (a, b) if x.op == "read")]
-    deciding = (Loop(extent, (), (), reduces=True) for extent in (*summed, columns, rows * weight, *runs))
+    deciding = (Loop(extent, (), (), reduces=True) for extent in (*summed, columns, (rows - 1) * weight, *runs))
     return [*deciding, Loop(batch, (), (), reduces=False)]
 
 

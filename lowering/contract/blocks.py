@@ -1,8 +1,11 @@
-"""The task of a contraction in tiles. A block of totals stays in the cache until its epilogue has taken them.
+"""The task of a contraction in tiles. Totals stay in the cache until their epilogue has taken them.
 
-for each block of rows, for each panel of columns
-  for each chain, for each tile of the block:   totals@(row, column) += reduce(product(a, b); chain)
-  for each row and column of the block:         y@(...) = epilogue(totals@(row, column))
+for each block of rows, for each panel of columns, for each chain, for each tile of the block
+  totals@(row, column) += reduce(product(a, b); chain)
+  after the last chain:   y@(...) = epilogue(totals@(row, column))
+
+So the stores of one tile drain while the next is worked out. An epilogue that takes its vectors across rows waits for
+the whole block instead.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -25,7 +28,7 @@ from tdsl.lowering.ir.loops import Block, For, If, Memory, Share, Store, Task, W
 from tdsl.lowering.ir.ops import identity
 from tdsl.lowering.ir.program import Buffer, Stage, reads_in
 from tdsl.lowering.ir.rewrite import Rewriter, substitute, substitution
-from tdsl.lowering.ir.types import INDEX, S64
+from tdsl.lowering.ir.types import BOOL, INDEX, S64
 from tdsl.lowering.loops.flatten import flat_offset, flattener, locator
 from tdsl.lowering.loops.nest import Nest
 from tdsl.lowering.loops.transform import unroll
@@ -71,6 +74,8 @@ class Blocks:
         self.table = f"{tiles.name}.rows"
         self.row_offset = self._row_offset()
         self.write = self._epilogue_write()
+        is_along = self._step_in_result(COLUMN) == 1 and typical_extent(self.width) >= self.lanes
+        self.ends_each_tile = is_along and len(tiles.tile) == 2
         self.block_rows = self._block_rows()
         self.stop = var(f"{FIRST.attr}.stop")
         self.count = minimum(self.stop - FIRST, self.block_rows)
@@ -86,7 +91,7 @@ class Blocks:
         inner = {FIRST: _share(FIRST, self.height, self.rows), PANEL: _share(PANEL, self.panels)}
         # Each part of the rows would pack or fetch all the panels, unless they stay in the cache.
         shares |= inner if self._are_panels_cached else dict(reversed(inner.items()))
-        body: Block = (_over(PANEL, shares[PANEL], (*self.totals(arranged), *self._epilogue(arranged))),)
+        body: Block = (_over(PANEL, shares[PANEL], self.one_panel(arranged)),)
         # Groups that lie side by side in the result take turns on a block of rows, and so fill its cache lines.
         groups = [axis for axis in self.batch if self._step_in_result(axis) < self._step_in_result(FIRST)]
         for axis in reversed(groups):
@@ -128,14 +133,42 @@ class Blocks:
         write = Write(self.table, ROW, cast(offset, S64))
         return (For(ROW, const(0), ceil_div(self.count, self.rows) * self.rows, (Store((write,)),)),)
 
-    def totals(self, arranged: Arranger) -> Block:
+    def one_panel(self, arranged: Arranger) -> Block:
+        tile: Block = self._tiles()
+        if not self.chains.equals(1):
+            nothing = const(identity("add", self.tiles.dtype), self.tiles.dtype)
+            cleared = [Write(self.tiles.name, self._place(TILE + k), nothing) for k in range(self.rows)]
+            tile = If(eq(CHAIN_NUMBER, 0), (self.in_registers(cleared, const(self.columns)),)), *tile
+        if self.ends_each_tile:
+            rows = const(self.rows) if (self.height % self.rows).equals(0) else minimum(self.count - TILE, self.rows)
+            tile += self._in_last_chain(self.epilogue_loops(arranged, TILE, rows))
+        tiles: Block = (For(TILE, const(0), self.count, (*self._prefetches(), *tile), self.rows),)
+        before: Block = ()
+        if self.panel:
+            outside = self.batch | {PANEL: self.panels, CHAIN_NUMBER: self.chains}
+            packing = arranged(self.panel.nest(self.buffers), outside, False)
+            before, tiles = ((), packing + tiles) if self.panel.is_for_a_chain else (packing, tiles)
+        tiles = tiles if self.chains.equals(1) else (For(CHAIN_NUMBER, const(0), self.chains, tiles),)
+        return *before, *tiles, *(() if self.ends_each_tile else self.epilogue_loops(arranged, const(0), self.count))
+
+    def _place(self, row: Expr) -> Expr:
+        """Of a total, by its row in the block. Tiles that need no second visit all use the same memory."""
+        is_reused = eq(self.chains, 1) & const(self.ends_each_tile, BOOL)
+        return (row - TILE + select(is_reused, const(0), TILE)) * self.columns + COLUMN
+
+    def _in_last_chain(self, block: Block) -> Block:
+        return (If(eq(CHAIN_NUMBER + 1, self.chains), block),) if block and not self.chains.equals(1) else block
+
+    def _tiles(self) -> Block:
         """Where few rows or columns are left, a smaller tile takes them."""
         rows, columns, left = self.rows, const(self.columns), self.width - PANEL * self.columns
-        few_rows = _edge(self.height, 1, rows, 1)
-        whole = self.count if not few_rows else self.count - self._rows_left()
-        tiles: Block = (For(TILE, const(0), whole, (*self._prefetches(), self._tile(rows, columns)), rows),)
-        if few_rows:
-            tiles += (For(TILE, whole, self.count, (self._tile(few_rows, columns),), few_rows),)
+        tiles: Block = (self._tile(TILE, rows, columns),)
+        if few_rows := _edge(self.height, 1, rows, 1):
+            if self.height.is_const:
+                tiles = (If(le(TILE + rows, self.count), tiles, (self._tile(TILE, few_rows, columns),)),)
+            else:  # single rows lose to a whole tile if they are many
+                singly = For(ROW, const(0), self.count - TILE, (self._tile(TILE + ROW, 1, columns),))
+                tiles = (If(lt(rows, (self.count - TILE) * 3), tiles, (singly,)),)
         if self.is_filled:
             vectors = self.columns // self.lanes
             few_columns = const(_edge(self.width, self.lanes, vectors, vectors // 2) * self.lanes)
@@ -143,46 +176,31 @@ class Blocks:
         else:
             few_columns = self.width % columns if self.width.is_const else minimum(left, columns)
             is_narrow = lt(left, columns)
-        if not few_columns.equals(0):
-            narrow = (For(TILE, const(0), self.count, (self._tile(rows, few_columns, may_overhang=True),), rows),)
-            tiles = narrow if self.panels.equals(1) else (If(is_narrow, narrow, tiles),)
-        before: Block = ()
-        if self.panel:
-            outside = self.batch | {PANEL: self.panels, CHAIN_NUMBER: self.chains}
-            packing = arranged(self.panel.nest(self.buffers), outside, False)
-            before, tiles = ((), packing + tiles) if self.panel.is_for_a_chain else (packing, tiles)
-        if self.chains.equals(1):
-            return before + tiles
-        nothing = const(identity("add", self.tiles.dtype), self.tiles.dtype)
-        clear = self.in_registers([Write(self.tiles.name, ROW * self.columns + COLUMN, nothing)], columns)
-        cleared = For(ROW, const(0), ceil_div(self.count, rows) * rows, (clear,))
-        return *before, cleared, For(CHAIN_NUMBER, const(0), self.chains, tiles)
+        if few_columns.equals(0):
+            return tiles
+        narrow = (self._tile(TILE, rows, few_columns, may_overhang=True),)
+        return narrow if self.panels.equals(1) else (If(is_narrow, narrow, tiles),)
 
     def _prefetches(self) -> Block:
         if not self.machine.vector_bytes:
             return ()
-        ahead = for_the_epilogue(self.write, self.rows, self.columns, self.buffers, self.tiles.name)
-        if ahead and not self.chains.equals(1):
-            ahead = (If(eq(CHAIN_NUMBER + 1, self.chains), ahead),)
+        ahead = self._in_last_chain(
+            for_the_epilogue(self.write, self.rows, self.columns, self.buffers, self.tiles.name)
+        )
         if self.panel and len(self.panel.extents) == 3 and not self.is_in_pairs:
             ahead += for_the_next_panel(self.panel.nest(self.buffers), self.chains, self.rows)
         return ahead
 
-    def _rows_left(self) -> Expr:
-        """How many of a block's rows go to the smaller tile. Single rows lose to a whole tile if they are many."""
-        left = self.count % self.rows
-        return left if self.height.is_const else select(le(left * 3, self.rows), left, const(0))
-
-    def _tile(self, rows: int, columns: Expr, may_overhang: bool = False) -> For | Store:
+    def _tile(self, first: Expr, rows: int, columns: Expr, may_overhang: bool = False) -> For | Store:
         """Rows beyond the last repeat it."""
         is_exact = self.height.is_const and _edge(self.height, 1, self.rows, 1) and not may_overhang
         is_exact = is_exact or (self.height % rows).equals(0)
         writes = []
-        for row in (TILE + k for k in range(rows)):
-            at = FIRST + row if is_exact or row is TILE else minimum(FIRST + row, self.height - 1)
+        for row in (first + k for k in range(rows)):
+            at = FIRST + row if is_exact or row is first else minimum(FIRST + row, self.height - 1)
             term = self._term_at(at, row)
             total = nested("add", term, self.steps) if self.is_in_pairs else chain(term, self.steps, CHAIN_NUMBER)
-            place = row * self.columns + COLUMN
+            place = self._place(row)
             if not self.chains.equals(1):
                 total = load(self.tiles.name, total.dtype, place) + total
             writes.append(Write(self.tiles.name, place, total))
@@ -223,13 +241,17 @@ class Blocks:
         offset = locate(stage.name, [simplify(in_tiles(axis)) for axis in stage.axes])
         return Write(stage.name, in_block(offset), in_block(flattener(locate)(simplify(in_tiles(stage.body)))))
 
-    def _epilogue(self, arranged: Arranger) -> Block:
-        outside = self.batch | {FIRST: self.height, PANEL: self.panels}
+    def epilogue_loops(self, arranged: Arranger, first: Expr, rows: Expr) -> Block:
+        """For some rows of the block."""
+        outside, name, dtype = self.batch | {FIRST: self.height, PANEL: self.panels}, self.tiles.name, self.tiles.dtype
+        total = load(name, dtype, ROW * self.columns + COLUMN)
+        moved = substitution({ROW: first + ROW, total: load(name, dtype, self._place(first + ROW))})
+        write = replace(self.write, offset=moved(self.write.offset), value=moved(self.write.value))
 
         def loops(columns: Expr, is_minor: bool) -> Block:
-            extents = {ROW: self.count, COLUMN: columns}
+            extents = {ROW: rows, COLUMN: columns}
             order = sorted(extents, key=lambda axis: -self._step_in_result(axis))
-            return arranged(Nest({axis: extents[axis] for axis in order}, (self.write,)), outside, is_minor)
+            return arranged(Nest({axis: extents[axis] for axis in order}, (write,)), outside, is_minor)
 
         rest = self.width % self.columns
         if rest.equals(0) or self.panels.equals(1):

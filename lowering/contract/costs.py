@@ -20,6 +20,7 @@ MODEST_EXTENT = 1024  # at which the waste of an unknown extent's last tile is j
 # These are for each vector.
 COPY_COST, SHUFFLE_COST, TRANSPOSE_COST = 2, 3, 6
 UNCACHED_COST = 6  # more, where a copy is too large for the cache
+REORDERING_COST = 10  # of a pass that shuffles a tensor which is too large for the cache
 TERM_COST, UNFUSED_TERM_COST = 1, 2.5  # without tiles
 STREAMED_TERM_COST = 0.7
 
@@ -55,8 +56,9 @@ def untiled_cost(contraction: Contraction, tensors: Tensors, machine: Machine) -
     transposed = sum(tensors.distance(each, last, length) > 1 for each in moving)
     shuffling = transposed * SHUFFLE_COST or (0 if width >= lanes else COPY_COST)
     term = TERM_COST if contraction.a.dtype.is_float and not contraction.is_in_pairs else UNFUSED_TERM_COST
-    if any(all(map(each.uses, contraction.extents)) for each in factors):  # then no element of it is read twice
-        term = max(term, STRIDED_SHARE * _fetch_cost(machine))
+    # Each element of a factor is fetched once at least, however few terms it is then in.
+    uses = min(typical_count({axis: n for axis, n in contraction.extents.items() if not x.uses(axis)}) for x in factors)
+    term = max(term, STRIDED_SHARE * _fetch_cost(machine) / uses)
     lanes_used = width / ceil(width / lanes) if width > lanes else lanes
     return min(
         typical_count(contraction.extents) / lanes_used * (term + shuffling),

@@ -10,10 +10,12 @@ from tdsl.lowering.contract.axes import Extents
 from tdsl.lowering.contract.codes import Narrowed, narrowed
 from tdsl.lowering.contract.costs import lanes_of
 from tdsl.lowering.contract.operands import Contraction, Tensors, footprint
+from tdsl.lowering.contract.variables import NEIGHBOUR
 from tdsl.lowering.ir.build import product
-from tdsl.lowering.ir.expr import Expr
+from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.index import linear
 from tdsl.lowering.ir.program import reads_in
+from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.loops.flatten import flat_offset
 from tdsl.lowering.loops.transform import walks_as_one
 from tdsl.lowering.machine import CACHED_BYTES, Machine
@@ -23,7 +25,9 @@ PAIRED_REGISTERS = 2  # for each total that is added in pairs, whose halves wait
 UNALIGNED_SHARE = 1.04  # of the time with a packed `b`, that it takes with the original
 LONG_RUN = 128  # columns, of which the last panel wastes little
 MOST_STREAMED_ROWS = 16
-STREAMED_VECTORS, STREAMED_BYTES = 2, 4096  # of each row of `b`: in a step, and in a block
+FOLLOWED_ROWS = 8  # of `b`, that stay in the first-level cache whatever their distance
+# Of each row of `b`: in a step, and in a block. With 4,096 bytes, all the rows' sums would share a set of the cache.
+STREAMED_VECTORS, STREAMED_BYTES = 2, 3968
 
 
 class Tiling(NamedTuple):
@@ -37,6 +41,7 @@ class Tiling(NamedTuple):
     tile: tuple[int, ...]  # its rows and columns, and where `b` is streamed, the terms that it takes at a time
     cost: float
     packs: bool = True  # or else `b` is read where it lies
+    woven: tuple[Expr, int] | None = None  # an axis of the batch, and how many of its positions share each vector
 
 
 def best_tiling(contraction: Contraction, tensors: Tensors, machine: Machine) -> Tiling | None:
@@ -62,6 +67,7 @@ def _tilings(contraction: Contraction, tensors: Tensors, machine: Machine) -> It
         yield tiling
         if own != columns and typical_count(columns) < lanes_of(tiling.operands.dtype, machine):
             yield _cheapest_tile(contraction, own, tensors, machine)
+        yield from _woven(tiling, tensors, machine)
         return
     operands, (last, length) = tiling.operands, list(columns.items())[-1]
     vectors = (
@@ -94,17 +100,35 @@ def _cheapest_tile(contraction: Contraction, columns: Extents, tensors: Tensors,
     return Tiling(contraction, operands, batch, rows, columns, tile, cost * typical_count(batch))
 
 
+def _woven(tiling: Tiling, tensors: Tensors, machine: Machine) -> Iterator[Tiling]:
+    """Where columns are few, neighbours of a batch take turns from lane to lane, and `a` repeats a few values."""
+    contraction, lanes = tiling.contraction, lanes_of(tiling.operands.dtype, machine)
+    a, b = contraction.a, contraction.b
+    axis = next((each for each in reversed(tiling.batch) if a.uses(each) and b.uses(each)), None)
+    if axis is None or not a.dtype.is_float or contraction.is_in_pairs:
+        return
+    shuffling = typical_count(footprint(a, contraction).extents) / lanes * costs.REORDERING_COST
+    for count in (count for count in (2, 4, 8, 16) if count <= lanes and (tiling.batch[axis] % count).equals(0)):
+        kept = contraction.kept | {axis: tiling.batch[axis] // count, NEIGHBOUR: const(count)}
+        a, b = (substitute(x, {axis: axis * count + NEIGHBOUR}) for x in (contraction.a, contraction.b))
+        finer = contraction._replace(kept=kept, a=a, b=b)
+        own = _cheapest_tile(finer, tiling.columns | {NEIGHBOUR: const(count)}, tensors, machine)
+        reordering = typical_count(kept) / lanes * costs.REORDERING_COST
+        yield own._replace(cost=own.cost + shuffling + reordering, woven=(axis, count))
+
+
 def _unpacked(tiling: Tiling, vectors: float, tensors: Tensors, machine: Machine) -> Iterator[Tiling]:
-    """Tiles can read short rows of `b` as they are. Long ones are streamed, if few rows of `a` need them."""
+    """Tiles read `b` in place if its rows are short or few. Others are streamed, if few rows of `a` need them."""
     contraction, dtype = tiling.contraction, tiling.operands.dtype
     height, width = product(tiling.rows.values()), product(tiling.columns.values())
-    if all(tensors.are_near(contraction.b, *each) for each in contraction.summed.items()):
-        if machine.has_masks or (width % lanes_of(dtype, machine)).equals(0):
-            # Rows that are not counted yet may be too few to pay for a copy.
-            yield tiling._replace(cost=tiling.cost * (UNALIGNED_SHARE if height.is_const else 1))
+    are_near = all(tensors.are_near(contraction.b, *each) for each in contraction.summed.items())
+    has_whole_vectors = machine.has_masks or (width % lanes_of(dtype, machine)).equals(0)
+    if has_whole_vectors and (are_near or typical_count(contraction.summed) <= FOLLOWED_ROWS):
+        # Rows that are not counted yet may be too few to pay for a copy.
+        yield tiling._replace(cost=tiling.cost * (UNALIGNED_SHARE if height.is_const else 1))
         return
     has_few_rows = height.is_const and 0 < height.attr <= MOST_STREAMED_ROWS
-    if has_few_rows and len(contraction.summed) == 1 and not contraction.is_in_pairs:
+    if has_few_rows and not are_near and len(contraction.summed) == 1 and not contraction.is_in_pairs:
         block = height.attr, STREAMED_BYTES // dtype.itemsize, machine.registers // 2 // STREAMED_VECTORS
         yield tiling._replace(tile=block, cost=vectors * costs.streamed_cost(height.attr, machine))
 

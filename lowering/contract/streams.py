@@ -24,6 +24,9 @@ CORNER = var("block.corner")  # the first column of a step
 class Streams(Blocks):
     """There is one block of rows, and one axis of terms."""
 
+    def one_panel(self, arranged: Arranger) -> Block:
+        return *self._totals(), *self.epilogue_loops(arranged, const(0), self.count)
+
     @property
     def sums(self) -> str:
         return self.tiles.name if self.chains.equals(1) else f"{self.tiles.name}.chain"
@@ -32,11 +35,17 @@ class Streams(Blocks):
     def used_columns(self) -> Expr:
         return minimum(self.width - PANEL * self.columns, self.columns)
 
+    @property
+    def step(self) -> int:
+        """The columns taken at once, for which the registers must hold `b` and the sums of all the rows."""
+        fits = STREAMED_VECTORS * (self.tiles.tile[2] + self.rows) < self.machine.registers - 2
+        return self.lanes * (STREAMED_VECTORS if fits else 1)
+
     def memories(self) -> list[Memory]:
         size = const(self.rows * self.columns)
         return [Memory(name, self.tiles.dtype, size, "thread") for name in dict.fromkeys((self.tiles.name, self.sums))]
 
-    def totals(self, arranged: Arranger) -> Block:
+    def _totals(self) -> Block:
         (length,), depth, dtype = self.steps.values(), self.tiles.tile[2], self.tiles.dtype
         start = CHAIN_NUMBER * CHAIN
         stop = minimum(start + CHAIN, length)
@@ -51,7 +60,7 @@ class Streams(Blocks):
         return cleared, For(CHAIN_NUMBER, const(0), self.chains, (*chain, added))
 
     def _setting(self, memory: str, value_at: Callable[[Expr], Expr]) -> For:
-        place, step = ROW * self.columns + CORNER + COLUMN, STREAMED_VECTORS * self.lanes
+        place, step = ROW * self.columns + CORNER + COLUMN, self.step
         store = self.in_registers([Write(memory, place, value_at(place))], const(step))
         row = For(CORNER, const(0), ceil_div(self.used_columns, step) * step, (store,), step)
         return For(ROW, const(0), const(self.rows), (row,))
@@ -66,7 +75,7 @@ class Streams(Blocks):
                 a, b = substitute(self.term, at).args
                 total = apply("fma", a, b, total) if total.dtype.is_float else total + a * b
             writes.append(Write(self.sums, place, total))
-        step = STREAMED_VECTORS * self.lanes
+        step = self.step
         whole = self.used_columns // step * step
         steps = For(CORNER, const(0), whole, (self.in_registers(writes, const(step)),), step)
         if (self.width % step).equals(0):

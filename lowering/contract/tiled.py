@@ -8,20 +8,22 @@ stage y[i, j] in [M, N]                 stage y.panels[p, k, j, g] in [(N + 63) 
 
 from dataclasses import replace
 
-from tdsl.lowering.analysis.cost import typical_extent
+from tdsl.lowering.analysis.cost import typical_count, typical_extent
 from tdsl.lowering.contract.axes import Extents, raveled, unraveled
 from tdsl.lowering.contract.chains import nested
 from tdsl.lowering.contract.operands import Contraction, Footprint, Tensors, footprint
 from tdsl.lowering.contract.shapes import Tiling
+from tdsl.lowering.contract.variables import NEIGHBOUR
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import apply, cast, ceil_div, lt, minimum, product, select
 from tdsl.lowering.ir.expr import Expr, const, product_term, read, var
 from tdsl.lowering.ir.program import Reduction, Stage
 from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.loops.flatten import flat_offset
-from tdsl.lowering.machine import CACHE_LINE
+from tdsl.lowering.machine import CACHE_LINE, CACHED_BYTES
 
 ROW, COLUMN, MEMBER = var("tile.row"), var("tile.column"), var("tile.member")
+STRAND = var("tile.strand")
 
 
 def tiled(stage: Stage, tiling: Tiling, tensors: Tensors) -> Expr:
@@ -34,7 +36,8 @@ def tiled(stage: Stage, tiling: Tiling, tensors: Tensors) -> Expr:
     else:
         b = substitute(contraction.b, dict.fromkeys(tiling.columns, COLUMN))
     inner, length = list(contraction.summed.items())[-1]
-    in_tile = substitute(a, {**unraveled(ROW, tiling.rows), inner: inner * group + MEMBER})
+    neighbour = COLUMN % tiling.columns.get(NEIGHBOUR, const(1))
+    in_tile = substitute(a, {**unraveled(ROW, tiling.rows), inner: inner * group + MEMBER, NEIGHBOUR: neighbour})
     extents = tiling.batch | {ROW: product(tiling.rows.values()), COLUMN: product(tiling.columns.values())}
     steps = tuple((contraction.summed | {inner: ceil_div(length, group)}).items())
     tiles = Stage(
@@ -59,6 +62,9 @@ def tiled(stage: Stage, tiling: Tiling, tensors: Tensors) -> Expr:
         total -= sum_of(a) * operands.b.offset
     if not operands.a.offset.equals(0):
         total -= sum_of(cast(contraction.b, total.dtype) - operands.b.offset) * operands.a.offset
+    if tiling.woven:
+        axis, count = tiling.woven
+        total = substitute(total, {axis: axis // count, NEIGHBOUR: axis % count})
     return cast(total, stage.dtype)
 
 
@@ -89,10 +95,9 @@ def _scalars(stage: Stage, contraction: Contraction, tiling: Tiling, tensors: Te
         values, holder = _with_axis(inner, a, contraction), inner
     values = tensors.in_memory_order(values)
     values = values.reordered(sorted(values.extents, key=lambda axis: axis not in tiling.batch))
-    if holder is None:
-        return tensors.holding("packed", values, stage, "store")
-    values = values.reordered([*(axis for axis in values.extents if axis is not holder), holder])
-    if not has_whole_groups:
+    last = [axis for axis in (holder, NEIGHBOUR) if axis and axis in values.extents]
+    values = values.reordered([*(axis for axis in values.extents if axis not in last), *last])
+    if holder and not has_whole_groups:
         extent = values.extents[holder]
         padded = ceil_div(length, group) * group if holder is inner else select(lt(0, extent), extent + group - 1, 0)
         values = values._replace(
@@ -113,6 +118,8 @@ def _is_direct(a: Expr, contraction: Contraction, tiling: Tiling, tensors: Tenso
     lines = [index.linear(offset, axis) for axis in contraction.summed]
     if offset.reads_memory or not all(line and not line[0].uses_any(contraction.extents) for line in lines):
         return False
+    if tiling.woven:
+        return index.divide(offset, NEIGHBOUR)[0].equals(1)
     if index.divide(offset, inner)[0].equals(1):
         return True
     # Terms that lie apart waste the cache, which matters only if they are read for many panels.
@@ -140,9 +147,22 @@ def _panels(stage: Stage, contraction: Contraction, tiling: Tiling, tensors: Ten
         body = apply("when", lt(term, length), body, 0)
     batch: Extents = {axis: extent for axis, extent in tiling.batch.items() if b.uses(axis)}
     steps = contraction.summed | {inner: ceil_div(length, group)}
-    extents = batch | {panel: ceil_div(count, width)} | steps | {COLUMN: const(width), MEMBER: const(group)}
+    strand = _strand(contraction, tiling, tensors)
+    strands = {STRAND: const(width // strand)} if strand < width else {}
+    body = substitute(body, {COLUMN: STRAND * strand + COLUMN}) if strands else body
+    extents = batch | {panel: ceil_div(count, width)} | strands | steps | {COLUMN: const(strand), MEMBER: const(group)}
     # A panel is packed as it is needed, unless it serves several batches or takes a single line from each long row.
     is_narrow = width * b.dtype.itemsize <= CACHE_LINE and not tensors.are_near(b, inner, length)
     is_stored = is_narrow or batch != tiling.batch or tensors.is_constant(b, contraction.extents)
     name = tensors.add("panels", extents, body, stage, "store" if is_stored else "block")
-    return read(name, b.dtype, (*batch, COLUMN // width, *steps, COLUMN % width, MEMBER))
+    in_strands = [COLUMN % width // strand] if strands else []
+    return read(name, b.dtype, (*batch, COLUMN // width, *in_strands, *steps, COLUMN % strand, MEMBER))
+
+
+def _strand(contraction: Contraction, tiling: Tiling, tensors: Tensors) -> int:
+    """The columns of a panel that lie side by side. A lone tile waits for memory, which is faster in several runs."""
+    (rows, width), b = tiling.tile, contraction.b
+    is_lone = typical_count(tiling.rows) <= rows and tensors.is_constant(b, contraction.extents)
+    line = CACHE_LINE // (b.dtype.itemsize * tiling.operands.group)
+    is_large = typical_count(contraction.summed | tiling.columns) * b.dtype.itemsize > CACHED_BYTES
+    return line if is_lone and is_large and width % line == 0 else width

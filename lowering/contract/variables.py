@@ -8,3 +8,4 @@ CHAIN_NUMBER = var("block.chain")
 TILE = var("block.tile")  # its first row, counted within the block
 TERM = var("block.term")
 ROW, COLUMN = var("block.row"), var("block.column")  # within the block and the panel
+NEIGHBOUR = var("block.neighbour")  # which of the members of a batch that share a vector

@@ -11,6 +11,7 @@ from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import cast, splat
 from tdsl.lowering.ir.expr import Expr, const, load, reduction, shuffle, walk
 from tdsl.lowering.ir.labels import inherit
+from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.ir.types import BOOL, INDEX, S32, DType
 from tdsl.lowering.machine import BLOCK_BYTES
 
@@ -160,3 +161,14 @@ class Lanes:
         rows = splat(line[0], lanes) * constants([k for k in range(self.count) for _ in loads], INDEX)
         offsets = splat(bases[0], lanes) + rows + constants(steps * self.count, INDEX)
         return inherit(Expr("gather", first.dtype, (offsets,), first.attr[0], lanes), first)
+
+
+class FirstLanes(Lanes):
+    """Vectors for the positions from 0 on, whose offsets are known even where they make no straight line."""
+
+    def affine(self, bundle: Bundle) -> tuple[Expr, tuple[int, ...]] | None:
+        if (line := super().affine(bundle)) or len(bundle) > 1:
+            return line
+        first = substitute(bundle[0], {self.x: const(0)})
+        offsets = [substitute(bundle[0] - first, {self.x: const(k)}) for k in range(self.count)]
+        return (first, tuple(each.attr for each in offsets)) if all(each.is_const for each in offsets) else None

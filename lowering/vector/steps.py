@@ -15,7 +15,7 @@ from tdsl.lowering.ir.program import reductions_in
 from tdsl.lowering.ir.rewrite import Rewriter
 from tdsl.lowering.ir.types import BOOL, INDEX, S32
 from tdsl.lowering.machine import BLOCK_BYTES, CACHE_LINE, Machine
-from tdsl.lowering.vector.lanes import Lanes, NotVectorizable
+from tdsl.lowering.vector.lanes import FirstLanes, Lanes, NotVectorizable
 
 MAX_LANES = 2048
 STEP_INSTRUCTIONS = 128  # unrolling stops short of this
@@ -102,7 +102,7 @@ class Stepper:
 
 
 def in_one_step(store: Store, x: Expr, length: int) -> Store:
-    lanes = Lanes(x, length)
+    lanes = FirstLanes(x, length)
     return Store(tuple(_vector_write((write,), lanes) for write in store.writes))
 
 
