@@ -5,6 +5,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from tdsl.lowering.analysis.cost import typical
+from tdsl.lowering.graph.chained_lines import hosts_of_lines
 from tdsl.lowering.ir.build import ceil_div, maximum
 from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.loops import LoopProgram, Memory, memories_in
@@ -21,16 +22,17 @@ def plan_arena(program: LoopProgram, scope: str = "call") -> list[Slot]:
     """The largest memories choose first, and take the first slot that is free for all their life."""
     lives = _lives(program, scope)
     sizes = {memory.name: bytes_of(memory) for memory in program.memories if memory.scope == scope}
+    hosts = hosts_of_lines(program) if scope == "thread" else {}
     typical_sizes = {size: typical(size) for size in set(sizes.values())}
     slots: list[list[str]] = []
     busy: list[int] = []
-    for name in sorted(sizes, key=lambda name: -typical_sizes[sizes[name]]):
+    for name in sorted((name for name in sizes if name not in hosts), key=lambda name: -typical_sizes[sizes[name]]):
         life = lives.get(name, -1)
         k = next((k for k, taken in enumerate(busy) if not taken & life), len(slots))
         if k == len(slots):
             slots.append([])
             busy.append(0)
-        slots[k].append(name)
+        slots[k] += name, *(guest for guest, host in hosts.items() if host == name)
         busy[k] |= life
     return [Slot(reduce(maximum, dict.fromkeys(sizes[name] for name in names)), tuple(names)) for names in slots]
 

@@ -77,7 +77,7 @@ class Recurrence:
     @property
     def leading_offset(self) -> Expr:
         """That of the access which the order of the loops should suit."""
-        loads = (node.args[0] for node in walk(*self.step_values) if node.op == "load")
+        loads = (n.args[0] for n in walk(*self.step_values) if n.op == "load" and not n.args[0].reads_memory)
         offsets = (*(write.offset for write in self.outputs), *loads, *(write.offset for write in self.lasts))
         return max(offsets, key=lambda offset: (offset.uses(self.step), sum(map(offset.uses, self.batch))))
 
