@@ -25,7 +25,7 @@ from tdsl.lowering.graph.constants import ConstantBlock
 from tdsl.lowering.ir.build import le, maximum, minimum, product, select
 from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.labels import Label, recording
-from tdsl.lowering.ir.loops import IN_PLACE, Call, LineBuffer, LoopProgram, Memory, Task
+from tdsl.lowering.ir.loops import IN_PLACE, Call, If, LineBuffer, LoopProgram, Memory, Task
 from tdsl.lowering.ir.program import Buffer, by_scan, size_sources
 from tdsl.lowering.ir.types import S32, S64
 from tdsl.lowering.machine import Machine
@@ -158,7 +158,7 @@ class Generator:
             }
             yield from map(self.line_function, task.line_buffers)
             yield self.task(task, tasks[-1])
-        linkage = f"{linkage} ".lstrip()
+        linkage, self.in_frame = f"{linkage} ".lstrip(), {}
         yield self.function(f"{linkage}int {self.prefix}_measure", "int64_t *frame, int64_t *scratch", self.measure)
         parameters = "const int64_t *frame, char *shared, tdsl_parallel *parallel, void *pool"
         yield self.function(f"{linkage}void {self.prefix}_run", parameters, lambda c: self.run(c, tasks))
@@ -282,7 +282,11 @@ class Generator:
         lists = [", ".join(map(str, values)) or "0" for values in (extents, [share.grain for share in task.shares])]
         arrays = ", ".join(f"(const int64_t[]){{{values}}}" for values in lists)
         cycles = f"(double){work} / 16"
-        with c.writer.block(f"if ({' && '.join(f'{extent} > 0' for extent in extents) or 1})"):
+        tests = [f"{extent} > 0" for extent in extents]
+        match task.body:
+            case (If(test, _, ()),) if not (test.free or self.varying[call.kernel]):  # spares an idle task its start
+                tests.insert(0, f"({c.text(test)[0]})")
+        with c.writer.block(f"if ({' && '.join(tests) or 1})"):
             c.writer.line(
                 f"parallel(pool, {function}, {frame}, shared, {len(extents)}, {arrays}, {cycles}, {position});"
             )

@@ -31,11 +31,13 @@ from tdsl.lowering.ir.rewrite import Rewriter
 from tdsl.lowering.loops.flatten import buffers_of
 from tdsl.lowering.machine import CACHE_LINE, Machine
 from tdsl.lowering.sequences.fuse import IN_REGISTERS
+from tdsl.lowering.sequences.idle import Countdown, countdown_of
 from tdsl.lowering.sequences.pieces import Pieces, is_pure, runs_of
 from tdsl.lowering.sequences.recurrence import Recurrence, recurrence_of
 from tdsl.lowering.sequences.updates import Updates, updates_of
 
 Passes = tuple[Sequence[Task | Launch], Sequence[Memory]]
+Part = tuple[tuple[Scan, ...], Passes]  # with the scans around them
 
 
 class Forms(NamedTuple):
@@ -52,7 +54,8 @@ class Forms(NamedTuple):
         passes: list[Task | Launch] = []
         calls: list[Call] = []
         memories = {memory.name: memory for memory in homes.memories()}
-        for scans, (own, scratch) in self._parts(program, homes.buffers, machine):
+        countdowns = {} if machine.is_gpu else {scan: countdown_of(scan, program, homes.buffers) for scan in program.scans}
+        for scans, (own, scratch) in _skipping(self._parts(program, homes.buffers, machine), countdowns):
             memories |= {memory.name: memory for memory in scratch}
             upwards = tuple(replace(scan, reverse=False) for scan in scans)
             calls += (Call(each.name, len(passes) + k, scans=upwards) for k, each in enumerate(own))
@@ -63,9 +66,7 @@ class Forms(NamedTuple):
         listed = tuple(calls) if any(call.scans for call in calls) else ()
         return LoopProgram(program.name, "loop", *signature, needed, tuple(passes), program.schedule, listed)
 
-    def _parts(
-        self, program: Program, buffers: Mapping[str, Buffer], machine: Machine
-    ) -> Iterator[tuple[tuple[Scan, ...], Passes]]:
+    def _parts(self, program: Program, buffers: Mapping[str, Buffer], machine: Machine) -> Iterator[Part]:
         pieces = Pieces(program, buffers)
         for run in runs_of(program):
             first = run[0]
@@ -77,6 +78,18 @@ class Forms(NamedTuple):
                 yield first.scans[:-1], self.recurrence(recurrence, program, machine)
             elif first.scatter:
                 yield first.scans, self.scatter(updates_of(first, buffers), program, machine)
+
+
+def _skipping(parts: Iterator[Part], countdowns: Mapping[Scan, Countdown | None]) -> Iterator[Part]:
+    started = set[Scan]()
+    for scans, (own, scratch) in parts:
+        for depth, scan in enumerate(scans):
+            if countdown := countdowns.get(scan):
+                if scan not in started:
+                    yield scans[: depth + 1], ([countdown.task], [countdown.memory])
+                own = [countdown.guarded(each) for each in own if isinstance(each, Task)]
+        started.update(scans)
+        yield scans, (own, scratch)
 
 
 class _Homes:
