@@ -18,7 +18,7 @@ from tdsl.lowering.cpu.make_planar import make_planar
 from tdsl.lowering.cpu.place import place
 from tdsl.lowering.cpu.reductions import express_reductions, factor_reductions, merge_reductions
 from tdsl.lowering.cpu.runs import split_runs
-from tdsl.lowering.cpu.scans import recurrence_tasks
+from tdsl.lowering.cpu.scans import crossing_tasks, recurrence_tasks
 from tdsl.lowering.cpu.scatters import scatter_tasks
 from tdsl.lowering.cpu.sum_exactly import sum_exactly
 from tdsl.lowering.errors import CompilerBug, Error
@@ -107,7 +107,7 @@ PASSES = [
     Pass("place_sequences", place_sequences),
     Pass("place", in_pieces(place), "cpu"),
     Pass("drop_copies", in_pieces(drop_copies), "cpu"),
-    Pass("build_loops", Forms(build_loops, recurrence_tasks, scatter_tasks).lowered, "cpu"),
+    Pass("build_loops", Forms(build_loops, recurrence_tasks, scatter_tasks, crossing_tasks).lowered, "cpu"),
     Pass("share_kernels", share_kernels, "cpu", LoopProgram),
     Pass("split_runs", split_runs, "cpu", LoopProgram),
     Pass("lift", lift, "cpu", LoopProgram),

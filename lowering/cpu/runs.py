@@ -19,6 +19,7 @@ from tdsl.lowering.ir.rewrite import substitute, substitution
 from tdsl.lowering.ir.types import BOOL
 from tdsl.lowering.machine import Machine
 from tdsl.lowering.tensor.simplify import program_facts
+from tdsl.lowering.vector.registers import is_state
 
 MAX_CASES = 12
 MAX_BORDER, MAX_BORDER_COST = 32, 400  # of the positions that are written out at one end of a row
@@ -53,11 +54,17 @@ def _visit(block: Block, facts: Facts, middle: Middle) -> Block:
             return (node,)
         inside = facts.given(le(node.start, node.variable), le(node.variable + 1, node.stop))
         within = middle | {node.variable: typical(node.start + node.stop, middle) // 2}
-        if node.to_vectorize and isinstance(store := node.body[0], Store):
+        if (node.to_vectorize or _steps_states(node)) and isinstance(store := node.body[0], Store):
             return _unswitch(node, store, inside, within)
         return (replace(node, body=_visit(node.body, inside, within)),)
 
     return tuple(each for node in block for each in visit(node))
+
+
+def _steps_states(loop: For) -> bool:
+    """Whether it is the loop of a recurrence, whose positions keep their order."""
+    writes = loop.body[0].writes if len(loop.body) == 1 and isinstance(loop.body[0], Store) else ()
+    return loop.step == 1 and any(is_state(write.memory) and write.offset.is_const for write in writes)
 
 
 def _bounded_by(test: Expr) -> list[tuple[Expr, Expr]]:
@@ -115,7 +122,8 @@ def _runs(loop: For, store: Store, facts: Facts, middle: Middle) -> Block:
         is_interior = not regimes and not any(rest.uses(at) for _, rest in regime.limits)
         if is_interior and is_fixed and (whole := _if_whole(loop, store, regime, facts, middle)):
             return whole
-        if is_interior and not (is_fixed and loop.is_minor) and (block := _with_borders(loop, store, regime, facts)):
+        has_borders = is_interior and loop.to_vectorize and not (is_fixed and loop.is_minor)
+        if has_borders and (block := _with_borders(loop, store, regime, facts)):
             return block
         regimes.append(regime)
     here, cases = facts.given(le(loop.start, at), le(at + 1, loop.stop)), []

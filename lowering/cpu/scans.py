@@ -9,6 +9,8 @@ Where the batch lies along memory:        Where the steps do, a strip of rows is
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import reduce
+from math import ceil
 
 from tdsl.lowering.analysis.cost import cost, typical_count, typical_extent
 from tdsl.lowering.analysis.strides import magnitude
@@ -16,14 +18,15 @@ from tdsl.lowering.cpu.build_loops import ROW_GRAIN, work_of
 from tdsl.lowering.cpu.ordered import Builder
 from tdsl.lowering.cpu.scan_blocks import Blocks, Strip
 from tdsl.lowering.ir.build import minimum, product
-from tdsl.lowering.ir.expr import Expr, const, var
+from tdsl.lowering.ir.expr import Expr, const, load, var
 from tdsl.lowering.ir.layout import SHORT_ROW
-from tdsl.lowering.ir.loops import Block, For
+from tdsl.lowering.ir.loops import Block, For, Memory, Write
 from tdsl.lowering.ir.program import Program, is_short
 from tdsl.lowering.ir.rewrite import substitute, substitution
 from tdsl.lowering.loops.nest import Nest
 from tdsl.lowering.loops.transform import restrict
 from tdsl.lowering.machine import BLOCK_BYTES, CACHE_LINE, Machine
+from tdsl.lowering.sequences.crossing import Crossing
 from tdsl.lowering.sequences.recurrence import Recurrence
 from tdsl.lowering.sequences.running import running_totals
 from tdsl.lowering.sequences.steps import Passes
@@ -34,6 +37,8 @@ TILE_BYTES = 1 << 14  # of states, which the first-level cache keeps beside what
 STRIP = 16
 FEW = 4  # positions that are better as scalars than in a vector of their own
 MAX_WRITTEN_OUT = 600  # instructions
+CHAINS = 8  # of scalar steps, which keep the adders busy while each waits for its last
+SCALAR_WORK = 8  # of an instruction, in sixteenths of a cycle
 
 
 def recurrence_tasks(recurrence: Recurrence, program: Program, machine: Machine) -> Passes:
@@ -41,6 +46,36 @@ def recurrence_tasks(recurrence: Recurrence, program: Program, machine: Machine)
     work = whole.length * work_of(whole.nest, machine.vector_bytes or BLOCK_BYTES)
     task = builder.task(work, _body(whole, builder))
     return [task], builder.memories
+
+
+def crossing_tasks(crossing: Crossing, program: Program, machine: Machine) -> Passes:
+    """The states of the columns have two halves, of which each turn of rows reads one and writes the other."""
+    along, down, _ = crossing
+    builder, turn = Builder(down.name, program_facts(program), machine), var(f"{down.step.attr}.turn")
+    place, half = const(0), product(down.batch.values())
+    for axis in sorted(down.batch, key=lambda axis: magnitude(along.leading_offset, axis), reverse=True):
+        place = place * down.batch[axis] + axis
+    memories = [Memory(f"{s.variable.attr}.columns", s.variable.dtype, 2 * half, "call") for s in down.states]
+    above = {s.variable: load(m.name, m.dtype, turn % 2 * half + place) for s, m in zip(down.states, memories)}
+    channels = {axis: n for axis, n in down.batch.items() if magnitude(place, axis) < magnitude(place, along.step)}
+    around = builder.shared({axis: n for axis, n in down.batch.items() if axis not in (along.step, *channels)})
+
+    def rows(first: Expr, count: int) -> Block:
+        recurrence, below = crossing.rows(first, count, above)
+        saved = (Write(m.name, (turn + 1) % 2 * half + place, value) for m, value in zip(memories, below))
+        recurrence = replace(recurrence, batch=channels, outputs=(*recurrence.outputs, *saved))
+        recurrence = reduce(Recurrence.unrolled, channels, recurrence)
+        return _updates(recurrence, {}, builder, Blocks(recurrence, builder).loops)
+
+    count = max(CHAINS // (typical_count(channels) * len(along.states) or 1), 1)
+    whole, firsts = down.length // count, (Write(m.name, place, s.first) for s, m in zip(down.states, memories))
+    body = (
+        *builder.nest({along.step: along.length, **channels}, firsts, is_minor=True),
+        For(turn, const(0), whole, rows(turn * count, count)),
+        For(turn, whole, whole + down.length % count, rows(turn + whole * (count - 1), 1)),
+    )
+    work = down.length * half * (SCALAR_WORK * ceil(cost(*along.step_values, *down.step_values)))
+    return [builder.task(work, around(body))], [*memories, *builder.memories]
 
 
 def _body(recurrence: Recurrence, builder: Builder) -> Block:

@@ -106,17 +106,22 @@ class Recurrence:
 
     def unrolled(self, axis: Expr) -> "Recurrence":
         """A short axis of the batch becomes more states."""
-        copies = []
-        for k in range(self.batch[axis].attr):
-            names = {s.variable: carried(f"{s.variable.attr}.{k}", s.variable.dtype) for s in self.states}
-            copy = self.map(substitution({axis: const(k), **names}))
-            copies.append(replace(copy, states=tuple(s._replace(variable=names[s.variable]) for s in copy.states)))
+        return Recurrence.side_by_side([self.at(axis, const(k), k) for k in range(self.batch[axis].attr)])
+
+    def at(self, axis: Expr, position: Expr, serial: int) -> "Recurrence":
+        """One position of an axis of the batch, with states of its own."""
+        names = {s.variable: carried(f"{s.variable.attr}.{serial}", s.variable.dtype) for s in self.states}
+        copy = self.map(substitution({axis: position, **names}))
+        states = tuple(state._replace(variable=names[state.variable]) for state in copy.states)
+        return replace(copy, states=states, batch={each: n for each, n in self.batch.items() if each is not axis})
+
+    @staticmethod
+    def side_by_side(parts: Sequence["Recurrence"]) -> "Recurrence":
         return replace(
-            self,
-            batch={each: extent for each, extent in self.batch.items() if each is not axis},
-            states=tuple(state for copy in copies for state in copy.states),
-            outputs=tuple(write for copy in copies for write in copy.outputs),
-            lasts=tuple(write for copy in copies for write in copy.lasts),
+            parts[0],
+            states=tuple(state for part in parts for state in part.states),
+            outputs=tuple(write for part in parts for write in part.outputs),
+            lasts=tuple(write for part in parts for write in part.lasts),
         )
 
 

@@ -7,6 +7,7 @@ stage h.next[j] in [N]: yield f(h)            ->      task h.next: h@((t + 1) % 
 An operand has no memory of its own. It is written where its carry, its stack or its scatter needs it.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -30,6 +31,7 @@ from tdsl.lowering.ir.program import Buffer, Program, Scan, Stage
 from tdsl.lowering.ir.rewrite import Rewriter
 from tdsl.lowering.loops.flatten import buffers_of
 from tdsl.lowering.machine import CACHE_LINE, Machine
+from tdsl.lowering.sequences.crossing import Crossing, crossing_of
 from tdsl.lowering.sequences.fuse import IN_REGISTERS
 from tdsl.lowering.sequences.idle import Countdown, countdown_of
 from tdsl.lowering.sequences.pieces import Pieces, is_pure, runs_of
@@ -46,6 +48,7 @@ class Forms(NamedTuple):
     pure: Callable[[Program, Machine], LoopProgram]
     recurrence: Callable[[Recurrence, Program, Machine], Passes]
     scatter: Callable[[Updates, Program, Machine], Passes]
+    crossing: Callable[[Crossing, Program, Machine], Passes] | None = None
 
     def lowered(self, program: Program, machine: Machine) -> LoopProgram:
         if not program.is_sequential:
@@ -67,15 +70,25 @@ class Forms(NamedTuple):
         return LoopProgram(program.name, "loop", *signature, needed, tuple(passes), program.schedule, listed)
 
     def _parts(self, program: Program, buffers: Mapping[str, Buffer], machine: Machine) -> Iterator[Part]:
-        pieces = Pieces(program, buffers)
-        for run in runs_of(program):
-            first = run[0]
+        pieces, runs = Pieces(program, buffers), deque(runs_of(program))
+
+        def recurrence(run: list[Stage]) -> Recurrence:
+            return recurrence_of(run, set(pieces.wanted(run)), buffers)
+
+        while runs:
+            first = (run := runs.popleft())[0]
             if is_pure(run):
                 piece = self.pure(pieces.program_of(run), machine)
                 yield first.scans, (piece.passes, piece.memories)
             elif first.place == IN_REGISTERS:
-                recurrence = recurrence_of(run, set(pieces.wanted(run)), buffers)
-                yield first.scans[:-1], self.recurrence(recurrence, program, machine)
+                own, outside = recurrence(run), first.scans[:-1]
+                has_neighbour = runs and runs[0][0].place == IN_REGISTERS and runs[0][0].scans[:-1] == outside
+                pair = has_neighbour and crossing_of(own, recurrence(runs[0]), set(pieces.wanted(run + runs[0])))
+                if pair and self.crossing:
+                    runs.popleft()
+                    yield outside, self.crossing(pair, program, machine)
+                else:
+                    yield outside, self.recurrence(own, program, machine)
             elif first.scatter:
                 yield first.scans, self.scatter(updates_of(first, buffers), program, machine)
 
