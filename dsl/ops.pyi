@@ -1193,5 +1193,5 @@ def non_max_suppression(
 
     Of the boxes that score above `score`, the best is taken, or the first of equals. Those whose intersection with it
     is more than `iou` of their union are dropped, and so on. A box is any two opposite corners; one whose area is NaN
-    or overflows meets no other. The time grows with `size` times the number of boxes above `score`.
+    or overflows meets no other. The time grows with the number of boxes taken, times the number above `score`.
     """

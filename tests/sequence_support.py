@@ -27,6 +27,17 @@ def columns(x: s16[H, W]):
 def integral(x: u8[H, W]):
     return cumsum(cumsum(x, 1, dtype=s32), 0)
 
+def framed(x: u8[H, W]):
+    return pad(cumsum(cumsum(pad(x, ((0, 0), (2, 1)), "replicate"), 1, dtype=f32), 0), (1, 0))
+
+def crossed(x: f32[B, H, W, 2]):
+    rows = cumsum(x, 2)
+    return cumsum(rows, 1) * 3, rows, scan(lambda s, v: (0.5 * s + v,) * 2, 1.0, cumsum(x[..., 0], 1), 2)[1]
+
+def idle(x: s32[T, W], busy: bool[T]):
+    step = lambda c, each: (select(each[1], c[::-1] * 3 + each[0], c), None)
+    return scan(step, full(W, 1, s32), (x, busy), reverse=True)[0]
+
 def prefixes(x: s32[N]):
     return scan(lambda total, v: (total + v, total), cast(7, s32), x)
 
@@ -66,6 +77,24 @@ def _columns(x):
     return peak, rises
 
 
+def _framed(x):
+    return np.pad(np.pad(x, ((0, 0), (2, 1)), "edge").cumsum(1, "f4").cumsum(0), (1, 0))
+
+
+def _crossed(x):
+    columns, state = x[..., 0].cumsum(1), np.float32(1)
+    for t in range(x.shape[2]):
+        columns[..., t] = state = np.float32(0.5) * state + columns[..., t]
+    return x.cumsum(2).cumsum(1) * 3, x.cumsum(2), columns
+
+
+def _idle(x, busy):
+    c = np.ones(x.shape[1], "i4")
+    for row in x[busy][::-1]:
+        c = c[::-1] * 3 + row
+    return c
+
+
 def _mixing(x):
     c, rows = np.ones(x.shape[2], "i4"), np.empty_like(x)
     for plane, out in zip(x, rows):
@@ -99,6 +128,9 @@ FORMS = {
     "integral": Form(
         lambda h, w: (noise("u8", h, w),), lambda x: x.cumsum(1, "i4").cumsum(0, "i4"), ((3, 75), (0, 2), (2, 1))
     ),
+    "framed": Form(lambda h, w: (noise("u8", h, w),), _framed, ((3, 75), (0, 2), (2, 1))),
+    "crossed": Form(lambda *shape: (noise("f32", *shape, 2),), _crossed, ((2, 11, 5), (1, 0, 3), (1, 3, 0))),
+    "idle": Form(lambda t, w: (noise("s32", t, w), np.arange(t) % 7 < 2), _idle, ((19, 5), (4, 3), (2, 3), (0, 2))),
     "prefixes": Form(
         lambda n: (noise("s32", n),),
         lambda x: (x.sum(dtype="i4") + 7, x.cumsum(dtype="i4") - x + 7),

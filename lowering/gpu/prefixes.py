@@ -24,7 +24,7 @@ def launch_prefixes(recurrence: Recurrence, grid: Grid, when: Expr, ends: Expr =
     placed, within = at(GROUP, recurrence.batch), STEP * items + ITEM
     own, length = recurrence.map(placed).map(substitution({recurrence.step: TILE + within})), placed(recurrence.length)
     is_a_step, known, body = lt(TILE + within, length), dict[Expr, Expr](), Block()
-    for total in running_totals(own.followers) or ():
+    for total in running_totals(own.followers, with_floats=False) or ():
         tile = grid.memory(f"{recurrence.name}.tile", total.state.dtype, items * RUN + 1, "group")
         fetched = (put(tile, within + 1, substitution(known)(total.term)),)
         body += repeat(STEP, RUN, If(is_a_step, fetched, (put(tile, within + 1, total.nothing),)))

@@ -29,7 +29,7 @@ CHUNK = var("grid.chunk")
 
 def recurrence_launches(recurrence: Recurrence, program: Program, machine: Machine) -> Passes:
     grid, recurrence = Grid(program, machine, {}), recurrence.in_memory_order()
-    totals, length = running_totals(recurrence.followers), typical_extent(recurrence.length)
+    totals, length = running_totals(recurrence.followers, with_floats=False), typical_extent(recurrence.length)
     is_along_memory = abs(step_of(recurrence.leading_offset, recurrence.step, length) or 0) <= SHORT_AXIS
     if not totals or not is_along_memory or length <= SHORT_ROW:
         grid.each(recurrence.name, recurrence.batch, _steps(recurrence), size=machine.wave)

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from tdsl.lowering.graph.borders import Border, borders_of_stacks
 from tdsl.lowering.ir.build import ceil_div, product
 from tdsl.lowering.ir.expr import Expr, const, load
 from tdsl.lowering.ir.loops import (
@@ -53,12 +54,12 @@ class Forms(NamedTuple):
     def lowered(self, program: Program, machine: Machine) -> LoopProgram:
         if not program.is_sequential:
             return self.pure(program, machine)
-        homes = _Homes(program)
+        borders = borders_of_stacks(program)
+        homes = _Homes(program, borders)
         passes: list[Task | Launch] = []
         calls: list[Call] = []
         memories = {memory.name: memory for memory in homes.memories()}
-        countdowns = {} if machine.is_gpu else {scan: countdown_of(scan, program, homes.buffers) for scan in program.scans}
-        for scans, (own, scratch) in _skipping(self._parts(program, homes.buffers, machine), countdowns):
+        for scans, (own, scratch) in self._all_parts(program, borders, homes.buffers, machine):
             memories |= {memory.name: memory for memory in scratch}
             upwards = tuple(replace(scan, reverse=False) for scan in scans)
             calls += (Call(each.name, len(passes) + k, scans=upwards) for k, each in enumerate(own))
@@ -68,6 +69,16 @@ class Forms(NamedTuple):
         needed = tuple(memory for name, memory in memories.items() if name in used)
         listed = tuple(calls) if any(call.scans for call in calls) else ()
         return LoopProgram(program.name, "loop", *signature, needed, tuple(passes), program.schedule, listed)
+
+    def _all_parts(
+        self, program: Program, borders: Sequence[Border], buffers: Mapping[str, Buffer], machine: Machine
+    ) -> Iterator[Part]:
+        for border in borders:
+            inputs, slabs = (program.inputs, (buffers[border.name],)), tuple(border.slabs)
+            piece = self.pure(Program(program.name, *inputs, slabs, program.requirements), machine)
+            yield (), (piece.passes, piece.memories)
+        countdowns = {scan: countdown_of(scan, program, buffers) for scan in program.scans if not machine.is_gpu}
+        yield from _skipping(self._parts(_without(borders, program), buffers, machine), countdowns)
 
     def _parts(self, program: Program, buffers: Mapping[str, Buffer], machine: Machine) -> Iterator[Part]:
         pieces, runs = Pieces(program, buffers), deque(runs_of(program))
@@ -93,6 +104,13 @@ class Forms(NamedTuple):
                 yield first.scans, self.scatter(updates_of(first, buffers), program, machine)
 
 
+def _without(borders: Sequence[Border], program: Program) -> Program:
+    """What lies inside each is a result instead."""
+    inside = {border.name: border.inside for border in borders}
+    results = tuple(inside.get(result.name, result) for result in program.results)
+    return replace(program, results=results, stages=tuple(s for s in program.stages if s.name not in inside))
+
+
 def _skipping(parts: Iterator[Part], countdowns: Mapping[Scan, Countdown | None]) -> Iterator[Part]:
     started = set[Scan]()
     for scans, (own, scratch) in parts:
@@ -108,9 +126,9 @@ def _skipping(parts: Iterator[Part], countdowns: Mapping[Scan, Countdown | None]
 class _Homes:
     """Where each tensor lies. A carry has two halves, of which each step reads one and writes the other."""
 
-    def __init__(self, program: Program) -> None:
-        self.program, self.buffers = program, buffers_of(program)
-        self.homes: dict[str, tuple[str, Expr]] = {}
+    def __init__(self, program: Program, borders: Sequence[Border]) -> None:
+        self.program, self.buffers = program, buffers_of(program) | {each.inside.name: each.inside for each in borders}
+        self.homes = {each.inside.name: (each.name, each.start) for each in borders}
         self.carries: dict[str, Stage] = {}
         for stage in program.stages:
             if stage.following and stage.place != IN_REGISTERS:

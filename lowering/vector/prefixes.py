@@ -7,14 +7,16 @@ for t from 0 to N                           for t from 0 to N step 16
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 
 from tdsl.lowering.analysis.ranges import contains, range_of
-from tdsl.lowering.ir.build import apply, cast, splat
-from tdsl.lowering.ir.expr import Expr, carried, load, shuffle
+from tdsl.lowering.ir.build import all_of, apply, cast, eq, le, minimum, splat
+from tdsl.lowering.ir.expr import Expr, carried, const, load, shuffle
 from tdsl.lowering.ir.loops import (
     Assign,
     Block,
     For,
+    If,
     Let,
     LoopProgram,
     Node,
@@ -86,10 +88,18 @@ def _in_vectors(loop: For, results: set[str], machine: Machine) -> Block:
     )
     if lanes.assumed_small:
         raise NotVectorizable("its terms hold positions")
-    stop = loop.start + (loop.stop - loop.start) // count * count
+    floats = [total for total in totals if total.state.dtype.is_float]
+    steps = reduce(minimum, (const(total.exact_steps) for total in floats), loop.stop - loop.start)
+    stop = loop.start + steps // count * count
     kept = (replace(states[total.state], value=shuffle([before], [0])) for total, before in zip(totals, befores))
     start = Let(tuple(befores), tuple(splat(total.state, count) for total in totals))
-    return start, For(t, loop.start, stop, body, count), Store(tuple(kept)), replace(loop, start=stop)
+    block = start, For(t, loop.start, stop, body, count), Store(tuple(kept)), replace(loop, start=stop)
+    return (If(all_of(map(_starts_exact, floats)), block, (loop,)),) if floats else block
+
+
+def _starts_exact(total: Running) -> Expr:
+    state = total.state
+    return eq(apply("floor", state), state) & le(apply("abs", state), const(float(total.exact_limit), state.dtype))
 
 
 def _ahead(write: Write) -> list[Prefetch]:

@@ -119,3 +119,16 @@ def f(a: f32[40, 80], b: f32[80, 64], x: f32[40, 64]):
 """
     a, b, x = noise("f32", 40, 80), noise("f32", 80, 64), noise("f32", 40, 64)
     assert_same(tdsl.compile(source).f(a, b, x), tdsl.compile(source, target="interp").f(a, b, x))
+
+
+@pytest.mark.parametrize("first", [0.0, 0.25, 2.0**24 - 300])
+def test_a_float_total_of_bytes_rounds_as_one_taken_in_order(first):
+    total = tdsl.compile("def f(x: u8[N], s: f32): return scan(lambda s, v: (s + cast(v, f32),) * 2, s, x)[1]").f
+    x = noise("u8", 150_000) | 129
+    assert_same(total(x, first), np.concatenate([[first], x]).astype("f4").cumsum()[1:])
+
+
+@pytest.mark.parametrize(("name", "memory"), [("idle", ".busy"), ("crossed", ".columns")])
+def test_these_take_their_own_forms(name, memory):
+    kernel = lower(parse(str(getattr(compiled("interp"), name).ir()), name), Machine("avx2", 32)).kernel
+    assert any(each.name.endswith(memory) for each in kernel.memories)

@@ -66,7 +66,7 @@ def test_lengths_that_are_known(dtype, n, k):
 @pytest.mark.parametrize(("dtype", "k"), [("f32", 5), ("s8", 40)])
 def test_one_program_for_any_length(dtype, k):
     kernel = orders(k, parameter=f"x: {dtype}[R, N]")
-    for shape in (2, k), (0, 50), (3, 256), (1, 257), (2, 1100):
+    for shape in (2, k), (0, 50), (2, 1024), (1, 1025), (1, 4500):
         check_orders(kernel, awkward(dtype, *shape), k)
 
 
@@ -84,6 +84,12 @@ def test_long_rows_when_compiled():
     for x in awkward("f32", 3, 2000), noise("f32", 1, 300_001):
         for got, want in zip(kernel(x), (np.sort(x, kind="stable"), falling(x, 12), np.median(x[:, 1:], 1))):
             assert_same_bits(got, want)
+
+
+def test_long_rows_of_16_bits_are_counted():
+    kernel = tdsl.compile("def f(x: s16[R, N]): return sort(x)").f
+    for x in noise("s16", 2, 70_000), np.int16(np.arange(140_000)[None] // 65536 - 1):
+        assert_same_bits(kernel(x), np.sort(x))
 
 
 @pytest.mark.parametrize("dtype", ["bool", "u64"])
