@@ -13,7 +13,7 @@ Selected code is an expression graph too, so equal instructions are shared. Its 
 """
 
 import re
-from collections import ChainMap, Counter, defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -101,7 +101,7 @@ class Writer:
     def __init__(self, names: Names) -> None:
         self.names = names
         self.lines: list[str] = []
-        self.scope: ChainMap[Expr, str] = ChainMap()
+        self.scope: dict[Expr, str] = {}
         self.precedence: dict[str, int] = {}
         self.depth = 1
         self._common: dict[Expr, list[Expr]] = {}  # to both sides of each branch
@@ -115,17 +115,18 @@ class Writer:
             self.lines[-1] += " else {"
         else:
             self.line(f"{header} {{".lstrip())
-        self.scope, self.depth = self.scope.new_child(), self.depth + 1
+        outside = self.scope
+        self.scope, self.depth = dict(outside), self.depth + 1
         yield
-        self.scope, self.depth = self.scope.parents, self.depth - 1
+        self.scope, self.depth = outside, self.depth - 1
         self.line("}")
 
     def values(self, *roots: Expr) -> list[str]:
         """C for each root, after the lines that it needs. What is read from memory is forgotten afterwards."""
-        known = set(self.scope.maps[0])
+        stale = self._pending(_touching(roots, None))
         texts = self._emit(roots)
-        stale = _touching(roots, None)
-        self.scope.maps[0] = {n: text for n, text in self.scope.maps[0].items() if n in known or n not in stale}
+        for node in stale:
+            self.scope.pop(node, None)
         return texts
 
     def keep(self, *roots: Expr) -> list[str]:
@@ -144,7 +145,7 @@ class Writer:
 
     def forget(self, variable: Expr) -> None:
         """Drops what was computed from a variable that has changed."""
-        self.scope.maps[0] = {node: text for node, text in self.scope.maps[0].items() if not node.uses(variable)}
+        self.scope = {node: text for node, text in self.scope.items() if not node.uses(variable)}
 
     def _pending(self, nodes: Iterable[Expr]) -> list[Expr]:
         return [node for node in nodes if node not in self.scope]
@@ -187,8 +188,7 @@ class Writer:
         order = list(walk(*first, *self._pending(roots), operands=operands))
         below = walk(*self._pending(roots), operands=lambda node: self._pending(node.args))
         uses = Counter([*(arg for node in below for arg in node.args), *roots, *(roots if named else ())])
-        inline: dict[Expr, str] = {}
-        self.scope.maps.insert(1, inline)
+        inline: list[Expr] = []
         for node in order:
             if node in self.scope:
                 continue
@@ -196,14 +196,16 @@ class Writer:
                 self._branch(self._pending(group_of(node)))
             elif node.op in ("array", "each"):
                 self._array(node)
-            elif node.op != "code":
-                inline[node] = self._text(node)
-            elif len(text := self._text(node)) < MAX_INLINE and _reads_well_inline(node, uses[node]):
-                inline[node] = text
             else:
-                self._declare(node, text)
+                text = self._text(node)
+                if node.op != "code" or (len(text) < MAX_INLINE and _reads_well_inline(node, uses[node])):
+                    self.scope[node] = text
+                    inline.append(node)
+                else:
+                    self._declare(node, text)
         texts = [self.scope[root] for root in roots]
-        del self.scope.maps[1]
+        for node in inline:
+            del self.scope[node]
         return texts
 
     def _declare(self, node: Expr, text: str) -> None:
