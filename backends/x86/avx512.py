@@ -109,7 +109,7 @@ class Avx512(X86):
         load = {
             2: "_mm256_loadu_si256((const __m256i *)&@0)",
             4: "_mm_loadu_si128((const __m128i *)&@0)",
-            8: "_mm_loadl_epi64((const __m128i *)&@0)",
+            8: "_mm_set1_epi64x((int64_t)tdsl_load64(&@0))",  # gcc 12 and 13 crash on a masked `_mm_loadl_epi64`
         }[dtype.bits // start.dtype.bits]
         source = "ph" if start.dtype is F16 else spellings(start.dtype, 512)["e"]
         return self.op(f"_mm512_cvt{source}_$i({load})", dtype, start)

@@ -19,6 +19,7 @@ CASES = {
     ),
     "an empty tensor takes any empty shape": ([("u8", 0, N)], "reshape(v0, (0, 3, v0.shape[1]))"),
     "a flag for each channel chooses wide values": ([("s64", N, 3), ("bool", 3)], "select(v1, v0, -65537)"),
+    "bytes widen to 64 bits under a mask": ([("u8", N), ("u64", N), ("bool", N)], "select(v2, cast(v0, u64), v1)"),
     "divisors are not multiplied past 64 bits": ([("s64", N)], "v0 + ((arange(v0.shape[0]) - 5) >> 30 >> 30 >> 30)"),
     "a row loaded in one branch is loaded again after it": (
         [("u16", (6, 7, 13), (67, 133, 47)), ("u16", (28, 28, 36))],
