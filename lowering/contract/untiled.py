@@ -33,7 +33,7 @@ def _total(stage: Stage, contraction: Contraction, has_wide_weights: bool, tenso
     if contraction.is_in_pairs:
         return nested("add", a * b, summed)
     is_loop = has_wide_weights and a.dtype.is_float and typical_extent(product(summed.values())) > MOST_WIDE_TERMS
-    if not is_loop and (total := written_out_products(a, b, summed)):
+    if not (is_loop or _sums_along_rows(contraction, tensors)) and (total := written_out_products(a, b, summed)):
         return total
     if not a.dtype.is_float:
         return nested("add", a * b, summed)
@@ -54,6 +54,15 @@ def _has_wide_weights(contraction: Contraction) -> bool:
     *_, (row, _), (last, length) = contraction.kept.items()
     is_shared = any(factor.uses(last) and not factor.uses(row) for factor in (contraction.a, contraction.b))
     return is_shared and typical_extent(length) >= SHORT_AXIS
+
+
+def _sums_along_rows(contraction: Contraction, tensors: Tensors) -> bool:
+    """Whether each total has a row of terms to itself. A loop transposes those a block at a time, in far less code."""
+    if len(contraction.summed) != 1 or not contraction.kept or not contraction.a.dtype.is_float:
+        return False
+    (term,), (*_, last) = contraction.summed.items(), contraction.kept.items()
+    steps = ((tensors.distance(each, *term), tensors.distance(each, *last)) for each in (contraction.a, contraction.b))
+    return any(along == 1 and across >= typical_extent(term[1]) >= SHORT_AXIS for along, across in steps)
 
 
 def _is_exact_in_floats(contraction: Contraction) -> bool:

@@ -135,6 +135,13 @@ def f(x: u8[9, 14, 32], u, w):
     assert not any(stage.dtype.is_float for stage in f._lowered(x).plan.stages)
 
 
+def test_one_query_meets_the_past_keys_in_a_loop():
+    source = "def f(q: f32[12, 1, 64], k: f32[33, 12, 64]):\n    return q @ transpose(k, (1, 2, 0))\n"
+    q, k, f = normal(12, 1, 64), normal(33, 12, 64), tdsl.compile(source).f
+    assert len(f.source(q, k)) < 100_000
+    assert_allclose(f(q, k), q @ k.transpose(1, 2, 0), atol=1e-4)
+
+
 def test_a_gpu_pools_once_for_all_the_tiles_that_follow():
     source = """
 def f(x: f32[2, 17, 17, 32], w: f32[3, 3, 32, 64]):
