@@ -173,7 +173,7 @@ def _placement(stage: Stage, lowered: Lowered, values: Mapping[Expr, int]) -> st
     if stage.place == "store" and not lowered.machine.is_gpu:
         return f"stored within another tensor, {described(stage.shape)}"
     if lowered.machine.is_gpu:
-        return "reduced straight into its reader"
+        return "kept in a work-group, by rows" if stage.place == "rows" else "reduced straight into its reader"
     if stage.place == "block" and not stage.tile:
         return "kept, a panel at a time"
     if len(stage.tile) > 2:

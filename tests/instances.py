@@ -138,6 +138,8 @@ class Instance:
             return pick((whole, test, test, node_of("not", BOOL, test), node_of("and", BOOL, test, whole)))
         if style == "constant" and number:
             return self.constant(dtype)
+        if dtype.is_float and style == "weighted":
+            return node_of("cast", dtype, operand(BY_NAME["s8"], number, self.lanes)) * pick((0.08, 0.7, 3.0)) - 1.5
         if not dtype.is_integer or style in ("whole", "constant"):
             return whole
         if style == "shifted":

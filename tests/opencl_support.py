@@ -71,6 +71,18 @@ def means(x: f32[H, W]):
 def centred(x: f32[H, W]):
     return x - reduce_mean(x, axis=1, keepdims=True)
 
+def tallied_pixels(x: u8[H, W]):
+    p = pad(x, 1, mode="replicate")
+    rgb = stack((p[:-2, 1:-1], x ^ p[2:, 2:], p[1:-1, :-2]), axis=-1)
+    return rgb, reduce_sum(cast(rgb, u64), axis=(0, 1))
+
+def tallied_peak(x: f32[H, W]):
+    y = x[:, 1:] * x[:, :-1]
+    return y, reduce_max(y)
+
+def sorted_rows(x: s32[H, 200]):
+    return sort(x), top_k(x, 3)[0]
+
 def refill(x: u8[H, W]):
     return fill_border(x, 2, mode="replicate")
 """
@@ -120,6 +132,12 @@ def _with_huge_values(h, w):
 
 def _mean(x, axis):
     return x.mean(axis, "f8").astype("f4")
+
+
+def _tallied_pixels(x):
+    p = np.pad(x, 1, mode="edge")
+    rgb = np.stack((p[:-2, 1:-1], x ^ p[2:, 2:], p[1:-1, :-2]), -1)
+    return rgb, rgb.sum((0, 1), "u8")
 
 
 class Kind(NamedTuple):
@@ -178,12 +196,19 @@ KINDS = {
     "whole_planes": Kind(
         lambda h, w: (values("f4", 2, h, w),),
         lambda x: x - sum_in_pairs(sum_in_pairs(x, 2), 1)[:, None, None],
-        ((1, 1), (1, 9), (13, 21), (70, 130)),
+        ((1, 1), (1, 9), (13, 21), (13, 20), (70, 130)),
+    ),
+    "tallied_pixels": Kind(lambda h, w: (values("u1", h, w),), _tallied_pixels, ((1, 1), (17, 101), (9, 16))),
+    "tallied_peak": Kind(
+        lambda h, w: (values("f4", h, w),), lambda x: (y := x[:, 1:] * x[:, :-1], y.max()), ((1, 2), (7, 300))
+    ),
+    "sorted_rows": Kind(
+        lambda h, w: (values("i4", h, w),), lambda x: (y := np.sort(x), y[:, :-4:-1]), ((1, 200), (11, 200))
     ),
     "means": Kind(_with_huge_values, lambda x: (_mean(x, 0), _mean(_mean(x, 1), 0)), ((2, 2), (128, 32))),
     "centred": Kind(_with_huge_values, lambda x: x - _mean(x, 1)[:, None], ((2, 2), (40, 64))),
     "whole_rows": Kind(
-        lambda h, w: (values("f4", h, w),), _whole_rows, ((3, 1), (9, 77), (2, 2049), (1, 8200), (1, 16400))
+        lambda h, w: (values("f4", h, w),), _whole_rows, ((3, 1), (9, 77), (37, 44), (2, 2049), (1, 8200), (1, 16400))
     ),
 }
 

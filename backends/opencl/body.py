@@ -86,10 +86,9 @@ class Body:
                 case loops.Let() | loops.Assign():
                     self.assign(node)
                 case loops.Atomic():
-                    (offset, value), place = self.values(node.offset, node.value), self.memories[node.memory]
-                    self.line(f"atomic_{node.op}(&{place.name}[{place.subscript(offset.text)}], {value.text});")
+                    self.atomic(node)
                 case loops.Barrier():
-                    self.line("barrier(CLK_LOCAL_MEM_FENCE);")
+                    self.line(f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' * node.is_global});")
                 case _:
                     raise CompilerBug(f"a launch cannot hold a {type(node).__name__}")
             self.forget_memory()
@@ -105,12 +104,23 @@ class Body:
         steady = [node for node in self.divisions(*loops.expressions(*loop.body)) if not node.free & inner]
         start, stop = (value.text for value in self.values(loop.start, loop.stop, *steady)[:2])
         self.forget_memory()
+        if loop.holds_indices:
+            self.hold_indices(loop.body)
         name = self.names.fresh(loop.variable.attr)
-        if loop.stop.is_const and (self.steps_through_registers(loop) or isinstance(loop.body[0], loops.Store)):
+        is_plain = isinstance(loop.body[0], loops.Store) and loops.Barrier not in map(type, loop.body)
+        if loop.stop.is_const and (is_plain or self.steps_through_registers(loop)):
             self.line("#pragma unroll")
         with self.nested(f"for (INDEX {name} = {start}; {name} < {stop}; {name} += {loop.step})"):
             self.known[loop.variable] = Value(name, "INDEX")
             self.block(loop.body)
+
+    def hold_indices(self, block: loops.Block) -> None:
+        """Those that are known already and that it uses."""
+        for node in list(walk(*loops.expressions(*block), operands=lambda n: () if n in self.known else n.args)):
+            if node.args and node.lanes == 1 and self.is_narrow(node):
+                name = self.names.fresh("held")
+                self.line(f"INDEX {name} = {self.known[node].text}; HOLD({name});")
+                self.known[node] = Value(name, "INDEX")
 
     def steps_through_registers(self, loop: loops.For) -> bool:
         """Such an array stays in registers only if the loop is unrolled."""
@@ -131,12 +141,19 @@ class Body:
         for window in access.windows((w.memory, w.value.dtype, w.offset, w.lane_offsets) for w in store.writes):
             texts, place = elements[window.memory, window.base], self.memories[window.memory]
             if len(window.steps) == 1 and window.dtype is not BOOL:
-                offset = place.subscript(self.values(window.start)[0].text)
-                statements.append(f"{place.name}[{offset}] = {texts[window.steps[0]].text};")
+                element = place.element(self.values(window.start)[0].text)
+                statements.append(f"{element} = {texts[window.steps[0]].text};")
             else:
                 statements += access.deposit(window, self.pointer(window), place.space, texts)
         for statement in statements:
             self.line(statement)
+
+    def atomic(self, node: loops.Atomic) -> None:
+        (offset, value), place = self.values(node.offset, node.value), self.memories[node.memory]
+        call = f"atomic_{node.op}(&{place.element(offset.text)}, {value.text})"
+        if node.before:
+            self.carried[node.before] = self.variable(node.before, node.before.attr)
+        self.line(f"{self.carried[node.before].text} = {call};" if node.before else f"{call};")
 
     def assign(self, node: loops.Let | loops.Assign) -> None:
         for variable, value in zip(node.variables, self.values(*node.values)):
@@ -152,11 +169,8 @@ class Body:
 
     def pointer(self, window: access.Window, qualifier: str = "") -> str:
         place, start = self.memories[window.memory], self.values(window.start)[0].text
-        return self.declare(
-            f"{qualifier}__{place.space} {memory_type(window.dtype)} *",
-            "at",
-            f"&{place.name}[{place.subscript(start)}]",
-        )
+        type_ = f"{qualifier}__{place.space} {memory_type(window.dtype)} *"
+        return self.declare(type_, "at", f"&{place.element(start)}")
 
     def values(self, *roots: Expr, unspelled: Sequence[Expr] = ()) -> list[Value]:
         """Emits what it takes to compute these, starting with all the vector loads so that they overlap.
@@ -165,6 +179,9 @@ class Body:
         """
         spelled = [root for root in roots if root not in unspelled]
         nodes = [node for node in walk(*spelled, operands=self.operands) if node not in self.known]
+        if any(node.op == "rarely" for node in nodes):  # a load after its branch would have to wait for it
+            loads = [node for node in nodes if node.op in MEMORY_OPS]
+            nodes = [node for node in walk(*loads, *spelled, operands=self.operands) if node not in self.known]
         self.load([*unspelled, *filter(is_vector_load, nodes), *(node.args[0] for node in nodes if takes_lanes(node))])
         for node in nodes:
             if node not in self.known and is_lazy(node):
@@ -216,7 +233,8 @@ class Body:
             place = self.memories[node.attr if node.op == "gather" else node.attr[0]]
             steps = node.attr[1] if node.op == "load" else [0] * node.lanes
             offsets = [args[0].lane(k) + f" + {step}" * bool(step) for k, step in enumerate(steps)]
-            return self.loaded(node, [f"{place.name}[{place.subscript(offset)}]" for offset in offsets])
+            element = place.looked_up if node.args[0].reads_memory else place.element
+            return self.loaded(node, list(map(element, offsets)))
         if node.op == "rarely":
             return self.seldom(node, args[0])
         scalar = self.scalar_type(node, args)

@@ -22,6 +22,7 @@ class _Family(NamedTuple):
     wave: int = OPENCL.wave
     registers: int = OPENCL.registers  # that one item can have
     options: tuple[str, ...] = ()
+    takes_assembly: bool = False
     understates_groups: bool = False  # says 256 for every kernel, but builds each to fit the group that it requires
     has_own_cache: bool = False  # and would compile every kernel at once if asked for a binary
 
@@ -30,7 +31,9 @@ _FAMILIES = {
     "Portable Computing Language": _Family(has_own_cache=True),
     "Mali": _Family(work_group=128),
     "Adreno": _Family(work_group=256, wave=128),
-    "NVIDIA": _Family(wave=32, registers=255, understates_groups=True, options=("-DSINGLE_NAN_CONVERTS_TO_ZERO",)),
+    "NVIDIA": _Family(
+        wave=32, registers=255, understates_groups=True, takes_assembly=True, options=("-DSINGLE_NAN_CONVERTS_TO_ZERO",)
+    ),
     "AMD Accelerated": _Family(registers=256),
 }
 _FLOAT_CAVEATS = {
@@ -73,7 +76,7 @@ class Device:
         options = ["-cl-std=CL1.2", "-w", *family.options, *["-cl-fp32-correctly-rounded-divide-sqrt"] * is_exact]
         # As release 0.1 had it, which the names of its tuning records hold.
         self.released_fingerprint = repr((self.name, device.platform.version, device.driver_version, options))
-        self.options = [*options, *["-DEXACT_DIVIDE_SQRT"] * is_exact]
+        self.options = [*options, *["-DEXACT_DIVIDE_SQRT"] * is_exact, *["-DHOLDS_BY_ASSEMBLY"] * family.takes_assembly]
         self.fingerprint = repr((self.released_fingerprint, self.options))
 
     def program(self, source: str, macros: tuple[str, ...]) -> cl.Program:

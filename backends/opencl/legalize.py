@@ -5,12 +5,12 @@ from math import copysign
 
 from tdsl.backends.opencl.operations import INTEGER_OPS
 from tdsl.lowering.analysis.ranges import cannot_wrap, fits, range_of
-from tdsl.lowering.ir.build import apply, cast, clamp, eq, le, maximum, minimum, sat_cast, select
+from tdsl.lowering.ir.build import apply, bitcast, cast, clamp, eq, le, maximum, minimum, sat_cast, select
 from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.ops import OPS
 from tdsl.lowering.ir.pattern import Rules
-from tdsl.lowering.ir.types import BOOL, F16, F32, S32
-from tdsl.lowering.vector.expand import EXPAND
+from tdsl.lowering.ir.types import BOOL, F16, F32, S32, integer
+from tdsl.lowering.vector.expand import EXPAND, as_unsigned
 
 CHEAPER, LAST = Rules(), Rules()
 
@@ -96,6 +96,20 @@ def add_between_limits(node: Expr, x: Expr, c: Expr, d: Expr, n: Expr) -> Expr |
 def positive_part(node: Expr, x: Expr) -> Expr | None:
     zero = node.args[1]
     return select(le(x, zero), zero, x) if x.dtype.is_float and zero.is_const and copysign(1, zero.attr) > 0 else None
+
+
+@CHEAPER.rule("max(a, b)")
+def greater_magnitude(node: Expr, a: Expr, b: Expr) -> Expr | None:
+    """Floats without a sign are in the order of their bits, with NaN above all."""
+    bits = [_magnitude_bits(x) for x in (a, b)] if node.dtype.is_float else [None]
+    return bitcast(maximum(bits[0], bits[1]), node.dtype) if bits[0] and bits[1] else None
+
+
+def _magnitude_bits(x: Expr) -> Expr | None:
+    if x.op == "abs":
+        return as_unsigned(x.args[0]) & integer(x.dtype.bits, True).max
+    is_unsigned = x.op == "bitcast" and not x.args[0].dtype.is_signed
+    return x.args[0] if is_unsigned and fits(x.args[0], integer(x.dtype.bits, True)) else None
 
 
 @CHEAPER.rule("cast.s32(round(div.f32(x, c)))")

@@ -28,5 +28,9 @@ class Place(NamedTuple):
     space: str
     origin: str = ""
 
-    def subscript(self, offset: str) -> str:
-        return f"{self.origin} + {offset}" if self.origin else offset
+    def element(self, offset: str) -> str:
+        return f"{self.name}[{self.origin} + {offset}]" if self.origin else f"{self.name}[{offset}]"
+
+    def looked_up(self, offset: str) -> str:
+        """Offsets from data have nothing in common but the origin, so that is added once for all."""
+        return f"({self.name} + {self.origin})[{offset}]" if self.origin else self.element(offset)

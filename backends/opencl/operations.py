@@ -40,6 +40,9 @@ class Value(NamedTuple):
             return self
         if self.lanes == 1:
             return Value(f"({scalar}){self.text}", scalar)
+        if (self.scalar, scalar) in (("uint", "long"), ("int", "ulong")):
+            # NVIDIA's assembler can extend by the wrong sign if a conversion changes both the width and the sign.
+            return self.to("ulong" if scalar == "long" else "long").bits_as(scalar)
         name = (
             f"JOIN(convert_, {type_name(scalar, self.lanes)})" if scalar == "INDEX" else f"convert_{scalar}{self.lanes}"
         )

@@ -97,6 +97,13 @@ static inline int times_reciprocal(int a, uint2 reciprocal) {
 }
 #endif
 
+/* NVIDIA's compiler would rather work an index out again than give it a register, unless it cannot see how. */
+#if defined(HOLDS_BY_ASSEMBLY) && !defined(WIDE_INDICES)
+#define HOLD(index) __asm__("" : "+r"(index))
+#else
+#define HOLD(index)
+#endif
+
 /* Define UNALIGNED_ARRAYS unless the first element of every array lies at a multiple of 16 bytes. */
 #ifdef UNALIGNED_ARRAYS
 #define IS_ALIGNED(words, pointer) ((size_t)(pointer) % sizeof(words) == 0)

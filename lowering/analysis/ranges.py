@@ -1,6 +1,7 @@
-"""The least and greatest value that an integer expression can take."""
+"""The least and greatest value that an expression can take."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from math import inf, prod
 from weakref import WeakKeyDictionary
 
 from tdsl.lowering.ir.expr import DATA_OPS, Expr, walk
@@ -8,6 +9,14 @@ from tdsl.lowering.ir.program import Buffer
 from tdsl.lowering.ir.types import S8, S16, U8, DType
 
 Range = tuple[int, int]
+
+# Bounds that hold in f16, and so in any float type.
+_ROUNDED_UP, _LEAST_HALF, _GREATEST_HALF = 1 + 2.0**-10, 2.0**-24, 65504
+_MAGNITUDES: dict[str, Callable[[Iterable[float]], float]] = {
+    **dict.fromkeys(("add", "sub"), sum),
+    **dict.fromkeys(("abs", "neg", "min", "max"), max),
+    "mul": prod,
+}
 
 _known: WeakKeyDictionary[Expr, Range] = WeakKeyDictionary()
 
@@ -28,6 +37,21 @@ def fits(node: Expr, dtype: DType) -> bool:
 
 def contains(dtype: DType, bounds: Range) -> bool:
     return dtype.min <= bounds[0] and bounds[1] <= dtype.max
+
+
+def largest_magnitude(root: Expr) -> float:
+    """Of a float that is a plain function of integers and constants. It is infinite for any other, which may be NaN."""
+    bounds: dict[Expr, float] = {}
+    for node in walk(root, operands=lambda node: node.args if node.op in _MAGNITUDES else ()):
+        bound = inf
+        if node.op in _MAGNITUDES:
+            bound = _MAGNITUDES[node.op](bounds[arg] for arg in node.args) * _ROUNDED_UP
+        elif node.is_const:
+            bound = abs(node.attr)
+        elif node.op == "cast" and node.args[0].dtype.is_integer:
+            bound = max(map(abs, range_of(node.args[0]))) * _ROUNDED_UP
+        bounds[node] = bound + _LEAST_HALF if bound < _GREATEST_HALF else inf
+    return bounds[root]
 
 
 def small_bytes(constants: Iterable[Buffer]) -> set[str]:

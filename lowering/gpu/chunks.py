@@ -86,19 +86,18 @@ def _item_cost(work: float, lanes: int, rows: int) -> float:
 
 def _suits_scalars(nest: Nest, chunk: Chunk) -> bool:
     """Vectors gain least on whole words, and lose where lanes part ways or many items lie at an edge."""
-    if not shared_planes(nest).keys() <= chunk.planes.keys():
+    if chunk.lanes * chunk.rows < FEWEST_LANES or not shared_planes(nest).keys() <= chunk.planes.keys():
         return True
-    if chunk.channels:
-        return False
+    has_words = min(value.dtype.itemsize for value in nest.values) >= WORD_BYTES
+    gathers = any(is_gather(node.args[0]) and slope(node.args[0], chunk.axis) is None for node in nest.loads)
+    if chunk.channels or (has_words and gathers):
+        return has_words and gathers
     width, nodes = nest.loops[chunk.axis], list(walk(*nest.values))
     has_edges = any(is_piecewise(node, chunk.axis) for node in nodes)
     is_narrow = width.is_const and width.attr < FEWEST_CHUNKS * chunk.lanes
     if is_narrow and len(nest.loops) > 1 and (has_edges or width.attr % chunk.lanes):
         return True
-    if min(value.dtype.itemsize for value in nest.values) < WORD_BYTES:
-        return False
-    gathers = any(is_gather(node.args[0]) and slope(node.args[0], chunk.axis) is None for node in nest.loads)
-    return gathers or any(node.op == "when" and node.reads_memory for node in nodes)
+    return has_words and any(node.op == "when" and node.reads_memory for node in nodes)
 
 
 def _useful_rows(nest: Nest, row_axis: Expr, axis: Expr) -> int:

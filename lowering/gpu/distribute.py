@@ -7,13 +7,16 @@ from dataclasses import replace
 from tdsl.lowering.errors import Error
 from tdsl.lowering.gpu.contractions.launches import launch_contraction
 from tdsl.lowering.gpu.contractions.nest import epilogues_of
-from tdsl.lowering.gpu.elementwise import launch_elementwise
+from tdsl.lowering.gpu.elementwise import launch_elementwise, launch_tallying
 from tdsl.lowering.gpu.fused import launch_fused
-from tdsl.lowering.gpu.fusions import Fusion, find_fusions
+from tdsl.lowering.gpu.fusions import Fusion, links_of
 from tdsl.lowering.gpu.grid import Grid
 from tdsl.lowering.gpu.reductions import is_epilogue, launch_reductions
+from tdsl.lowering.gpu.row_runs import RowRun, find_launches
+from tdsl.lowering.gpu.rows import launch_rows
+from tdsl.lowering.gpu.tallies import with_tallies
 from tdsl.lowering.gpu.teams import are_alike
-from tdsl.lowering.ir.build import TRUE, product, select
+from tdsl.lowering.ir.build import TRUE, product
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.loops import LoopProgram, memories_in
 from tdsl.lowering.ir.program import Buffer, Program, Stage
@@ -25,14 +28,17 @@ MAX_TOGETHER = 3  # reductions in one launch
 
 
 def place_on_grid(program: Program, machine: Machine) -> Program:
-    """Stores every stage but the totals that are read only within their fusion, or by their epilogue."""
+    """Stores every stage but those that are read only within their launch."""
     readers, wanted = _readers(program), _wanted(program)
-    unstored = {contraction.name for contraction in epilogues_of(program).values()}
-    for fusion in (each for each in find_fusions(program) if isinstance(each, Fusion)):
-        names = {stage.name for stage in fusion.stages}
-        totals = names - {member.stage.name for member in fusion.members if not member.is_total}
-        unstored |= {name for name in totals - wanted if readers[name] <= names}
-    return program.map_stages(lambda stage: replace(stage, place="team" if stage.name in unstored else "store"))
+    places = dict.fromkeys((contraction.name for contraction in epilogues_of(program).values()), "team")
+    for each in find_launches(program, machine):
+        if not isinstance(each, Stage):
+            names = {stage.name for stage in each.stages}
+            place, held = "rows", names
+            if isinstance(each, Fusion):
+                place, held = "team", names - {member.stage.name for member in each.members if not member.is_total}
+            places |= {name: place for name in held - wanted if readers[name] <= names}
+    return program.map_stages(lambda stage: replace(stage, place=places.get(stage.name, "store")))
 
 
 def distribute(program: Program, machine: Machine) -> LoopProgram:
@@ -42,13 +48,19 @@ def distribute(program: Program, machine: Machine) -> LoopProgram:
     scratch = {stage.name: Buffer(stage.name, stage.dtype, stage.shape) for stage in program.stages}
     grid, waiting = Grid(program, machine, scratch | public), list[Stage]()
     epilogues = epilogues_of(program)
-    for each in find_fusions(program):
+    for each in find_launches(program, machine):
         if isinstance(each, Stage) and (each.contracts or each.name in epilogues):
             if each.place == "store":  # or else it waits for its epilogue
                 _launch_apart(waiting, grid)
                 grid.memory(each.name, each.dtype, product(each.shape), "call")
                 launch_contraction(epilogues.get(each.name, each), None if each.contracts else each, grid)
                 waiting = []
+        elif isinstance(each, RowRun):
+            _launch_apart(waiting, grid)
+            for stage in each.stages:
+                grid.memory(stage.name, stage.dtype, product(stage.shape), "call")
+            launch_rows(each, grid)
+            waiting = []
         elif isinstance(each, Fusion) and each.holds_terms:
             _launch_apart(waiting, grid)
             # Terms too many for one team are read once for each stage after all.
@@ -67,12 +79,13 @@ def _launch_apart(stages: Sequence[Stage], grid: Grid, when: Expr = TRUE) -> Non
     """A launch for each run of like reductions with their epilogue, and of elementwise stages of one shape."""
     readers, wanted, left = _readers(grid.program), _wanted(grid.program), list(stages)
     for stage in stages:
-        grid.memory(
-            stage.name, stage.dtype, select(TRUE if stage.place == "store" else when, product(stage.shape), 0), "call"
-        )
+        grid.scratch(stage.name, stage.dtype, product(stage.shape), TRUE if stage.place == "store" else when)
+    left, tallies = with_tallies(left, links_of(grid.program)) if when is TRUE else (left, {})
     while left:
         stage = left.pop(0)
-        if stage.reduction:
+        if (tally := tallies.get(stage.name)) and (rest := launch_tallying(stage, tally, grid)):
+            left[: len(tally.stages)] = [rest]
+        elif stage.reduction:
             together = [stage]
             while left and len(together) < MAX_TOGETHER and all(_go_together(each, left[0]) for each in together):
                 together.append(left.pop(0))
@@ -82,7 +95,7 @@ def _launch_apart(stages: Sequence[Stage], grid: Grid, when: Expr = TRUE) -> Non
             )
         else:
             siblings = [stage]
-            while left and all(_are_siblings(earlier, left[0]) for earlier in siblings):
+            while left and left[0].name not in tallies and all(_are_siblings(earlier, left[0]) for earlier in siblings):
                 siblings.append(left.pop(0))
             launch_elementwise(siblings, grid, when)
 

@@ -6,12 +6,14 @@ from tdsl.lowering.gpu.chunks import choose_chunk
 from tdsl.lowering.gpu.grid import Grid
 from tdsl.lowering.gpu.nests import count_of, nest_for
 from tdsl.lowering.gpu.scalars import MAX_CHANNELS, launch_scalars
+from tdsl.lowering.gpu.tallies import Counter, Tally
 from tdsl.lowering.gpu.transposes import crossed_loops, launch_transpose
 from tdsl.lowering.gpu.vectors import launch_vectors
 from tdsl.lowering.ir.build import TRUE, lt, product
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.program import Stage
 from tdsl.lowering.loops.butterflies import butterfly_loops
+from tdsl.lowering.loops.nest import Nest
 from tdsl.lowering.loops.transform import unroll
 
 
@@ -27,3 +29,16 @@ def launch_elementwise(stages: Sequence[Stage], grid: Grid, when: Expr = TRUE) -
         launch_transpose(name, nest, crossed, grid, when)
     elif not ((chunk := choose_chunk(nest, grid)) and launch_vectors(name, nest, chunk, grid, when)):
         launch_scalars(name, nest, grid, when)
+
+
+def launch_tallying(stage: Stage, tally: Tally, grid: Grid) -> Stage | None:
+    """Returns what is left of the tally, or None with nothing launched if the stage does not work by vectors."""
+    both = nest_for([stage, tally.terms], grid.buffers | {tally.terms.name: tally.buffer})
+    nest, terms = Nest(both.loops, both.writes[:1]), both.writes[1]
+    chunk = None if crossed_loops(nest, grid) else choose_chunk(nest, grid)
+    if not chunk or terms.offset.uses_any(nest.loops.keys() - chunk.channels.keys()):
+        return None
+    count = grid.group_size * chunk.lanes * chunk.rows * count_of(chunk.channels | chunk.planes)
+    counter = Counter(tally.stages[-1], terms, count, grid)
+    groups = launch_vectors(stage.name, nest, chunk, grid, lt(0, product(stage.shape)), counter)
+    return counter.across_groups(groups) if groups else None

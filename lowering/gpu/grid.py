@@ -3,7 +3,7 @@
 A launch runs work-*groups* of *items*. An item may compute several *lanes* as one vector.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from tdsl.lowering.errors import Error
@@ -49,6 +49,10 @@ class Grid:
         self.memories[unused] = Memory(unused, dtype, _index(size), scope)
         return self.memories[unused]
 
+    def scratch(self, name: str, dtype: DType, size: Expr, when: Expr) -> Memory:
+        """Global memory, which a call has only if its sizes pass a test."""
+        return self.memory(name, dtype, select(when, size, 0), "call")
+
     def local(self, role: str, dtype: DType, size: int) -> Memory:
         """Local memory that all who ask for the like share, so they must use it in turn."""
         name = f"grid.{role}.{dtype}.{size}"
@@ -79,6 +83,14 @@ def unravel(number: Expr, loops: Mapping[Expr, Expr]) -> dict[Expr, Expr]:
     for variable in reversed(moving[1:]):
         position[variable], number = number % loops[variable], number // loops[variable]
     return position | dict.fromkeys(moving[:1], number)
+
+
+def ravel(position: Iterable[tuple[Expr, Expr]]) -> Expr:
+    """The number, in C order, of a position whose indices are given with their extents."""
+    number = const(0)
+    for index, extent in position:
+        number = number * extent + index
+    return number
 
 
 def power_of_two_below(limit: int) -> int:

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 from tdsl.lowering.analysis.cost import cost, typical_extent
 from tdsl.lowering.analysis.strides import step_of
-from tdsl.lowering.gpu.grid import Grid, get
+from tdsl.lowering.gpu.grid import Grid, get, ravel
 from tdsl.lowering.gpu.prefixes import launch_prefixes
-from tdsl.lowering.ir.build import TRUE, apply, ceil_div, le, lt, maximum, minimum, product, select
+from tdsl.lowering.ir.build import TRUE, apply, ceil_div, le, lt, maximum, minimum, product
 from tdsl.lowering.ir.expr import Expr, carried, const, var, walk
 from tdsl.lowering.ir.layout import SHORT_AXIS, SHORT_ROW
 from tdsl.lowering.ir.loops import Assign, Block, For, Let, Write, storing
@@ -28,16 +28,20 @@ CHUNK = var("grid.chunk")
 
 
 def recurrence_launches(recurrence: Recurrence, program: Program, machine: Machine) -> Passes:
-    grid, recurrence = Grid(program, machine, {}), recurrence.in_memory_order()
+    grid = Grid(program, machine, {})
+    launch_recurrence(recurrence.in_memory_order(), grid, TRUE)
+    return grid.launches, list(grid.memories.values())
+
+
+def launch_recurrence(recurrence: Recurrence, grid: Grid, when: Expr) -> None:
     totals, length = running_totals(recurrence.followers, with_floats=False), typical_extent(recurrence.length)
     is_along_memory = abs(step_of(recurrence.leading_offset, recurrence.step, length) or 0) <= SHORT_AXIS
     if not totals or not is_along_memory or length <= SHORT_ROW:
-        grid.each(recurrence.name, recurrence.batch, _steps(recurrence), size=machine.wave)
+        grid.each(recurrence.name, recurrence.batch, _steps(recurrence), when, grid.machine.wave)
     elif all(_is_independent(total, recurrence) for total in totals):
-        _in_chunks(recurrence, totals, grid)
+        _in_chunks(recurrence, totals, grid, when)
     else:
-        launch_prefixes(recurrence, grid, TRUE)
-    return grid.launches, list(grid.memories.values())
+        launch_prefixes(recurrence, grid, when)
 
 
 def _steps(recurrence: Recurrence) -> Block:
@@ -62,22 +66,19 @@ def _is_independent(total: Running, recurrence: Recurrence) -> bool:
     return recurrence.followers.keys().isdisjoint(walk(total.term))
 
 
-def _in_chunks(whole: Recurrence, totals: list[Running], grid: Grid) -> None:
+def _in_chunks(whole: Recurrence, totals: list[Running], grid: Grid, when: Expr) -> None:
     positions = product(whole.batch.values())
     wanted = maximum(BUSY_GROUPS // maximum(positions, 1), 1)
     length = maximum(ceil_div(whole.length, wanted * SHORTEST_CHUNK), 1) * SHORTEST_CHUNK
     count = maximum(ceil_div(whole.length, length), 1)
-    is_cut = lt(1, count)
+    is_cut = when & lt(1, count)
     if is_cut.equals(False) or (whole.length.is_const and whole.length.attr <= SHORTEST_CHUNK):
-        launch_prefixes(whole, grid, TRUE)
+        launch_prefixes(whole, grid, when)
         return
-    place = const(0)
-    for axis, extent in whole.batch.items():
-        place = place * extent + axis
-    place = place * count + CHUNK
-    size, first_of = select(is_cut, positions * count, 0), {state.variable: state.first for state in whole.states}
+    place = ravel([*whole.batch.items(), (CHUNK, count)])
+    first_of = {state.variable: state.first for state in whole.states}
     owns, starts = (
-        [grid.memory(f"{whole.name}.{role}", t.state.dtype, size, "call") for t in totals]
+        [grid.scratch(f"{whole.name}.{role}", t.state.dtype, positions * count, is_cut) for t in totals]
         for role in ("totals", "starts")
     )
 
@@ -101,4 +102,4 @@ def _in_chunks(whole: Recurrence, totals: list[Running], grid: Grid) -> None:
         State(total.state, apply("when", is_cut, get(start, place), first_of[total.state]), following[total.state])
         for start, total in zip(starts, totals)
     )
-    launch_prefixes(replace(chunks, states=resumed), grid, TRUE, ends=le(count - 1, CHUNK))
+    launch_prefixes(replace(chunks, states=resumed), grid, when, ends=le(count - 1, CHUNK))

@@ -4,13 +4,12 @@
 |---|---|
 | Sums, minima and maxima of 32-bit integers | Atomic. A small target has a copy in each group's local memory. |
 | Those that replace an element | Each element learns the number of its last update, and only that one is written. |
-| The rest | Each item owns a part of the target, and goes through the updates in order. |
+| The rest | They are sorted into buckets, unless there are few for each item to go through in order. |
 """
 
-from collections.abc import Mapping
-
-from tdsl.lowering.gpu.grid import GROUP, ITEM, STEP, Grid, at, get, only_if, put, repeat, unravel
-from tdsl.lowering.ir.build import TRUE, cast, ceil_div, clamp, eq, le, lt, maximum, ne, product
+from tdsl.lowering.gpu.buckets import Rows, launch_buckets
+from tdsl.lowering.gpu.grid import GROUP, ITEM, STEP, Grid, at, get, only_if, put, ravel, repeat, unravel
+from tdsl.lowering.ir.build import cast, ceil_div, eq, le, lt, ne, product
 from tdsl.lowering.ir.expr import Expr, const, var
 from tdsl.lowering.ir.loops import Atomic, Barrier, Block, For, Store
 from tdsl.lowering.ir.ops import identity
@@ -22,8 +21,8 @@ from tdsl.lowering.sequences.steps import Passes
 from tdsl.lowering.sequences.updates import Updates
 
 UPDATES_OF_AN_ITEM = 32  # at least, where its group has a copy to clear and to hand in
-BUSY_ITEMS, MOST_OWNERS = 1 << 15, 256
-OWNER, PLACE = var("grid.owner"), var("grid.place")
+FEW_UPDATES = 64  # in turn, which take as long as the launches that would sort them
+ROW = var("grid.row")
 
 
 def scatter_launches(updates: Updates, program: Program, machine: Machine) -> Passes:
@@ -34,9 +33,12 @@ def scatter_launches(updates: Updates, program: Program, machine: Machine) -> Pa
     elif updates.op == "set":
         is_countable = le(product(updates.ordered.values()), S32.max)
         _by_last_updates(updates, grid, is_countable)
-        _by_owners(updates, grid, ~is_countable)
+        _in_order(updates, grid, ~is_countable)
     elif updates.op == "mul" or target.dtype not in (S32, U32):
-        _by_owners(updates, grid, TRUE)
+        count = product(Rows.of(updates).loops.values())
+        sorts = lt(FEW_UPDATES, product(updates.ordered.values())) & le(count, S32.max) & lt(0, size * updates.count)
+        launch_buckets(updates, grid, sorts)
+        _in_order(updates, grid, ~sorts)
     elif size.is_const and 0 < size.attr * target.dtype.itemsize <= machine.local_bytes:
         _by_local_copies(updates, size.attr, grid)
     else:
@@ -65,36 +67,17 @@ def _by_local_copies(updates: Updates, size: int, grid: Grid) -> None:
 
 
 def _by_last_updates(updates: Updates, grid: Grid, when: Expr) -> None:
-    """A loop that only runs along the rows of the target needs no numbers of its own."""
-    name, picks = updates.target.name, [each for each in updates.position if each not in updates.loops]
-    along = [axis for axis in updates.free if not any(each.uses(axis) for each in (updates.is_inside, *picks))]
-    axes = [(i, extent) for i, extent in zip(updates.position, updates.target.shape) if i not in along]
-    lasts = grid.memory(f"{name}.lasts", S32, product(extent for _, extent in axes), "call")
-    place, number = _flat(axes), cast(_flat(list(updates.ordered.items())), S32)
-    rows = {axis: extent for axis, extent in updates.loops.items() if axis not in along}
-    when &= lt(0, updates.count)
-    grid.each(name, {PLACE: lasts.size}, (put(lasts, PLACE, const(-1, S32)),), when)
-    grid.each(name, rows, only_if(updates.is_inside, Atomic("max", lasts.name, place, number)), when)
-    is_last = eq(get(lasts, place), number)
+    name, rows, when = updates.target.name, Rows.of(updates), when & lt(0, updates.count)
+    lasts = grid.scratch(f"{name}.lasts", S32, rows.total(updates), when)
+    row, number = rows.picked(updates), cast(ravel(updates.ordered.items()), S32)
+    grid.each(name, {ROW: rows.total(updates)}, (put(lasts, ROW, const(-1, S32)),), when)
+    grid.each(name, rows.loops, only_if(updates.is_inside, Atomic("max", lasts.name, row, number)), when)
+    is_last = eq(get(lasts, row), number)
     grid.each(name, updates.loops, only_if(updates.is_inside, *only_if(is_last, Store((updates.write,)))), when)
 
 
-def _flat(axes: list[tuple[Expr, Expr]]) -> Expr:
-    """The number, in C order, of a position whose indices are given with their extents."""
-    number = const(0)
-    for index, extent in axes:
-        number = number * extent + index
-    return number
-
-
-def _by_owners(updates: Updates, grid: Grid, when: Expr) -> None:
-    picked = [(i, extent) for i, extent in zip(updates.position, updates.target.shape) if i.reads_memory]
-    index, extent = picked[0] if picked else (const(0), const(1))
-    owners = clamp(BUSY_ITEMS // maximum(product(updates.free.values()), 1), 1, MOST_OWNERS)
-    span = maximum(ceil_div(extent, owners), 1)
-    is_own = le(OWNER * span, index) & lt(index, OWNER * span + span) & updates.is_inside
-    body: Block = only_if(is_own, Store((updates.write,)))
+def _in_order(updates: Updates, grid: Grid, when: Expr) -> None:
+    body: Block = only_if(updates.is_inside, Store((updates.write,)))
     for axis, length in reversed(updates.ordered.items()):
-        body = (For(axis, const(0), length, body),)
-    loops: Mapping[Expr, Expr] = {OWNER: ceil_div(extent, span), **updates.free}
-    grid.each(updates.target.name, loops, body, when, grid.machine.wave)
+        body = (For(axis, const(0), length, body),) if body else ()
+    grid.each(updates.target.name, updates.free, body, when, grid.machine.wave)

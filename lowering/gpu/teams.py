@@ -7,14 +7,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
+import numpy as np
+
 from tdsl.lowering.gpu.grid import GROUP, ITEM, LANE, Grid, get, put, repeat
-from tdsl.lowering.ir.build import ceil_div, in_pairs, le, lt, maximum, minimum, select
+from tdsl.lowering.ir.build import bitcast, ceil_div, in_pairs, le, lt, maximum, minimum, select
 from tdsl.lowering.ir.expr import Expr, const, var
 from tdsl.lowering.ir.loops import Barrier, Block, For, If, Node, Store, Write
 from tdsl.lowering.ir.ops import identity, is_ordered
 from tdsl.lowering.ir.program import Stage
 from tdsl.lowering.ir.rewrite import substitute
-from tdsl.lowering.ir.types import DType
+from tdsl.lowering.ir.types import DType, integer
 from tdsl.lowering.loops.reductions import Accumulator, Total
 
 LEAF, CHANNEL = var("grid.leaf"), var("grid.channel")
@@ -40,9 +42,30 @@ class Fold(NamedTuple):
     def is_ordered(self) -> bool:
         return is_ordered(self.op, self.dtype)
 
+    @property
+    def of_keys(self) -> "Fold":
+        """For an extreme of floats. Their keys are integers in the same order, and any NaN wraps round to win."""
+        return self._replace(dtype=integer(self.dtype.bits, True))
+
+    def key(self, x: Expr) -> Expr:
+        return _folded(bitcast(x, self.of_keys.dtype)) + self._turn
+
+    def from_key(self, key: Expr) -> Expr:
+        return bitcast(_folded(key - self._turn), self.dtype)
+
+    @property
+    def _turn(self) -> int:
+        nans = (1 << np.finfo(self.dtype.numpy).nmant) - 1  # of one sign
+        return nans if self.op == "min" else -nans
+
     def or_nothing(self, is_wanted: Expr, term: Expr) -> Expr:
         """For a term that repeats an earlier one where it is not wanted, which cannot change an extreme."""
         return term if self.op in ("min", "max") else select(is_wanted, term, self.identity)
+
+
+def _folded(bits: Expr) -> Expr:
+    """Inverts the magnitude of a negative float's bits, which makes them rise with it."""
+    return bits ^ ((bits >> (bits.dtype.bits - 1)) & bits.dtype.max)
 
 
 def are_alike(stage: Stage, other: Stage) -> bool:

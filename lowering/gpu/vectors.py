@@ -17,6 +17,7 @@ from tdsl.lowering.gpu.chunks import Chunk, has_period
 from tdsl.lowering.gpu.grid import GROUP, ITEM, LANE, STEP, Grid, get, power_of_two_below, put, repeat, unravel
 from tdsl.lowering.gpu.interior import SPARE_BYTES, Interior, all_hold
 from tdsl.lowering.gpu.nests import count_of, positions
+from tdsl.lowering.gpu.tallies import Counter
 from tdsl.lowering.ir.build import all_of, cast, ceil_div, clamp, eq, le, maximum, minimum, product, select
 from tdsl.lowering.ir.expr import Expr, const, var
 from tdsl.lowering.ir.loops import Barrier, Block, If, Node, Store, Write
@@ -25,20 +26,23 @@ from tdsl.lowering.ir.types import U8
 from tdsl.lowering.loops.nest import Nest
 from tdsl.lowering.loops.transform import unroll
 
-TEAM = 16  # neighbours that share out the elements of an item outside the interior
-ROW, COPY, MEMBER = var("grid.row"), var("grid.copy"), var("grid.member")
+TEAM = 16  # neighbours that share out the elements of an item outside the interior, or twice as many
+ROW, COLUMN, COPY, MEMBER = var("grid.row"), var("grid.column"), var("grid.copy"), var("grid.member")
 
 
-def launch_vectors(name: str, nest: Nest, chunk: Chunk, grid: Grid, when: Expr) -> bool:
-    """False, with nothing launched, if the lanes cannot be computed together."""
-    return _Chunked(name, nest, chunk, grid).launch(when)
+def launch_vectors(
+    name: str, nest: Nest, chunk: Chunk, grid: Grid, when: Expr, counter: Counter | None = None
+) -> Expr | None:
+    """The number of groups, or None with nothing launched if the lanes cannot be computed together."""
+    return _Chunked(name, nest, chunk, grid, counter).launch(when)
 
 
 class _Chunked:
     """The item's *copies* are its planes and rows."""
 
-    def __init__(self, name: str, nest: Nest, chunk: Chunk, grid: Grid) -> None:
-        self.name, self.chunk, self.grid = name, chunk, grid
+    def __init__(self, name: str, nest: Nest, chunk: Chunk, grid: Grid, counter: Counter | None) -> None:
+        self.name, self.chunk, self.grid, self.counter = name, chunk, grid, counter
+        terms = Nest(nest.loops, (counter.terms,) if counter else ())
         self.width, self.length = nest.loops[chunk.axis], chunk.lanes * count_of(chunk.channels)
         inner = (chunk.axis, *chunk.channels, *chunk.planes)
         self.outer = {axis: extent for axis, extent in nest.loops.items() if axis not in inner}
@@ -47,8 +51,10 @@ class _Chunked:
         if chunk.row_axis and chunk.rows > 1:
             self.height, self.copies[ROW] = self.outer[chunk.row_axis], const(chunk.rows)
             self.outer[chunk.row_axis] = ceil_div(self.height, chunk.rows)
-            nest = nest.map(substitution({chunk.row_axis: chunk.row_axis * chunk.rows + ROW}))
+            in_rows = substitution({chunk.row_axis: chunk.row_axis * chunk.rows + ROW})
+            nest, terms = nest.map(in_rows), terms.map(in_rows)
         self.nest = Nest({**self.copies, **chunk.channels}, nest.writes)  # of one item and lane
+        self.terms = Nest(self.nest.loops, terms.writes)
         self.runs = [(write, copy) for write in nest.writes for copy in positions(self.copies)]
 
         starts = {self.row_start(write, copy) for write, copy in self.runs}
@@ -69,10 +75,11 @@ class _Chunked:
         if chunk.rows > 1 and not grid.program.schedule.work_group:
             self.size = min(self.size, grid.machine.wave * (2 if chunk.rows == 2 else 1))
         run_bytes = sum(self.length * write.value.dtype.itemsize for write, _ in self.runs) * self.is_staged
-        while (run_bytes + 2) * (self.size + 2) > grid.machine.local_bytes:
+        while (run_bytes + 2 + (counter.local_bytes if counter else 0)) * (self.size + 2) > grid.machine.local_bytes:
             self.size = grid.smaller_group(self.size, name)
         has_teams = self.is_staged or (self.outer and self.length > 4)
-        self.team = power_of_two_below(min(TEAM, self.length, self.size)) if has_teams else 1
+        members = 2 * TEAM if self.length > TEAM else self.length
+        self.team = power_of_two_below(min(members, self.size)) if has_teams else 1
 
     def unit(self, write: Write) -> int:
         """The elements in one aligned store."""
@@ -94,29 +101,41 @@ class _Chunked:
         row_axis = self.chunk.row_axis
         return [self.height - 1 - position[row_axis] * self.chunk.rows - row] if self.height and row_axis else []
 
-    def launch(self, when: Expr) -> bool:
-        """False if the lanes cannot be computed together."""
+    def launch(self, when: Expr) -> Expr | None:
         chunk, (position, exists) = self.chunk, self.place(ITEM)
         first = position[chunk.axis] * chunk.lanes - substitute(self.skew, position)
         at = position | {chunk.axis: first + LANE}
         unrolled, results = unroll(self.nest, *self.nest.loops).map(substitution(at)).writes, len(self.nest.writes)
         writes = [write for result in range(results) for write in unrolled[result::results]]
         analysis = Interior(chunk.lanes, self.middle(), self.grid.buffers, in_rows=chunk.rows > 1)
-        found = analysis.of([write.value for write in writes])
+        terms = unroll(self.terms, *self.terms.loops).map(substitution(at)).writes
+        found = analysis.of([write.value for write in (*writes, *terms)])
         if found is None or self.size <= self.overlap:
-            return False
+            return None
         inside = [first if not self.skew.equals(0) else const(0), self.width - first - chunk.lanes]
         interior = all_hold([*exists, *inside, *self.rows_left(position, chunk.rows - 1), *found[1]])
-        writes = [Write(write.memory, write.offset, value) for write, value in zip(writes, found[0])]
+        simple = [Write(write.memory, write.offset, value) for write, value in zip((*writes, *terms), found[0])]
+        writes, terms = simple[: len(writes)], tuple(simple[len(writes) :])
+
+        def by_lanes(writes: list[Write]) -> Block:
+            if not self.counter:
+                return repeat(LANE, chunk.lanes, Store(tuple(writes)))
+            holding, adding = self.counter.add_lanes(terms, chunk.lanes, self.is_own(ITEM))
+            return *repeat(LANE, chunk.lanes, Store((*writes, *holding))), adding
 
         body: Block
         if self.team == 1 and not self.is_staged:
-            body = (If(interior, repeat(LANE, chunk.lanes, Store(tuple(writes))), self.general(ITEM)),)
+            body = (If(interior, by_lanes(writes), self.general(ITEM) + self.tallied(ITEM)),)
         else:
-            body = self.in_teams(interior, writes)
+            body = self.in_teams(interior, writes, by_lanes)
+        if self.counter:
+            body = self.counter.start(), *body, *self.counter.finish(self.size)
         groups = ceil_div(self.total, self.size - self.overlap)
         self.grid.launch(self.name, groups, self.size, body, when)
-        return True
+        return select(when, groups, 0)
+
+    def is_own(self, item: Expr) -> Expr:
+        return all_of([le(1, item)] * self.overlap)
 
     def middle(self) -> dict[Expr, int]:
         number = 0
@@ -125,31 +144,29 @@ class _Chunked:
         group, item = divmod(number, max(self.size - self.overlap, 1))
         return {GROUP: group, ITEM: item + self.overlap}
 
-    def in_teams(self, interior: Expr, writes: list[Write]) -> Block:
+    def in_teams(self, interior: Expr, writes: list[Write], by_lanes: Callable[[list[Write]], Block]) -> Block:
         done = self.grid.memory(f"{self.name}.done", U8, self.size, "group")
         has_work = self.grid.memory(f"{self.name}.has_work", U8, self.size + 1, "group")
 
-        def is_own(item: Expr) -> Expr:
-            return all_of([le(1, item)] * self.overlap)
-
         def is_covered(item: Expr) -> Expr:
             before = get(done, maximum(item - self.overlap, 0))
-            return eq(get(done, item) & before if self.overlap else before, 1) & is_own(item)
+            return eq(get(done, item) & before if self.overlap else before, 1) & self.is_own(item)
 
         writing_out: list[Node] = []
         if self.is_staged:
             writes, writing_out = self.stage(writes, is_covered)
         member = ITEM // self.team * self.team + MEMBER
-        left_over = repeat(MEMBER, self.team, If(~is_covered(member) & is_own(member), self.general(member)))
+        tallying = (If(eq(get(done, member), 0), self.tallied(member)),) if self.counter else ()
+        general = If(~is_covered(member) & self.is_own(member), self.general(member) + tallying)
         calls = tuple(put(has_work, (ITEM + k) // self.team, const(1, U8)) for k in range(self.overlap + 1))
         return (
             put(has_work, ITEM, const(0, U8)),
             put(done, ITEM, cast(interior, U8)),
             Barrier(),
-            If(interior, repeat(LANE, self.chunk.lanes, Store(tuple(writes))), calls),
+            If(interior, by_lanes(writes), calls),
             Barrier(),
             *writing_out,
-            If(eq(get(has_work, ITEM // self.team), 1), left_over),
+            If(eq(get(has_work, ITEM // self.team), 1), repeat(MEMBER, self.team, general)),
         )
 
     def stage(self, writes: list[Write], is_covered: Callable[[Expr], Expr]) -> tuple[list[Write], list[Node]]:
@@ -206,3 +223,16 @@ class _Chunked:
             writing.append(If(test, (Store((Write(write.memory, placed(write.offset), value),)),)))
         step = (*(repeat(COPY, copies, *computing) if computing else ()), *repeat(COPY, copies, *writing))
         return (If(all_hold(exists), repeat(STEP, steps, *step)),)
+
+    def tallied(self, owner: Expr) -> Block:
+        """The terms of an item outside the interior, shared out among the team."""
+        if not self.counter:
+            return ()
+        chunk, (position, exists) = self.chunk, self.place(owner)
+        pixels, number = {**self.copies, COLUMN: const(chunk.lanes)}, STEP * self.team + ITEM % self.team
+        pixel = unravel(number, pixels)
+        column = position[chunk.axis] * chunk.lanes - substitute(self.skew, position) + pixel[COLUMN]
+        rows_left = self.rows_left(position, pixel.get(ROW, 0))
+        test = all_hold([*exists, count_of(pixels) - 1 - number, column, self.width - 1 - column, *rows_left])
+        terms = unroll(self.terms, *chunk.channels).map(substitution(position | pixel | {chunk.axis: column}))
+        return repeat(STEP, -(-count_of(pixels) // self.team), If(test, (self.counter.add(terms.writes),)))

@@ -167,7 +167,9 @@ class _Worker:
                 case loops.Fetch():
                     variables = variables | {node.variable.attr: self.fetch(node, variables)}
                 case loops.Atomic():
-                    total = apply(node.op, load(node.memory, node.value.dtype, node.offset), node.value)
+                    total = apply(node.op, element := load(node.memory, node.value.dtype, node.offset), node.value)
+                    if node.before:
+                        self.carried[node.before] = self.value(element, variables, {})
                     self.store(loops.Store((loops.Write(node.memory, node.offset, total),)), variables)
                 case loops.Barrier():
                     yield node

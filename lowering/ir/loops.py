@@ -78,6 +78,7 @@ class For(Node):
     to_vectorize: bool = False
     is_minor: bool = False  # it does little of the call's work, and so gets the least code
     is_one_step: bool = False  # its short range is to be one vector, however many registers that takes
+    holds_indices: bool = False  # registers are to spare, for the positions that it would work out at each turn
 
 
 @dataclass(frozen=True)
@@ -189,11 +190,14 @@ class Atomic(Node):
     memory: str
     offset: Expr
     value: Expr
+    before: Expr | None = None  # a variable that starts here, with what the element held
 
 
 @dataclass(frozen=True)
 class Barrier(Node):
-    """Waits for the whole work-group."""
+    """Waits for the whole work-group, which then sees what its items wrote to its own memory."""
+
+    is_global: bool = False  # and what they wrote to any other
 
 
 @dataclass(frozen=True)

@@ -155,7 +155,7 @@ class Stage:
     `place` is where its values live: `auto` until that is decided, then `store` (all of them in memory), `rows`
     (a few rows at a time, a row being all values that share the `keys` axes) or `tiles` (the part of such a row that
     one tile of its reader needs), or for a contraction `block` (some rows and columns at a time).
-    On a GPU it is `store` or `team` (in the work-items that reduce it).
+    On a GPU it is `store`, `rows` (in local memory) or `team` (in the work-items that reduce it).
     The stages of a scan that is one loop are in `registers`.
     An inlined stage is gone.
     With an `origin`, the stage is only the box of its result that starts there, and several may share a name.

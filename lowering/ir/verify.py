@@ -411,6 +411,8 @@ class _KernelChecker(_Checker):
                     is_known = node.op in ("add", "min", "max") and node.value.dtype in (S32, U32)
                     self.need(is_known, f"there is no atomic {node.op} of {node.value.dtype}")
                     self.check_store(loops.Store((loops.Write(node.memory, node.offset, node.value),)), scope)
+                    if node.before:
+                        self.check_assignment(loops.Let((node.before,), (node.value,)), scope)
                 case loops.Fetch():
                     self.need(node.buffer in self.line_buffers, f"there is no line buffer {node.buffer}")
                     self.need(

@@ -1,9 +1,9 @@
 """Algebra that changes no bit of any result."""
 
-from math import copysign, frexp
+from math import copysign, frexp, inf
 
 from tdsl.lowering.analysis.facts import Facts
-from tdsl.lowering.analysis.ranges import cannot_wrap, fits, range_of
+from tdsl.lowering.analysis.ranges import cannot_wrap, fits, largest_magnitude, range_of
 from tdsl.lowering.ir.build import FALSE, TRUE, apply, cast, sat_cast
 from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.loops import LoopProgram
@@ -133,6 +133,12 @@ def compared_by_range(node: Expr, a: Expr, b: Expr) -> Expr | None:
     if range_of(a)[1] + strict <= range_of(b)[0]:
         return TRUE
     return FALSE if range_of(a)[0] + strict > range_of(b)[1] else None
+
+
+@ALGEBRA.rule("lt(c, abs(x))")
+def never_so_large(node: Expr, x: Expr, c: Expr) -> Expr | None:
+    """So a math function of dequantized values loses its path for huge arguments."""
+    return FALSE if x.dtype.is_float and node.lanes == 1 and largest_magnitude(x) <= c.attr < inf else None
 
 
 @ALGEBRA.rule("select(not(t), a, b)", "when(not(t), a, b)")

@@ -1,12 +1,16 @@
 """Which launches a program gets. tests/opencl runs each kind."""
 
+import functools
+from unittest import mock
+
 import numpy as np
+import pyopencl as cl
 import pytest
 from opencl_support import SOURCE, assert_same, values
 
 import tdsl
 from tdsl.lowering.ir.expr import walk
-from tdsl.lowering.ir.loops import Store, descendants, expressions
+from tdsl.lowering.ir.loops import Store, descendants, expressions, memories_in
 
 
 def kernel_of(source, name="f"):
@@ -92,3 +96,43 @@ def f(x: u8[H, W]):
     return g(g(concatenate((x, g(x)), 0)))
 """
     assert kernel_of(source).source().count("\n") < 2500
+
+
+def test_the_passes_of_an_fft_take_one_launch():
+    kernel, x = kernel_of("def f(x: f32[T, 400]):\n    return rfft(x)[0]"), values("f4", 11, 400)
+    assert launches(kernel, x) == 1
+    expected = np.fft.rfft(x.astype("f8")).real
+    np.testing.assert_allclose(kernel(x), expected, atol=1e-6 * abs(expected).max())
+
+
+@pytest.mark.parametrize("name", ["tallied_pixels", "tallied_peak"])
+def test_a_reduction_of_what_a_launch_computes_reads_only_its_tallies(name):
+    kernel = kernel_of(SOURCE, name)._lowered().kernel
+    assert [each for each in kernel.passes if "x" in memories_in(each)] == [kernel.passes[0]]
+
+
+@pytest.mark.parametrize(("width", "joined"), [(40, True), (100_000, False)])
+def test_a_scan_of_small_steps_is_one_launch(width, joined):
+    kernel = kernel_of("def f(x: s32[T, W]):\n    return scan(lambda c, v: (c[::-1] + v, None), x[0], x)[0]")
+    x, enqueue = values("i2", 6, width).astype("i4"), cl.enqueue_nd_range_kernel
+    with mock.patch.object(cl, "enqueue_nd_range_kernel", side_effect=enqueue) as enqueued:
+        assert_same(kernel(x), functools.reduce(lambda c, v: c[::-1] + v, x, x[0]))
+    assert (enqueued.call_count < len(x)) == joined
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+@pytest.mark.parametrize("op", ["min", "max"])
+def test_the_keys_of_floats_keep_zeros_infinities_and_either_nan(op, dtype):
+    kernel = kernel_of(f"def f(x):\n    return select(x < inf, reduce_{op}(x, 1, True), x)")
+    x = np.ones((6, 24), dtype) * (1 if op == "min" else -1)
+    x[:, 7], x[:, 20] = (0.0, -0.0, np.nan, -np.nan, np.inf, -np.inf), (-0.0, 0.0, 0, 0, 0, 0)
+    zero, infinities = (-0.0, (0, -np.inf)) if op == "min" else (0.0, (np.inf, 0))
+    got, expected = kernel(x)[:, 0], np.array((zero, zero, np.nan, np.nan, *infinities), dtype)
+    assert_same(got, expected)
+    assert_same(np.signbit(got[:2]), np.signbit(expected[:2]))
+
+
+def test_an_unsigned_word_is_widened_before_its_sign_changes():
+    kernel, x = kernel_of("def f(x: u32[N]):\n    return cast(cast(x, s64) * 32 >> 8, s16)"), values("u4", 100)
+    assert "as_long8(convert_ulong8(" in kernel.source()
+    assert_same(kernel(x), np.minimum(x >> 3, 32767).astype("i2"))

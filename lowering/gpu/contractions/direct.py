@@ -9,6 +9,7 @@ from tdsl.lowering.gpu.grid import GROUP, ITEM, Grid, get, put, repeat, unravel
 from tdsl.lowering.ir.build import ceil_div, lt, minimum, multiply_add, select
 from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.loops import Block, If, Memory
+from tdsl.lowering.machine import Machine
 
 DEPTH = 8  # terms whose loads are under way together
 # In instructions, with its address. A load is scattered if neighbouring items take it from different sectors.
@@ -18,10 +19,12 @@ NEAR, NEIGHBOURS = 4, 16
 
 @dataclass(frozen=True)
 class Direct:
+    size: int  # of a group
+
     def items(self, batch: Expr, rows: Expr, columns: Expr) -> Expr:
         return batch * rows * columns
 
-    def work(self, contraction: Contraction) -> float:
+    def work(self, contraction: Contraction, machine: Machine) -> float:
         """Instructions that an item spends on a term."""
         scattered, together = set(), 1
         for axis, extent in reversed(contraction.loops.items()):
@@ -34,7 +37,7 @@ class Direct:
 
     def launch(self, contraction: Contraction, is_split: Expr, partials: Memory, grid: Grid, when: Expr) -> None:
         sums = Sums(contraction, grid, 1, DEPTH, is_split, partials)
-        size, items = grid.group_size, sums.parts * contraction.results
+        size, items = self.size, sums.parts * contraction.results
         position = unravel(number := GROUP * size + ITEM, {PART: sums.parts, **contraction.loops})
         stop, has_tail = sums.span(position[PART])[1], not (contraction.length % DEPTH).equals(0)
 

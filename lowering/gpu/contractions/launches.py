@@ -16,10 +16,10 @@ from tdsl.lowering.ir.program import Stage
 from tdsl.lowering.machine import Machine
 from tdsl.lowering.tensor.simplify import program_facts
 
-MOST_SPLIT_RESULTS = 1 << 18  # the parts of so many take as much memory as the matrices of a square product
+MOST_SPLIT_RESULTS = 1 << 21  # the parts of so many take three times the memory of a square product's factors
 # The calls that kernels are built for: so many results for each of the device's items, and a batch of dot products.
 RESULTS_FOR_AN_ITEM, BATCH = (4096, 24, 4), 64
-SPLIT_PERCENT = 130  # the work with the parts' journey through memory
+SPLIT_PERCENT = 125  # the work with the parts' journey through memory
 
 Kernel = Direct | Tile
 
@@ -36,8 +36,8 @@ def launch_contraction(stage: Stage, epilogue: Stage | None, grid: Grid) -> None
     contraction = Contraction.of(stage, epilogue, grid.buffers, program_facts(grid.program))
     parts = (contraction.batch, *contraction.sides, contraction.terms)
     extents = Extents(*(product(loops.values()) for loops in parts))
-    candidates: list[Kernel] = [Direct(), *tiles_for(stage.dtype, grid)]
-    works = {kernel: kernel.work(contraction) for kernel in candidates}
+    candidates: list[Kernel] = [Direct(grid.group_size), *tiles_for(stage.dtype, grid)]
+    works = {kernel: kernel.work(contraction, grid.machine) for kernel in candidates}
     kernels = dict.fromkeys(_cheapest(works, sample, grid.machine) for sample in _samples(extents, grid.machine))
     times = [_time(kernel, works[kernel], extents, grid.machine) for kernel in kernels]
     is_wanted, launches, any_split = lt(0, product(stage.shape)), [], FALSE
@@ -76,13 +76,22 @@ def _busy_items(machine: Machine) -> int:
     return machine.compute_units * USUAL_GROUP
 
 
+def _rounds(kernel: Kernel, extents: Extents, machine: Machine) -> tuple[Expr, Expr]:
+    """The time of all the terms in a group, and of each chain in a group of its own, for each unit of work.
+
+    The compute unit with the most groups decides it. One with few items is no faster than one that is just busy.
+    """
+    size, chains = kernel.size, maximum(chains_of(extents.terms), 1)
+    groups = ceil_div(kernel.items(*extents[:3]), size)
+    whole, split = (maximum(ceil_div(groups * k, machine.compute_units) * size, USUAL_GROUP) for k in (1, chains))
+    return whole * 100, split * SPLIT_PERCENT // chains
+
+
 def _is_split(kernel: Kernel, extents: Extents, machine: Machine) -> Expr:
-    leaves_half_idle = lt(2 * kernel.items(*extents[:3]), _busy_items(machine))
-    return lt(1, chains_of(extents.terms)) & leaves_half_idle & le(product(extents[:3]), MOST_SPLIT_RESULTS)
+    whole, split = _rounds(kernel, extents, machine)
+    return lt(1, chains_of(extents.terms)) & lt(split, whole) & le(product(extents[:3]), MOST_SPLIT_RESULTS)
 
 
 def _time(kernel: Kernel, work: float, extents: Extents, machine: Machine) -> Expr:
-    """For each term, in hundredths of an instruction. The device's last round of items takes as long as a full one."""
-    items, busy = kernel.items(*extents[:3]), const(_busy_items(machine))
-    split = maximum(items, busy // chains_of(extents.terms)) * round(work * SPLIT_PERCENT)
-    return select(_is_split(kernel, extents, machine), split, ceil_div(items, busy) * busy * round(work * 100))
+    whole, split = _rounds(kernel, extents, machine)
+    return select(_is_split(kernel, extents, machine), split, whole) * round(work * 10)

@@ -66,7 +66,7 @@ class Sums:
     def add(self, slot: Expr, a: Expr, b: Expr) -> Store:
         return put(self.chain, slot, multiply_add(a, b, get(self.chain, slot)))
 
-    def loop(self, part: Expr, step: Callable[[Expr], Block]) -> Block:
+    def loop(self, part: Expr, step: Callable[[Expr], Block], holds_indices: bool = False) -> Block:
         """Goes over the part, with the statements that `step` gives for its first term."""
         (start, stop), dtype = self.span(part), self.contraction.dtype
         restart = Write(self.chain.name, SLOT, const(0, dtype))
@@ -76,7 +76,7 @@ class Sums:
             closing = Store((Write(self.earlier.name, SLOT, self._total(SLOT)), restart))
             is_new_chain = eq(STEP % (CHAIN // self.depth), 0) & lt(0, STEP)
             body = (If(is_new_chain, repeat(SLOT, self.count, closing)), *body)
-        steps = For(STEP, const(0), ceil_div(stop - start, self.depth), body)
+        steps = For(STEP, const(0), ceil_div(stop - start, self.depth), body, holds_indices=holds_indices)
         return (*repeat(SLOT, self.count, Store(tuple(opening))), steps)
 
     def deliver(self, position: Position, slot: Expr, each: Callable[[Node], Block]) -> Block:

@@ -3,9 +3,10 @@
 put the first step's factors in local memory
 for each step of `depth` terms:
     start to load the next step's factors               borders, windows and conversions happen here
-    for each term: for each of the item's rows and columns: sum += row * column
+    for each term but the last: for each of the item's rows and columns: sum += row * column
     put the next step's factors in the other half of local memory
     barrier
+    the last term, while the next step's first is on its way to the item
 """
 
 from collections.abc import Iterator
@@ -16,18 +17,20 @@ from typing import NamedTuple
 from tdsl.lowering.analysis.cost import cost
 from tdsl.lowering.gpu.contractions.direct import LOAD_COST, NEAR, SCATTERED_LOAD_COST
 from tdsl.lowering.gpu.contractions.nest import Contraction, Position
-from tdsl.lowering.gpu.contractions.sums import PART, TERM, Sums, nothing
+from tdsl.lowering.gpu.contractions.sums import PART, Sums, nothing
 from tdsl.lowering.gpu.grid import GROUP, ITEM, LANE, STEP, Grid, get, only_if, put, repeat, unravel
 from tdsl.lowering.ir.build import TRUE, apply, ceil_div, lt, minimum, product
-from tdsl.lowering.ir.expr import Expr, const, var
+from tdsl.lowering.ir.expr import Expr, const, var, walk
 from tdsl.lowering.ir.loops import Barrier, Block, Memory, Node, Store, Write
-from tdsl.lowering.ir.types import DType
+from tdsl.lowering.ir.types import BOOL, DType
+from tdsl.lowering.machine import Machine
 
 VECTOR = 4  # neighbours in local memory that an item reads at once
 SHAPES = ((8, 8), (8, 4), (4, 8), (4, 4), (4, 1), (1, 4), (1, 1))  # of an item's results
 MAX_LOADS = 16  # of one factor, by one item in a step
 SPARE_REGISTERS = 16  # for addresses
-LOCAL_READ_COST, STEP_COST = 4, 32  # in instructions. The second is for the barrier and the terms' positions.
+LOCAL_READ_COST, STEP_COST = 4, 64  # in instructions. The second is for the barrier and the terms' positions.
+LARGE_TILE_FACTOR = 1.08  # few items are left to work while the others wait
 ROW, COLUMN = var("grid.row"), var("grid.column")
 ROW_TILE, COLUMN_TILE = var("grid.row_tile"), var("grid.column_tile")
 
@@ -73,23 +76,29 @@ class Tile:
     def loads(self, side: Side) -> int:
         return -(-side.length * self.depth // self.size)
 
-    def fits(self, dtype: DType, grid: Grid) -> bool:
-        """A sum of floats takes two registers: one for its chain, and one for the chains before."""
-        loads = [self.loads(side) for side in self.sides]
-        values = self.results * (1 + dtype.is_float) + sum(side.each for side in self.sides) + sum(loads)
+    def registers(self, dtype: DType) -> int:
+        """A sum of floats takes two: one for its chain, and one for the chains before."""
+        values = self.results * (1 + dtype.is_float) + sum(side.each + self.loads(side) for side in self.sides)
+        return values * -(-dtype.itemsize // 4) + SPARE_REGISTERS
+
+    def is_large(self, dtype: DType, machine: Machine) -> bool:
+        """Then it leaves room for no other group of items, and has the rest of the registers to spare."""
+        return 2 * self.registers(dtype) > machine.registers + 1
+
+    def fits(self, dtype: DType, machine: Machine) -> bool:
         local_bytes = 2 * self.depth * sum(side.pitch for side in self.sides) * dtype.itemsize
-        has_registers = values * -(-dtype.itemsize // 4) + SPARE_REGISTERS <= grid.machine.registers
-        is_shared_out = self.depth <= self.size and max(loads) <= MAX_LOADS
-        return has_registers and is_shared_out and local_bytes <= grid.machine.local_bytes
+        is_shared_out = self.depth <= self.size and max(map(self.loads, self.sides)) <= MAX_LOADS
+        return self.registers(dtype) <= machine.registers and is_shared_out and local_bytes <= machine.local_bytes
 
     def items(self, batch: Expr, rows: Expr, columns: Expr) -> Expr:
         return batch * ceil_div(rows, self.sides[0].length) * ceil_div(columns, self.sides[1].length) * self.size
 
-    def work(self, contraction: Contraction) -> float:
+    def work(self, contraction: Contraction, machine: Machine) -> float:
         """Instructions that an item spends on a term."""
         reading = sum(LOCAL_READ_COST * side.each / side.lanes for side in self.sides)
         loading = sum(self.loads(side) * _load_cost(contraction, k) for k, side in enumerate(self.sides))
-        return self.results + reading + (loading + STEP_COST) / self.depth
+        waiting = LARGE_TILE_FACTOR if self.is_large(contraction.dtype, machine) else 1
+        return (self.results + reading + (loading + STEP_COST) / self.depth) * waiting
 
     def launch(self, contraction: Contraction, is_split: Expr, partials: Memory, grid: Grid, when: Expr) -> None:
         sums = Sums(contraction, grid, self.results, self.depth, is_split, partials)
@@ -104,13 +113,18 @@ class Tile:
         def for_each_result(*body: Node) -> Block:
             return repeat(ROW, rows.side.each, *repeat(COLUMN, columns.side.each, *body))
 
+        def taking(half: Expr, term: int) -> Block:
+            return *rows.take(half, term), *columns.take(half, term)
+
         def step(first: Expr) -> Block:
             multiplying = for_each_result(sums.add(slot, get(rows.own, ROW), get(columns.own, COLUMN)))
             return (
                 *(operand.fetch(first + self.depth, stop) for operand in operands),
-                *repeat(TERM, self.depth, *rows.take(STEP % 2), *columns.take(STEP % 2), *multiplying),
+                *(node for term in range(1, self.depth) for node in (*multiplying, *taking(STEP % 2, term))),
                 *(node for operand in operands for node in operand.share(1 - STEP % 2)),
                 Barrier(),
+                *multiplying,
+                *taking(1 - STEP % 2, 0),
             )
 
         position = corner | rows.position(rows.result(ROW)) | columns.position(columns.result(COLUMN))
@@ -119,7 +133,8 @@ class Tile:
             *(operand.fetch(start, stop) for operand in operands),
             *(node for operand in operands for node in operand.share(const(0))),
             Barrier(),
-            *sums.loop(corner[PART], step),
+            *taking(const(0), 0),
+            *sums.loop(corner[PART], step, self.is_large(contraction.dtype, grid.machine)),
             *sums.deliver(position, slot, lambda store: for_each_result(*only_if(exists, store))),
         )
         grid.launch(contraction.name, product(groups.values()), self.size, body, when)
@@ -127,10 +142,10 @@ class Tile:
 
 def tiles_for(dtype: DType, grid: Grid) -> Iterator[Tile]:
     """Those that the device has room for, largest first."""
-    sizes = [grid.group_size] if grid.program.schedule.work_group else [grid.group_size, grid.group_size // 4]
+    sizes = [grid.group_size >> k for k in range(1 if grid.program.schedule.work_group else 3)]
     for size, (height, width), depth in combinations(sizes, SHAPES, (8, 16)):
         for across in (1 << bits for bits in range(size.bit_length())):
-            if (tile := Tile((Side(size // across, height), Side(across, width)), depth)).fits(dtype, grid):
+            if (tile := Tile((Side(size // across, height), Side(across, width)), depth)).fits(dtype, grid.machine):
                 yield tile
 
 
@@ -144,7 +159,8 @@ def _load_cost(contraction: Contraction, side: int) -> float:
     stride = contraction.stride(
         side, contraction.terms if _runs_along_terms(contraction, side) else contraction.sides[side]
     )
-    return cost(contraction.factors[side]) + (LOAD_COST if stride <= NEAR else SCATTERED_LOAD_COST)
+    borders = sum(node.dtype is BOOL for node in walk(contraction.factors[side]))
+    return cost(contraction.factors[side]) + borders + (LOAD_COST if stride <= NEAR else SCATTERED_LOAD_COST)
 
 
 class _Operand:
@@ -154,7 +170,12 @@ class _Operand:
         self.tile, self.contraction, self.which, self.corner = tile, contraction, which, corner
         self.side, self.loops, self.loads = tile.sides[which], contraction.sides[which], tile.loads(tile.sides[which])
         self.first = corner[(ROW_TILE, COLUMN_TILE)[which]] * self.side.length
-        self.item = ITEM % tile.sides[1].items if which else ITEM // tile.sides[1].items
+        # Local memory serves two neighbours at once if they read one place, so each two share their columns.
+        pair, width = ITEM // 2, tile.sides[1].items
+        if tile.sides[0].items > 1:
+            self.item = pair % width if which else pair // width * 2 + ITEM % 2
+        else:
+            self.item = ITEM if which else const(0)
         # In a step an item loads some rows of one term. Its neighbours take what lies next to those.
         across = tile.size // tile.depth
         along_terms = _runs_along_terms(contraction, which)
@@ -193,9 +214,9 @@ class _Operand:
         cell = (half * self.tile.depth + self.term) * self.side.pitch + self.loader * self.loads + LANE
         return only_if(self.is_loader, *repeat(LANE, self.loads, put(self.shared, cell, get(self.next, LANE))))
 
-    def take(self, half: Expr) -> Block:
+    def take(self, half: Expr, term: int) -> Block:
         """The item's own rows of one term."""
-        side, line = self.side, (half * self.tile.depth + TERM) * self.side.pitch
+        side, line = self.side, (half * self.tile.depth + term) * self.side.pitch
         vectors = ((k, line + k * side.items + self.item * side.lanes) for k in range(0, side.each, side.lanes))
         writes = (Write(self.own.name, k + LANE, get(self.shared, cell + LANE)) for k, cell in vectors)
         return repeat(LANE, side.lanes, Store(tuple(writes)))
