@@ -20,6 +20,7 @@ from tdsl.lowering.cpu.reductions import express_reductions, factor_reductions, 
 from tdsl.lowering.cpu.runs import split_runs
 from tdsl.lowering.cpu.scans import crossing_tasks, recurrence_tasks
 from tdsl.lowering.cpu.scatters import scatter_tasks
+from tdsl.lowering.cpu.sliding import slide_windows
 from tdsl.lowering.cpu.sum_exactly import sum_exactly
 from tdsl.lowering.errors import CompilerBug, Error
 from tdsl.lowering.graph.constants import precompute
@@ -84,6 +85,7 @@ PASSES = [
     Pass("detach_sequences", detach_sequences),
     Pass("choose_layouts", choose_layouts, "cpu"),
     Pass("recover_indices", recover_indices, "cpu"),
+    Pass("slide_windows", slide_windows, "cpu"),
     Pass("unroll_reductions", unroll_reductions),
     Pass("express_reductions", express_reductions, "cpu"),
     _grid_pass("rare_reductions", "guard_rare_reductions"),

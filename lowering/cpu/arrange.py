@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from math import ceil, prod
 from typing import NamedTuple
 
-from tdsl.lowering.analysis.cost import cost, typical_count, typical_extent
+from tdsl.lowering.analysis.cost import cost, typical_count, typical_extent, usual_operands
 from tdsl.lowering.analysis.facts import Facts
 from tdsl.lowering.analysis.strides import step_of
 from tdsl.lowering.cpu.cost_model import crossing_loop, element_cost, fills_vectors
@@ -132,9 +132,9 @@ def _with_vector_loop(nest: Nest, fixed: tuple[Expr, ...], machine: Machine, sha
     loops, keyed = list(nest.loops), keyed_loops(nest)
     if loops and loops[-1] not in keyed and fills_vectors(nest, loops[-1], machine):
         return unroll(nest, *(_sharing_loops(nest, loops[-1], (), fixed) if shares else ())), loops[-1]
-    totals = [
-        node for node in walk(*reductions_in(*nest.values)) if node.op == "reduce" and not reductions_in(node.args[0])
-    ]
+    totals = [node for node in walk(*reductions_in(*nest.values)) if node.op == "reduce"]
+    usual = set(walk(*nest.values, operands=usual_operands)) if totals else set()
+    totals = [node for node in totals if node in usual and not reductions_in(node.args[0])]
     costs: dict[tuple[Expr | None, tuple[Expr, ...]], float] = {}
     for k in reversed(range(len(loops) + 1)):
         channels = {each: nest.loops[each] for each in loops[k:]}

@@ -85,6 +85,8 @@ def _body(recurrence: Recurrence, builder: Builder) -> Block:
     offset = recurrence.leading_offset
     # The loops whose positions lie closer together than one step does to the next.
     inner = {axis: n for axis, n in batch.items() if magnitude(offset, axis) < magnitude(offset, recurrence.step)}
+    if not recurrence.outputs:  # all the positions along an axis that no step's input follows take the same one
+        inner |= {axis: n for axis, n in batch.items() if not offset.uses(axis)}
     is_running = has_vectors and typical_extent(length) > 2 * SHORT_ROW and running_totals(recurrence.followers)
     # A few positions have vectors to themselves only if there is nothing better to fill those with.
     most_scalars = 2 * FEW if inner != batch else FEW if is_running or not has_vectors else 1

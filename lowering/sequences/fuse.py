@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tdsl.lowering.ir.expr import Expr, read, walk
-from tdsl.lowering.ir.program import Program, Scan, Schedule, Stage
+from tdsl.lowering.ir.program import Program, Scan, Schedule, Stage, is_short
 from tdsl.lowering.ir.rewrite import Rewriter, substitute
 from tdsl.lowering.machine import Machine
 from tdsl.lowering.sequences.attach import in_order
@@ -72,9 +72,15 @@ def _with_epilogues(program: Program, scan: Scan) -> Program:
     for stage in program.stages:
         if stacks.isdisjoint(node.attr for node in stage.reads) or not _may_move(stage, program):
             continue
-        if (fused := _as_stack(stage, program, scan)) and step_in(fused, scan):
+        if (fused := _as_stack(stage, program, scan)) and _batch_of(fused, scan) == _batch_of(program, scan):
             return _with_epilogues(fused, scan)
     return program
+
+
+def _batch_of(program: Program, scan: Scan) -> Counter[Expr] | None:
+    """Its long axes. With one more, each position along that would repeat the states' work."""
+    step = step_in(program, scan)
+    return step and Counter(extent for extent in step.batch.values() if not is_short(extent))
 
 
 def _may_move(stage: Stage, program: Program) -> bool:

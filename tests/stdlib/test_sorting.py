@@ -142,6 +142,12 @@ def test_median_filters(dtype):
     check(expected, x=x)
 
 
+@pytest.mark.parametrize(("dtype", "window"), [("f32", (122, 1)), ("u8", (1, 171)), ("u8", (17, 16))])
+def test_wide_median_filters(dtype, window):
+    x = noise(dtype, *(300 if n > 100 else 3 for n in window))
+    check({f"median_filter(x, {window})": ndimage.median_filter(x, window, mode="nearest")}, x=x)
+
+
 def test_a_median_filter_on_every_target(target):
     x = noise("f32", 9, 40)
     x[3, 5:7] = np.nan
