@@ -72,7 +72,7 @@ class Gathers:
     def by_instruction(self, node: Expr) -> Recipe | None:
         """Subscripts that serve one row after another are a resampling, so those of a register are likely near."""
         isa, (scalar, vector) = self.selector.isa, row_of(node)
-        is_wanted = not scalar.is_const or len(self.family(node)) == 1
+        is_wanted = len(self.family(node)) == 1 or (isa.PICKS_FROM_TWO and not scalar.is_const)
         if not (isa.GATHER and node.dtype.itemsize == WORD_BYTES and is_wanted):
             return None
         if not fits(vector, S32):

@@ -34,7 +34,8 @@ class Isa(ABC):
     masks, test_mask = MASKS, staticmethod(mask)  # how bools are held, and what `ANY` takes
     LOAD: str
     STORE: str  # of @0 at the element @1
-    STREAM = ""  # the same past the cache, at an aligned element
+    KEEP_STORED = ""  # follows it where loading each lane again is quicker than taking it from the register
+    STREAM = ""  # a store past the cache, at an aligned element
     FENCE = ""
     WRITES_AHEAD = False  # whether it pays to ask for a line before storing to it
     SPLAT: str
@@ -46,7 +47,8 @@ class Isa(ABC):
     GATHER = ""  # 32-bit elements at 32-bit distances @1 from the element @0
     # The same where they may well be near each other, and @0 is element @2 of the @3 that may be read.
     GATHER_NEAR = ""
-    GATHER_WORDS_NEAR = ""  # likewise, counting in bytes
+    PICKS_FROM_TWO = False  # registers at once, which makes that quicker than loading each lane's neighbours together
+    GATHER_WORDS_NEAR = ""  # as GATHER_NEAR, counting in bytes
 
     def __init__(self, features: Sequence[Feature] = ()) -> None:
         self.features = {feature.name for feature in features}

@@ -221,7 +221,7 @@ class Selector:
         return self.registers(in_pairs(op, values))[0]
 
     def spilled(self, registers: Registers, dtype: DType) -> Expr:
-        store = self.isa.table.spell(self.isa.STORE, dtype)
+        store = self.isa.table.spell(self.isa.STORE + self.isa.KEEP_STORED, dtype)
         registers = [self.isa.reinterpret(register, dtype) for register in registers]
         return Expr("array", dtype, tuple(registers), (store, ctype(dtype)), len(registers) * self.isa.lanes(dtype))
 

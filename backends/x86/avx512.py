@@ -88,6 +88,7 @@ class Avx512(X86):
     ANY = "!_kortestz_mask$l_u8(@0, @0)"
     GATHER = "_mm512_i32gather_epi32(@1, &@0, 4)"
     GATHER_NEAR = "tdsl_gather_near(&@0, @1, @2, @3)"
+    PICKS_FROM_TWO = True
 
     def __init__(self, features: Sequence[Feature] = ()) -> None:
         super().__init__(features)
