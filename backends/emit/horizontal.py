@@ -10,9 +10,9 @@ from tdsl.backends.emit.code import padded, ready
 from tdsl.backends.emit.isa import Isa
 from tdsl.backends.route.steps import power_of_two_above
 from tdsl.lowering.analysis.ranges import cannot_wrap, contains, fits, range_of
-from tdsl.lowering.ir.build import apply, cast, in_pairs
-from tdsl.lowering.ir.expr import Expr, const, shuffle
-from tdsl.lowering.ir.ops import identity
+from tdsl.lowering.ir.build import apply, bitcast, cast, in_pairs, splat
+from tdsl.lowering.ir.expr import Expr, const, shuffle, walk
+from tdsl.lowering.ir.ops import OPS, identity
 from tdsl.lowering.ir.types import BOOL, F16, INDEX, S8, S32, S64, U8, DType, integer
 from tdsl.lowering.machine import BLOCK_BYTES
 
@@ -58,7 +58,8 @@ def _in_order(op: str, vector: Expr, selector: Selector) -> Expr:
         parts = [shuffle([vector], lanes) for lanes in (range(whole // 2), range(whole // 2, vector.lanes))]
         totals = [Expr("horizontal", dtype, (part,), op) if part.lanes > 1 else part for part in parts]
         return selector.scalar(apply(op, *totals))
-    registers = selector.registers(padded(vector, whole, const(identity(op, dtype), dtype)))
+    vector = padded(vector, whole, const(identity(op, dtype), dtype))
+    registers = _within_words(op, vector, selector) or selector.registers(vector)
     terms = list(range(min(whole, native)))  # which of its register's terms each lane holds
     levels = cycle(_levels(native, BLOCK_BYTES // dtype.itemsize))
     while len(registers) > 1:
@@ -73,6 +74,48 @@ def _in_order(op: str, vector: Expr, selector: Selector) -> Expr:
         partners = [None if term % (2 * distance) else terms.index(term + distance) for term in terms]
         rest, distance = apply(op, rest, shuffle([rest], [*partners, *[None] * (native - len(terms))])), 2 * distance
     return selector.scalar(shuffle([rest], [0]))
+
+
+def _within_words(op: str, vector: Expr, selector: Selector) -> list[Expr]:
+    """The first levels of the tree, if the terms are widened integers: those that share a lane need no shuffles."""
+    isa, bits, native = selector.isa, vector.dtype.bits, selector.isa.lanes(vector.dtype)
+
+    def is_widened(node: Expr) -> bool:
+        return node.op == "cast" and node.args[0].dtype.is_integer and node.args[0].dtype.bits < bits
+
+    nodes = list(walk(vector, operands=lambda node: () if is_widened(node) or node.op == "splat" else node.args))
+    widths = {node.args[0].dtype.bits for node in nodes if is_widened(node)}
+    is_lanewise = all(node.op in (*OPS, "splat", "const") for node in nodes)
+    if isa.PAIRWISE_SUM or not is_lanewise or len(widths) != 1 or vector.lanes * min(widths) < 8 * isa.vector_bytes:
+        return []
+    if not isa.PICKS_FROM_TWO and any(node.op == "load" and node.attr[1][1:2] > (1,) for node in walk(vector)):
+        return []  # the shuffles that pick the terms out widen them too
+    count = bits // min(widths)
+
+    def terms(register: int, place: int) -> Expr:
+        done: dict[Expr, Expr] = {}
+        for node in nodes:
+            if is_widened(node):
+                narrow = ready(selector.registers(node.args[0])[register], node.args[0].dtype, native * count)
+                done[node] = cast(_widened(narrow, place, count, selector), node.dtype)
+            elif node.op in ("splat", "const"):
+                done[node] = splat(node.args[0] if node.args else const(node.attr, node.dtype), native)
+            else:
+                done[node] = Expr(node.op, node.dtype, tuple(map(done.__getitem__, node.args)), node.attr, native)
+        return done[vector]
+
+    trees = (in_pairs(op, [terms(k, place) for place in range(count)]) for k in range(vector.lanes // count // native))
+    return [selector.registers(tree)[0] for tree in trees]
+
+
+def _widened(narrow: Expr, place: int, count: int, selector: Selector) -> Expr:
+    """Every `count`-th lane of a register from a place on, as signed numbers that fill it."""
+    dtype, lanes = narrow.dtype, narrow.lanes
+    wide, to = integer(dtype.bits * count, True), count - 1 if dtype.is_signed else 0
+    picks = [k - to + place if k % count == to else lanes for k in range(lanes)]
+    (moved,) = selector.registers(shuffle([narrow, const(0, dtype)], picks))
+    words = ready(selector.isa.reinterpret(moved, wide), wide, lanes // count)
+    return words >> to * dtype.bits if to else words
 
 
 def _levels(lanes: int, per_block: int) -> list[tuple[list[int], int]]:

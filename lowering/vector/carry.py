@@ -17,14 +17,14 @@ from typing import NamedTuple
 
 from tdsl.lowering.analysis.cost import byte_cost, cost, usual_nodes, usual_operands
 from tdsl.lowering.ir.build import cast, ceil_div, in_pairs, lt, minimum, ne, select, splat
-from tdsl.lowering.ir.expr import Expr, carried, const, shuffle, var, walk
+from tdsl.lowering.ir.expr import Expr, carried, const, load, shuffle, var, walk
 from tdsl.lowering.ir.loops import Assign, Block, For, If, Let, LoopProgram, Memory, Node, Store, Task, Write, transform
 from tdsl.lowering.ir.ops import SEQUENTIAL_OPS, is_ordered
 from tdsl.lowering.ir.program import reductions_in
 from tdsl.lowering.ir.rewrite import substitute, substitution
 from tdsl.lowering.ir.types import BOOL, INDEX, U8, DType, integer
 from tdsl.lowering.loops.reductions import STACK, Accumulator, Total
-from tdsl.lowering.machine import Machine
+from tdsl.lowering.machine import BLOCK_BYTES, Machine
 from tdsl.lowering.vector.chains import in_sequence, with_small_pairs
 from tdsl.lowering.vector.lanes import Lanes, NotVectorizable, constants
 from tdsl.lowering.vector.steps import MAX_LANES, counted, step_cost, transposed_terms
@@ -178,6 +178,8 @@ class _Carrier:
             vectors = [lanes.vector((term,)) for term in terms]
             if lanes.assumed_small or any(map(_jumps, walk(*vectors))):
                 raise NotVectorizable("its terms lie far apart")
+            if length > native and self.machine.vector_bytes > BLOCK_BYTES:  # NEON parts channels as it loads them
+                vectors = _interleaved(terms, totals, lanes, native) or vectors
             return [_horizontal(total.op, vector) for total, vector in zip(totals, vectors)]
 
         sizes = [node.dtype.itemsize for node in walk(*terms) if node.uses(axis) and node.dtype not in (BOOL, INDEX)]
@@ -190,6 +192,22 @@ class _Carrier:
             counts = {1} if self.is_small else {vectors, ceil(vectors / 4), 1}
             return [*(native * count for count in sorted(counts, reverse=True)), 1], trees
         return None
+
+
+def _interleaved(terms: list[Expr], totals: list[Total], lanes: Lanes, left: int) -> list[Expr] | None:
+    """Vectors with the terms' totals. A pixel's channels are combined as they lie, until so many pixels are `left`."""
+    (op, dtype, _), channels = totals[0], len(terms)
+    if channels == 1 or len(set(totals)) > 1 or is_ordered(op, dtype) or lanes.count % left:
+        return None
+    source, wide = lanes.vector(tuple(terms)), dtype
+    if source.op == "cast" and op == "add" and (narrow := source.args[0].dtype).is_integer and narrow.bits < dtype.bits:
+        source, wide = source.args[0], integer(2 * narrow.bits, narrow.is_signed)
+    if source.op != "load" or source.attr[1] != tuple(range(source.lanes)):
+        return None
+    part = tuple(range(channels * left))
+    parts = (load(source.attr[0], source.dtype, source.args[0] + k, part) for k in range(0, source.lanes, len(part)))
+    combined = in_pairs(op, [cast(each, wide) for each in parts])
+    return [cast(shuffle([combined], part[k::channels]), dtype) for k in range(channels)]
 
 
 def _loop_of(node: Expr) -> tuple[object, ...]:

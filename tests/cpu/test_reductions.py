@@ -91,3 +91,24 @@ def test_a_float_sum_of_bytes_rounds_as_floats_do(target, length):
     total = tdsl.compile("def f(x: u8[N]): return reduce_sum(cast(x, f32), 0)", target).f
     x = RANDOM.integers(250, 256, length, np.uint8)
     assert total(x).tobytes() == (in_pairs(x.astype("f4"), 0) if length else np.float32(0)).tobytes()
+
+
+@pytest.mark.parametrize(("name", "channels"), [("u8", 1), ("u8", 3), ("s8", 1), ("s16", 2), ("u16", 1)])
+def test_widened_integers_keep_the_order(name, channels):
+    source = f"def f(x: {name}[N, {channels}]):\n    y = cast(x, f32) * 0.1\n    return reduce_sum(y * y - 3, 0)\n"
+    total, limits = tdsl.compile(source).f, np.iinfo(getattr(tdsl, name).numpy)
+    for length in (63, 64, 1000, 2777):
+        x = RANDOM.integers(limits.min, limits.max, (length, channels), limits.dtype, endpoint=True)
+        y = x.astype(np.float32) * np.float32(0.1)
+        np.testing.assert_array_equal(total(x), in_pairs(y * y - 3, 0), str(length))
+
+
+@pytest.mark.parametrize(("name", "channels"), [("u8", 3), ("s8", 4), ("s16", 2)])
+def test_totals_of_interleaved_channels(name, channels):
+    source = f"def f(x: {name}[N, {channels}]): return reduce_sum(x, 0, dtype=s32), reduce_max(x[1:], 0)"
+    totals, limits = tdsl.compile(source).f, np.iinfo(getattr(tdsl, name).numpy)
+    for length in (65, 128, 2777):
+        x = RANDOM.integers(limits.min, limits.max, (length, channels), limits.dtype)
+        x[:, 0] = limits.max
+        for got, expected in zip(totals(x), (x.sum(0), x[1:].max(0))):
+            np.testing.assert_array_equal(got, expected, str(length))
