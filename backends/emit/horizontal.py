@@ -10,7 +10,7 @@ from tdsl.backends.emit.code import padded, ready
 from tdsl.backends.emit.isa import Isa
 from tdsl.backends.route.steps import power_of_two_above
 from tdsl.lowering.analysis.ranges import cannot_wrap, contains, fits, range_of
-from tdsl.lowering.ir.build import apply, bitcast, cast, in_pairs, splat
+from tdsl.lowering.ir.build import apply, cast, in_pairs, splat
 from tdsl.lowering.ir.expr import Expr, const, shuffle, walk
 from tdsl.lowering.ir.ops import OPS, identity
 from tdsl.lowering.ir.types import BOOL, F16, INDEX, S8, S32, S64, U8, DType, integer

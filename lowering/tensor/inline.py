@@ -1,7 +1,7 @@
 """Fusion: replace each read of a stage by its body, unless that repeats more work than memory would cost."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from itertools import takewhile
 from math import inf, prod
@@ -57,7 +57,7 @@ def inline(program: Program, machine: Machine) -> Program:
     program = _share_result_axes(program)
     results = program.result_names
     costs, follows = _exclusive_costs(program), find_epilogues(program)
-    only_once = _with_reductions(program) | follows.keys()
+    only_once, conversions = _with_reductions(program) | follows.keys(), _conversions(program)
     sites: dict[str, dict[tuple[object, ...], Site]] = defaultdict(dict)
     bodies: dict[Expr, Expr] = {}
     fused: dict[str, dict[str, None]] = defaultdict(dict)
@@ -74,6 +74,7 @@ def inline(program: Program, machine: Machine) -> Program:
     for stage in reversed(program.stages):
         readers = list(sites[stage.name].values())
         counted = _sites_that_count(stage, readers, costs[stage.name])
+        is_returned = not machine.is_gpu and len(readers) > 1 and any(_only_copies(s, results) for s in readers)
         inlined = _is_scheduled(stage, readers, costs[stage.name], program.schedule)
         if inlined is None and any(site.holder.tile for site in readers):
             inlined = False  # tiles read their operands from memory
@@ -82,11 +83,12 @@ def inline(program: Program, machine: Machine) -> Program:
             inlined = (
                 is_once and stage.name not in results and all(_may_join(stage, s.holder, follows) for s in readers)
             )
-        elif inlined is None and stage.name in results and _subsamples_a_stage(stage, program):
+        elif inlined is None and (stage.name in results or is_returned) and _subsamples_a_stage(stage, program):
             inlined = False  # with a second reader, that stage would be stored whole
         elif inlined is None:
             is_full = any(sizes[site.holder.name] > MAX_FUSED_COST for site in counted) and cost(stage.body) > 1
-            is_cheap = _is_worth_repeating(stage, counted, costs[stage.name], program, machine)
+            converts = any(node.attr in conversions for node in stage.reads)
+            is_cheap = _is_worth_repeating(stage, counted, costs[stage.name], converts, program, machine)
             inlined = is_cheap and (machine.is_gpu or not (is_full or _has_costly_seams(stage, readers)))
         for site in readers if inlined else ():
             sizes[site.holder.name] += 0 if site.is_rare else cost(stage.body)
@@ -152,6 +154,21 @@ def _with_reductions(program: Program) -> set[str]:
     return set(found)
 
 
+def _conversions(program: Program) -> set[str]:
+    """The cheap stages that make floats of narrower numbers, or read one that does. Each read of them does it anew."""
+    found: set[str] = set()
+    for stage in program.stages:
+        body = stage.body
+        widens = body.op == "cast" and body.dtype.is_float and body.args[0].dtype.bits < body.dtype.bits
+        if (widens or any(node.attr in found for node in stage.reads)) and cost(body) <= COPY_COST:
+            found.add(stage.name)
+    return found
+
+
+def _only_copies(site: Site, results: Collection[str]) -> bool:
+    return site.holder.name in results and site.holder.body is site.node
+
+
 def _may_join(stage: Stage, holder: Stage, follows: Mapping[str, str]) -> bool:
     """A contraction's epilogue stays apart from another's, and is not stored in a wider type than it has to be."""
     if stage.name not in follows or follows[stage.name] == follows.get(holder.name):
@@ -206,7 +223,9 @@ def _is_computed_once(stage: Stage, site: Site, machine: Machine) -> bool:
     return moves and is_straight and _evaluations(stage, site, machine) <= 1
 
 
-def _is_worth_repeating(stage: Stage, sites: list[Site], work: float, program: Program, machine: Machine) -> bool:
+def _is_worth_repeating(
+    stage: Stage, sites: list[Site], work: float, converts: bool, program: Program, machine: Machine
+) -> bool:
     body = stage.body
     if (own := _seams(body)) and any(own * _seams(site.node) > MAX_SEAMS for site in sites):
         return False
@@ -230,8 +249,8 @@ def _is_worth_repeating(stage: Stage, sites: list[Site], work: float, program: P
     copied = cost(body) if round(repeats, 3) <= 1 else work
     if (len(sites) - 1) * copied > MAX_COPIED_COST * (8 if machine.is_gpu else 1):
         return False
-    # Neighbouring rows of a result are computed together, and share some of what is repeated.
-    in_results = {site.holder.name for site in sites} <= program.result_names
+    # Neighbouring rows of a result are computed together, and share some repeated work, but too little conversion.
+    in_results = {site.holder.name for site in sites} <= program.result_names and not converts
     budget = GPU_STORE_COST if machine.is_gpu else 2 * ROWS_COST if in_results else ROWS_COST
     is_trivial = work <= 2 and (machine.is_gpu or repeats < BROADCAST_REUSE)
     return is_trivial or (repeats - 1) * work <= budget

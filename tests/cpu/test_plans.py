@@ -152,3 +152,15 @@ def test_a_long_float_sum_stays_accurate(threads):
     total = tdsl.compile("def f(x: f32[N]):\n    return reduce_sum(x)\n", threads=threads).f
     tenth = np.float32(0.1)
     assert total(np.broadcast_to(tenth, 100_000_000)) == pytest.approx(1e8 * float(tenth), rel=1e-6)
+
+
+def test_a_subsampled_result_that_is_read_again_is_computed_only_where_it_is_kept():
+    source = "def half(x): return separable_conv(x, (1, 2, 1), (1, 2, 1))[::2, ::2]\n"
+    source += "def f(x: f32[H, W]):\n    a = half(x)\n    return a, half(a)\n"
+    assert "stored" not in tdsl.compile(source).f.explain()
+
+
+def test_rows_that_are_converted_to_floats_are_not_worked_out_for_each_reader():
+    source = "def f(x: {}[H, W], k: f32[3]): return separable_conv(x, k, k)"
+    assert "kept" in tdsl.compile(source.format("u8")).f.explain()
+    assert "kept" not in tdsl.compile(source.format("f32")).f.explain()
