@@ -1,7 +1,7 @@
 """The ways that a row's piecewise indices can come out, each with the positions at which it does."""
 
 from collections.abc import Iterator, Mapping
-from math import gcd
+from math import gcd, inf
 from typing import NamedTuple
 
 from tdsl.lowering.analysis.cost import typical
@@ -17,6 +17,7 @@ from tdsl.lowering.vector.vectorize import MAX_PERIOD
 
 NARROW = 8  # a run that is never longer than this is not worth code of its own
 MAX_PIECES = 200
+MAX_NODES = 8000  # rewritten in the search for any regime but the likeliest
 SUMS = ("add", "sub", "cast")
 FAR, MAX_DEPTH = 1 << 40, 16  # no axis is longer, and sums of such numbers are nowhere near 64 bits
 
@@ -51,19 +52,22 @@ class Regimes:
         self.ends = [self.x - loop.start, loop.stop - 1 - self.x]
         # A limit is evaluated outside of any `when`, so it must not read what one protects.
         self.may_read = not any(node.op == "when" for node in walk(*expressions(store)))
-        self.pieces_left, self.reduced = MAX_PIECES, reduced_axes(store)
+        self.pieces_left, self.nodes_left, self.reduced = MAX_PIECES, inf, reduced_axes(store)
         self.middle = {**middle, **{axis: typical(extent) // 2 for axis, extent in self.reduced.items()}}
 
     def of(self, store: Store, facts: Facts, limits: tuple[Expr, ...] = ()) -> Iterator[Regime]:
-        found = ((node, self.sides(node)) for node in walk(*expressions(store)) if node.uses(self.x))
+        nodes = list(walk(*expressions(store)))
+        self.nodes_left -= len(nodes)
+        found = ((node, self.sides(node)) for node in nodes if node.uses(self.x))
         node, sides = next((each for each in found if each[1]), (None, []))
         if node is None:
+            self.nodes_left = min(self.nodes_left, MAX_NODES)
             yield Regime([(line[0].attr, line[1]) for gap in limits if (line := index.linear(gap, self.x))], store)
             return
         for added, value in sides:
             known = Facts((*added, *facts.known))
             self.pieces_left -= 1
-            if self.pieces_left > 0 and not self.is_narrow([*limits, *added], added, known):
+            if min(self.pieces_left, self.nodes_left) > 0 and not self.is_narrow([*limits, *added], added, known):
                 yield from self.of(assuming(store, {node: value}, known), known, (*limits, *added))
 
     def slope(self, line: Expr) -> int | None:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from math import gcd, lcm
 
 from tdsl.lowering.analysis.cost import longest
+from tdsl.lowering.analysis.facts import Facts
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.build import FALSE, TRUE, all_of, ceil_div, le, lt, maximum, minimum, ne, select
 from tdsl.lowering.ir.expr import Expr, var, walk
@@ -110,6 +111,7 @@ class Vectorized:
         has_steps = all_of(
             [le(first + least, last), *(substitute(t, {x: e}) for t in are_small for e in (first, last))]
         )
+        has_steps = FALSE if Facts().at_most(last - first, least - 1) else has_steps
         end = select(self.exact, first + (last - first) // least * least, last)
         sweep = If(has_steps, (Sweep(x, first, end, steps, self.exact),))
         head = minimum(first * period, loop.stop) if period > 1 else loop.start
@@ -119,7 +121,8 @@ class Vectorized:
         has_partial_step &= self.machine.has_masks or _accesses(steps[-1].store, x) <= MOST_PARTIAL_ACCESSES
         partial = has_partial_step and with_count(steps[-1].store, x, least, last - x)
         tail = (If(lt(rest, last), (_at(partial, x, rest),)),) if partial else self.scalars(rest, loop.stop)
-        return *self.scalars(loop.start, head), *(sweep.then if has_steps.equals(True) else (sweep,)), *tail
+        vectors = (sweep.then if has_steps.attr else ()) if has_steps.is_const else (sweep,)
+        return *self.scalars(loop.start, head), *vectors, *tail
 
     def scalars(self, start: Expr, stop: Expr) -> Block:
         is_empty = le(stop, start).equals(True) or (start.equals(0) and stop.op == "min" and start in stop.args)
