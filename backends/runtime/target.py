@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 
 _LONG_BLOCK = 40_000  # characters of C with no branch
 _GCC_KEEPS_THE_ORDER = ("-fno-tree-ter", "-fno-schedule-insns")
+# gcc gives each address of a loop a variable, and for hundreds of those its register allocator takes minutes.
+_MANY_SINGLE_LOADS, _LINES_PER_SINGLE_LOAD = 800, 8
+_GCC_KEEPS_THE_ADDRESSES = ("-fno-ivopts", "-fira-region=one")
 _VARIABLES = ("CC", "PATH", "TDSL_CFLAGS", "TDSL_QEMU_CPU", "TDSL_WITHOUT")
 
 
@@ -81,6 +84,8 @@ class Native(Backend):
             compiler = compiler.with_flags(*(f"{flag}={','.join(names)}" for flag in flags))
         if compiler.family == "gcc" and SIDE_BY_SIDE in source:
             compiler = compiler.with_flags(*_GCC_KEEPS_THE_ORDER)
+        if compiler.family == "gcc" and _is_full_of_single_loads(source):
+            compiler = compiler.with_flags(*_GCC_KEEPS_THE_ADDRESSES)
         library = compiler.shared_library(source, self._header, self._needs_libc)
         for thread in self._warming:
             thread.join()
@@ -104,6 +109,10 @@ class Native(Backend):
         if not _in_process:
             _in_process.append(InProcess(self._support()))
         return _in_process[0]
+
+
+def _is_full_of_single_loads(source: str) -> bool:
+    return source.count("tdsl_load") > max(_MANY_SINGLE_LOADS, source.count("\n") / _LINES_PER_SINGLE_LOAD)
 
 
 def _functions_with_long_blocks(source: str) -> list[str]:

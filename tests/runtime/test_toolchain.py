@@ -80,3 +80,13 @@ def test_a_long_block_of_avx512_is_spared_gcc_s_slowest_pass(monkeypatch):
         monkeypatch.setattr(backend, "source", lambda lowered, source=source: source)
         backend.build(None)
     assert ["-fdisable-rtl-combine" in each for each in flags] == [False, True]
+
+
+def test_only_code_that_is_full_of_single_loads_keeps_its_addresses(monkeypatch):
+    flags, backend = [], Native(CPUS["c"], toolchain.Compiler((toolchain.which("gcc"),)), lambda feature: True)
+    monkeypatch.setattr(toolchain.Compiler, "shared_library", lambda compiler, *_: flags.append(compiler.flags))
+    for loads, others in ((100, 0), (1000, 20_000), (1000, 1000)):
+        source = "x += tdsl_load8(at);\n" * loads + "x++;\n" * others
+        monkeypatch.setattr(backend, "source", lambda lowered, source=source: source)
+        backend.build(None)
+    assert ["-fno-ivopts" in each for each in flags] == [False, False, True]
