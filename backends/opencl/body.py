@@ -42,7 +42,7 @@ class Body:
         reciprocals: Mapping[Expr, str],
     ) -> None:
         self.names, self.memories, self.reciprocals = names, memories, reciprocals
-        self.known = ChainMap(known)
+        self.known = ChainMap(dict(known))
         self.lines: list[str] = []
         self.carried: dict[Expr, Value] = {}
         self.loaded_lanes: dict[Expr, list[Element]] = {}  # the lanes of the loads that were emitted last

@@ -11,46 +11,37 @@ from tdsl.lowering.analysis.cost import certain_operands, cost
 from tdsl.lowering.gpu.fusions import Fusion
 from tdsl.lowering.gpu.grid import (
     LANE,
-    MAX_ITEM_COST,
     STEP,
     USUAL_GROUP,
     Grid,
     get,
     only_if,
-    power_of_two_below,
     put,
     repeat,
     unravel,
 )
 from tdsl.lowering.gpu.reductions import runs_along
-from tdsl.lowering.gpu.teams import Fold, Team, power_of_two_above
+from tdsl.lowering.gpu.shares import BATCH, Shares
+from tdsl.lowering.gpu.teams import Fold
 from tdsl.lowering.gpu.terms import Terms, stand_in
 from tdsl.lowering.ir.build import (
     FALSE,
     TRUE,
-    all_of,
     apply,
-    ceil_div,
     eq,
     in_pairs,
-    le,
     lt,
-    maximum,
     minimum,
     product,
     select,
 )
-from tdsl.lowering.ir.expr import Expr, const, var, walk
+from tdsl.lowering.ir.expr import Expr, const, walk
 from tdsl.lowering.ir.loops import Barrier, Block, If, Node, Store, Write, storing
 from tdsl.lowering.ir.rewrite import substitution
 from tdsl.lowering.ir.types import INDEX, U8
 
-MAX_STEPS, MAX_BATCHES = 8, 4  # a member takes its terms in batches, each of them straight code
-FEWEST_STEPS = 4
 MAX_HELD = 2  # values for each term
 WORTH_HOLDING = 8  # instructions
-SECTOR = 8  # so many neighbours still read a whole sector of memory
-BATCH = var("grid.batch")
 
 
 def launch_fused(fusion: Fusion, grid: Grid) -> Expr:
@@ -62,7 +53,7 @@ def launch_fused(fusion: Fusion, grid: Grid) -> Expr:
         smaller = [grid.group_size // 2] if is_along and grid.group_size >= USUAL_GROUP else []
         larger = [2 * grid.group_size] if 2 * grid.group_size <= grid.machine.max_work_group else []
         sizes = [*smaller, grid.group_size, *larger]
-    plain, has_work = Terms.of(fusion, grid), lt(0, product([*fusion.loops.values(), *fusion.terms.values()]))
+    plain, results = Terms.of(fusion, grid), product(fusion.loops.values())
     choices = [(plain, sizes)]
     if is_along and (in_vectors := plain.in_vectors(grid.machine)):
         choices.insert(0, (in_vectors, list(dict.fromkeys((sizes[0], sizes[-1])))))
@@ -70,12 +61,12 @@ def launch_fused(fusion: Fusion, grid: Grid) -> Expr:
     for terms, own_sizes in choices:
         fitted = FALSE
         for size in own_sizes:
-            builder = _Builder(fusion, terms, grid, size, is_along)
-            fits, team = le(builder.length, builder.capacity) & terms.holds & has_work, builder.team
-            if fits is not fitted and not (when := fits & ~fitted & ~is_served).equals(False):
-                groups = team.groups(product(fusion.loops.values()))
-                grid.launch(builder.name, groups, team.group_size, builder.build(), when)
-            fitted = fits
+            shares = Shares(fusion, terms, grid, size, is_along)
+            when, team = shares.fits & ~fitted & ~is_served & lt(0, results), shares.team
+            if shares.fits is not fitted and not when.equals(False):
+                builder = _Builder(fusion, shares, grid)
+                grid.launch(builder.name, team.groups(results), team.group_size, builder.build(), when)
+            fitted = shares.fits
         is_served |= fitted
     return is_served
 
@@ -83,70 +74,25 @@ def launch_fused(fusion: Fusion, grid: Grid) -> Expr:
 class _Builder:
     """Past the end of the terms a member takes the last one again, which needs no branch."""
 
-    def __init__(self, fusion: Fusion, terms: Terms, grid: Grid, size: int, is_along: bool) -> None:
-        self.fusion, self.terms, self.values, self.grid = fusion, terms, terms.values, grid
-        # A member's terms lie side by side, unless its neighbours' have to.
-        self.step, self.is_spread = LANE if terms.lanes > 1 else STEP, is_along and terms.lanes == 1
-        # With every axis but the outermost filled up to a power of two, its terms are a subtree of the whole.
-        inner = list(terms.loops)[1:]
-        filled = terms.loops | {axis: power_of_two_above(terms.loops[axis]) for axis in inner}
-        self.length, self.name = product(filled.values()), fusion.members[-1].stage.name
-        folds = [Fold.of(member.stage) for member in fusion.members if member.stage.reduction]
-        most_terms = min(int(MAX_ITEM_COST / max(terms.work, 1)), MAX_STEPS * MAX_BATCHES)
-        self.steps = terms.lanes if terms.lanes > 1 else power_of_two_below(most_terms // MAX_BATCHES)
-        most_batches = max(power_of_two_below(most_terms) // self.steps, 1) if terms.lanes > 1 else MAX_BATCHES
-
-        def local_bytes() -> int:
-            """The reductions of one type use it in turn."""
-            ordered = {fold.dtype for fold in folds if fold.is_ordered}
-            in_order = (self.steps * self.is_spread + most_batches) * sum(dtype.itemsize for dtype in ordered)
-            return size * (in_order + Team.CELLS * sum(dtype.itemsize for dtype in {fold.dtype for fold in folds}))
-
-        while local_bytes() > grid.machine.local_bytes and size > 1:
-            if self.steps > 2 and self.is_spread:
-                self.steps //= 2
-            else:
-                size = grid.smaller_group(size, self.name)
-        widest, width = size, ceil_div(self.length, self.steps * most_batches)
-        if is_along:
-            # A sector that is written in parts costs more than one that is read in parts.
-            each = FEWEST_STEPS if fusion.normalizes and self.is_spread else self.steps
-            width = maximum(width, minimum(ceil_div(self.length, each), SECTOR if self.is_spread else 2))
-        else:
-            widest = max(size // SECTOR, 1)
-        self.team = Team(minimum(power_of_two_above(width), widest), size, interleaved=not is_along)
-        self.capacity = widest * self.steps * most_batches
-        needed = power_of_two_above(ceil_div(self.length, self.steps * self.team.width))
-        self.batches: int = needed.attr if needed.is_const else most_batches
-        self.body: list[Node] = []
-
-        team, batch = self.team, BATCH * self.steps * self.team.width
-        self.has_batch = lt(batch, self.length)
-        within = STEP * team.width + team.member if self.is_spread else team.member * self.steps + STEP
-        # A vector's lanes are all terms or none, so it is placed and tested whole.
-        number = batch + within if terms.lanes == 1 else BATCH * team.width + team.member
-        last, lanes = list(filled)[-1], terms.lanes
-        vectors, counts = (loops | {last: loops[last] // lanes} for loops in (filled, terms.loops))
-        self.term = unravel(number, vectors)
-        self.is_term = all_of([lt(number * lanes, self.length), *(lt(self.term[a], counts[a]) for a in inner)])
-        self.nearest = {axis: minimum(self.term[axis], count - 1) for axis, count in counts.items()}
-        for position in (self.term, self.nearest) if lanes > 1 else ():
-            position[last] = position[last] * lanes + LANE
+    def __init__(self, fusion: Fusion, shares: Shares, grid: Grid) -> None:
+        self.fusion, self.shares, self.grid, self.name = fusion, shares, grid, fusion.members[-1].stage.name
+        self.team, self.step, self.steps, self.batches = shares.team, shares.step, shares.steps, shares.batches
+        self.values, self.body = shares.terms.values, list[Node]()
 
     def build(self) -> Block:
         team, results = self.team, product(self.fusion.loops.values())
         position, exists = unravel(minimum(team.number, results - 1), self.fusion.loops), lt(team.number, results)
-        self.replace(position | self.nearest)
+        self.replace(position | self.shares.position(clamped=True))
         self.load_early()
-        placed, delivery = substitution(position | self.term), list[Write]()
-        for member, offset in zip(self.fusion.members, map(placed, self.terms.offsets)):
+        placed, delivery = substitution(position | self.shares.position(clamped=False)), list[Write]()
+        for member, offset in zip(self.fusion.members, map(placed, self.shares.terms.offsets)):
             stage = member.stage
             if member.is_total:
                 total = self.reduce(Fold.of(stage)) if stage.reduction else self.take()
                 self.replace({stand_in(stage): total})
                 delivery += [Write(stage.name, offset, total)] if stage.place == "store" else []
             else:
-                self.each_term(Store((Write(stage.name, offset, self.take()),)), self.is_term & exists)
+                self.each_term(Store((Write(stage.name, offset, self.take()),)), self.shares.is_term & exists)
         return (*self.body, *([If(eq(team.member, 0) & exists, (Store(tuple(delivery)),))] if delivery else []))
 
     def replace(self, replacements: dict[Expr, Expr]) -> None:
@@ -157,7 +103,7 @@ class _Builder:
             steps = repeat(self.step, self.steps, If(test, (store,)))
         else:
             steps = only_if(test, *repeat(self.step, self.steps, store))
-        self.body += repeat(BATCH, self.batches, If(self.has_batch, steps + then), *after_each_batch)
+        self.body += repeat(BATCH, self.batches, If(self.shares.has_batch, steps + then), *after_each_batch)
 
     def load_early(self) -> None:
         """Starts all the first value's loads before any is needed."""
@@ -193,13 +139,12 @@ class _Builder:
         shared = _certain([value], lambda node: node in later and node.uses(self.step) and node.dtype is not INDEX)
         holding = self.hold([node for node in shared if cost(node) > WORTH_HOLDING][:MAX_HELD])
         before, self.body = self.body, []
-        # A float's extreme takes several instructions for each term, and that of its key takes one.
-        by_keys = fold.op in ("min", "max") and fold.dtype.is_float
-        own_fold, value = (fold.of_keys, fold.key(value)) if by_keys else (fold, value)
+        own_fold = fold.as_integers
+        value = value if own_fold == fold else fold.key(value)
         in_some_order = self.in_order if fold.is_ordered else self.in_any_order
-        own = in_some_order(own_fold, own_fold.or_nothing(self.is_term, value), holding)
+        own = in_some_order(own_fold, own_fold.or_nothing(self.shares.is_term, value), holding)
         combining, (combined,) = self.team.combine(own_fold, [own], self.grid)
-        block = (*self.body, *combining, put(total, 0, fold.from_key(combined) if by_keys else combined))
+        block = (*self.body, *combining, put(total, 0, combined if own_fold == fold else fold.from_key(combined)))
         if is_rare:
             block = (put(total, 0, fold.identity), *self.if_any(value.args[0], block))
         self.body = [*before, *block]
@@ -231,9 +176,9 @@ class _Builder:
         else:
             sums = self.grid.local("runs", fold.dtype, self.batches * size)
         rank = const(0) if is_alone else team.rank
-        total = select(self.has_batch, in_pairs(fold.op, [get(run, k) for k in range(steps)]), fold.identity)
+        total = select(self.shares.has_batch, in_pairs(fold.op, [get(run, k) for k in range(steps)]), fold.identity)
         to_sums = put(sums, (rank - team.member) * self.batches + BATCH * team.width + team.member, total)
-        if self.is_spread and not is_alone:
+        if self.shares.is_spread and not is_alone:
             cells = self.grid.local("cells", fold.dtype, size * steps)
             to_cell = put(cells, (rank - team.member) * steps + STEP * team.width + team.member, value)
             to_run = repeat(LANE, steps, put(run, LANE, get(cells, rank * steps + LANE)))

@@ -43,12 +43,14 @@ class Fold(NamedTuple):
         return is_ordered(self.op, self.dtype)
 
     @property
-    def of_keys(self) -> "Fold":
-        """For an extreme of floats. Their keys are integers in the same order, and any NaN wraps round to win."""
-        return self._replace(dtype=integer(self.dtype.bits, True))
+    def as_integers(self) -> "Fold":
+        """An extreme of floats takes several instructions for each term, and that of their keys takes one."""
+        has_keys = self.op in ("min", "max") and self.dtype.is_float
+        return self._replace(dtype=integer(self.dtype.bits, True)) if has_keys else self
 
     def key(self, x: Expr) -> Expr:
-        return _folded(bitcast(x, self.of_keys.dtype)) + self._turn
+        """An integer in the float's order. Either NaN wraps round to the end that wins."""
+        return _folded(bitcast(x, self.as_integers.dtype)) + self._turn
 
     def from_key(self, key: Expr) -> Expr:
         return bitcast(_folded(key - self._turn), self.dtype)

@@ -65,6 +65,8 @@ def each_kind_of_group():
     for name in ("planes", "transposed", "whole_rows"):
         check(module, name)
     check_in_place(module, lambda array: array)
+    x, weights = values("u1", 5, 700), values("u1", 700)
+    assert_same(kernel("def f(x: u8[H, W], w: u8[W]):\n    return x ^ w").bind(w=weights)(x), x ^ weights)
 
 
 def host_memory():

@@ -49,7 +49,7 @@ TINY = np.float32([[1e-30] * 3])
 CASES = {
     "direct": Case(
         PRODUCT.format("f32"),
-        Direct(),
+        Direct(64),
         matrices("f4", "f4", (2, 0, 3), (0, 4, 2), (5, 9, 60), (1, 600, 2), (9, 261, 9)),
     ),
     "square tiles": Case(
@@ -89,12 +89,11 @@ CASES = {
 
 
 def check(name, place=lambda array: array):
-    """The device counts as busy with 128 items, so the calls with few results and many terms are split."""
+    """The calls with few results and many terms are split."""
     case = CASES[name]
     with (
         mock.patch.object(launches, "_cheapest", lambda *_: case.kernel),
         mock.patch.object(launches, "tiles_for", lambda *_: [case.kernel]),
-        mock.patch.object(launches, "_busy_items", lambda _: 128),
     ):
         own = f"f{list(CASES).index(name)}"  # which keeps it apart in the cache
         kernel = getattr(tdsl.compile(case.source.replace("def f", f"def {own}"), target="opencl"), own)
@@ -153,12 +152,6 @@ def test_a_short_sum_fuses_with_all_that_surrounds_it():
     assert not any(memory.scope == "call" for memory in kernel.memories)
 
 
-if __name__ == "__main__":
-    for each in CASES:
-        check(each, exactly_sized)
-    print(tdsl.targets()["opencl"].detail)
-
-
 def test_a_depthwise_layer_before_a_narrow_one_has_the_cpus_bits():
     """PoCL 3.1 gave other bits when the first was fused into the tiles of the second."""
     source = "def f(x, d, w): return conv(max(conv(x, d, padding=1, groups=32, axes=(2, 3)), 0), w, axes=(2, 3))"
@@ -166,3 +159,18 @@ def test_a_depthwise_layer_before_a_narrow_one_has_the_cpus_bits():
     x, d, w = (random.standard_normal(shape, np.float32) for shape in [(1, 32, 6, 96), (3, 3, 1, 32), (1, 1, 32, 8)])
     expected, got = (np.asarray(tdsl.compile(source, target).f(x, d, w)) for target in ("interp", "opencl"))
     assert np.array_equal(got, expected)
+
+
+def test_a_loop_holds_its_indices_without_renaming_an_argument():
+    source = "def f(x: f32[N, T, C], w: f32[3, C, K]): return conv(x[:, ::-3], w, padding=1, axes=(1,))"
+    x, w = values("f4", 2, 50, 5), values("f4", 3, 5, 9)
+    with mock.patch.object(Tile, "is_large", lambda *_: True):
+        kernel = tdsl.compile(source, target="opencl").f
+        assert "    INDEX held_ = " in kernel.source()
+        assert_same_bits(kernel(x, w), tdsl.compile(source, target="interp").f(x, w))
+
+
+if __name__ == "__main__":
+    for each in CASES:
+        check(each, exactly_sized)
+    print(tdsl.targets()["opencl"].detail)
