@@ -92,6 +92,7 @@ PASSES = [
     Pass("inline", inline),
     Pass("simplify", simplify),
     Pass("lower_contractions", lower_contractions, "cpu"),
+    _grid_pass("contractions.pairwise", "tile_sums"),
     Pass("compare_codes", compare_codes),
     Pass("precompute", precompute),
     Pass("merge_reductions", merge_reductions, "cpu"),

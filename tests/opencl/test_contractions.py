@@ -8,7 +8,7 @@ import pytest
 from fuzz.checking import assert_same_bits
 from fuzz.products import convolution, matrix_product
 from oclgrind_support import assert_clean_under_oclgrind
-from opencl_support import exactly_sized, values
+from opencl_support import exactly_sized, sum_in_pairs, values
 
 import tdsl
 from tdsl.lowering.gpu.contractions import launches
@@ -76,6 +76,12 @@ CASES = {
         ],
         lambda a, b: np.int32(a) @ np.int32(b),
     ),
+    "an ordinary sum": Case(
+        "def f(a: f32[M, K], b: f32[K, N]): return reduce_sum(a[:, :, None] * b, 1)",
+        tile((4, 4), (4, 1)),
+        matrices("f4", "f4", (19, 43, 5), (2, 0, 3), (1, 1300, 2)),
+        lambda a, b: sum_in_pairs(a[:, :, None] * b, 1) if len(b) else a @ b,
+    ),
     "a layer": Case(
         LAYER,
         tile((8, 4), (2, 4)),
@@ -107,7 +113,7 @@ def on_a_large_gpu(source):
     return lower(program, LARGE_GPU).kernel
 
 
-@pytest.mark.parametrize("name", ["f16, transposed", "bytes in batches"])
+@pytest.mark.parametrize("name", ["f16, transposed", "bytes in batches", "an ordinary sum"])
 def test_tiles_on_the_default_device(name):
     check(name)
 
@@ -145,6 +151,12 @@ def f(x: u8[8, 28, 28, 256], w: s8[3, 3, 256, 256], scales: f32[256]):
     kernel = on_a_large_gpu(source)
     assert len(kernel.passes) == 2
     assert [(each.name, each.dtype.name) for each in kernel.memories if each.scope == "call"] == [("y", "u8")]
+
+
+@pytest.mark.parametrize("dtype", ["f32", "s32"])
+def test_an_ordinary_sum_of_products_shares_its_factors_through_local_memory(dtype):
+    kernel = on_a_large_gpu(f"def f(a: {dtype}[512, 512], b: {dtype}[512, 512]): return reduce_sum(a[:, None] * b, 2)")
+    assert any(memory.name.endswith(".columns") and memory.scope == "group" for memory in kernel.memories)
 
 
 def test_a_short_sum_fuses_with_all_that_surrounds_it():

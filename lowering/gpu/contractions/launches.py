@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from tdsl.lowering.gpu.contractions.direct import Direct
 from tdsl.lowering.gpu.contractions.nest import Contraction
-from tdsl.lowering.gpu.contractions.sums import chains_of, launch_totals
+from tdsl.lowering.gpu.contractions.pairwise import sums_for
+from tdsl.lowering.gpu.contractions.sums import chains_of
 from tdsl.lowering.gpu.contractions.tiled import Tile, tiles_for
 from tdsl.lowering.gpu.grid import USUAL_GROUP, Grid
 from tdsl.lowering.ir.build import FALSE, all_of, ceil_div, le, lt, maximum, product, select
@@ -36,7 +37,8 @@ def launch_contraction(stage: Stage, epilogue: Stage | None, grid: Grid) -> None
     contraction = Contraction.of(stage, epilogue, grid.buffers, program_facts(grid.program))
     parts = (contraction.batch, *contraction.sides, contraction.terms)
     extents = Extents(*(product(loops.values()) for loops in parts))
-    candidates: list[Kernel] = [Direct(grid.group_size), *tiles_for(stage.dtype, grid)]
+    candidates: list[Kernel] = [Direct(grid.group_size)] * (not contraction.is_pairwise)
+    candidates += tiles_for(contraction, grid)
     works = {kernel: kernel.work(contraction, grid.machine) for kernel in candidates}
     kernels = dict.fromkeys(_cheapest(works, sample, grid.machine) for sample in _samples(extents, grid.machine))
     times = [_time(kernel, works[kernel], extents, grid.machine) for kernel in kernels]
@@ -50,7 +52,7 @@ def launch_contraction(stage: Stage, epilogue: Stage | None, grid: Grid) -> None
     partials = grid.memory(f"{stage.name}.parts", stage.dtype, size, "call")
     for kernel, is_split, when in launches:
         kernel.launch(contraction, is_split, partials, grid, when)
-    launch_totals(contraction, partials, grid, any_split)
+    sums_for(contraction)(contraction, grid, 1, 1, any_split, partials).launch_totals()
 
 
 def _samples(extents: Extents, machine: Machine) -> list[Extents]:

@@ -60,6 +60,7 @@ class Contraction:
     value: Expr  # what is written there, in terms of `total`
     total: Expr
     buffers: Mapping[str, Buffer]
+    is_pairwise: bool  # as an ordinary sum is
 
     @classmethod
     def of(cls, stage: Stage, epilogue: Stage | None, buffers: Mapping[str, Buffer], facts: Facts) -> "Contraction":
@@ -74,7 +75,8 @@ class Contraction:
         a, b, element, value = (facts.within(loops).simplify(substitute(part, positions)) for part in parts)
         fastest = next((axis for axis in reversed(loops) if a.uses(axis) != b.uses(axis)), None)
         a, b = (b, a) if fastest and a.uses(fastest) else (a, b)
-        return cls(stage.name, loops, stage.reduction.extents, (a, b), element, value, total, buffers)
+        terms, is_pairwise = stage.reduction.extents, stage.reduction.op == "add"
+        return cls(stage.name, loops, terms, (a, b), element, value, total, buffers, is_pairwise)
 
     @property
     def dtype(self) -> DType:

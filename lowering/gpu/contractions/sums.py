@@ -15,6 +15,7 @@ from tdsl.lowering.ir.expr import Expr, const, var
 from tdsl.lowering.ir.loops import Block, For, If, Memory, Node, Store, Write
 from tdsl.lowering.ir.ops import CHAIN, identity
 from tdsl.lowering.ir.program import Buffer
+from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.ir.types import DType
 from tdsl.lowering.loops.flatten import flat_offset
 
@@ -63,7 +64,8 @@ class Sums:
             return None
         return self.grid.memory(f"{self.contraction.name}.earlier", dtype, self.count, "item")
 
-    def add(self, slot: Expr, a: Expr, b: Expr) -> Store:
+    def add(self, slot: Expr, a: Expr, b: Expr, term: int) -> Store:
+        """For this term of the step."""
         return put(self.chain, slot, multiply_add(a, b, get(self.chain, slot)))
 
     def loop(self, part: Expr, step: Callable[[Expr], Block], holds_indices: bool = False) -> Block:
@@ -73,7 +75,7 @@ class Sums:
         opening, body = [restart], step(start + STEP * self.depth)
         if self.earlier:
             opening.append(Write(self.earlier.name, SLOT, nothing(dtype)))
-            closing = Store((Write(self.earlier.name, SLOT, self._total(SLOT)), restart))
+            closing = Store((Write(self.earlier.name, SLOT, self.total(SLOT)), restart))
             is_new_chain = eq(STEP % (CHAIN // self.depth), 0) & lt(0, STEP)
             body = (If(is_new_chain, repeat(SLOT, self.count, closing)), *body)
         steps = For(STEP, const(0), ceil_div(stop - start, self.depth), body, holds_indices=holds_indices)
@@ -81,25 +83,28 @@ class Sums:
 
     def deliver(self, position: Position, slot: Expr, each: Callable[[Node], Block]) -> Block:
         """Writes the results, or else this part of them. `each` repeats a statement for all that the item has."""
-        contraction, total = self.contraction, self._total(slot)
+        contraction, total = self.contraction, self.total(slot)
         whole = each(Store((contraction.write(position, total),)))
         loops = {PART: self.parts, **contraction.loops}
         offset = flat_offset(Buffer("", total.dtype, tuple(loops.values())), [position[axis] for axis in loops])
         return (*only_if(self.is_split, *each(put(self.partials, offset, total))), *only_if(~self.is_split, *whole))
 
-    def _total(self, slot: Expr) -> Expr:
+    def total(self, slot: Expr) -> Expr:
         return get(self.earlier, slot) + get(self.chain, slot) if self.earlier else get(self.chain, slot)
 
+    def launch_totals(self) -> None:
+        """An item for each result adds its parts."""
+        contraction, size, results = self.contraction, self.grid.group_size, self.contraction.results
+        number = GROUP * size + ITEM
+        adding, total = self.of_parts(chains_of(contraction.length), get(self.partials, PART * results + number))
+        body = *adding, Store((contraction.write(unravel(number, contraction.loops), total),))
+        guarded = If(lt(number, results), body)
+        self.grid.launch(self.partials.name, ceil_div(results, size), size, (guarded,), self.is_split)
 
-def launch_totals(contraction: Contraction, partials: Memory, grid: Grid, when: Expr) -> None:
-    """An item for each result adds its parts."""
-    size, results, parts = grid.group_size, contraction.results, chains_of(contraction.length)
-    number, part = GROUP * size + ITEM, STEP * PARTS_AT_ONCE + TERM
-    total, zero = grid.memory(f"{contraction.name}.total", partials.dtype, 1, "item"), nothing(partials.dtype)
-    value = select(lt(part, parts), get(partials, minimum(part, parts - 1) * results + number), zero)
-    body = (
-        put(total, 0, zero),
-        *repeat(STEP, ceil_div(parts, PARTS_AT_ONCE), *repeat(TERM, PARTS_AT_ONCE, put(total, 0, get(total) + value))),
-        Store((contraction.write(unravel(number, contraction.loops), get(total)),)),
-    )
-    grid.launch(partials.name, ceil_div(results, size), size, (If(lt(number, results), body),), when)
+    def of_parts(self, count: Expr, part: Expr) -> tuple[Block, Expr]:
+        """Statements that add up `part` for each `PART`, and then the total."""
+        total, zero = self.grid.memory(f"{self.contraction.name}.total", part.dtype, 1, "item"), nothing(part.dtype)
+        number = STEP * PARTS_AT_ONCE + TERM
+        value = select(lt(number, count), substitute(part, {PART: minimum(number, count - 1)}), zero)
+        adding = repeat(TERM, PARTS_AT_ONCE, put(total, 0, get(total) + value))
+        return (put(total, 0, zero), *repeat(STEP, ceil_div(count, PARTS_AT_ONCE), *adding)), get(total)

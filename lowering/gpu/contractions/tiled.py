@@ -17,12 +17,13 @@ from typing import NamedTuple
 from tdsl.lowering.analysis.cost import cost
 from tdsl.lowering.gpu.contractions.direct import LOAD_COST, NEAR, SCATTERED_LOAD_COST
 from tdsl.lowering.gpu.contractions.nest import Contraction, Position
-from tdsl.lowering.gpu.contractions.sums import PART, Sums, nothing
+from tdsl.lowering.gpu.contractions.pairwise import sums_for
+from tdsl.lowering.gpu.contractions.sums import PART, nothing
 from tdsl.lowering.gpu.grid import GROUP, ITEM, LANE, STEP, Grid, get, only_if, put, repeat, unravel
 from tdsl.lowering.ir.build import TRUE, apply, ceil_div, lt, minimum, product
 from tdsl.lowering.ir.expr import Expr, const, var, walk
 from tdsl.lowering.ir.loops import Barrier, Block, Memory, Node, Store, Write
-from tdsl.lowering.ir.types import BOOL, DType
+from tdsl.lowering.ir.types import BOOL
 from tdsl.lowering.machine import Machine
 
 VECTOR = 4  # neighbours in local memory that an item reads at once
@@ -76,19 +77,21 @@ class Tile:
     def loads(self, side: Side) -> int:
         return -(-side.length * self.depth // self.size)
 
-    def registers(self, dtype: DType) -> int:
-        """A sum of floats takes two: one for its chain, and one for the chains before."""
-        values = self.results * (1 + dtype.is_float) + sum(side.each + self.loads(side) for side in self.sides)
+    def registers(self, contraction: Contraction) -> int:
+        """A sum of floats takes one for its chain and one for the chains before, or else one for each subtree."""
+        dtype = contraction.dtype
+        for_a_sum = self.depth.bit_length() if contraction.is_pairwise else 1 + dtype.is_float
+        values = self.results * for_a_sum + sum(side.each + self.loads(side) for side in self.sides)
         return values * -(-dtype.itemsize // 4) + SPARE_REGISTERS
 
-    def is_large(self, dtype: DType, machine: Machine) -> bool:
+    def is_large(self, contraction: Contraction, machine: Machine) -> bool:
         """Then it leaves room for no other group of items, and has the rest of the registers to spare."""
-        return 2 * self.registers(dtype) > machine.registers + 1
+        return 2 * self.registers(contraction) > machine.registers + 1
 
-    def fits(self, dtype: DType, machine: Machine) -> bool:
-        local_bytes = 2 * self.depth * sum(side.pitch for side in self.sides) * dtype.itemsize
+    def fits(self, contraction: Contraction, machine: Machine) -> bool:
+        local_bytes = 2 * self.depth * sum(side.pitch for side in self.sides) * contraction.dtype.itemsize
         is_shared_out = self.depth <= self.size and max(map(self.loads, self.sides)) <= MAX_LOADS
-        return self.registers(dtype) <= machine.registers and is_shared_out and local_bytes <= machine.local_bytes
+        return self.registers(contraction) <= machine.registers and is_shared_out and local_bytes <= machine.local_bytes
 
     def items(self, batch: Expr, rows: Expr, columns: Expr) -> Expr:
         return batch * ceil_div(rows, self.sides[0].length) * ceil_div(columns, self.sides[1].length) * self.size
@@ -97,11 +100,11 @@ class Tile:
         """Instructions that an item spends on a term."""
         reading = sum(LOCAL_READ_COST * side.each / side.lanes for side in self.sides)
         loading = sum(self.loads(side) * _load_cost(contraction, k) for k, side in enumerate(self.sides))
-        waiting = LARGE_TILE_FACTOR if self.is_large(contraction.dtype, machine) else 1
+        waiting = LARGE_TILE_FACTOR if self.is_large(contraction, machine) else 1
         return (self.results + reading + (loading + STEP_COST) / self.depth) * waiting
 
     def launch(self, contraction: Contraction, is_split: Expr, partials: Memory, grid: Grid, when: Expr) -> None:
-        sums = Sums(contraction, grid, self.results, self.depth, is_split, partials)
+        sums = sums_for(contraction)(contraction, grid, self.results, self.depth, is_split, partials)
         lengths = [product(loops.values()) for loops in contraction.sides]
         counts = (ceil_div(length, side.length) for length, side in zip(lengths, self.sides))
         groups = {PART: sums.parts, **contraction.batch, **dict(zip((ROW_TILE, COLUMN_TILE), counts))}
@@ -116,14 +119,16 @@ class Tile:
         def taking(half: Expr, term: int) -> Block:
             return *rows.take(half, term), *columns.take(half, term)
 
+        def multiplying(term: int) -> Block:
+            return for_each_result(sums.add(slot, get(rows.own, ROW), get(columns.own, COLUMN), term))
+
         def step(first: Expr) -> Block:
-            multiplying = for_each_result(sums.add(slot, get(rows.own, ROW), get(columns.own, COLUMN)))
             return (
                 *(operand.fetch(first + self.depth, stop) for operand in operands),
-                *(node for term in range(1, self.depth) for node in (*multiplying, *taking(STEP % 2, term))),
+                *(node for k in range(self.depth - 1) for node in (*multiplying(k), *taking(STEP % 2, k + 1))),
                 *(node for operand in operands for node in operand.share(1 - STEP % 2)),
                 Barrier(),
-                *multiplying,
+                *multiplying(self.depth - 1),
                 *taking(1 - STEP % 2, 0),
             )
 
@@ -134,18 +139,19 @@ class Tile:
             *(node for operand in operands for node in operand.share(const(0))),
             Barrier(),
             *taking(const(0), 0),
-            *sums.loop(corner[PART], step, self.is_large(contraction.dtype, grid.machine)),
+            *sums.loop(corner[PART], step, self.is_large(contraction, grid.machine)),
             *sums.deliver(position, slot, lambda store: for_each_result(*only_if(exists, store))),
         )
         grid.launch(contraction.name, product(groups.values()), self.size, body, when)
 
 
-def tiles_for(dtype: DType, grid: Grid) -> Iterator[Tile]:
+def tiles_for(contraction: Contraction, grid: Grid) -> Iterator[Tile]:
     """Those that the device has room for, largest first."""
     sizes = [grid.group_size >> k for k in range(1 if grid.program.schedule.work_group else 3)]
     for size, (height, width), depth in combinations(sizes, SHAPES, (8, 16)):
         for across in (1 << bits for bits in range(size.bit_length())):
-            if (tile := Tile((Side(size // across, height), Side(across, width)), depth)).fits(dtype, grid.machine):
+            tile = Tile((Side(size // across, height), Side(across, width)), depth)
+            if tile.fits(contraction, grid.machine):
                 yield tile
 
 
