@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tdsl.lowering import progress
 from tdsl.lowering.contract.batches import take_batches_in_turn
 from tdsl.lowering.contract.lower import lower_contractions
-from tdsl.lowering.contract.prefetch import prefetch_panels
+from tdsl.lowering.contract.prefetch import prefetch_panels, prefetch_rows
 from tdsl.lowering.cpu.build_loops import build_loops
 from tdsl.lowering.cpu.drop_copies import drop_copies
 from tdsl.lowering.cpu.join_steps import join_steps
@@ -120,6 +120,7 @@ PASSES = [
     Pass("carry_states", carry_states, "cpu", LoopProgram),
     Pass("join_steps", join_steps, "cpu", LoopProgram),
     Pass("prefetch_panels", prefetch_panels, "cpu", LoopProgram),
+    Pass("prefetch_rows", prefetch_rows, "cpu", LoopProgram),
     _grid_pass("results", "read_results"),
     _grid_pass("twins", "pair_twins"),
     _grid_pass("chains", "merge_chains"),

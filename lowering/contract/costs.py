@@ -63,7 +63,28 @@ def untiled_cost(contraction: Contraction, tensors: Tensors, machine: Machine) -
     return min(
         typical_count(contraction.extents) / lanes_used * (term + shuffling),
         _along_terms(contraction, tensors, machine),
+        _sharing_transposes(contraction, tensors, machine),
     )
+
+
+def _sharing_transposes(contraction: Contraction, tensors: Tensors, machine: Machine) -> float:
+    """A few rows can take the vectors of the other factor as they are transposed, which spares packing it."""
+    if len(contraction.kept) < 2 or len(contraction.summed) != 1 or not contraction.a.dtype.is_float:
+        return inf
+    *_, (row, height), (last, length) = contraction.kept.items()
+    a, b = sorted((contraction.a, contraction.b), key=lambda factor: factor.uses(last))
+    ((term, count),), rows = contraction.summed.items(), typical_extent(height)
+    is_transposed = tensors.distance(b, term, count) == 1 and not tensors.is_constant(b, contraction.extents)
+    if not is_transposed or a.uses(last) or b.uses(row) or contraction.is_in_pairs or rows > rows_at_once(machine):
+        return inf
+    vectors = ceil(typical_extent(length) / lanes_of(a.dtype, machine))
+    steps = typical_count(contraction.extents) / rows / typical_extent(length) * vectors
+    return steps * max(rows / 2 + SHUFFLE_COST, LATENCY)
+
+
+def rows_at_once(machine: Machine) -> int:
+    """Whose totals fit the registers beside a block that is being transposed."""
+    return machine.registers * 3 // 8
 
 
 def _along_terms(contraction: Contraction, tensors: Tensors, machine: Machine) -> float:

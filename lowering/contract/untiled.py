@@ -38,10 +38,15 @@ def _total(stage: Stage, contraction: Contraction, has_wide_weights: bool, tenso
     if not a.dtype.is_float:
         return nested("add", a * b, summed)
     term, summed = with_long_runs(product_term(a, b), summed, tensors.buffers)
-    has_few_totals = typical_count(contraction.kept) <= SHORT_ROW
+    has_few_totals = typical_count(contraction.kept) <= SHORT_ROW and _has_few_rows(contraction)
     if has_few_totals and len(summed) == 1 and typical_extent(product(summed.values())) >= 2 * CHAIN:
         return _chains_side_by_side(stage, contraction._replace(summed=summed), term, tensors)
     return all_chains(term, summed)
+
+
+def _has_few_rows(contraction: Contraction) -> bool:
+    """Whether hardware can follow all the rows of both factors at once."""
+    return sum(map(typical_extent, contraction.kept.values())) <= 2 * SHORT_AXIS
 
 
 def _has_wide_weights(contraction: Contraction) -> bool:
@@ -100,7 +105,8 @@ def _chains_side_by_side(stage: Stage, contraction: Contraction, term: Expr, ten
     ((axis, length),) = contraction.summed.items()
     number, whole = var(f"{axis.attr}.chain"), length // CHAIN
     one = reduction("chain", substitute(term, {axis: number * CHAIN + axis}), axis, const(CHAIN))
-    name = tensors.add("chains", {number: whole, **contraction.kept}, one, stage, "store")
-    total = reduction("in_turn", read(name, term.dtype, (number, *contraction.kept)), number, whole)
+    kept = dict(sorted(contraction.kept.items(), key=lambda item: -typical_extent(item[1])))
+    name = tensors.add("chains", {number: whole, **kept}, one, stage, "store")
+    total = reduction("in_turn", read(name, term.dtype, (number, *kept)), number, whole)
     is_whole = eq(length % CHAIN, 0) & lt(0, length)
     return total if is_whole.equals(True) else select(is_whole, total, total + chain(term, contraction.summed, whole))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tdsl.lowering.analysis.cost import cost, typical_count, typical_extent, usual_operands
 from tdsl.lowering.analysis.facts import Facts
 from tdsl.lowering.analysis.strides import step_of
+from tdsl.lowering.contract.costs import rows_at_once
 from tdsl.lowering.cpu.cost_model import crossing_loop, element_cost, fills_vectors
 from tdsl.lowering.cpu.line_buffers import keyed_loops
 from tdsl.lowering.ir.build import ceil_div, lt, minimum, ne, select
@@ -224,6 +225,8 @@ def _best_rows(nest: Nest, row: Expr, vector: Expr, facts: Facts, machine: Machi
     """How many rows have enough work in common, as those of a stencil do."""
     if nest.loops[vector].uses(row) or nest.loops[row].uses_any(nest.loops):
         return 1
+    if _shares_transposes(nest, row, vector) and typical_extent(nest.loops[row]) <= rows_at_once(machine):
+        return typical_extent(nest.loops[row])
     if _shares_factors(nest, row, vector):
         return next((rows for rows in CHAINS_AT_ONCE if (nest.loops[row] % rows).equals(0)), CHAINS_AT_ONCE[0])
 
@@ -265,6 +268,13 @@ def _shares_factors(nest: Nest, row: Expr, vector: Expr) -> bool:
     factors = (factor for node in walk(*nest.values) if node.op == "product" for factor in node.args)
     is_shared = any(factor.uses(vector) and not factor.uses(row) for factor in factors)
     return is_shared and len(nest.writes) == 1 and typical_extent(nest.loops[row]) >= CHAINS_AT_ONCE[0]
+
+
+def _shares_transposes(nest: Nest, row: Expr, vector: Expr) -> bool:
+    """Whether the rows' chains of multiply-adds all load the same vectors, whose lanes lie apart."""
+    factors = (factor for node in walk(*nest.values) if node.op == "product" for factor in node.args)
+    offsets = (node.args[0] for node in walk(*factors) if node.op == "load" and not node.uses(row))
+    return len(nest.writes) == 1 and any(abs(step_of(offset, vector, 2) or 0) > 1 for offset in offsets)
 
 
 def _in_blocks(part: Part, row: Expr, rows: int, overlaps: bool) -> list[Part]:

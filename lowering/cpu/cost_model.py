@@ -10,6 +10,7 @@ from tdsl.lowering.analysis.strides import is_piecewise, step_of
 from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.index import split_constant
 from tdsl.lowering.ir.layout import SHORT_AXIS
+from tdsl.lowering.ir.ops import CHAIN
 from tdsl.lowering.ir.types import INDEX
 from tdsl.lowering.loops.nest import Nest
 from tdsl.lowering.machine import BLOCK_BYTES, Machine
@@ -52,6 +53,8 @@ def element_cost(nest: Nest, along: Expr, extent: Expr, channels: Mapping[Expr, 
     if (channels and code > MAX_CODE) or any(total.args[2].uses(along) for total in totals):
         return inf
     count = prod(repeats.values())
+    if count >= SHORT_AXIS and any(total.attr == "chain" and total.args[2].equals(CHAIN) for total in totals):
+        return inf  # their totals would not fit the registers
     if count > SHORT_AXIS and any(_is_tested_at_run_time(node, channels) for node in nodes):
         return inf
     repeats |= {axis: turns for axis, turns in terms.items() if axis is not along}

@@ -13,6 +13,7 @@ from math import ceil, prod
 
 from tdsl.lowering.analysis.cost import typical, typical_extent
 from tdsl.lowering.analysis.strides import step_of
+from tdsl.lowering.contract.costs import rows_at_once
 from tdsl.lowering.ir.expr import Expr, read
 from tdsl.lowering.ir.labels import inherit
 from tdsl.lowering.ir.program import Buffer, Program, Schedule, Stage, reads_in
@@ -20,7 +21,7 @@ from tdsl.lowering.ir.rewrite import Rewriter
 from tdsl.lowering.machine import BLOCK_BYTES, Machine
 
 # In cycles for each element.
-TRANSPOSING = 0.5
+TRANSPOSING, TRANSPOSING_IN_REGISTERS = 0.5, 0.2
 SHUFFLING = 0.1  # of a read that takes every second to fourth element
 MOVING = 0.001  # so that nothing moves for no gain
 MULTIPLY_ADD = 0.5  # for a whole vector
@@ -81,6 +82,7 @@ class _Chooser:
 
     def __init__(self, program: Program, machine: Machine) -> None:
         self.vector_bytes, self.results = machine.vector_bytes or BLOCK_BYTES, program.result_names
+        self.shared_rows = rows_at_once(machine)
         self.constants = {constant.name for constant in program.constants}
         self.stages: list[Stage] = []
         self.sources: dict[str, dict[str, list[Expr]]] = {}  # each stage's reads, by what they read
@@ -164,6 +166,8 @@ class _Chooser:
                 cost = 0 if others[-1:] == [1] else TRANSPOSING if stage.dtype.is_integer else SHUFFLING
             elif not along or along == 1 or (1 in others and not stage.contracts):
                 cost = 0
+            elif others == [1] and stage.dtype.is_float and prod(lengths.values()) <= self.shared_rows * elements:
+                cost = TRANSPOSING_IN_REGISTERS
             else:
                 cost = SHUFFLING if along <= 4 and not stage.contracts else TRANSPOSING
             worst = max(worst, cost * elements)

@@ -174,7 +174,12 @@ def step_cost(store: Store, x: Expr | None, machine: Machine) -> float:
 
 
 def transposed_terms(terms: Sequence[Expr], axis: Expr) -> int:
-    """How many terms to take at once so that loads of lanes that lie apart, of terms side by side, are transposes."""
+    """How many terms to take at once so that `transposed_loads` are transposes."""
+    return max((BLOCK_BYTES // node.dtype.itemsize for node in transposed_loads(terms, axis)), default=1)
+
+
+def transposed_loads(terms: Sequence[Expr], axis: Expr) -> list[Expr]:
+    """Those whose lanes lie apart, and whose terms lie side by side."""
 
     def is_transposed(node: Expr) -> bool:
         if node.op == "gather" and not node.args[0].reads_memory:  # its lanes lie a size apart
@@ -182,7 +187,7 @@ def transposed_terms(terms: Sequence[Expr], axis: Expr) -> int:
             return [step_of(each, axis, 2) for each in moving] == [1]
         return node.op == "load" and node.lanes > 1 and node.attr[1][1] > 1 and step_of(node.args[0], axis, 2) == 1
 
-    return max((BLOCK_BYTES // node.dtype.itemsize for node in walk(*terms) if is_transposed(node)), default=1)
+    return list(filter(is_transposed, walk(*terms)))
 
 
 def _element_sizes(store: Store, x: Expr) -> list[int]:
