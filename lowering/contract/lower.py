@@ -14,7 +14,8 @@ from tdsl.lowering.contract.tiled import tiled
 from tdsl.lowering.contract.untiled import untiled
 from tdsl.lowering.graph.epilogues import find_epilogues
 from tdsl.lowering.ir.build import product
-from tdsl.lowering.ir.expr import Expr, walk
+from tdsl.lowering.ir.expr import Expr, const, walk
+from tdsl.lowering.ir.index import divide
 from tdsl.lowering.ir.program import Program, Schedule, Stage, reads_in
 from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.machine import Machine
@@ -97,4 +98,11 @@ def _fused(view: Stage, tiles: Stage, reader: Stage, tensors: Tensors) -> Stage 
     body = substitute(reader.body, {node: substitute(view.body, dict(zip(view.axes, node.args)))})
     fused = replace(reader, body=tensors.simplified(body, reader.extents), place="store")
     fused = replace(fused, fused=(view.name, *reader.fused))
-    return None if epilogue_positions(tiles, fused, tensors.facts) is None else fused
+    positions = epilogue_positions(tiles, fused, tensors.facts)
+    return None if positions is None or _scatters(tiles, fused, positions) else fused
+
+
+def _scatters(tiles: Stage, reader: Stage, positions: Positions) -> bool:
+    """Whether members of the batch take turns along the reader's rows, so that a tile fills no run of them."""
+    last = positions[reader.axes[-1]] if reader.axes else const(0)
+    return last.uses_any(tiles.axes[-2:]) and any(divide(last, axis)[0].equals(1) for axis in tiles.axes[:-2])

@@ -47,6 +47,7 @@ class Footprint(NamedTuple):
 
 def footprint(operand: Expr, contraction: Contraction) -> Footprint:
     """`f(2 * y + r)` for y in H and r in 3 is `f(r)` for r in `2 * H + 1`, read at `2 * y + r`."""
+    operand, contraction, longer_taps = _with_shifts_in_taps(operand, contraction)
     extents = {axis: extent for axis, extent in contraction.extents.items() if operand.uses(axis)}
     positions = {axis: axis for axis in extents}
     for tap in (axis for axis in contraction.summed if axis in extents):
@@ -66,7 +67,23 @@ def footprint(operand: Expr, contraction: Contraction) -> Footprint:
             extents[axis] = select(lt(0, extents[axis]) & lt(0, extents.pop(tap)), span, const(0))
             positions[axis] = axis * stride + positions.pop(tap) * dilation - lowest
             break
-    return Footprint(extents, operand, positions)
+    return Footprint(extents, operand, {axis: substitute(at, longer_taps) for axis, at in positions.items()})
+
+
+def _with_shifts_in_taps(operand: Expr, contraction: Contraction) -> tuple[Expr, Contraction, Positions]:
+    """`f(y + (p + 1) // 2 - r)` for p in 2 and r in 2 is `f(y + 1 - r)` for r in 3, read at `r + 1 - (p + 1) // 2`."""
+    positions = Positions()
+    for shift in [node for node in walk(operand) if node.op == "floordiv" and node.args[1].is_const]:
+        phase = next((axis for axis in contraction.kept if (shift.args[0] - axis).is_const), None)
+        if phase is None or not (most := substitute(shift, {phase: contraction.kept[phase] - 1})).is_const:
+            continue
+        furthest, least = substitute(operand, {shift: most}), substitute(shift, {phase: const(0)})
+        for tap, count in contraction.summed.items():
+            if tap not in positions and substitute(furthest, {tap: tap + most - shift}) is operand:
+                operand, positions[tap] = furthest, tap + most - shift
+                contraction = contraction._replace(summed=contraction.summed | {tap: count + most - least})
+                break
+    return operand, contraction, positions
 
 
 def _sliding_steps(operand: Expr, axis: Expr, tap: Expr) -> tuple[int, int] | None:

@@ -107,7 +107,7 @@ def _prefetches(terms: For, tiles: For, cold: set[str]) -> Iterator[Prefetch]:
 
 
 def prefetch_rows(program: LoopProgram, machine: Machine) -> LoopProgram:
-    """Where each lane sums a short row of a large input, asks for the next rows. Hardware follows no such short runs."""
+    """Where each lane sums a short row of a large input, asks for the next rows, as hardware would not."""
     sizes = {each.name: product(each.shape) * each.dtype.itemsize for each in program.inputs}
 
     def in_terms(terms: Node) -> Node:
@@ -138,7 +138,7 @@ def _is_even(node: Expr) -> bool:
 def _offset(node: Expr, lane: int) -> Expr:
     """Of one lane of a load or a gather."""
     if node.op == "load":
-        return node.args[0] + node.attr[1][lane]
+        return node.args[0] + const(node.attr[1][lane])
     if node.op in ("splat", "vector"):
         return node.args[0] if node.op == "splat" else const(node.attr[lane])
     operands = [_offset(each, lane) for each in node.args]
