@@ -13,7 +13,7 @@ from tdsl.lowering.contract.lower import lower_contractions
 from tdsl.lowering.contract.prefetch import prefetch_panels, prefetch_rows
 from tdsl.lowering.cpu.build_loops import build_loops
 from tdsl.lowering.cpu.drop_copies import drop_copies
-from tdsl.lowering.cpu.join_steps import join_steps
+from tdsl.lowering.cpu.join_steps import join_steps, share_steps
 from tdsl.lowering.cpu.make_planar import make_planar
 from tdsl.lowering.cpu.place import place
 from tdsl.lowering.cpu.reductions import express_reductions, factor_reductions, merge_reductions
@@ -111,6 +111,7 @@ PASSES = [
     Pass("place", in_pieces(place), "cpu"),
     Pass("drop_copies", in_pieces(drop_copies), "cpu"),
     Pass("build_loops", Forms(build_loops, recurrence_tasks, scatter_tasks, crossing_tasks).lowered, "cpu"),
+    Pass("share_steps", share_steps, "cpu", LoopProgram),
     Pass("share_kernels", share_kernels, "cpu", LoopProgram),
     Pass("split_runs", split_runs, "cpu", LoopProgram),
     Pass("lift", lift, "cpu", LoopProgram),

@@ -81,7 +81,7 @@ def _is_a_batch_of_products(stage: Stage, k: int) -> bool:
 def _in_turn(stages: Sequence[Stage], batch: Sequence[Places]) -> Iterator[Stage]:
     last = stages[-1]
     extents: Extents = {last.axes[places[last.name]]: last.shape[places[last.name]] for places in batch}
-    scan = Scan(var(f"{last.name}.member"), product(extents.values()))
+    scan = Scan(var(f"{last.name}.member"), product(extents.values()), is_unordered=True)
     positions = list(unraveled(scan.step, extents).values())
 
     def without_batch(name: str, items: Sequence[Expr]) -> tuple[Expr, ...]:

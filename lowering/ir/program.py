@@ -121,9 +121,10 @@ class Scan:
     step: Expr
     length: Expr
     reverse: bool = False
+    is_unordered: bool = False  # no step depends on another, so threads may share them
 
     def map(self, change: Callable[[Expr], Expr]) -> "Scan":
-        return Scan(change(self.step), change(self.length), self.reverse)
+        return replace(self, step=change(self.step), length=change(self.length))
 
 
 @dataclass(frozen=True)
