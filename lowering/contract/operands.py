@@ -78,10 +78,10 @@ def _with_shifts_in_taps(operand: Expr, contraction: Contraction) -> tuple[Expr,
         if phase is None or not (most := substitute(shift, {phase: contraction.kept[phase] - 1})).is_const:
             continue
         furthest, least = substitute(operand, {shift: most}), substitute(shift, {phase: const(0)})
-        for tap, count in contraction.summed.items():
+        for tap, taps in contraction.summed.items():
             if tap not in positions and substitute(furthest, {tap: tap + most - shift}) is operand:
                 operand, positions[tap] = furthest, tap + most - shift
-                contraction = contraction._replace(summed=contraction.summed | {tap: count + most - least})
+                contraction = contraction._replace(summed=contraction.summed | {tap: taps + most - least})
                 break
     return operand, contraction, positions
 

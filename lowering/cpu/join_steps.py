@@ -10,7 +10,19 @@ from dataclasses import replace
 from tdsl.lowering.analysis.cost import typical
 from tdsl.lowering.ir.build import all_of, lt
 from tdsl.lowering.ir.expr import const, var
-from tdsl.lowering.ir.loops import Call, Fetch, For, If, LineBuffer, LoopProgram, Node, Share, Task, memories_in, transform
+from tdsl.lowering.ir.loops import (
+    Call,
+    Fetch,
+    For,
+    If,
+    LineBuffer,
+    LoopProgram,
+    Node,
+    Share,
+    Task,
+    memories_in,
+    transform,
+)
 from tdsl.lowering.ir.program import Scan, by_scan
 from tdsl.lowering.ir.rewrite import substitution
 from tdsl.lowering.machine import Machine

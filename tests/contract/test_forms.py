@@ -81,12 +81,69 @@ def test_a_transposed_operand_is_packed_a_panel_and_a_chain_at_a_time(vector_tar
 def test_a_batch_goes_through_two_products_a_member_at_a_time():
     source = "def f(q: f32[B, H, T, D], k: f32[B, H, S, D], v: f32[B, H, S, E]): return max(q @ k.mT, 0) @ v"
     kernel = tdsl.compile(source).f
-    assert "at each step of a scan" in kernel.explain()
-    for batch, heads, rows, keys in [(2, 3, 7, 19), (0, 2, 3, 4), (2, 0, 3, 4), (1, 2, 5, 0)]:
+    assert "member.start" in kernel.ir("loop")
+    for batch, heads, rows, keys in [
+        (2, 3, 7, 19),
+        (0, 2, 3, 4),
+        (2, 0, 3, 4),
+        (1, 2, 5, 0),
+        (1, 2, 0, 3),
+        (1, 2, 259, 700),
+    ]:
         q, k, v = floats(batch, heads, rows, 5), floats(batch, heads, keys, 5), floats(batch, heads, keys, 3)
         assert_same_bits(run(kernel, q, k, v), matrix_product(np.maximum(matrix_product(q, k.swapaxes(2, 3)), 0), v))
     across = tdsl.compile(source.replace("max(q @ k.mT, 0)", "softmax(q @ k.mT, 0)[:, ::-1]"))
-    assert "scan" not in across.f.explain()
+    assert "member" not in across.f.ir("loop")
+
+
+def test_no_member_of_a_batch_finds_the_rows_that_its_thread_kept_for_the_one_before():
+    source = "def f(q: f32[H, T, D], k: f32[H, S, D], v: f32[H, S, E]): return softmax(q @ k.mT) @ v"
+    arrays = floats(5, 1, 4), floats(5, 9, 4), floats(5, 9, 3)
+    kernel = tdsl.compile(source, threads=2).f
+    assert_same_bits(run(kernel, *arrays), tdsl.compile(source, target="interp").f(*arrays))
+    assert_same_bits(run_kernel(parse(kernel.ir("vector")), list(arrays))[0], kernel(*arrays))
+
+
+@pytest.mark.parametrize(("inputs", "outputs", "groups"), [(8, 8, 6), (16, 2, 8)])
+def test_narrow_groups_share_their_vectors(vector_target, inputs, outputs, groups):
+    x, w = floats(4, 5, inputs * groups), floats(3, 3, inputs, outputs * groups)
+    source = f"def f(x: f32[H, W, {inputs * groups}], w): return conv(x, w, padding=1, groups={groups})"
+    kernel = tdsl.compile(source, target=vector_target).f.bind(w=w)
+    assert TILES in kernel.explain(x)
+    assert_same_bits(run(kernel, x), convolution(x, w, (1, 1), [(1, 1)] * 2, (1, 1), groups))
+
+
+def test_a_lone_tile_reads_large_weights_in_strands(vector_target):
+    a, w = floats(2, 300), floats(300, 470)
+    kernel = tdsl.compile("def f(a: f32[2, K], w): return a @ w", target=vector_target).f.bind(w=w)
+    assert_same_bits(run(kernel, a), matrix_product(a, w))
+    a, w = codes(np.uint8, 1, 1101), codes(np.int8, 1101, 490)
+    kernel = tdsl.compile("def f(a: u8[1, K], w): return matmul(a, w, dtype=s32)", target=vector_target).f.bind(w=w)
+    assert np.array_equal(run(kernel, a), np.int32(a) @ np.int32(w))
+
+
+def test_a_few_rows_share_what_is_transposed_in_registers(vector_target):
+    kernel = tdsl.compile("def f(a: f32[3, K], b: f32[N, K]): return a @ b.T", target=vector_target).f
+    assert vector_target == "neon" or PACKED not in kernel.explain()  # three rows nearly fill a vector of four
+    for k, n in [(261, 37), (3, 2)]:
+        a, b = floats(3, k), floats(n, k)
+        assert_same_bits(run(kernel, a, b), matrix_product(a, b.T), (k, n))
+
+
+@pytest.mark.parametrize("outputs", [3, 32])
+def test_planar_batches_and_phases_stay_in_vectors_when_their_sizes_are_names(outputs):
+    for layer in ("conv(x, w[:1, :1], axes=(2, 3))", "conv_transpose(x, w, stride=2, padding=1, axes=(2, 3))"):
+        module = tdsl.compile(f"def f(x: f32[N, 32, H, W], w): return {layer}")
+        assert "an element at a time" not in module.f.bind(w=floats(4, 4, 32, outputs)).explain()
+
+
+@pytest.mark.parametrize(("taps", "stride", "padding", "extra"), [(4, 2, 1, 0), (6, 3, 2, 1), (4, 4, 3, 2)])
+def test_phases_in_step_give_the_bits_of_those_that_share_windows(taps, stride, padding, extra):
+    x, w = floats(2, 5, 3, 7), floats(taps, taps, 7, 16)
+    call = f"conv_transpose(x, w, stride={stride}, padding=({padding}, 0), output_padding={extra})"
+    in_step = tdsl.compile(f"def f(x: f32[N, H, W, 7], w: f32[{taps}, {taps}, 7, 16]): return {call}").f
+    sharing = tdsl.compile(f"def f(x, w): return {call}", target="interp").f
+    assert_same_bits(run(in_step, x, w), sharing(x, w))
 
 
 def test_a_convolution_takes_its_border_and_its_epilogue_into_its_two_passes(vector_target):
