@@ -83,6 +83,8 @@ class Statements:
                 advance = f"{name}++" if node.step == 1 else f"{name} += {node.step}"
                 outer, self.row = self.row, node.variable
                 with writer.block(f"for (int64_t {name} = {start}; {name} < {stop}; {advance})"):
+                    if len(node.body) == 1 and isinstance(row := node.body[0], Store) and row.writes[0].value.lanes > 1:
+                        self.prefetch(self.written(Step(node.step, node.body), node.variable), WRITE)
                     self.block(node.body)
                 self.row = outer
             elif isinstance(node, If):
