@@ -1,20 +1,19 @@
 """The language's types: the IR's element types, and the quantized types that are stored as them."""
 
-from dataclasses import dataclass
 from math import inf
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from tdsl.frozen import Frozen
 from tdsl.lowering.errors import Error, user_facing
 from tdsl.lowering.ir.types import ELEMENT_TYPES, S8, S16, U8, U16, DType
 
 PLAIN_TYPES = {dtype.name: dtype for dtype in ELEMENT_TYPES}
 
 
-@dataclass(frozen=True)
-class QuantizedType:
+class QuantizedType(Frozen):
     """Stored integers that stand for `(code - offset) * scale`."""
 
     name: str

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -144,6 +143,8 @@ class Variants:
         return found
 
     def _program_of(self, variant: Variant, choices: Choices) -> Program:
+        from dataclasses import replace
+
         from tdsl.lowering.tensor.specialize import with_layouts, with_sizes
 
         program = with_layouts(with_sizes(self.program(), dict(variant.sizes)), variant.layouts)

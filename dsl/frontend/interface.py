@@ -16,12 +16,12 @@ With `FIXED_SIZES` among them, the library makes no variant for the examples' si
 import math
 import operator
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tdsl.backends.sizes import Formulas
 from tdsl.dtypes import Type, fits
 from tdsl.frontend.limits import INTEGER_BITS
+from tdsl.frozen import Frozen
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.types import DType
 
@@ -90,14 +90,12 @@ class Signature(NamedTuple):
 MOST_CHANNELS = 4
 
 
-@dataclass(frozen=True)
-class TensorArgument:
+class TensorArgument(Frozen):
     dtype: Type
     shape: tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class NumberArgument:
+class NumberArgument(Frozen):
     """A Python number for an untyped parameter. Its class selects a variant; its value does only through guards."""
 
     value: bool | int | float
@@ -153,8 +151,7 @@ HOST_OPS: dict[str, Callable[..., Any]] = {
 }
 
 
-@dataclass(frozen=True)
-class Formula:
+class Formula(Frozen):
     """Python arithmetic on a call's numbers. `op` is one of `HOST_OPS`, or "argument" with the parameter's name."""
 
     op: str
@@ -162,6 +159,8 @@ class Formula:
 
     def __eq__(self, other: object) -> bool:
         return repr(self) == repr(other)  # which tells 1 from 1.0, and 0.0 from -0.0
+
+    __hash__ = Frozen.__hash__
 
     def __call__(self, arguments: Mapping[str, Any]) -> Any:
         if self.op == "argument":
