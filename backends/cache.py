@@ -1,16 +1,17 @@
 """The on-disk cache: one file for each entry, written atomically, checked when read, private and limited in size."""
 
 import atexit
-import hashlib
 import mmap
 import os
 import pickle
 import struct
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from importlib import import_module
 from io import FileIO
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -27,6 +28,7 @@ _DEFAULT_MEGABYTES = 1024
 # comes first so that the file of a shared library can be loaded as it is.
 _FOOTER = struct.Struct("<Q32s")
 _LEAST_MAPPED = 1 << 20  # bytes of data. Less is copied, since each mapping keeps a file open.
+_LEAST_FOR_OPENSSL = 1 << 18  # bytes
 _SETTLING = 2  # seconds
 _UNFINISHED = "unfinished-"
 _ABANDONED_AFTER = 3600  # seconds
@@ -49,9 +51,17 @@ class _DataFile(NamedTuple):
     checksum: int  # a digest would take longer than all the rest of a start
 
 
+def _sha256(data: bytes) -> Any:
+    """`hashlib` loads OpenSSL, which for little data takes longer than it saves over Python's own code."""
+    with suppress(ImportError):
+        if len(data) < _LEAST_FOR_OPENSSL:
+            return import_module("_sha2" if sys.version_info >= (3, 12) else "_sha256").sha256(data)
+    return import_module("hashlib").sha256(data)
+
+
 def key(*parts: object) -> str:
     """A name for whatever these parts decide. Their `repr` must tell them apart."""
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:40]
+    return str(_sha256(repr(parts).encode()).hexdigest()[:40])
 
 
 @cache
@@ -61,7 +71,7 @@ def installation() -> str:
     import tdsl.lowering
     import tdsl.stdlib
 
-    digest = hashlib.sha256()
+    digest = _sha256(b"")
     # In a checkout the subpackages are not inside the package's folder.
     folders = [package.__path__[0] for package in (tdsl, tdsl.backends, tdsl.lowering, tdsl.stdlib)]
     for parent in folders:
@@ -71,7 +81,7 @@ def installation() -> str:
                 digest.update(f"{item.path!a} {status.st_size} {status.st_mtime_ns}".encode())
             elif item.name != "__pycache__" and item.path not in folders:
                 folders.append(item.path)
-    return digest.hexdigest()
+    return str(digest.hexdigest())
 
 
 def get(name: str) -> Entry | None:
@@ -104,6 +114,8 @@ def put(name: str, artifact: bytes, notes: Any = None, data: Callable[[], Iterab
 
 
 def _write_data(pieces: Callable[[], Iterable[bytes]]) -> _DataFile:
+    import hashlib
+
     digest = hashlib.sha256()
     for piece in pieces():
         digest.update(piece)
@@ -147,6 +159,8 @@ def file_digest(path: str) -> str:
         is_settled = status.st_size >= _LEAST_MAPPED and max(status.st_mtime, status.st_ctime) < time.time() - _SETTLING
         if is_settled and (entry := get(name)):
             return str(entry.notes)
+        import hashlib
+
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     if is_settled:
         put(name, b"", digest)
@@ -157,7 +171,7 @@ def library_path(entry: Entry) -> str:
     """A file that the system's loader accepts as the shared library in this entry."""
     if not host.library_suffix:
         return entry.path
-    path = os.path.join(folder(), hashlib.sha256(entry.artifact).hexdigest()[:40] + host.library_suffix)
+    path = os.path.join(folder(), _sha256(entry.artifact).hexdigest()[:40] + host.library_suffix)
     with suppress(OSError), open(path, "rb", buffering=0) as file:
         if host.is_private(os.fstat(file.fileno())) and file.readall() == entry.artifact:
             touch(path)
@@ -255,7 +269,7 @@ def _temporary_folder() -> str:
 
 
 def _digest(name: str, length: int, body: bytes) -> bytes:
-    return hashlib.sha256(f"{name} {length} ".encode() + body).digest()
+    return bytes(_sha256(f"{name} {length} ".encode() + body).digest())
 
 
 def _make_room(needed: int) -> None:

@@ -2,7 +2,6 @@
 
 import gc
 import os
-from hashlib import sha256
 
 from tdsl.backends import cache
 from tdsl.lowering.errors import Error
@@ -31,6 +30,8 @@ def read_model(path: str) -> bytes:
 
 
 def _translated(path: str) -> str:
+    from hashlib import sha256
+
     from tdsl.onnx.translate import translate
 
     data = read_model(path)
