@@ -83,7 +83,7 @@ class Statements:
                 advance = f"{name}++" if node.step == 1 else f"{name} += {node.step}"
                 outer, self.row = self.row, node.variable
                 with writer.block(f"for (int64_t {name} = {start}; {name} < {stop}; {advance})"):
-                    if len(node.body) == 1 and isinstance(row := node.body[0], Store) and row.writes[0].value.lanes > 1:
+                    if _is_one_vector_store(node.body):
                         self.prefetch(self.written(Step(node.step, node.body), node.variable), WRITE)
                     self.block(node.body)
                 self.row = outer
@@ -302,6 +302,10 @@ class Statements:
         is_held = f"tdsl_find({tags}, {lines.slots}, {len(keys)}, (const int64_t[]){{{listed}}}, {size}, &{row})"
         with writer.block(f"if (!{is_held})"):
             writer.line(f"{fill}(frame, shared, local, {row}, {listed});")
+
+
+def _is_one_vector_store(block: Block) -> bool:
+    return len(block) == 1 and isinstance(block[0], Store) and any(write.value.lanes > 1 for write in block[0].writes)
 
 
 def _pitch(sweep: Sweep) -> int:
