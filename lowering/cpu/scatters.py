@@ -9,10 +9,11 @@ from dataclasses import replace
 from itertools import groupby
 
 from tdsl.lowering.analysis.cost import typical_extent
+from tdsl.lowering.analysis.strides import is_piecewise
 from tdsl.lowering.cpu.build_loops import work_of
 from tdsl.lowering.cpu.ordered import Builder, is_worth_vectors, known_beforehand, within
 from tdsl.lowering.ir.build import ceil_div, clamp, in_pairs, minimum, product
-from tdsl.lowering.ir.expr import Expr, const, load, reduction, var
+from tdsl.lowering.ir.expr import Expr, const, load, reduction, var, walk
 from tdsl.lowering.ir.loops import Block, For, If, Memory, Store, Write
 from tdsl.lowering.ir.ops import identity, is_ordered
 from tdsl.lowering.ir.program import Buffer, Program
@@ -91,7 +92,8 @@ def _one_by_one(updates: Updates, builder: Builder, write_of: Callable[[Updates,
         return For(axis, const(0), whole, turn(own, UNROLL), UNROLL), For(axis, whole, count, turn(own, 1))
 
     known = known_beforehand([*updates.position, updates.value], set())
-    costly = [value for value in known if value.uses(axis) and is_worth_vectors(value)]
+    has_seams = {value for value in known if any(is_piecewise(node, axis) for node in walk(value))}
+    costly = [value for value in known if value in has_seams or (value.uses(axis) and is_worth_vectors(value))]
     if not costly or not builder.machine.vector_bytes:
         return unrolled(updates, extent)
     first, place = var(f"{axis.attr}.block"), axis * channels + (channel if short else 0)

@@ -67,8 +67,8 @@ def _with_operands(stage: Stage, light: dict[str, Stage]) -> Stage:
 
 
 def _with_epilogues(program: Program, scan: Scan) -> Program:
-    """A stage that takes each slice of the stacks by itself becomes a stack too."""
-    stacks = {stage.name for stage in program.stages if stage.is_stack and stage.scans[-1] == scan}
+    """A stage that takes each slice of the stacks by itself becomes a stack too. One that is to be stored ends that."""
+    stacks = {s.name for s in program.stages if s.is_stack and s.scans[-1] == scan and s.place != "store"}
     for stage in program.stages:
         if stacks.isdisjoint(node.attr for node in stage.reads) or not _may_move(stage, program):
             continue
