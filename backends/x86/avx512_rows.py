@@ -102,7 +102,9 @@ ROWS = [
         for op, way in ROUNDINGS.items()
     ),
     Row("abs(a)", "s64", "_mm512_abs_epi64({a})"),
-    *(Row(f"{op}(a, b)", "u64 s64", f"_mm512_{op}_$e({{a}}, {{b}})") for op in ("min", "max")),
+    Row("min(a, b)", "u64 s64", "_mm512_min_$e({a}, {b})"),
+    # These share one port with the shuffles. A sort takes both of a pair, and the greater is what the lesser leaves.
+    Row("max(a, b)", "u64 s64", "_mm512_ternarylogic_epi64({a}, {b}, _mm512_min_$e({a}, {b}), 0x96)"),
     # The instruction puts -0 below +0, as it should, but would pass over a NaN.
     *(
         Row(
