@@ -170,7 +170,7 @@ def _placement(stage: Stage, lowered: Lowered, values: Mapping[Expr, int]) -> st
     if any(memory.name == stage.name and memory.scope == "call" for memory in lowered.kernel.memories):
         stored = f"stored, {described(stage.shape)}"
         return f"kept in a work-group; with too many terms for one, {stored}" if stage.place == "team" else stored
-    if stage.place == "store" and not lowered.machine.is_gpu:
+    if stage.is_stack or (stage.place == "store" and not lowered.machine.is_gpu):
         return f"stored within another tensor, {described(stage.shape)}"
     if lowered.machine.is_gpu:
         return "kept in a work-group, by rows" if stage.place == "rows" else "reduced straight into its reader"

@@ -5,9 +5,11 @@ x[0] = a0, x[1] = b0, x[2] = a1, x[3] = b1     ->     x[0:4] = zip(a, b)
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
+from tdsl.backends.route.permute import Permuter
 from tdsl.backends.route.router import route
 from tdsl.backends.route.steps import ROOM, STORE_COST, Step, Wanted, below, cost_of, power_of_two_above, register
 from tdsl.backends.route.windows import Sources
@@ -28,8 +30,19 @@ class Put(NamedTuple):
 
 
 def plan_stores(placed: Mapping[int, int], itemsize: int, sources: Sources) -> list[Put]:
-    """The stores, in order, that write each place with the byte at its address, and write nothing else."""
-    puts, rest = _interleaving_stores(placed, itemsize, sources)
+    """The stores, in order, that write each place with the byte at its address, and write nothing else.
+
+    The sources are all registers.
+    """
+    return list(_planned(tuple(placed.items()), itemsize, sources.permute, len(sources.lengths)))
+
+
+@lru_cache(maxsize=16)  # the passes of a sort or a transform store in the same few ways
+def _planned(placed: tuple[tuple[int, int], ...], itemsize: int, permute: Permuter, registers: int) -> list[Put]:
+    sources = Sources(permute)
+    for _ in range(registers):
+        sources.add_register()
+    puts, rest = _interleaving_stores(dict(placed), itemsize, sources)
     return puts + _Cutter(rest, itemsize, sources).cheapest() if rest else puts
 
 
