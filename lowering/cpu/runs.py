@@ -16,7 +16,7 @@ from tdsl.lowering.ir.expr import Expr, const, var, walk
 from tdsl.lowering.ir.layout import SHORT_ROW
 from tdsl.lowering.ir.loops import Block, Case, For, If, LoopProgram, Node, Runs, Store, Task, expressions, transform
 from tdsl.lowering.ir.rewrite import substitute, substitution
-from tdsl.lowering.ir.types import BOOL
+from tdsl.lowering.ir.types import BOOL, INDEX
 from tdsl.lowering.machine import Machine
 from tdsl.lowering.tensor.simplify import program_facts
 from tdsl.lowering.vector.registers import is_state
@@ -62,9 +62,13 @@ def _visit(block: Block, facts: Facts, middle: Middle) -> Block:
 
 
 def _steps_states(loop: For) -> bool:
-    """Whether it is the loop of a recurrence, whose positions keep their order."""
+    """Whether it is the loop of a recurrence, in which no index or guard depends on data, which a state could move."""
     writes = loop.body[0].writes if len(loop.body) == 1 and isinstance(loop.body[0], Store) else ()
-    return loop.step == 1 and any(is_state(write.memory) and write.offset.is_const for write in writes)
+    if loop.step != 1 or not any(is_state(write.memory) and write.offset.is_const for write in writes):
+        return False
+    nodes = list(walk(*expressions(loop)))
+    deciding = (*(node for node in nodes if node.dtype is INDEX), *(n.args[0] for n in nodes if n.op == "when"))
+    return not any(node.reads_memory for node in deciding)
 
 
 def _bounded_by(test: Expr) -> list[tuple[Expr, Expr]]:

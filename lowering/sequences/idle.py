@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from tdsl.lowering.analysis.cost import certain_operands
 from tdsl.lowering.ir.build import FALSE, TRUE, apply, eq, ne
 from tdsl.lowering.ir.expr import Expr, const, load, read, walk
 from tdsl.lowering.ir.loops import If, Memory, Store, Task, Write
@@ -40,7 +41,7 @@ def countdown_of(scan: Scan, program: Program, buffers: Mapping[str, Buffer]) ->
         return None
     followers = {carry.name: stages[carry.following.attr] for carry in carries if carry.following}
     first = next(iter(followers.values()))
-    for test in (node.args[0] for node in walk(first.body) if node.op in CHOICES):
+    for test in (node.args[0] for node in walk(first.body, operands=certain_operands) if node.op in CHOICES):
         sources = {node.attr for node in reads_in(test)} & stages.keys()
         is_known = sources <= followers.keys() and not (test.reduces or test.uses_any(first.axes))
         for idle in (FALSE, TRUE) if is_known else ():

@@ -132,3 +132,11 @@ def test_a_float_total_of_bytes_rounds_as_one_taken_in_order(first):
 def test_these_take_their_own_forms(name, memory):
     kernel = lower(parse(str(getattr(compiled("interp"), name).ir()), name), Machine("avx2", 32)).kernel
     assert any(each.name.endswith(memory) for each in kernel.memories)
+
+
+def test_a_state_may_move_an_index_that_follows_the_step():
+    source = "def f(x: s32[N]): return scan(lambda at, t: (x[t + at] % 61 - 30,) * 2, cast(0, s32), arange(N))[1]"
+    x, expected = noise("s32", 200), [0]
+    for t in range(len(x)):
+        expected.append(x[np.clip(t + expected[-1], 0, len(x) - 1)] % 61 - 30)
+    assert_same(tdsl.compile(source).f(x), np.int32(expected[1:]))
