@@ -200,7 +200,7 @@ class Call:
                 cl.enqueue_barrier(queue)
             for ready in self.ready:
                 for argument, operand in ready.slots:
-                    ready.kernel.set_arg(argument, buffers[operand])
+                    ready.kernel.set_arg(argument, buffers[operand] or memory.placeholder)
             for k, steps in self.launches(range(len(self.ready))):
                 ready, entrance = self.ready[k], self.entrances[k][0]
                 if steps:

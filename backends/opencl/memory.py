@@ -35,6 +35,7 @@ class Memory:
         self._pinned: list[Bytes] = []
         self._pinned_lock = threading.Lock()
         self._small_constant = lru_cache(maxsize=256)(self.constant)
+        self.placeholder = self.constant(b"\0")  # for an empty tensor: pyopencl 2025 and older refuse None
 
     def allocate(self, size: int) -> Any:
         """A buffer, or None for no bytes."""
