@@ -98,6 +98,9 @@ def test_a_window_of_thousands(target):
     every = np.lib.stride_tricks.sliding_window_view(x, 1500)
     expected = {"max_pool(x, 1500, axes=0)": every[::1500].max(1), "min_pool(x, 1500, 1, axes=0)": every.min(1)}
     check(expected, target, x=x)
+    whole = noise("s8", 40_000).astype(np.float32)  # so the sums are exact in any order
+    means = whole[:32_000].reshape(2, -1).sum(1) / np.float32(16_000)
+    check({"average_pool(x, 16000, axes=0)": means}, target, x=whole)
 
 
 def test_windows_are_numpys():
