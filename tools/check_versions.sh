@@ -19,7 +19,7 @@ esac
 mkdir "$scratch/source"
 cp -r pyproject.toml README.md dsl backends lowering stdlib "$scratch/source"
 "$2" -m venv "$scratch/venv"
-"$scratch/venv/bin/pip" install -q --no-compile -c "$scratch/pins" "$scratch/source[images,notebook,dask,zig]"
+"$scratch/venv/bin/pip" install -q --no-compile -c "$scratch/pins" "$scratch/source[images,notebook,dask,onnx,zig]"
 "$scratch/venv/bin/pip" freeze | grep -v ^tdsl | xargs
 "$scratch/venv/bin/python" tools/smoke.py cpu opencl
 # With no other compiler on the path, zig builds the kernels.

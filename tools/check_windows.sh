@@ -4,7 +4,8 @@
 #     micromamba create -p build/windows --platform win-64 -c conda-forge python=3.11 pip
 #     tools/check_windows.sh build/windows/python.exe
 #
-# Needs wine and wine64. Wine 8 lacks a function that Python calls from 3.12 on.
+# Targets besides `cpu` may follow. Needs wine and wine64.
+# Wine 8 lacks a function that Python calls from 3.12 on.
 set -euo pipefail
 windows_python=$(realpath "$1")
 cd "$(dirname "$0")/.."
@@ -27,6 +28,10 @@ version=$(in_wine "$python" -c "print('%d.%d' % __import__('sys').version_info[:
 mkdir "$scratch/source"
 cp -r pyproject.toml README.md dsl backends lowering stdlib "$scratch/source"
 python3 -m pip download -q -d "$scratch/wheels" --platform win_amd64 --python-version "$version" --only-binary :all: \
-    "$scratch/source[zig]" setuptools colorama
-(cd "$scratch/source" && in_wine "$python" -m pip install -q --no-compile --no-index --find-links ../wheels ".[zig]")
-in_wine "$python" tools/smoke.py "${@:2}"
+    "$scratch/source[zig,images,onnx]" setuptools colorama
+install() { (cd "$scratch/source" && in_wine "$python" -m pip install -q --no-compile --no-index --find-links ../wheels "$1"); }
+
+install ".[zig]"
+in_wine "$python" tools/smoke.py cpu "${@:2}"
+install ".[images,onnx]"
+in_wine "$python" tools/smoke.py

@@ -35,3 +35,7 @@ def test_the_wheel_holds_every_file_and_works(tmp_path):
     code = f"import sys; sys.path[:0] = {[str(site), dependencies]}\n{CODE}"
     done = subprocess.run([sys.executable, "-S", "-c", code], cwd=site.parent, capture_output=True, text=True)
     assert done.stdout.splitlines() == ["3 0"] * 3 + [str(site / "tdsl" / "__init__.py")], done.stderr
+
+
+def test_the_smoke_test_for_other_systems_runs_here():
+    subprocess.run([sys.executable, ROOT / "tools" / "smoke.py"], check=True)
