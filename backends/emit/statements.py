@@ -176,6 +176,17 @@ class Statements:
                 self.prefetch(self.written(sweep.steps[-1], sweep.variable), WRITE_BESIDE_STREAMS if aligns else WRITE)
                 self.store(last)
 
+        def pairs_of_short_steps() -> None:
+            """Each pair fills a line."""
+            with writer.block(f"while ({x} <= {stop} - {2 * shortest})"):
+                self.prefetch(self.written(sweep.steps[-1], sweep.variable), WRITE_BESIDE_STREAMS)
+                for _ in range(2):
+                    with writer.block(""):
+                        self.block(sweep.steps[-1].body[:-1])
+                        self.store(last)
+                    writer.line(f"{x} += {shortest};")
+                    writer.forget(sweep.variable)
+
         def long_steps() -> str:
             streams = self.may_stream(statements) if aligns else None
             writer.forget(sweep.variable)
@@ -213,6 +224,8 @@ class Statements:
                 with writer.block(f"if ({stop} - {x} >= {max(main.length, ALIGNED_FROM_BYTES // _pitch(sweep))})"):
                     short_steps(head())
                     long_steps()
+                if 2 * shortest * _pitch(sweep) == CACHE_LINE:
+                    pairs_of_short_steps()
                 short_steps(stop)
             else:
                 until = head()
