@@ -2,18 +2,15 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext
 from itertools import zip_longest
-from math import gcd
 
 from tdsl.backends.emit.code import Writer
-from tdsl.backends.emit.prefetches import READ, WRITE, WRITE_BESIDE_STREAMS, Lines, lines_read, lines_written
+from tdsl.backends.emit.prefetches import WRITE, Lines, lines_written
 from tdsl.backends.emit.select import Selector
 from tdsl.backends.emit.stores import Statement, select_store, select_values
-from tdsl.lowering.analysis.cost import certain_operands, cost
+from tdsl.backends.emit.sweeps import SweepWriter
 from tdsl.lowering.errors import CompilerBug
-from tdsl.lowering.ir import index
-from tdsl.lowering.ir.build import FALSE
 from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.loops import (
     Assign,
@@ -28,16 +25,9 @@ from tdsl.lowering.ir.loops import (
     Step,
     Store,
     Sweep,
-    expressions,
-    transform,
 )
-from tdsl.lowering.ir.rewrite import substitution
 from tdsl.lowering.ir.types import U8
-from tdsl.lowering.machine import CACHE_LINE
 
-# A shorter row is not worth the extra step that brings its stores into line.
-ALIGNED_FROM_BYTES = 512
-COPIED_COST = 8  # a short step with less is written twice, so that a short row passes by all the rest
 HELD_AT_ONCE = 12  # values of a store, beyond which the registers run out
 WRITTEN_AT_ONCE = 4  # of those, so that neighbours can still be stored as pairs
 
@@ -84,7 +74,7 @@ class Statements:
                 outer, self.row = self.row, node.variable
                 with writer.block(f"for (int64_t {name} = {start}; {name} < {stop}; {advance})"):
                     if _is_one_vector_store(node.body):
-                        self.prefetch(self.written(Step(node.step, node.body), node.variable), WRITE)
+                        self.write_ahead(Step(node.step, node.body), node.variable, WRITE)
                     self.block(node.body)
                 self.row = outer
             elif isinstance(node, If):
@@ -96,7 +86,7 @@ class Statements:
             elif isinstance(node, Runs):
                 self.runs(node)
             elif isinstance(node, Sweep):
-                self.sweep(node)
+                SweepWriter(node, self).write()
             elif isinstance(node, Prefetch):
                 (element,) = writer.values(self.selector.element(node.memory, U8, node.offset))
                 writer.line(f"__builtin_prefetch(&{element}, 0, {3 if node.is_near else 2});")
@@ -149,95 +139,9 @@ class Statements:
                 self.block(runs.general)
                 writer.line(f"{at}++;")
 
-    def sweep(self, sweep: Sweep) -> None:
-        writer, x = self.writer, self.writer.names.of(sweep.variable.attr)
-        main, shortest = sweep.steps[0], sweep.steps[-1].length
-        last = self.select(sweep.steps[-1].store)
-        usual, rare = _without_rare_cases(main.store) if len(sweep.steps) > 1 else (None, [])
-        statements = self.select(usual) if usual else []
-        leave = [self.selector.any_lane(rare)] if rare else []
-        roots = [*leave, *(operand for statement in (*statements, *last) for operand in statement.operands)]
-        writer.hoist(roots, sweep.variable, {write.memory for write in main.store.writes})
-        start, stop = self.bounds(sweep.start, sweep.stop)
-        aligns = bool(statements) and self.may_align(sweep, statements)
-
-        def short_steps(end: str) -> None:
-            overlap = f"{x} = tdsl_min({x}, {end} - {shortest}); /* The last step overlaps the one before. */"
-            with ExitStack() as loops:
-                if statements:
-                    loops.enter_context(writer.block(f"for (; {x} < {end}; {x} += {shortest})"))
-                    writer.line(overlap)
-                else:
-                    # These are all the steps, so the C compiler must see them advance evenly.
-                    loops.enter_context(writer.block(f"while ({x} < {end})"))
-                    writer.line(overlap)
-                    loops.enter_context(writer.block(f"for (; {x} <= {end} - {shortest}; {x} += {shortest})"))
-                self.block(sweep.steps[-1].body[:-1])
-                self.prefetch(self.written(sweep.steps[-1], sweep.variable), WRITE_BESIDE_STREAMS if aligns else WRITE)
-                self.store(last)
-
-        def pairs_of_short_steps() -> None:
-            """Each pair fills a line."""
-            with writer.block(f"while ({x} <= {stop} - {2 * shortest})"):
-                self.prefetch(self.written(sweep.steps[-1], sweep.variable), WRITE_BESIDE_STREAMS)
-                for _ in range(2):
-                    with writer.block(""):
-                        self.block(sweep.steps[-1].body[:-1])
-                        self.store(last)
-                    writer.line(f"{x} += {shortest};")
-                    writer.forget(sweep.variable)
-
-        def long_steps() -> str:
-            streams = self.may_stream(statements) if aligns else None
-            writer.forget(sweep.variable)
-            # The tail must not overlap a line that was streamed.
-            spare = f" - ({streams} && ({stop} - {x}) % {main.length} ? {shortest} : 0)" if streams else ""
-            limit = writer.names.fresh("limit")
-            is_whole, read = lines_read(sweep, self.row, self.far) if streams else (FALSE, [])
-            reads_ahead = f"stream && {self.text(is_whole)[0]}".removesuffix(" && 1")
-            # An end that the steps meet exactly lets the C compiler count on a pointer.
-            writer.line(f"const int64_t {limit} = {x} + ({stop} - {x}{spare}) / {main.length} * {main.length};")
-            with writer.block(f"for (; {x} < {limit}; {x} += {main.length})"):
-                self.block(main.body[:-1])
-                for test in writer.keep(*leave):
-                    writer.line(f"if ({test}) break; /* The short steps have the code for rare values. */")
-                self.prefetch(self.written(main, sweep.variable), WRITE, streams and f"!{streams}")
-                self.prefetch(read, READ, reads_ahead)
-                self.store(statements, streams)
-            return limit
-
-        def head() -> str:
-            """Where the first short steps end."""
-            until = writer.names.fresh("until")
-            writer.line(f"int64_t {until} = {x};")
-            if aligns:
-                self.align(sweep, statements, until, stop)
-            return until
-
-        with writer.block(""):
-            writer.line(f"int64_t {x} = {start};")
-            if not (aligns or leave):
-                if statements:
-                    long_steps()
-                short_steps(stop)
-            elif not leave and cost(*expressions(sweep.steps[-1].store)) <= COPIED_COST:
-                with writer.block(f"if ({stop} - {x} >= {max(main.length, ALIGNED_FROM_BYTES // _pitch(sweep))})"):
-                    short_steps(head())
-                    long_steps()
-                if 2 * shortest * _pitch(sweep) == CACHE_LINE:
-                    pairs_of_short_steps()
-                short_steps(stop)
-            else:
-                until = head()
-                with writer.block("for (;;)"):
-                    short_steps(until)
-                    writer.line(f"if ({x} >= {stop}) break;")
-                    limit = long_steps()
-                    following = f"{x} < {limit} ? {x} + {main.length} : {stop}" if leave else stop
-                    writer.line(f"{until} = {following};")
-
-    def written(self, step: Step, x: Expr) -> list[Lines]:
-        return lines_written(step, x, self.far) if self.selector.isa.WRITES_AHEAD else []
+    def write_ahead(self, step: Step, x: Expr, code: str, test: str | None = None) -> None:
+        if self.selector.isa.WRITES_AHEAD:
+            self.prefetch(lines_written(step, x, self.far), code, test)
 
     def prefetch(self, every: Sequence[Lines], code: str, test: str | None = None) -> None:
         with self.writer.block(f"if ({test})") if test and every else nullcontext():
@@ -246,33 +150,6 @@ class Statements:
             for lines in every:
                 (element,) = self.writer.values(self.selector.element(lines.memory, lines.dtype, lines.offset))
                 self.writer.line(code.format(element=element, number=lines.number))
-
-    def may_align(self, sweep: Sweep, statements: Sequence[Statement]) -> bool:
-        pitch = _pitch(sweep)
-        fills_lines = pitch > 0 and pitch * sweep.steps[0].length % CACHE_LINE == 0
-        is_result = statements[0].operands[-1].attr in self.streamed
-        return fills_lines and is_result and bool(statements[0].streaming) and not sweep.exact.equals(True)
-
-    def align(self, sweep: Sweep, statements: Sequence[Statement], until: str, stop: str) -> None:
-        """Moves `until` on, so that after short steps up to there the long ones store whole cache lines."""
-        writer, pitch, shortest = self.writer, _pitch(sweep), sweep.steps[-1].length
-        even = gcd(pitch, CACHE_LINE)
-        turn = CACHE_LINE // even
-        least = max(ALIGNED_FROM_BYTES // pitch, 2 * (turn + shortest))
-        with writer.block(f"if ({stop} - {until} >= {least} && !({self.text(sweep.exact)[0]}))"):
-            (first,) = writer.values(statements[0].operands[-1])
-            skew, inverse = writer.names.fresh("skew"), pow(pitch // even, -1, turn)
-            writer.line(f"const int64_t {skew} = (int64_t)((0 - (uintptr_t)&{first}) / {even} * {inverse} % {turn});")
-            writer.line(f"{until} += {skew} && {skew} < {shortest} ? {skew} + {-(-shortest // turn) * turn} : {skew};")
-
-    def may_stream(self, statements: Sequence[Statement]) -> str | None:
-        """Declares whether the stores from here on go past the cache, which pays only for whole lines."""
-        if not all(s.streaming and s.operands[-1].attr in self.streamed for s in statements):
-            return None
-        starts = self.writer.values(*(s.operands[-1] for s in statements if s.starts_a_row))
-        name, addresses = self.writer.names.fresh("streams"), " | ".join(f"(uintptr_t)&{start}" for start in starts)
-        self.writer.line(f"const int {name} = stream && ({addresses}) % {CACHE_LINE} == 0;")
-        return name
 
     def store(self, statements: Sequence[Statement], streams: str | None = None) -> None:
         writer = self.writer
@@ -319,23 +196,6 @@ class Statements:
 
 def _is_one_vector_store(block: Block) -> bool:
     return len(block) == 1 and isinstance(block[0], Store) and any(write.value.lanes > 1 for write in block[0].writes)
-
-
-def _pitch(sweep: Sweep) -> int:
-    """How many bytes the first write moves on for each value of the sweep's variable."""
-    write = sweep.steps[0].store.writes[0]
-    slope = index.divide(write.offset, sweep.variable)[0]
-    return int(slope.attr) * write.value.dtype.itemsize if slope.is_const else 0
-
-
-def _without_rare_cases(store: Store) -> tuple[Store, list[Expr]]:
-    """The store for when none of the tests holds in any lane. Slow code would take the registers of the usual case."""
-    nodes = walk(*expressions(store), operands=certain_operands)
-    rare = [node for node in nodes if node.op == "rarely" and node.lanes > 1 and node.args[0].op != "splat"]
-    usual = substitution({})
-    for node in rare:
-        usual.done[node] = usual(node.args[2])
-    return transform(store, expr=usual), [usual(node.args[0]) for node in rare]
 
 
 def _filled(template: str, operands: Sequence[str]) -> str:
