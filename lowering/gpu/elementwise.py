@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tdsl.lowering.errors import Error
 from tdsl.lowering.gpu.chunks import choose_chunk
 from tdsl.lowering.gpu.grid import Grid
 from tdsl.lowering.gpu.nests import count_of, nest_for
@@ -40,5 +41,8 @@ def launch_tallying(stage: Stage, tally: Tally, grid: Grid) -> Stage | None:
         return None
     count = grid.group_size * chunk.lanes * chunk.rows * count_of(chunk.channels | chunk.planes)
     counter = Counter(tally.stages[-1], terms, count, grid)
-    groups = launch_vectors(stage.name, nest, chunk, grid, lt(0, product(stage.shape)), counter)
+    try:
+        groups = launch_vectors(stage.name, nest, chunk, grid, lt(0, product(stage.shape)), counter)
+    except Error:  # the schedule's groups have no local memory to spare for the totals
+        return None
     return counter.across_groups(groups) if groups else None

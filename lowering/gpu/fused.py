@@ -6,8 +6,10 @@ out[i, j] = exp(x[i, j] - top[i]) / sum[i]          reduces it twice, and writes
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 
 from tdsl.lowering.analysis.cost import certain_operands, cost
+from tdsl.lowering.errors import Error
 from tdsl.lowering.gpu.fusions import Fusion
 from tdsl.lowering.gpu.grid import (
     LANE,
@@ -60,8 +62,7 @@ def launch_fused(fusion: Fusion, grid: Grid) -> Expr:
     is_served = FALSE
     for terms, own_sizes in choices:
         fitted = FALSE
-        for size in own_sizes:
-            shares = Shares(fusion, terms, grid, size, is_along)
+        for shares in _growing_shares(fusion, terms, grid, own_sizes, is_along):
             when, team = shares.fits & ~fitted & ~is_served & lt(0, results), shares.team
             if shares.fits is not fitted and not when.equals(False):
                 builder = _Builder(fusion, shares, grid)
@@ -69,6 +70,17 @@ def launch_fused(fusion: Fusion, grid: Grid) -> Expr:
             fitted = shares.fits
         is_served |= fitted
     return is_served
+
+
+def _growing_shares(fusion: Fusion, terms: Terms, grid: Grid, sizes: list[int], is_along: bool) -> list[Shares]:
+    """Each holds more terms than the last. Where local memory is short, a larger group may hold fewer, or none."""
+    found: list[Shares] = []
+    for size in sizes:
+        with suppress(Error):
+            shares = Shares(fusion, terms, grid, size, is_along)
+            if not found or shares.capacity > found[-1].capacity:
+                found.append(shares)
+    return found
 
 
 class _Builder:

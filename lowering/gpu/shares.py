@@ -36,8 +36,8 @@ class Shares:
         widest = group_size if is_along else max(group_size // SECTOR, 1)
         width = maximum(ceil_div(self.length, self.steps * self.batches), self._neighbours(fusion) if is_along else 1)
         self.team = Team(minimum(power_of_two_above(width), widest), group_size, interleaved=not is_along)
-        has_room = le(self.length, widest * self.steps * self.batches)
-        self.fits = lt(0, product(fusion.terms.values())) & has_room & terms.holds
+        self.capacity = widest * self.steps * self.batches
+        self.fits = lt(0, product(fusion.terms.values())) & le(self.length, self.capacity) & terms.holds
         if (needed := power_of_two_above(ceil_div(self.length, self.steps * self.team.width))).is_const:
             self.batches = needed.attr
 

@@ -37,8 +37,9 @@ def launch_contraction(stage: Stage, epilogue: Stage | None, grid: Grid) -> None
     contraction = Contraction.of(stage, epilogue, grid.buffers, program_facts(grid.program))
     parts = (contraction.batch, *contraction.sides, contraction.terms)
     extents = Extents(*(product(loops.values()) for loops in parts))
-    candidates: list[Kernel] = [Direct(grid.group_size)] * (not contraction.is_pairwise)
-    candidates += tiles_for(contraction, grid)
+    candidates: list[Kernel] = list(tiles_for(contraction, grid))
+    if not (contraction.is_pairwise and candidates):
+        candidates.insert(0, Direct(grid.group_size))
     works = {kernel: kernel.work(contraction, grid.machine) for kernel in candidates}
     kernels = dict.fromkeys(_cheapest(works, sample, grid.machine) for sample in _samples(extents, grid.machine))
     times = [_time(kernel, works[kernel], extents, grid.machine) for kernel in kernels]
