@@ -103,6 +103,11 @@ def test_a_window_of_thousands(target):
     check({"average_pool(x, 16000, axes=0)": means}, target, x=whole)
 
 
+def test_a_wide_window_of_floats_is_added_in_turn_as_released():
+    x = noise("f32", 2, 1024)
+    check({"average_pool(x, 1024, axes=1)": x.cumsum(1)[:, -1:] / np.float32(1024)}, "interp", x=x)
+
+
 def test_windows_are_numpys():
     x, view = noise("s8", 7, 9, 2), np.lib.stride_tricks.sliding_window_view
     expected = {
