@@ -1,4 +1,4 @@
-"""A frozen dataclass for the modules that a cached start imports, of which `dataclasses` would take a seventh."""
+"""A frozen dataclass without `dataclasses`, whose import would be a seventh of a start from the cache."""
 
 from typing import Any, dataclass_transform
 

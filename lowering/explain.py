@@ -60,7 +60,7 @@ def explain(lowered: Lowered, by_lanes: ByLanes, arrays: Sequence[Geometry] = ()
         for name in (visit.owner not in within_others and written & stages.keys()) or {visit.owner}:
             by_stage[name][visit] = times
     for name, stage in stages.items():
-        if stage.place == "registers" and not stage.is_ordered:
+        if stage.place == "registers" and not stage.accumulates:
             continue  # it is a part of a recurrence's step
         facts = [_placement(stage, lowered, values)]
         if (widest := max(map(_lanes, by_stage[name]), default=1)) > 1 and not stage.tile:
@@ -192,7 +192,7 @@ def _placement(stage: Stage, lowered: Lowered, values: Mapping[Expr, int]) -> st
 
 def _operands(stage: Stage) -> list[str]:
     """The stages that a carry, a stack or a scatter holds in its own memory."""
-    is_holder = stage.is_ordered and stage.place != "registers"
+    is_holder = stage.accumulates and stage.place != "registers"
     return [root.attr for root in (stage.body, stage.following) if root and is_holder]
 
 

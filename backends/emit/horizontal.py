@@ -10,9 +10,9 @@ from tdsl.backends.emit.code import padded, ready
 from tdsl.backends.emit.isa import Isa
 from tdsl.backends.route.steps import power_of_two_above
 from tdsl.lowering.analysis.ranges import cannot_wrap, contains, fits, range_of
-from tdsl.lowering.ir.build import apply, cast, in_pairs, splat
+from tdsl.lowering.ir.build import apply, cast, in_pairs, nothing, splat
 from tdsl.lowering.ir.expr import Expr, const, shuffle, walk
-from tdsl.lowering.ir.ops import OPS, identity
+from tdsl.lowering.ir.ops import OPS
 from tdsl.lowering.ir.types import BOOL, F16, INDEX, S8, S32, S64, U8, DType, integer
 from tdsl.lowering.machine import BLOCK_BYTES
 
@@ -40,7 +40,7 @@ def horizontal(node: Expr, selector: Selector) -> Expr:
         whole = padded(source, isa.lanes(source.dtype), const(0, source.dtype))
         registers = _widening_sums(selector.registers(whole), source.dtype, dtype, isa)
     else:
-        registers = selector.registers(padded(vector, lanes, const(identity(op, dtype), dtype)))
+        registers = selector.registers(padded(vector, lanes, nothing(op, dtype)))
     total = selector.combine(op, registers, dtype)
     if lanes == isa.lanes(dtype) and (scalar := isa.across(op, total)):
         return scalar
@@ -58,7 +58,7 @@ def _in_order(op: str, vector: Expr, selector: Selector) -> Expr:
         parts = [shuffle([vector], lanes) for lanes in (range(whole // 2), range(whole // 2, vector.lanes))]
         totals = [Expr("horizontal", dtype, (part,), op) if part.lanes > 1 else part for part in parts]
         return selector.scalar(apply(op, *totals))
-    vector = padded(vector, whole, const(identity(op, dtype), dtype))
+    vector = padded(vector, whole, nothing(op, dtype))
     registers = _within_words(op, vector, selector) or selector.registers(vector)
     terms = list(range(min(whole, native)))  # which of its register's terms each lane holds
     levels = cycle(_levels(native, BLOCK_BYTES // dtype.itemsize))

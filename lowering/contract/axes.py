@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from tdsl.lowering.analysis.facts import Facts, positive_part
 from tdsl.lowering.ir import index
-from tdsl.lowering.ir.build import product
+from tdsl.lowering.ir.build import product, ravel
 from tdsl.lowering.ir.expr import Expr, const, var, walk
 from tdsl.lowering.ir.rewrite import substitute, substitution
 from tdsl.lowering.ir.types import INDEX
@@ -16,10 +16,7 @@ Positions = dict[Expr, Expr]  # what stands for each of some axes
 
 def raveled(extents: Mapping[Expr, Expr]) -> Expr:
     """The position in C order."""
-    position = const(0)
-    for axis, extent in extents.items():
-        position = position * extent + axis
-    return position
+    return ravel(extents.items())
 
 
 def unraveled(position: Expr, extents: Mapping[Expr, Expr]) -> Positions:

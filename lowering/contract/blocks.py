@@ -22,10 +22,9 @@ from tdsl.lowering.contract.panels import one_panel
 from tdsl.lowering.contract.prefetch import for_the_epilogue, for_the_next_panel
 from tdsl.lowering.contract.variables import CHAIN_NUMBER, COLUMN, FIRST, PANEL, ROW, TILE
 from tdsl.lowering.ir import index
-from tdsl.lowering.ir.build import cast, ceil_div, eq, le, lt, minimum, product, select
+from tdsl.lowering.ir.build import cast, ceil_div, eq, le, lt, minimum, nothing, product, select
 from tdsl.lowering.ir.expr import Expr, const, load, reduction, var, walk
 from tdsl.lowering.ir.loops import Block, For, If, Memory, Share, Store, Task, Write
-from tdsl.lowering.ir.ops import identity
 from tdsl.lowering.ir.program import Buffer, Stage, reads_in
 from tdsl.lowering.ir.rewrite import Rewriter, substitute, substitution
 from tdsl.lowering.ir.types import BOOL, INDEX, S64
@@ -136,8 +135,8 @@ class Blocks:
     def one_panel(self, arranged: Arranger) -> Block:
         tile: Block = self._tiles()
         if not self.chains.equals(1):
-            nothing = const(identity("add", self.tiles.dtype), self.tiles.dtype)
-            cleared = [Write(self.tiles.name, self._place(TILE + k), nothing) for k in range(self.rows)]
+            zero = nothing("add", self.tiles.dtype)
+            cleared = [Write(self.tiles.name, self._place(TILE + k), zero) for k in range(self.rows)]
             tile = If(eq(CHAIN_NUMBER, 0), (self.in_registers(cleared, const(self.columns)),)), *tile
         if self.ends_each_tile:
             rows = const(self.rows) if (self.height % self.rows).equals(0) else minimum(self.count - TILE, self.rows)

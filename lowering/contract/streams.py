@@ -12,10 +12,10 @@ from collections.abc import Callable
 from tdsl.lowering.contract.blocks import Arranger, Blocks
 from tdsl.lowering.contract.shapes import STREAMED_VECTORS
 from tdsl.lowering.contract.variables import CHAIN_NUMBER, COLUMN, FIRST, PANEL, ROW, TERM
-from tdsl.lowering.ir.build import apply, ceil_div, lt, minimum
+from tdsl.lowering.ir.build import apply, ceil_div, lt, minimum, nothing
 from tdsl.lowering.ir.expr import Expr, const, load, var
 from tdsl.lowering.ir.loops import Block, For, If, Memory, Write
-from tdsl.lowering.ir.ops import CHAIN, identity
+from tdsl.lowering.ir.ops import CHAIN
 from tdsl.lowering.ir.rewrite import substitute
 
 CORNER = var("block.corner")  # the first column of a step
@@ -56,7 +56,7 @@ class Streams(Blocks):
         if self.sums == self.tiles.name:
             return (For(CHAIN_NUMBER, const(0), const(1), chain),)
         added = self._setting(self.tiles.name, lambda at: load(self.tiles.name, dtype, at) + load(self.sums, dtype, at))
-        cleared = self._setting(self.tiles.name, lambda place: const(identity("add", dtype), dtype))
+        cleared = self._setting(self.tiles.name, lambda place: nothing("add", dtype))
         return cleared, For(CHAIN_NUMBER, const(0), self.chains, (*chain, added))
 
     def _setting(self, memory: str, value_at: Callable[[Expr], Expr]) -> For:

@@ -17,7 +17,7 @@ from tdsl.lowering.analysis.strides import magnitude
 from tdsl.lowering.cpu.build_loops import ROW_GRAIN, work_of
 from tdsl.lowering.cpu.ordered import Builder
 from tdsl.lowering.cpu.scan_blocks import Blocks, Strip
-from tdsl.lowering.ir.build import minimum, product
+from tdsl.lowering.ir.build import minimum, product, ravel
 from tdsl.lowering.ir.expr import Expr, const, load, var
 from tdsl.lowering.ir.layout import SHORT_ROW
 from tdsl.lowering.ir.loops import Block, For, Memory, Write
@@ -125,9 +125,8 @@ def _updates(
     room: Mapping[Expr, Expr] | None = None,
 ) -> Block:
     """All the steps, for the positions that advance together. `room` has the most that their extents can be."""
-    offset, room = const(0), room or lanes
-    for axis, extent in room.items():
-        offset = offset * extent + axis
+    room = room or lanes
+    offset = ravel(room.items())
     states = [builder.scratch(STATE, state.first, product(room.values()).attr, offset) for state in recurrence.states]
     in_memory = substitution({state.variable: held for state, (_, held) in zip(recurrence.states, states)})
 

@@ -12,10 +12,10 @@ from tdsl.lowering.analysis.cost import typical_extent
 from tdsl.lowering.analysis.strides import is_piecewise
 from tdsl.lowering.cpu.build_loops import work_of
 from tdsl.lowering.cpu.ordered import Builder, is_worth_vectors, known_beforehand, within
-from tdsl.lowering.ir.build import ceil_div, clamp, in_pairs, minimum, product
+from tdsl.lowering.ir.build import ceil_div, clamp, in_pairs, minimum, nothing, product
 from tdsl.lowering.ir.expr import Expr, const, load, reduction, var, walk
 from tdsl.lowering.ir.loops import Block, For, If, Memory, Store, Write
-from tdsl.lowering.ir.ops import identity, is_ordered
+from tdsl.lowering.ir.ops import is_ordered
 from tdsl.lowering.ir.program import Buffer, Program
 from tdsl.lowering.ir.rewrite import substitution
 from tdsl.lowering.ir.types import BOOL
@@ -121,9 +121,7 @@ def _in_copies(updates: Updates, size: int, builder: Builder) -> Passes:
     own = replace(updates.map(substitution({axis: CHUNK * length + axis})), loops=_innermost(loops))
     loops = {each: extent for each, extent in loops.items() if each not in own.loops}
     around = builder.shared({CHUNK: chunks})
-    cleared = builder.nest(
-        {axis: const(copies * pitch)}, [Write(memory.name, start + axis, const(identity(op, dtype), dtype))]
-    )
+    cleared = builder.nest({axis: const(copies * pitch)}, [Write(memory.name, start + axis, nothing(op, dtype))])
     first = builder.task(
         updates.count * UPDATE_WORK, around((*cleared, *within(loops, _one_by_one(own, builder, write_of))))
     )

@@ -10,10 +10,10 @@ A *bucket* holds the updates of one row that lie in one chunk of all the updates
 
 from typing import NamedTuple
 
-from tdsl.lowering.gpu.grid import STEP, Grid, get, only_if, put, ravel, unravel
+from tdsl.lowering.gpu.grid import STEP, Grid, get, only_if, put, unravel
 from tdsl.lowering.gpu.nests import Loops
 from tdsl.lowering.gpu.scans import launch_recurrence
-from tdsl.lowering.ir.build import apply, cast, ceil_div, clamp, lt, maximum, minimum, product
+from tdsl.lowering.ir.build import apply, cast, ceil_div, clamp, lt, maximum, minimum, product, ravel
 from tdsl.lowering.ir.expr import Expr, carried, const, load, var
 from tdsl.lowering.ir.loops import Assign, Atomic, Block, For, Let, Memory, Store, Write
 from tdsl.lowering.ir.rewrite import substitute
@@ -62,7 +62,7 @@ def launch_buckets(updates: Updates, grid: Grid, when: Expr) -> None:
         grid.each(name, rows.loops, only_if(updates.is_inside, *body), when)
 
     def place(position: Expr) -> Expr:
-        """The limits change nothing, but show that it has 32 bits."""
+        """The clamp changes no value. It shows that 32-bit indices will do."""
         return clamp(cast(position, INDEX), 0, total)
 
     grid.each(name, {BUCKET: ends}, (put(counts, BUCKET, const(0, S32)),), when)

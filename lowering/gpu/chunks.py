@@ -1,6 +1,6 @@
 """The part of an elementwise nest that one item computes as vectors, if vectors suit it."""
 
-from itertools import product as combinations
+import itertools
 from math import gcd
 from typing import NamedTuple
 
@@ -66,7 +66,7 @@ def _is_packed(nest: Nest, axis: Expr, channels: Loops) -> bool:
     loops = [axis, *channels]
     return all(
         slope(write.offset, variable) is product(channels[inner] for inner in loops[depth + 1 :])
-        for write, (depth, variable) in combinations(nest.writes, enumerate(loops))
+        for write, (depth, variable) in itertools.product(nest.writes, enumerate(loops))
     )
 
 

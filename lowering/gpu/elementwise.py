@@ -7,7 +7,7 @@ from tdsl.lowering.gpu.chunks import choose_chunk
 from tdsl.lowering.gpu.grid import Grid
 from tdsl.lowering.gpu.nests import count_of, nest_for
 from tdsl.lowering.gpu.scalars import MAX_CHANNELS, launch_scalars
-from tdsl.lowering.gpu.tallies import Counter, Tally
+from tdsl.lowering.gpu.tallies import Tallier, Tally
 from tdsl.lowering.gpu.transposes import crossed_loops, launch_transpose
 from tdsl.lowering.gpu.vectors import launch_vectors
 from tdsl.lowering.ir.build import TRUE, lt, product
@@ -40,9 +40,9 @@ def launch_tallying(stage: Stage, tally: Tally, grid: Grid) -> Stage | None:
     if not chunk or terms.offset.uses_any(nest.loops.keys() - chunk.channels.keys()):
         return None
     count = grid.group_size * chunk.lanes * chunk.rows * count_of(chunk.channels | chunk.planes)
-    counter = Counter(tally.stages[-1], terms, count, grid)
+    tallier = Tallier(tally.stages[-1], terms, count, grid)
     try:
-        groups = launch_vectors(stage.name, nest, chunk, grid, lt(0, product(stage.shape)), counter)
+        groups = launch_vectors(stage.name, nest, chunk, grid, lt(0, product(stage.shape)), tallier)
     except Error:  # the schedule's groups have no local memory to spare for the totals
         return None
-    return counter.across_groups(groups) if groups else None
+    return tallier.across_groups(groups) if groups else None

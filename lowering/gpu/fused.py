@@ -146,7 +146,7 @@ class _Builder:
     def reduce(self, fold: Fold) -> Expr:
         """Adds the statements that reduce the next value. Returns its total."""
         value, later = self.take(), set(walk(*self.values))
-        is_rare = value.op == "rarely" and value.args[2] is fold.identity and not value.args[0].uses(self.step)
+        is_rare = value.op == "rarely" and value.args[2] is fold.nothing and not value.args[0].uses(self.step)
         total = self.grid.memory(f"{fold.name}.total", fold.dtype, 1, "item")
         shared = _certain([value], lambda node: node in later and node.uses(self.step) and node.dtype is not INDEX)
         holding = self.hold([node for node in shared if cost(node) > WORTH_HOLDING][:MAX_HELD])
@@ -158,7 +158,7 @@ class _Builder:
         combining, (combined,) = self.team.combine(own_fold, [own], self.grid)
         block = (*self.body, *combining, put(total, 0, combined if own_fold == fold else fold.from_key(combined)))
         if is_rare:
-            block = (put(total, 0, fold.identity), *self.if_any(value.args[0], block))
+            block = (put(total, 0, fold.nothing), *self.if_any(value.args[0], block))
         self.body = [*before, *block]
         return get(total)
 
@@ -174,7 +174,7 @@ class _Builder:
         own = self.grid.memory(f"{fold.name}.own", fold.dtype, 1, "item")
         run = self.grid.memory(f"{fold.name}.run", fold.dtype, self.steps, "item")
         adding = put(own, 0, apply(fold.op, get(own), in_pairs(fold.op, [get(run, k) for k in range(self.steps)])))
-        self.body.append(put(own, 0, fold.identity))
+        self.body.append(put(own, 0, fold.nothing))
         self.each_term(Store((*holding, *put(run, self.step, value).writes)), then=(adding,))
         return get(own)
 
@@ -188,7 +188,7 @@ class _Builder:
         else:
             sums = self.grid.local("runs", fold.dtype, self.batches * size)
         rank = const(0) if is_alone else team.rank
-        total = select(self.shares.has_batch, in_pairs(fold.op, [get(run, k) for k in range(steps)]), fold.identity)
+        total = select(self.shares.has_batch, in_pairs(fold.op, [get(run, k) for k in range(steps)]), fold.nothing)
         to_sums = put(sums, (rank - team.member) * self.batches + BATCH * team.width + team.member, total)
         if self.shares.is_spread and not is_alone:
             cells = self.grid.local("cells", fold.dtype, size * steps)

@@ -3,14 +3,14 @@
 A launch runs work-*groups* of *items*. An item may compute several *lanes* as one vector.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.build import TRUE, ceil_div, lt, product, select
 from tdsl.lowering.ir.expr import Expr, const, load, var
 from tdsl.lowering.ir.loops import Block, For, If, Launch, Memory, Node, Store, Write, transform
-from tdsl.lowering.ir.program import Buffer, Program
+from tdsl.lowering.ir.program import Buffer, Program, Schedule
 from tdsl.lowering.ir.rewrite import Rewriter, substitution
 from tdsl.lowering.ir.types import DType
 from tdsl.lowering.machine import Machine
@@ -33,7 +33,7 @@ class Grid:
 
     @property
     def group_size(self) -> int:
-        return self.program.schedule.work_group or power_of_two_below(min(USUAL_GROUP, self.machine.max_work_group))
+        return group_size_for(self.program.schedule, self.machine)
 
     def smaller_group(self, size: int, stage: str) -> int:
         """For a launch that would need too much local memory."""
@@ -71,6 +71,10 @@ class Grid:
         self.launch(name, ceil_div(items, size), size, (guarded,), when)
 
 
+def group_size_for(schedule: Schedule, machine: Machine) -> int:
+    return schedule.work_group or power_of_two_below(min(USUAL_GROUP, machine.max_work_group))
+
+
 def at(number: Expr, loops: Mapping[Expr, Expr]) -> Rewriter:
     """Puts expressions at the position with this number."""
     return substitution(unravel(number, loops))
@@ -83,14 +87,6 @@ def unravel(number: Expr, loops: Mapping[Expr, Expr]) -> dict[Expr, Expr]:
     for variable in reversed(moving[1:]):
         position[variable], number = number % loops[variable], number // loops[variable]
     return position | dict.fromkeys(moving[:1], number)
-
-
-def ravel(position: Iterable[tuple[Expr, Expr]]) -> Expr:
-    """The number, in C order, of a position whose indices are given with their extents."""
-    number = const(0)
-    for index, extent in position:
-        number = number * extent + index
-    return number
 
 
 def power_of_two_below(limit: int) -> int:

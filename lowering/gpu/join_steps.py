@@ -12,7 +12,7 @@ from functools import partial
 from itertools import accumulate, groupby
 
 from tdsl.lowering.analysis.cost import cost, typical
-from tdsl.lowering.gpu.grid import GROUP, ITEM, USUAL_GROUP, power_of_two_below
+from tdsl.lowering.gpu.grid import GROUP, ITEM, group_size_for
 from tdsl.lowering.ir.build import all_of, eq, lt, maximum, minimum, select
 from tdsl.lowering.ir.expr import Expr, const, var
 from tdsl.lowering.ir.loops import (
@@ -34,7 +34,7 @@ from tdsl.lowering.ir.program import Scan, by_scan
 from tdsl.lowering.ir.rewrite import substitution
 from tdsl.lowering.machine import Machine
 
-# As an item's instructions: the time that a launch takes, and that which any group waits for memory.
+# The time of a launch, and of a group's wait for memory, both counted in one item's instructions.
 LAUNCH_COST, GROUP_COST = 2000, 300
 TURN = var("grid.turn")
 
@@ -52,7 +52,7 @@ def join_steps(program: LoopProgram, machine: Machine) -> LoopProgram:
 class _Joiner:
     def __init__(self, program: LoopProgram, machine: Machine) -> None:
         self.memories, self.local_bytes = {memory.name: memory for memory in program.memories}, machine.local_bytes
-        self.size = program.schedule.work_group or power_of_two_below(min(USUAL_GROUP, machine.max_work_group))
+        self.size = group_size_for(program.schedule, machine)
 
     def calls(self, calls: Sequence[Call], launches: list[Launch], depth: int) -> Iterator[tuple[Call, Launch]]:
         """Only an innermost scan is joined."""
@@ -67,7 +67,7 @@ class _Joiner:
             yield from zip(run, own)
 
     def alternatives(self, scan: Scan, launches: Sequence[Launch]) -> list[Launch]:
-        """The joined launch, and then the others. Sizes leave one of the two kinds without groups."""
+        """The joined launch, and then the separate ones. A call's sizes give groups only to the cheaper choice."""
         members: list[Launch] = []
         for launch in launches:
             members += [launch] if self.can_run(launch) and self.has_room([*members, launch]) else []

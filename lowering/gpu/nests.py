@@ -1,8 +1,8 @@
 """The nest that one launch covers, with as few loops as will do."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from itertools import pairwise, product
 from math import prod
 
 from tdsl.lowering.analysis.cost import cost, node_cost, typical, usual_nodes
@@ -37,7 +37,7 @@ def nest_for(stages: Sequence[Stage], buffers: Mapping[str, Buffer]) -> Nest:
 
 def _merged(nest: Nest) -> Nest:
     """A constant border above and below does not keep rows apart: its test can be one of the merged position."""
-    for outer, inner in pairwise(list(nest.loops)):
+    for outer, inner in itertools.pairwise(list(nest.loops)):
         flat_tests = Rewriter(partial(_tested_flat, outer, inner, nest.loops[inner]))
         nest = merge(nest.map(flat_tests), outer, inner) or nest
     return nest
@@ -82,7 +82,7 @@ def count_of(short: Loops) -> int:
 
 
 def positions(short: Loops) -> Iterator[dict[Expr, Expr]]:
-    for values in product(*(range(extent.attr) for extent in short.values())):
+    for values in itertools.product(*(range(extent.attr) for extent in short.values())):
         yield dict(zip(short, map(const, values)))
 
 

@@ -63,25 +63,27 @@ class Part:
         if found:
             placed = substitution({VECTOR: nearest})
             has_any, is_inside = lt(0, whole_vectors), placed(all_hold(found[1]))
-            holding, totals = self.in_pairs(list(map(placed, found[0])), LANE, lanes)
+            holding, totals = self.in_registers(list(map(placed, found[0])), LANE, lanes)
             wanted = self.to_cells([self.fold.or_nothing(lt(vector, whole_vectors), total) for total in totals])
             by_vectors = only_if(has_any, *repeat(STEP, self.steps, *only_if(is_inside, *holding, wanted)))
             is_interior = has_any & is_inside
 
         at = vector * lanes + ELEMENT
-        present = [apply("when", lt(at, self.length), substitute(t, {axis: at}), self.fold.identity) for t in terms]
-        holding, totals = self.in_pairs(present, ELEMENT, lanes)
+        present = [apply("when", lt(at, self.length), substitute(t, {axis: at}), self.fold.nothing) for t in terms]
+        holding, totals = self.in_registers(present, ELEMENT, lanes)
         has_tail = lt(0, self.length % lanes)
         is_left_over = ~is_interior | (has_tail & eq(vector, whole_vectors))
         by_elements = repeat(STEP, self.steps, *only_if(is_left_over, *holding, self.to_cells(totals)))
         if not is_interior.uses(STEP):
             by_elements = only_if(~is_interior | has_tail, *by_elements)
 
-        taking, owns = self.in_pairs([get(cells, ITEM * self.steps + LANE) for cells in self.cells], LANE, self.steps)
+        taking, owns = self.in_registers(
+            [get(cells, ITEM * self.steps + LANE) for cells in self.cells], LANE, self.steps
+        )
         combining, totals = self.team.combine(self.fold, owns, self.grid)
         return (*by_vectors, *by_elements, Barrier(), *taking, *combining), totals
 
-    def in_pairs(self, values: Sequence[Expr], variable: Expr, count: int) -> tuple[Block, list[Expr]]:
+    def in_registers(self, values: Sequence[Expr], variable: Expr, count: int) -> tuple[Block, list[Expr]]:
         """Statements that put each value in registers for every position of the variable, and then their totals."""
         held = [self.grid.memory(f"{self.fold.name}.held", self.fold.dtype, count, "item") for _ in values]
         store = Store(tuple(Write(memory.name, variable, value) for memory, value in zip(held, values)))

@@ -8,9 +8,8 @@ from collections import Counter
 from dataclasses import replace
 
 from tdsl.lowering.analysis.cost import usual_nodes
-from tdsl.lowering.ir.build import apply
-from tdsl.lowering.ir.expr import Expr, const, walk
-from tdsl.lowering.ir.ops import identity
+from tdsl.lowering.ir.build import apply, nothing
+from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.program import Program, Stage, reads_in
 from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.machine import Machine
@@ -46,5 +45,5 @@ def _guarded(source: Stage, node: Expr, test: Expr, reader: Stage) -> Stage:
     varies = test.uses_any([axis for axis in reader.extents if axis not in own])
     if not source.reduction or source.contracts or not is_whole or varies:
         return source
-    nothing = const(identity(source.reduction.op, source.dtype), source.dtype)
-    return source.with_body(apply("rarely", substitute(test, own), source.body, nothing))
+    skipped = nothing(source.reduction.op, source.dtype)
+    return source.with_body(apply("rarely", substitute(test, own), source.body, skipped))

@@ -25,7 +25,7 @@ from tdsl.lowering.gpu.interior import WORD_BYTES, Interior, all_hold
 from tdsl.lowering.gpu.nests import Loops, distance, nest_for, positions, slope, split_channels
 from tdsl.lowering.gpu.parts import FEWEST_STEPS, MAX_STEPS, Part
 from tdsl.lowering.gpu.teams import Fold, Team, accumulate, power_of_two_above
-from tdsl.lowering.ir.build import TRUE, ceil_div, eq, le, lt, maximum, minimum, product, select
+from tdsl.lowering.ir.build import TRUE, ceil_div, eq, le, lt, maximum, minimum, product, ravel, select
 from tdsl.lowering.ir.expr import Expr, const, hole, read, var
 from tdsl.lowering.ir.loops import Block, If, Memory, Node, Store, Write
 from tdsl.lowering.ir.program import Buffer, Stage, is_short
@@ -107,9 +107,7 @@ class _Reducer:
         result = repeat(LANE, lanes, self.result(position, totals))
         if not self.partials:
             return result
-        number = position[PART]
-        for variable, extent in self.nest.loops.items():
-            number = number * extent + position[variable]
+        number = ravel((position[axis], extent) for axis, extent in {PART: self.parts, **self.nest.loops}.items())
         store = Store(tuple(Write(memory.name, number, total) for memory, total in zip(self.partials, totals)))
         return (If(eq(self.parts, 1), result, repeat(LANE, lanes, store)),)
 

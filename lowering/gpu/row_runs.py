@@ -32,7 +32,7 @@ class RowRun:
 
     @cached_property
     def slots(self) -> dict[str, Slot]:
-        """For the stages that later ones read."""
+        """Where each stage that a later one reads is held."""
         slots: dict[str, Slot] = {}
         last_read = {node.attr: k for k, stage in enumerate(self.stages) for node in stage.reads}
         for k, stage in enumerate(self.stages):

@@ -16,14 +16,13 @@ from tdsl.lowering.gpu.grid import (
     Grid,
     only_if,
     power_of_two_below,
-    ravel,
     repeat,
     unravel,
 )
 from tdsl.lowering.gpu.nests import count_of
 from tdsl.lowering.gpu.row_runs import BANKS, RowRun
 from tdsl.lowering.gpu.teams import Fold, Team
-from tdsl.lowering.ir.build import TRUE, ceil_div, eq, in_pairs, lt, minimum, product
+from tdsl.lowering.ir.build import TRUE, ceil_div, eq, in_pairs, lt, minimum, product, ravel
 from tdsl.lowering.ir.expr import Expr, const, load, var
 from tdsl.lowering.ir.loops import Barrier, Block, Store, Write
 from tdsl.lowering.ir.program import Stage
@@ -45,7 +44,7 @@ def launch_rows(run: RowRun, grid: Grid) -> None:
 
 
 class _Builder:
-    """Past the last row a group takes that one again, which needs no branch until a result is written."""
+    """A group with rows to spare repeats the last row, so that only the writes of results need a test."""
 
     def __init__(self, run: RowRun, grid: Grid) -> None:
         self.run, self.grid, self.count = run, grid, product(run.stages[0].shape[: run.depth])

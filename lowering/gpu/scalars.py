@@ -7,9 +7,9 @@ work once. For a count of 2:
         out[y, x] = f(y, x)         ->          out[2 * y, x] = f(2 * y, x); out[2 * y + 1, x] = f(2 * y + 1, x)
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import product as combinations
 
 from tdsl.lowering.analysis.cost import node_cost, typical, usual_operands
 from tdsl.lowering.gpu.grid import GROUP, ITEM, MAX_ITEM_COST, USUAL_GROUP, Grid, get, unravel
@@ -78,7 +78,7 @@ def _launch(name: str, nest: Nest, jams: Sequence[Jam], grid: Grid, when: Expr) 
 
 
 def _copies(nest: Nest, jams: Sequence[Jam]) -> Iterator[tuple[Expr, Nest]]:
-    for copy in combinations(*(jam.copies() for jam in jams)):
+    for copy in itertools.product(*(jam.copies() for jam in jams)):
         moved = substitution({jam.variable: position for jam, (position, _) in zip(jams, copy)})
         yield all_of(is_own for _, is_own in copy), nest.map(moved)
 

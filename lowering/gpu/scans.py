@@ -9,9 +9,9 @@ from dataclasses import replace
 
 from tdsl.lowering.analysis.cost import cost, typical_extent
 from tdsl.lowering.analysis.strides import step_of
-from tdsl.lowering.gpu.grid import Grid, get, ravel
+from tdsl.lowering.gpu.grid import Grid, get
 from tdsl.lowering.gpu.prefixes import launch_prefixes
-from tdsl.lowering.ir.build import TRUE, apply, ceil_div, le, lt, maximum, minimum, product
+from tdsl.lowering.ir.build import TRUE, apply, ceil_div, le, lt, maximum, minimum, product, ravel
 from tdsl.lowering.ir.expr import Expr, carried, const, var, walk
 from tdsl.lowering.ir.layout import SHORT_AXIS, SHORT_ROW
 from tdsl.lowering.ir.loops import Assign, Block, For, Let, Write, storing

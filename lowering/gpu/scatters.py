@@ -8,11 +8,10 @@
 """
 
 from tdsl.lowering.gpu.buckets import Rows, launch_buckets
-from tdsl.lowering.gpu.grid import GROUP, ITEM, STEP, Grid, at, get, only_if, put, ravel, repeat, unravel
-from tdsl.lowering.ir.build import cast, ceil_div, eq, le, lt, ne, product
+from tdsl.lowering.gpu.grid import GROUP, ITEM, STEP, Grid, at, get, only_if, put, repeat, unravel
+from tdsl.lowering.ir.build import cast, ceil_div, eq, le, lt, ne, nothing, product, ravel
 from tdsl.lowering.ir.expr import Expr, const, var
 from tdsl.lowering.ir.loops import Atomic, Barrier, Block, For, Store
-from tdsl.lowering.ir.ops import identity
 from tdsl.lowering.ir.program import Buffer, Program
 from tdsl.lowering.ir.types import S32, U32
 from tdsl.lowering.loops.flatten import flat_offset
@@ -50,8 +49,8 @@ def scatter_launches(updates: Updates, program: Program, machine: Machine) -> Pa
 def _by_local_copies(updates: Updates, size: int, grid: Grid) -> None:
     target, op, items = updates.target, updates.op, grid.group_size
     copy, turns = grid.memory(f"{target.name}.copy", target.dtype, size, "group"), -(-size // items)
-    nothing, place = const(identity(op, target.dtype), target.dtype), STEP * items + ITEM
-    clearing = repeat(STEP, turns, *only_if(lt(place, size), put(copy, place, nothing)))
+    untouched, place = nothing(op, target.dtype), STEP * items + ITEM
+    clearing = repeat(STEP, turns, *only_if(lt(place, size), put(copy, place, untouched)))
 
     count = max(UPDATES_OF_AN_ITEM, 4 * turns)
     number = GROUP * count * items + place
@@ -61,7 +60,7 @@ def _by_local_copies(updates: Updates, size: int, grid: Grid) -> None:
 
     elements = {var(f"i{k}"): extent for k, extent in enumerate(target.shape)}
     total = Atomic(op, target.name, flat_offset(target, list(unravel(place, elements).values())), get(copy, place))
-    handing_in = repeat(STEP, turns, *only_if(lt(place, size), *only_if(ne(get(copy, place), nothing), total)))
+    handing_in = repeat(STEP, turns, *only_if(lt(place, size), *only_if(ne(get(copy, place), untouched), total)))
     body = *clearing, Barrier(), *updating, Barrier(), *handing_in
     grid.launch(target.name, ceil_div(updates.count, count * items), items, body)
 

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from tdsl.lowering.analysis.facts import Facts
 from tdsl.lowering.analysis.ranges import contains, range_of
 from tdsl.lowering.gpu.fusions import Chain
-from tdsl.lowering.gpu.grid import GROUP, ITEM, LANE, Grid, get, ravel
+from tdsl.lowering.gpu.grid import GROUP, ITEM, LANE, Grid, get
 from tdsl.lowering.gpu.nests import Loops
 from tdsl.lowering.gpu.teams import Fold, Team
-from tdsl.lowering.ir.build import apply, cast, eq, in_pairs, product, select
+from tdsl.lowering.ir.build import apply, cast, eq, in_pairs, product, ravel, select
 from tdsl.lowering.ir.expr import Expr, const, read, var
 from tdsl.lowering.ir.loops import Block, If, Store, Write
 from tdsl.lowering.ir.program import Buffer, Reduction, Stage, reads_in
@@ -31,7 +31,7 @@ class Tally(NamedTuple):
 
     @property
     def buffer(self) -> Buffer:
-        """Here the offset of a term is the number of its total."""
+        """A layout of the terms in which each one's offset is the number of its total."""
         totals, shape = Buffer("", self.terms.dtype, self.stages[-1].shape), self.terms.shape
         strides = (const(0),) * (len(shape) - len(totals.shape)) + totals.strides
         return Buffer(self.terms.name, totals.dtype, shape, strides)
@@ -40,11 +40,11 @@ class Tally(NamedTuple):
 def with_tallies(stages: list[Stage], links: Collection[str]) -> tuple[list[Stage], dict[str, Tally]]:
     """The stages with each tally moved to just after its elementwise stage, and the tallies by the names of those."""
     tallies: dict[str, Tally] = {}
-    free = [stage for stage in stages if stage.reduction and not Fold.of(stage).is_ordered]
-    for stage in (each for each in stages if free and not each.reduction and not each.origin):
+    unordered = [stage for stage in stages if stage.reduction and not Fold.of(stage).is_ordered]
+    for stage in (each for each in stages if unordered and not each.reduction and not each.origin):
         needed = {node.attr for each in stages[: stages.index(stage) + 1] for node in each.reads} - set(links)
-        if tally := _tally_for(stage, [each for each in free if each.name not in needed], links):
-            tallies[stage.name], free = tally, [each for each in free if each not in tally.stages]
+        if tally := _tally_for(stage, [each for each in unordered if each.name not in needed], links):
+            tallies[stage.name], unordered = tally, [each for each in unordered if each not in tally.stages]
             stages = [each for each in stages if each not in tally.stages]
             stages[stages.index(stage) + 1 : stages.index(stage) + 1] = tally.stages
     return stages, tallies
@@ -78,7 +78,7 @@ def _position(reduced: Loops, last: Stage, stage: Stage) -> dict[Expr, Expr] | N
     return position | dict(zip(last.axes, dict(left))) if last.shape == tuple(dict(left).values()) else None
 
 
-class Counter:
+class Tallier:
     """The totals of one group. Its terms come as writes, whose offsets say which total each is for."""
 
     def __init__(self, last: Stage, terms: Write, terms_in_a_group: int, grid: Grid) -> None:
@@ -89,7 +89,7 @@ class Counter:
         self.local_bytes = Team.CELLS * self.count * self.fold.dtype.itemsize  # for each item
 
     def start(self) -> Store:
-        return Store(tuple(Write(self.own.name, const(k), self.fold.identity) for k in range(self.count)))
+        return Store(tuple(Write(self.own.name, const(k), self.fold.nothing) for k in range(self.count)))
 
     def add(self, terms: Sequence[Write]) -> Store:
         return self._added(self._totals(terms))
@@ -99,7 +99,7 @@ class Counter:
         held = self.grid.memory(f"{self.last.name}.lanes", self.fold.dtype, self.count * lanes, "item")
         writes = [Write(held.name, k * lanes + LANE, total) for k, total in enumerate(self._totals(terms))]
         totals = (in_pairs(self.fold.op, [get(held, k * lanes + j) for j in range(lanes)]) for k in range(self.count))
-        return writes, self._added([select(is_wanted, total, self.fold.identity) for total in totals])
+        return writes, self._added([select(is_wanted, total, self.fold.nothing) for total in totals])
 
     def finish(self, group_size: int) -> Block:
         owns = [get(self.own, k) for k in range(self.count)]

@@ -1,6 +1,6 @@
 """Reducing in the order of `ops.reduce_in_pairs`, in which every aligned block of 2^k terms is a subtree.
 
-So blocks can be reduced apart, by an item or by a *team* of items in one group, and missing terms are identities.
+So blocks can be reduced apart, by an item or by a *team* of items in one group, and a missing term counts as `nothing`.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,10 +10,10 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from tdsl.lowering.gpu.grid import GROUP, ITEM, LANE, Grid, get, put, repeat
-from tdsl.lowering.ir.build import bitcast, ceil_div, in_pairs, le, lt, maximum, minimum, select
+from tdsl.lowering.ir.build import bitcast, ceil_div, in_pairs, le, lt, maximum, minimum, nothing, select
 from tdsl.lowering.ir.expr import Expr, const, var
 from tdsl.lowering.ir.loops import Barrier, Block, For, If, Node, Store, Write
-from tdsl.lowering.ir.ops import identity, is_ordered
+from tdsl.lowering.ir.ops import is_ordered
 from tdsl.lowering.ir.program import Stage
 from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.ir.types import DType, integer
@@ -35,8 +35,8 @@ class Fold(NamedTuple):
         return cls(stage.name, stage.reduction.op, stage.dtype)
 
     @property
-    def identity(self) -> Expr:
-        return const(identity(self.op, self.dtype), self.dtype)
+    def nothing(self) -> Expr:
+        return nothing(self.op, self.dtype)
 
     @property
     def is_ordered(self) -> bool:
@@ -50,10 +50,10 @@ class Fold(NamedTuple):
 
     def key(self, x: Expr) -> Expr:
         """An integer in the float's order. Either NaN wraps round to the end that wins."""
-        return _folded(bitcast(x, self.as_integers.dtype)) + self._turn
+        return _rising(bitcast(x, self.as_integers.dtype)) + self._turn
 
     def from_key(self, key: Expr) -> Expr:
-        return bitcast(_folded(key - self._turn), self.dtype)
+        return bitcast(_rising(key - self._turn), self.dtype)
 
     @property
     def _turn(self) -> int:
@@ -62,10 +62,10 @@ class Fold(NamedTuple):
 
     def or_nothing(self, is_wanted: Expr, term: Expr) -> Expr:
         """For a term that repeats an earlier one where it is not wanted, which cannot change an extreme."""
-        return term if self.op in ("min", "max") else select(is_wanted, term, self.identity)
+        return term if self.op in ("min", "max") else select(is_wanted, term, self.nothing)
 
 
-def _folded(bits: Expr) -> Expr:
+def _rising(bits: Expr) -> Expr:
     """Inverts the magnitude of a negative float's bits, which makes them rise with it."""
     return bits ^ ((bits >> (bits.dtype.bits - 1)) & bits.dtype.max)
 
@@ -81,7 +81,7 @@ def unguarded(stage: Stage) -> Expr:
     """Its term, without the test that `guard_rare_reductions` may have put around it."""
     if not stage.reduction or stage.body.op != "rarely" or stage.body.args[0].uses(stage.reduction.axis):
         return stage.body
-    return stage.body.args[1] if stage.body.args[2] is Fold.of(stage).identity else stage.body
+    return stage.body.args[1] if stage.body.args[2] is Fold.of(stage).nothing else stage.body
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ class Team:
             if not fan_in.equals(1):
                 below, level = level, grid.local(role, fold.dtype, len(owns) * pitch)
                 cell, most = CHANNEL * pitch + ITEM * fan_in, fan_in.attr if fan_in.is_const else radix
-                values = [select(lt(k, fan_in), get(below, cell + k), fold.identity) for k in range(most)]
+                values = [select(lt(k, fan_in), get(below, cell + k), fold.nothing) for k in range(most)]
                 store = put(level, CHANNEL * pitch + ITEM, in_pairs(fold.op, values))
                 block += [If(lt(ITEM, count), repeat(CHANNEL, len(owns), store)), Barrier()]
         return tuple(block), [get(level, start + self.within_group) for start in starts]
@@ -175,7 +175,7 @@ def accumulate(
     if (count % leaf).equals(0):
         block += totals.finish(count // leaf)
     else:
-        block += (If(lt(0, count % leaf), hold(last_leaf), hold(lambda term: [fold.identity])),)
+        block += (If(lt(0, count % leaf), hold(last_leaf), hold(lambda term: [fold.nothing])),)
         block += totals.finish(count // leaf, trees)
     by_lanes = Store(tuple(Write(held.name, const(k), total) for k, total in enumerate(totals.values)))
     return (*block, by_lanes), [get(held, place) for place in places]

@@ -1,4 +1,4 @@
-"""What the members of a fusion compute and where they write it, over flat memory, and whether vectors suit that."""
+"""The values and offsets of a fusion's stages, over flat memory: as scalars, or as vectors where those suit."""
 
 from typing import NamedTuple
 

@@ -17,7 +17,7 @@ from tdsl.lowering.gpu.chunks import Chunk, has_period
 from tdsl.lowering.gpu.grid import GROUP, ITEM, LANE, STEP, Grid, get, power_of_two_below, put, repeat, unravel
 from tdsl.lowering.gpu.interior import SPARE_BYTES, Interior, all_hold
 from tdsl.lowering.gpu.nests import count_of, positions
-from tdsl.lowering.gpu.tallies import Counter
+from tdsl.lowering.gpu.tallies import Tallier
 from tdsl.lowering.ir.build import all_of, cast, ceil_div, clamp, eq, le, maximum, minimum, product, select
 from tdsl.lowering.ir.expr import Expr, const, var
 from tdsl.lowering.ir.loops import Barrier, Block, If, Node, Store, Write
@@ -31,18 +31,18 @@ ROW, COLUMN, COPY, MEMBER = var("grid.row"), var("grid.column"), var("grid.copy"
 
 
 def launch_vectors(
-    name: str, nest: Nest, chunk: Chunk, grid: Grid, when: Expr, counter: Counter | None = None
+    name: str, nest: Nest, chunk: Chunk, grid: Grid, when: Expr, tallier: Tallier | None = None
 ) -> Expr | None:
     """The number of groups, or None with nothing launched if the lanes cannot be computed together."""
-    return _Chunked(name, nest, chunk, grid, counter).launch(when)
+    return _Chunked(name, nest, chunk, grid, tallier).launch(when)
 
 
 class _Chunked:
     """The item's *copies* are its planes and rows."""
 
-    def __init__(self, name: str, nest: Nest, chunk: Chunk, grid: Grid, counter: Counter | None) -> None:
-        self.name, self.chunk, self.grid, self.counter = name, chunk, grid, counter
-        terms = Nest(nest.loops, (counter.terms,) if counter else ())
+    def __init__(self, name: str, nest: Nest, chunk: Chunk, grid: Grid, tallier: Tallier | None) -> None:
+        self.name, self.chunk, self.grid, self.tallier = name, chunk, grid, tallier
+        terms = Nest(nest.loops, (tallier.terms,) if tallier else ())
         self.width, self.length = nest.loops[chunk.axis], chunk.lanes * count_of(chunk.channels)
         inner = (chunk.axis, *chunk.channels, *chunk.planes)
         self.outer = {axis: extent for axis, extent in nest.loops.items() if axis not in inner}
@@ -64,7 +64,7 @@ class _Chunked:
         # A lone run can simply start early, at the aligned address before its place.
         self.skew = starts.pop() % chunk.lanes if can_skew else const(0)
         self.is_staged = not (can_skew or (is_brief and is_aligned))
-        # Otherwise an item writes the end of its neighbour's run, so a group's first item only repeats another's work.
+        # If runs are unaligned, an item writes the end of its neighbour's, so a group's first item is a repeat.
         self.overlap = int(self.is_staged and not is_aligned)
         early = 0 if is_aligned else max(map(self.unit, nest.writes)) - 1
         self.chunks = self.outer | {chunk.axis: ceil_div(self.width * count_of(chunk.channels) + early, self.length)}
@@ -75,7 +75,7 @@ class _Chunked:
         if chunk.rows > 1 and not grid.program.schedule.work_group:
             self.size = min(self.size, grid.machine.wave * (2 if chunk.rows == 2 else 1))
         run_bytes = sum(self.length * write.value.dtype.itemsize for write, _ in self.runs) * self.is_staged
-        while (run_bytes + 2 + (counter.local_bytes if counter else 0)) * (self.size + 2) > grid.machine.local_bytes:
+        while (run_bytes + 2 + (tallier.local_bytes if tallier else 0)) * (self.size + 2) > grid.machine.local_bytes:
             self.size = grid.smaller_group(self.size, name)
         has_teams = self.is_staged or (self.outer and self.length > 4)
         members = 2 * TEAM if self.length > TEAM else self.length
@@ -118,9 +118,9 @@ class _Chunked:
         writes, terms = simple[: len(writes)], tuple(simple[len(writes) :])
 
         def by_lanes(writes: list[Write]) -> Block:
-            if not self.counter:
+            if not self.tallier:
                 return repeat(LANE, chunk.lanes, Store(tuple(writes)))
-            holding, adding = self.counter.add_lanes(terms, chunk.lanes, self.is_own(ITEM))
+            holding, adding = self.tallier.add_lanes(terms, chunk.lanes, self.is_own(ITEM))
             return *repeat(LANE, chunk.lanes, Store((*writes, *holding))), adding
 
         body: Block
@@ -128,8 +128,8 @@ class _Chunked:
             body = (If(interior, by_lanes(writes), self.general(ITEM) + self.tallied(ITEM)),)
         else:
             body = self.in_teams(interior, writes, by_lanes)
-        if self.counter:
-            body = self.counter.start(), *body, *self.counter.finish(self.size)
+        if self.tallier:
+            body = self.tallier.start(), *body, *self.tallier.finish(self.size)
         groups = ceil_div(self.total, self.size - self.overlap)
         self.grid.launch(self.name, groups, self.size, body, when)
         return select(when, groups, 0)
@@ -156,7 +156,7 @@ class _Chunked:
         if self.is_staged:
             writes, writing_out = self.stage(writes, is_covered)
         member = ITEM // self.team * self.team + MEMBER
-        tallying = (If(eq(get(done, member), 0), self.tallied(member)),) if self.counter else ()
+        tallying = (If(eq(get(done, member), 0), self.tallied(member)),) if self.tallier else ()
         general = If(~is_covered(member) & self.is_own(member), self.general(member) + tallying)
         calls = tuple(put(has_work, (ITEM + k) // self.team, const(1, U8)) for k in range(self.overlap + 1))
         return (
@@ -226,7 +226,7 @@ class _Chunked:
 
     def tallied(self, owner: Expr) -> Block:
         """The terms of an item outside the interior, shared out among the team."""
-        if not self.counter:
+        if not self.tallier:
             return ()
         chunk, (position, exists) = self.chunk, self.place(owner)
         pixels, number = {**self.copies, COLUMN: const(chunk.lanes)}, STEP * self.team + ITEM % self.team
@@ -235,4 +235,4 @@ class _Chunked:
         rows_left = self.rows_left(position, pixel.get(ROW, 0))
         test = all_hold([*exists, count_of(pixels) - 1 - number, column, self.width - 1 - column, *rows_left])
         terms = unroll(self.terms, *chunk.channels).map(substitution(position | pixel | {chunk.axis: column}))
-        return repeat(STEP, -(-count_of(pixels) // self.team), If(test, (self.counter.add(terms.writes),)))
+        return repeat(STEP, -(-count_of(pixels) // self.team), If(test, (self.tallier.add(terms.writes),)))

@@ -5,16 +5,15 @@ stage p[y, c] in [H + 1, C]: when(1 <= y, t[y - 1, c], 0)   ->   task p: p@(c) =
 """
 
 from collections import Counter
-from dataclasses import replace
 from typing import NamedTuple
 
 from tdsl.lowering.analysis.facts import Facts
-from tdsl.lowering.ir.expr import Expr, const, load
+from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.layout import SHORT_AXIS
-from tdsl.lowering.ir.loops import Node, Prefetch, Task, Write, transform
+from tdsl.lowering.ir.loops import Task
 from tdsl.lowering.ir.program import Buffer, Program, Schedule, Stage
-from tdsl.lowering.ir.rewrite import Rewriter
 from tdsl.lowering.loops.flatten import flat_offset
+from tdsl.lowering.loops.homes import moved_home
 from tdsl.lowering.tensor.in_place import slabs_around
 from tdsl.lowering.tensor.simplify import program_facts
 
@@ -85,15 +84,4 @@ def borders_of_stacks(program: Program) -> list[Border]:
 
 def moved_inside(task: Task, borders: list[Border]) -> Task:
     """Each access to a tensor goes to its border's memory."""
-    homes = {border.inside.name: border for border in borders}
-
-    def moved_load(node: Expr) -> Expr | None:
-        border = homes.get(node.attr[0]) if node.op == "load" else None
-        return load(border.name, node.dtype, node.args[0] + border.start) if border else None
-
-    def moved_node(node: Node) -> Node:
-        if isinstance(node, Write | Prefetch) and (border := homes.get(node.memory)):
-            return replace(node, memory=border.name, offset=node.offset + border.start)
-        return node
-
-    return transform(task, node=moved_node, expr=Rewriter(moved_load)) if homes else task
+    return moved_home(task, {border.inside.name: (border.name, border.start) for border in borders})

@@ -1,7 +1,7 @@
 """Line buffers that can lie in the same memory, which keeps a long chain of passes in the first-level cache.
 
 lines a[y]: ...
-lines b[y]: fetch a[y]; ...          ->      a lies in c: it is written only when c misses, and is spent before c is
+lines b[y]: fetch a[y]; ...          ->      a lies in c: a is written only when c misses, and read before c is written
 lines c[y]: fetch b[y]; ...
 """
 

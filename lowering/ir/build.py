@@ -8,7 +8,7 @@ import numpy as np
 
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.expr import Expr, Operand, const
-from tdsl.lowering.ir.ops import OPS, evaluate
+from tdsl.lowering.ir.ops import OPS, evaluate, identity
 from tdsl.lowering.ir.types import BOOL, INDEX, S32, DType
 
 TRUE, FALSE = const(True, BOOL), const(False, BOOL)
@@ -168,6 +168,14 @@ def product(factors: Iterable[Expr]) -> Expr:
     return reduce(lambda a, b: a * b, factors, const(1))
 
 
+def ravel(position: Iterable[tuple[Expr, Expr]]) -> Expr:
+    """The number, in C order, of a position whose indices are given with their extents."""
+    number = const(0)
+    for at, extent in position:
+        number = number * extent + at
+    return number
+
+
 def ceil_div(a: Expr, b: Operand) -> Expr:
     return (a + b - 1) // b
 
@@ -175,6 +183,11 @@ def ceil_div(a: Expr, b: Operand) -> Expr:
 def multiply_add(a: Expr, b: Expr, total: Expr) -> Expr:
     """A step of a contraction."""
     return apply("fma", a, b, total) if total.dtype.is_float else total + a * b
+
+
+def nothing(op: str, dtype: DType, lanes: int = 1) -> Expr:
+    """The total of no terms, which changes no other total. For a sum of floats it is -0."""
+    return const(identity(op, dtype), dtype, lanes)
 
 
 def in_pairs(op: str, values: Sequence[Expr]) -> Expr:

@@ -195,9 +195,9 @@ class Atomic(Node):
 
 @dataclass(frozen=True)
 class Barrier(Node):
-    """Waits for the whole work-group, which then sees what its items wrote to its own memory."""
+    """Waits for the whole work-group, whose items then see each other's writes to local memory."""
 
-    is_global: bool = False  # and what they wrote to any other
+    is_global: bool = False  # then they see those to global memory too
 
 
 @dataclass(frozen=True)

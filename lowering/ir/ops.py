@@ -174,7 +174,7 @@ def identity(op: str, dtype: DType) -> float:
         return -0.0 if op == "in_turn" else 0.0
     if dtype.is_float:
         return {"add": -0.0, "mul": 1.0, "min": float("inf"), "max": float("-inf")}[op]
-    return {"add": 0, "mul": 1, "min": dtype.max, "max": dtype.min}[op]
+    return {"add": 0, "mul": 1, "min": dtype.max, "max": dtype.min, "and": -1, "or": 0, "xor": 0}[op]
 
 
 def is_ordered(op: str, dtype: DType) -> bool:

@@ -47,10 +47,6 @@ class Buffer:
     def is_dense(self) -> bool:
         return not self.layout
 
-    @property
-    def is_column_major(self) -> bool:
-        return len(self.layout) > 1 and self.layout[0].equals(1) and not self.layout[-1].equals(1)
-
     @cached_property
     def strides(self) -> tuple[Expr, ...]:
         """In elements. Each is a number, perhaps times some extents, or else a variable that each call binds."""
@@ -211,7 +207,7 @@ class Stage:
         return bool(self.scans) and self.scans[-1].step in self.axes
 
     @property
-    def is_ordered(self) -> bool:
+    def accumulates(self) -> bool:
         """Whether it is a carry, a stack or a scatter."""
         return bool(self.following or self.scatter or self.is_stack)
 

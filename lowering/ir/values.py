@@ -18,7 +18,8 @@ from tdsl.lowering.ir.ops import Array
 
 LEAST_FILED = 1 << 17  # bytes. Fewer stay in memory.
 _PIECE = 1 << 18  # a whole number of pages on every system
-_FULL_FILE = 1 << 28  # a file goes only when all of its constants have, but each one that is open counts to a limit
+# Bytes. A larger file would outlive more of its constants, and smaller ones would use up a process's open files.
+_FULL_FILE = 1 << 28
 
 
 class Values:

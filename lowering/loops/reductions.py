@@ -8,10 +8,10 @@ combined as a carry is in a binary counter.
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tdsl.lowering.ir.build import apply
+from tdsl.lowering.ir.build import apply, nothing
 from tdsl.lowering.ir.expr import Expr, carried, const, load, var
 from tdsl.lowering.ir.loops import Assign, Block, For, Let, Store, Write
-from tdsl.lowering.ir.ops import identity, is_ordered
+from tdsl.lowering.ir.ops import is_ordered
 from tdsl.lowering.ir.types import DType
 
 STACK = "stack."  # and a type: the name of the memory
@@ -27,7 +27,7 @@ class Total(NamedTuple):
 
     @property
     def nothing(self) -> Expr:
-        return const(identity(self.op, self.dtype), self.dtype, self.lanes)
+        return nothing(self.op, self.dtype, self.lanes)
 
 
 class Accumulator:

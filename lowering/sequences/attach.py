@@ -23,8 +23,8 @@ def attach_sequences(program: Program, machine: Machine) -> Program:
         return program
     detached = [stage.map(program_facts(program).simplify) for stage in program.detached]
     names = {stage.name + LAST: stage.name for stage in detached if stage.following}
-    names |= {stage.body.attr: stage.name for stage in detached if not stage.is_ordered}
-    stages = [*_within_scans(program.stages, detached), *(stage for stage in detached if stage.is_ordered)]
+    names |= {stage.body.attr: stage.name for stage in detached if not stage.accumulates}
+    stages = [*_within_scans(program.stages, detached), *(stage for stage in detached if stage.accumulates)]
     own = {*names, *(stage.name for stage in detached), *(node.attr for stage in detached for node in stage.reads)}
     return replace(
         program,

@@ -31,7 +31,7 @@ def detach_sequences(program: Program, machine: Machine) -> Program:
     operands: list[Stage] = []
     detached: list[Stage] = []
     for stage in stages:
-        if stage.is_ordered or stage.name in boundary:
+        if stage.accumulates or stage.name in boundary:
             stage, own = _taken_apart(stage)
             detached.append(stage)
             operands += own
@@ -71,7 +71,7 @@ def renamed(stage: Stage, names: Mapping[str, str]) -> Stage:
 
 def _with_pure_results(program: Program) -> list[Stage]:
     """A result cannot be a parameter too, so it copies one."""
-    ordered = [stage for stage in program.stages if stage.is_ordered and stage.name in program.result_names]
+    ordered = [stage for stage in program.stages if stage.accumulates and stage.name in program.result_names]
     names = {stage.name: f"{stage.name}.whole" for stage in ordered}
     copies = (Stage(s.name, s.axes, s.shape, read(names[s.name], s.dtype, s.axes), line=s.line) for s in ordered)
     return [*(renamed(stage, names) for stage in program.stages), *copies]
@@ -91,7 +91,7 @@ def _kept_out_of_steps(stages: list[Stage], program: Program) -> set[str]:
     for stage in stages:
         below = max((work.get(node.attr, 0) for node in stage.reads), default=0)
         own = float("inf") if stage.reduction else max(cost(stage.body) - 1, 0)
-        work[stage.name] = 0 if stage.is_ordered else own + below
+        work[stage.name] = 0 if stage.accumulates else own + below
         for node in stage.reads:
             if work.get(node.attr) and (steps := stage.scans[len(by_name[node.attr].scans) :]):
                 is_repeated = not all(node.uses(scan.step) for scan in steps)

@@ -49,7 +49,7 @@ def step_in(program: Program, scan: Scan) -> Step | None:
 
 def _is_light(stage: Stage, program: Program) -> bool:
     """Whether any loop can work out its elements."""
-    if stage.is_ordered or stage.reduces:
+    if stage.accumulates or stage.reduces:
         return False
     sources = {node.attr for node in stage.reads}
     return not any(other.tile and other.name in sources for other in program.stages)
@@ -130,11 +130,11 @@ def _without_copies(program: Program) -> Program:
     """A stack, a scatter or the end of a recurrence is written straight to the stage that copies it."""
     results, names = program.result_names, dict[str, str]()
     readers = Counter(node.attr for stage in program.stages for node in stage.reads)
-    operands = {node.attr for stage in program.stages if stage.is_ordered for node in stage.reads}
+    operands = {node.attr for stage in program.stages if stage.accumulates for node in stage.reads}
     sources = {
         stage.name: stage
         for stage in program.stages
-        if stage.is_ordered
+        if stage.accumulates
         and stage.name not in results | operands
         and (not stage.following or stage.place == IN_REGISTERS)
     }

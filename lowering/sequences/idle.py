@@ -36,7 +36,9 @@ class Countdown(NamedTuple):
 def countdown_of(scan: Scan, program: Program, buffers: Mapping[str, Buffer]) -> Countdown | None:
     """None unless one test, which is known when a step starts, can keep every carry as it is."""
     stages = {stage.name: stage for stage in program.stages if scan in stage.scans}
-    carries = [stage for stage in stages.values() if stage.is_ordered and stage.scans[-1] == scan and not stage.scatter]
+    carries = [
+        stage for stage in stages.values() if stage.accumulates and stage.scans[-1] == scan and not stage.scatter
+    ]
     if not carries or not all(carry.following and carry.place != "registers" for carry in carries):
         return None
     followers = {carry.name: stages[carry.following.attr] for carry in carries if carry.following}

@@ -16,14 +16,14 @@ def runs_of(program: Program) -> Iterator[list[Stage]]:
     """Each recurrence, each run of pure stages within the same scans, and each other stage by itself."""
 
     def kind(stage: Stage) -> object:
-        is_alone = stage.is_ordered and stage.place != IN_REGISTERS
+        is_alone = stage.accumulates and stage.place != IN_REGISTERS
         return stage.name if is_alone else stage.scans
 
     return (list(run) for _, run in groupby(program.stages, kind))
 
 
 def is_pure(run: list[Stage]) -> bool:
-    return not any(stage.is_ordered for stage in run)
+    return not any(stage.accumulates for stage in run)
 
 
 class Pieces:

@@ -146,7 +146,7 @@ def step_of(stages: Sequence[Stage], wanted: set[str]) -> Step | None:
     """The step of the scan that these stages make up, written out over the largest batch that will do."""
     if any(stage.scans != stages[0].scans or stage.scatter or stage.reduces for stage in stages):
         return None
-    shapes = [tuple(_slice_of(stage).values()) for stage in stages if stage.is_ordered]
+    shapes = [tuple(_slice_of(stage).values()) for stage in stages if stage.accumulates]
     shapes += [part for shape in shapes for part in (shape[1:], shape[:-1], tuple(n for n in shape if not is_short(n)))]
     shapes.sort(key=len, reverse=True)
     return next(filter(None, (_Unroller(stages, wanted, shape).step() for shape in dict.fromkeys(shapes))), None)
@@ -164,7 +164,7 @@ class _Unroller:
 
     def step(self) -> Step | None:
         elements: list[Element] = []
-        for stage in (stage for stage in self.stages.values() if stage.is_ordered):
+        for stage in (stage for stage in self.stages.values() if stage.accumulates):
             if not (positions := self.positions(stage)):
                 return None
             elements += (self.element(stage, position) for position in positions)

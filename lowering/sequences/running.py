@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tdsl.lowering.analysis.ranges import range_of
-from tdsl.lowering.ir.build import apply, cast
-from tdsl.lowering.ir.expr import Expr, const, walk
-from tdsl.lowering.ir.ops import identity, is_ordered
+from tdsl.lowering.ir.build import apply, cast, nothing
+from tdsl.lowering.ir.expr import Expr, walk
+from tdsl.lowering.ir.ops import is_ordered
 from tdsl.lowering.ir.rewrite import substitute
-from tdsl.lowering.ir.types import BOOL, F32, F64, INDEX, S32, DType
+from tdsl.lowering.ir.types import BOOL, F32, F64, INDEX, S32
 from tdsl.lowering.tensor.simplify import ALGEBRA
 
 FEWEST_EXACT_STEPS = 1 << 14  # a row is seldom longer
@@ -40,12 +40,6 @@ class Running(NamedTuple):
     @property
     def exact_steps(self) -> int:
         return int(self.exact_limit // max(*map(abs, range_of(self.term)), 1))
-
-
-def nothing(op: str, dtype: DType, lanes: int = 1) -> Expr:
-    return const(
-        {"and": -1, "or": 0, "xor": 0}[op] if op in ("and", "or", "xor") else identity(op, dtype), dtype, lanes
-    )
 
 
 def running_totals(followers: Mapping[Expr, Expr], with_floats: bool = True) -> list[Running] | None:

@@ -14,23 +14,20 @@ from typing import NamedTuple
 
 from tdsl.lowering.graph.borders import Border, borders_of_stacks
 from tdsl.lowering.ir.build import ceil_div, product
-from tdsl.lowering.ir.expr import Expr, const, load
+from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.loops import (
-    Atomic,
     Call,
     Launch,
     LoopProgram,
     Memory,
-    Node,
-    Prefetch,
     Task,
-    Write,
     memories_in,
     transform,
 )
 from tdsl.lowering.ir.program import Buffer, Program, Scan, Stage
 from tdsl.lowering.ir.rewrite import Rewriter
 from tdsl.lowering.loops.flatten import buffers_of
+from tdsl.lowering.loops.homes import moved_home
 from tdsl.lowering.machine import CACHE_LINE, Machine
 from tdsl.lowering.sequences.crossing import Crossing, crossing_of
 from tdsl.lowering.sequences.fuse import IN_REGISTERS
@@ -162,19 +159,8 @@ class _Homes:
             scan = carry.scans[-1]
             homes[name] = name, (_count(scan) if scan in scans else scan.length) % 2 * _half(carry)
 
-        def loaded(node: Expr) -> Expr | None:
-            if node.op != "load" or node.attr[0] not in homes:
-                return None
-            memory, start = homes[node.attr[0]]
-            return load(memory, node.dtype, start + node.args[0], node.attr[1])
-
-        def written(node: Node) -> Node:
-            if not isinstance(node, Write | Atomic | Prefetch) or node.memory not in homes:
-                return node
-            return replace(node, memory=homes[node.memory][0], offset=homes[node.memory][1] + node.offset)
-
-        each = transform(each, expr=Rewriter(loaded), node=written)
-        return transform(each, expr=Rewriter(lambda _: None, {scan.step: _count(scan) for scan in scans}))
+        counting_up = Rewriter(lambda _: None, {scan.step: _count(scan) for scan in scans})
+        return transform(moved_home(each, homes), expr=counting_up)
 
 
 def _count(scan: Scan) -> Expr:

@@ -57,7 +57,7 @@ class _Folder:
         self.taken |= {name for stage in program.stages for name in stage.body.free}
 
     def folded(self, stage: Stage) -> Stage:
-        if stage.is_ordered:
+        if stage.accumulates:
             return stage
         extents = {axis: extent for axis, extent in stage.extents.items() if extent.is_const}
         names = {axis.attr for axis in extents}

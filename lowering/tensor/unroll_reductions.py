@@ -12,10 +12,10 @@ from math import prod
 
 from tdsl.lowering.analysis.cost import byte_cost, cost
 from tdsl.lowering.analysis.strides import step_of
-from tdsl.lowering.ir.build import in_pairs, multiply_add
+from tdsl.lowering.ir.build import in_pairs, multiply_add, nothing
 from tdsl.lowering.ir.expr import Expr, const, reduction, walk
 from tdsl.lowering.ir.layout import SHORT_AXIS
-from tdsl.lowering.ir.ops import SEQUENTIAL_OPS, identity, is_ordered
+from tdsl.lowering.ir.ops import SEQUENTIAL_OPS, is_ordered
 from tdsl.lowering.ir.program import Program, Stage, reads_in, reductions_in
 from tdsl.lowering.ir.rewrite import Rewriter, substitute
 from tdsl.lowering.ir.types import F32
@@ -115,4 +115,4 @@ def _written_out(node: Expr, most_terms: int, most_cost: int) -> Expr | None:
     if extent.attr > 1 and reductions_in(term):
         return None
     terms = [substitute(term, {axis: const(k)}) for k in range(extent.attr)]
-    return in_pairs(node.attr, terms or [const(identity(node.attr, node.dtype), node.dtype)])
+    return in_pairs(node.attr, terms or [nothing(node.attr, node.dtype)])

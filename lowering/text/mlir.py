@@ -12,7 +12,7 @@ from tdsl.lowering.contract.axes import unraveled
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir import build
 from tdsl.lowering.ir.expr import Expr, const, read, var, walk
-from tdsl.lowering.ir.ops import CHAIN, OPS, identity
+from tdsl.lowering.ir.ops import CHAIN, OPS
 from tdsl.lowering.ir.program import Buffer, Program, Reduction, Stage, size_sources
 from tdsl.lowering.ir.rewrite import substitution
 from tdsl.lowering.ir.types import BOOL, INDEX, DType
@@ -144,8 +144,8 @@ class _Writer(Scalars):
             count = build.minimum(length - number * CHAIN, CHAIN)
             return self.apply("add", total, self.loop(term, count, const(0, stage.dtype), multiply_add))
 
-        chains, nothing = build.maximum(build.ceil_div(length, CHAIN), 1), identity("add", stage.dtype)
-        total = partial(self.loop, number, chains, const(nothing, stage.dtype), add_chain)
+        chains = build.maximum(build.ceil_div(length, CHAIN), 1)
+        total = partial(self.loop, number, chains, build.nothing("add", stage.dtype), add_chain)
         return self.generic(dict(zip(stage.axes, stage.shape)), stage.dtype, total)
 
     def loop(self, variable: Expr, count: Expr, start: Expr, step: Callable[[Value], Value]) -> Value:
@@ -183,7 +183,7 @@ class _Writer(Scalars):
             halved = self.compute({**kept, reduction.axis: half}, combined)
             self.line(f"scf.yield {halved.name}, {self.value(half).name} : {types}")
         self.tensors["reduce.terms"] = terms._replace(name=f"{loop}#0", shape=(*stage.shape, left))
-        nothing = const(identity(reduction.op, stage.dtype), stage.dtype)
+        nothing = build.nothing(reduction.op, stage.dtype)
         return self.compute(kept, build.apply("when", build.lt(0, left), term(const(0)), nothing))
 
     def insert(self, box: _Tensor, stage: Stage, origin: Sequence[Expr]) -> _Tensor:

@@ -9,11 +9,10 @@ from math import ceil
 
 from tdsl.lowering.analysis.cost import certain_operands
 from tdsl.lowering.analysis.ranges import small_bytes
-from tdsl.lowering.ir.build import apply, cast, splat
+from tdsl.lowering.ir.build import apply, cast, nothing, splat
 from tdsl.lowering.ir.expr import SMALL_PAIRS, Expr, carried, const, load, shuffle, var, walk
 from tdsl.lowering.ir.index import linear
 from tdsl.lowering.ir.loops import Assign, Block, For, Let, LoopProgram, transform
-from tdsl.lowering.ir.ops import identity
 from tdsl.lowering.ir.program import reductions_in
 from tdsl.lowering.ir.rewrite import Rewriter, substitute, substitution
 from tdsl.lowering.ir.types import S8, S32
@@ -61,8 +60,8 @@ def in_sequence(group: Sequence[Expr], name: str, lowered: Lowerer, machine: Mac
         block = () if whole.equals(0) else (For(axis, const(0), whole, taking(count, factors), count),)
         return block if whole is extent else (*block, For(axis, whole, extent, taking(1, {})))
 
-    nothing = tuple(const(identity(node.attr, node.dtype), node.dtype, node.lanes) for node in group)
-    return (Let(totals, nothing), *loops(group, 0)), list(totals)
+    empty = tuple(nothing(node.attr, node.dtype, node.lanes) for node in group)
+    return (Let(totals, empty), *loops(group, 0)), list(totals)
 
 
 def with_small_pairs(program: LoopProgram) -> LoopProgram:

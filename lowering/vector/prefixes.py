@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import reduce
 
 from tdsl.lowering.analysis.ranges import contains, range_of
-from tdsl.lowering.ir.build import all_of, apply, cast, eq, le, minimum, splat
+from tdsl.lowering.ir.build import all_of, apply, cast, eq, le, minimum, nothing, splat
 from tdsl.lowering.ir.expr import Expr, carried, const, load, shuffle
 from tdsl.lowering.ir.loops import (
     Assign,
@@ -29,7 +29,7 @@ from tdsl.lowering.ir.loops import (
 from tdsl.lowering.ir.rewrite import substitution
 from tdsl.lowering.ir.types import S16, U16
 from tdsl.lowering.machine import CACHE_LINE, Machine
-from tdsl.lowering.sequences.running import Running, nothing, running_totals
+from tdsl.lowering.sequences.running import Running, running_totals
 from tdsl.lowering.vector.lanes import Lanes, NotVectorizable
 from tdsl.lowering.vector.lift import narrowed
 from tdsl.lowering.vector.registers import has_states, is_state

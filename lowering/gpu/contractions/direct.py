@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from tdsl.lowering.analysis.cost import cost, typical
 from tdsl.lowering.gpu.contractions.nest import Contraction
 from tdsl.lowering.gpu.contractions.pairwise import sums_for
-from tdsl.lowering.gpu.contractions.sums import PART, TERM, nothing
+from tdsl.lowering.gpu.contractions.sums import PART, TERM
 from tdsl.lowering.gpu.grid import GROUP, ITEM, Grid, get, put, repeat, unravel
-from tdsl.lowering.ir.build import ceil_div, lt, minimum, multiply_add, select
+from tdsl.lowering.ir.build import ceil_div, lt, minimum, multiply_add, nothing, select
 from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.loops import Block, If, Memory
 from tdsl.lowering.ir.rewrite import substitution
@@ -49,7 +49,7 @@ class Direct:
             a, b = (contraction.factor(side, position, term) for side in (0, 1))
             if contraction.is_pairwise:
                 exists = lt(first + TERM, stop)
-                padded = select(exists, a, nothing(a.dtype)), select(exists, b, const(0, b.dtype))
+                padded = select(exists, a, nothing("add", a.dtype)), select(exists, b, const(0, b.dtype))
                 terms = (map(substitution({TERM: const(k)}), padded) for k in range(DEPTH))
                 return tuple(sums.add(const(0), x, y, k) for k, (x, y) in enumerate(terms))
             total = multiply_add(a, b, get(sums.chain))

@@ -10,22 +10,16 @@ from functools import cached_property
 
 from tdsl.lowering.gpu.contractions.nest import Contraction, Position
 from tdsl.lowering.gpu.grid import GROUP, ITEM, STEP, Grid, get, only_if, put, repeat, unravel
-from tdsl.lowering.ir.build import ceil_div, eq, lt, minimum, multiply_add, select
+from tdsl.lowering.ir.build import ceil_div, eq, lt, minimum, multiply_add, nothing, select
 from tdsl.lowering.ir.expr import Expr, const, var
 from tdsl.lowering.ir.loops import Block, For, If, Memory, Node, Store, Write
-from tdsl.lowering.ir.ops import CHAIN, identity
+from tdsl.lowering.ir.ops import CHAIN
 from tdsl.lowering.ir.program import Buffer
 from tdsl.lowering.ir.rewrite import substitute
-from tdsl.lowering.ir.types import DType
 from tdsl.lowering.loops.flatten import flat_offset
 
 PART, SLOT, TERM = var("grid.part"), var("grid.slot"), var("grid.term")
 PARTS_AT_ONCE = 16  # whose loads are under way together
-
-
-def nothing(dtype: DType) -> Expr:
-    """Adding this changes no sum, not even -0. Neither does its product with +0."""
-    return const(identity("add", dtype), dtype)
 
 
 def chains_of(length: Expr) -> Expr:
@@ -74,7 +68,7 @@ class Sums:
         restart = Write(self.chain.name, SLOT, const(0, dtype))
         opening, body = [restart], step(start + STEP * self.depth)
         if self.earlier:
-            opening.append(Write(self.earlier.name, SLOT, nothing(dtype)))
+            opening.append(Write(self.earlier.name, SLOT, nothing("add", dtype)))
             closing = Store((Write(self.earlier.name, SLOT, self.total(SLOT)), restart))
             is_new_chain = eq(STEP % (CHAIN // self.depth), 0) & lt(0, STEP)
             body = (If(is_new_chain, repeat(SLOT, self.count, closing)), *body)
@@ -103,7 +97,10 @@ class Sums:
 
     def of_parts(self, count: Expr, part: Expr) -> tuple[Block, Expr]:
         """Statements that add up `part` for each `PART`, and then the total."""
-        total, zero = self.grid.memory(f"{self.contraction.name}.total", part.dtype, 1, "item"), nothing(part.dtype)
+        total, zero = (
+            self.grid.memory(f"{self.contraction.name}.total", part.dtype, 1, "item"),
+            nothing("add", part.dtype),
+        )
         number = STEP * PARTS_AT_ONCE + TERM
         value = select(lt(number, count), substitute(part, {PART: minimum(number, count - 1)}), zero)
         adding = repeat(TERM, PARTS_AT_ONCE, put(total, 0, get(total) + value))

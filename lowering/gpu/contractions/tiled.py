@@ -9,18 +9,18 @@ for each step of `depth` terms:
     the last term, while the next step's first is on its way to the item
 """
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import product as combinations
 from typing import NamedTuple
 
 from tdsl.lowering.analysis.cost import cost
 from tdsl.lowering.gpu.contractions.direct import LOAD_COST, NEAR, SCATTERED_LOAD_COST
 from tdsl.lowering.gpu.contractions.nest import Contraction, Position
 from tdsl.lowering.gpu.contractions.pairwise import sums_for
-from tdsl.lowering.gpu.contractions.sums import PART, nothing
+from tdsl.lowering.gpu.contractions.sums import PART
 from tdsl.lowering.gpu.grid import GROUP, ITEM, LANE, STEP, Grid, get, only_if, put, repeat, unravel
-from tdsl.lowering.ir.build import TRUE, apply, ceil_div, lt, minimum, product
+from tdsl.lowering.ir.build import TRUE, apply, ceil_div, lt, minimum, nothing, product
 from tdsl.lowering.ir.expr import Expr, const, var, walk
 from tdsl.lowering.ir.loops import Barrier, Block, Memory, Node, Store, Write
 from tdsl.lowering.ir.types import BOOL
@@ -148,7 +148,7 @@ class Tile:
 def tiles_for(contraction: Contraction, grid: Grid) -> Iterator[Tile]:
     """Those that the device has room for, largest first."""
     sizes = [grid.group_size >> k for k in range(1 if grid.program.schedule.work_group else 3)]
-    for size, (height, width), depth in combinations(sizes, SHAPES, (8, 16)):
+    for size, (height, width), depth in itertools.product(sizes, SHAPES, (8, 16)):
         for across in (1 << bits for bits in range(size.bit_length())):
             tile = Tile((Side(size // across, height), Side(across, width)), depth)
             if tile.fits(contraction, grid.machine):
@@ -208,7 +208,7 @@ class _Operand:
     def fetch(self, first: Expr, stop: Expr) -> Store:
         """Beyond the last row it repeats that one, and beyond the last term it gives products that add nothing."""
         dtype, last = self.contraction.dtype, product(self.loops.values()) - 1
-        filler, term, writes = const(0, dtype) if self.which else nothing(dtype), first + self.term, []
+        filler, term, writes = const(0, dtype) if self.which else nothing("add", dtype), first + self.term, []
         for k in range(self.loads):
             row = self.first + self.side.held_at(self.loader * self.loads + k)
             row = row if self.has(row) & self.is_loader is TRUE else minimum(row, last)
