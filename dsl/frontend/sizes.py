@@ -93,12 +93,17 @@ class Sizes:
         self.resolve = substitution(self.replaced)
         return new
 
-    def pin(self, expr: Expr, what: str) -> int:
-        """Its value in the example, which the program then requires."""
+    def needed(self, expr: Expr, what: str) -> int:
+        """Its value in the example. With no example, elaborating waits for a call."""
         if (value := self.example(expr)) is None:
             name = min(self.resolve(expr).free - self.examples.keys())
             hint = f"write the size as a number, pass example arguments, or fix it in the command, as in {name}=512"
             raise SizesNeeded(f"the code depends on {what}, {self.show(expr)}, which is not known yet", hint=hint)
+        return value
+
+    def pin(self, expr: Expr, what: str) -> int:
+        """Its value in the example, which the program then requires."""
+        value = self.needed(expr, what)
         self.unify(expr, const(value), f"this code was made for another value of {what}")
         return value
 

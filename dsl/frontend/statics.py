@@ -73,7 +73,7 @@ def size_expression(graph: Graph, value: Value, what: str) -> Expr:
     if value.body.reads_memory:
         raise Error(f"{what} cannot depend on a run-time value", hint="use a size, or a parameter annotated `int`")
     if graph.positions_in(value.body):
-        raise Error(f"{what} cannot depend on an index of compute()", hint="for a window, write x[i + arange(3)]")
+        raise Error(f"{what} cannot depend on an index of compute()", hint="for a window, write x[i:i + 3]")
     return graph.sizes.resolve(as_index(graph, value).body)
 
 

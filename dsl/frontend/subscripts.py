@@ -148,7 +148,9 @@ def _read(graph: Graph, tensor: Tensor, keys: list[Value]) -> Tensor:
         extent = graph.sizes.resolve(tensor.shape[len(indices)])
         if isinstance(key, slice):
             axis = next(slice_axes)
-            start, step, extents[axis] = slice_range(graph, key, extent)
+            if window := _window(graph, key):
+                computed.append(len(indices))
+            start, step, extents[axis] = window or slice_range(graph, key, extent)
             indices.append(start + axis * step)
         elif isinstance(key, int):
             indices.append(constant_index(graph, key, extent, len(indices)))
@@ -219,6 +221,16 @@ def slice_range(graph: Graph, key: slice, extent: Expr) -> tuple[Expr, int, Expr
         wraps_to_nothing = not bound.is_const and Facts().given(lt(bound, 0)).at_most(n + bound, shift)
         high = minimum(bound, high) if wraps_to_nothing else _by_sign(bound, n + bound, minimum(bound, high))
     return low if step > 0 else high, step, maximum(ceil_div(high - low, abs(step)), 0)
+
+
+def _window(graph: Graph, key: slice) -> tuple[Expr, int, Expr] | None:
+    """The start, step and length of a slice that moves with an index of compute(), as `x[i:i + 3]` does."""
+    bounds = [x.body for x in (key.start, key.stop) if isinstance(x, Tensor) and x.is_index and not x.shape]
+    if len(bounds) < 2 or any(bound.reads_memory or not graph.positions_in(bound) for bound in bounds):
+        return None
+    (start, stop), step = map(graph.sizes.resolve, bounds), _step(graph, key)
+    span = size_expression(graph, index_value(stop - start if step > 0 else start - stop), "a slice's length")
+    return start, step, maximum(ceil_div(span, abs(step)), 0)
 
 
 def _by_sign(bound: Expr, if_negative: Expr, otherwise: Expr) -> Expr:

@@ -39,7 +39,7 @@ BODIES = [
     ("return ¦a[::0]", "step cannot be 0"),
     ("return ¦arange(3)[3]", "subscript 3 is out of range for axis 0, of size 3"),
     ("return arange(3) ¦+ arange(4)", "cannot broadcast [3] with [4]"),
-    ("return compute((W,), lambda i: ¦x[i:i + 2])", "cannot depend on an index"),
+    ("return compute((W,), lambda i: ¦x[i:])", "cannot depend on an index"),
     ("return compute((W,), lambda i: (¦1, 2)[i])", "stack()"),
     ("return ¦compute((H,), lambda i: a[i])", "must give one element"),
     ("return ¦compute((a[0, 0],), lambda i: i)", "cannot depend on a run-time value"),

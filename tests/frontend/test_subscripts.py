@@ -76,6 +76,29 @@ def test_computed_subscripts_clamp_even_when_they_wrap():
     assert [y.tolist() for y in run(text, np.uint8([1, 2, 3]))] == [3, 1, [1, 1, 2], [1, 3, 1]]
 
 
+@pytest.mark.parametrize(("before", "after", "step"), [(0, 3, 1), (-1, 2, 1), (-2, 3, 2), (1, -2, -1), (2, 1, 1)])
+def test_a_slice_that_moves_with_an_index_is_a_clamped_window(before, after, step):
+    window = f"p[y:y + K, 2 * x + {before}:2 * x + {after}:{step}]"
+    text = f"def f(p: s32[H, W], k: u8[K]):\n    return compute((H, W), lambda y, x: reduce_sum({window}))"
+    program, calling, _ = elaborate(text)
+    for h, w, k in ((1, 1, 2), (4, 7, 3)):
+        p = np.random.default_rng(0).integers(100, size=(h, w), dtype=np.int32)
+        wide, columns = np.pad(p, 20, "edge"), np.arange(before, after, step) + 20
+        expected = [[wide[y + 20 : y + 20 + k, 2 * x + columns].sum() for x in range(w)] for y in range(h)]
+        assert execute(program, calling, {"p": p, "k": np.zeros(k, np.uint8)}).tolist() == expected
+
+
+@pytest.mark.parametrize("key", ["i:", ":i", "i:2 * i"])
+def test_the_length_of_a_slice_cannot_move(key):
+    with pytest.raises(tdsl.Error, match="cannot depend on an index of compute"):
+        elaborate(f"def f(x: s32[N]):\n    return compute((N,), lambda i: reduce_sum(x[{key}]))")
+
+
+def test_a_typed_numpy_function_can_branch_on_a_size():
+    f = tdsl.compile("import numpy as np\ndef f(x: s32[N]):\n    return x[:2] if N > 2 else -x", "interp").f
+    assert [f(np.int32(x)).tolist() for x in ([1, 2, 3], [1, 2])] == [[1, 2], [-1, -2]]
+
+
 def test_needless_clamps_are_left_out():
     program, *_ = elaborate("def f(x: u8[N], t: u8[256]):\n    return compute((N // 2,), lambda i: t[x[2 * i + 1]])")
     assert not {node.op for node in walk(program.stages[0].body)} & {"min", "max"}

@@ -30,8 +30,7 @@ def decided(graph: Graph, value: Value) -> bool | Tensor:
     test = convert(graph, "cast", value, BOOL)
     if test.body.reads_memory:
         return test
-    if (holds := graph.sizes.example(test.body)) is None:
-        return truth(graph, test)
+    holds = graph.sizes.needed(test.body, "the test of an `if`")
     graph.sizes.require(test.body if holds else ~test.body, "these sizes take the other side of an `if`")
     return bool(holds)
 
