@@ -30,7 +30,7 @@ SECTIONS = {
     "sequences": "Sequence",
     "recurrent": "Recurrent",
     "sorting": "Sorting",
-    "fourier": "Fourier transforms",
+    "fourier": "Fourier",
     "image": "Image",
     "pooling": "Pooling",
     "resize": "Resizing",

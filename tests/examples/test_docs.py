@@ -17,6 +17,7 @@ import pytest
 
 import tdsl
 import tdsl.language
+from tdsl.lowering.pipeline import PASSES
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -44,12 +45,30 @@ def test_code_blocks_run(page, tmp_path, monkeypatch):
             exec(compile(script.read_text("utf-8"), script, "exec"), vars(reader))
 
 
-def test_the_walk_from_source_to_neon_shows_what_the_compiler_prints():
+def test_the_walk_from_source_to_neon_shows_what_the_compiler_prints(tmp_path, monkeypatch):
     walk = (ROOT / "docs/architecture.md").read_text("utf-8").split("## One program")[1].split("\n## ")[0]
     source, *shown = re.findall(r"```\w+\n(.*?)```", walk, re.DOTALL)
-    blend = tdsl.compile(source, "neon").blend
-    for block, printed in zip(shown, [*map(blend.ir, ("tensor", "loop", "vector")), blend.source()], strict=True):
+    monkeypatch.setenv("TDSL_DUMP", str(tmp_path))
+    code = tdsl.compile(source, "neon").blend.source()
+    dumps = {path.name.split(".")[-2]: path.read_text("utf-8") for path in tmp_path.glob("*.ir")}
+    steps = [dumps[name] for name in ("source", "place", "build_loops", "lift", "vectorize")]
+    for block, printed in zip(shown, [*steps, code], strict=True):
         assert " ".join(block.split()) in " ".join(printed.split())
+
+
+def test_the_tables_of_passes_follow_the_pipeline():
+    tables = (ROOT / "docs/architecture.md").read_text("utf-8").split("## The passes")[1].split("\n## ")[0]
+    assert re.findall(r"^\| `(\w+)` ", tables, re.MULTILINE) == [each.name for each in PASSES]
+
+
+def test_every_link_leads_somewhere():
+    for page in [*PAGES, ROOT / "examples/README.md"]:
+        for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings], page.name
 
 
 def test_the_operator_reference_and_the_stubs_are_current():
