@@ -272,7 +272,9 @@ def activation(
     target: Any = "cpu",
     threads: Any = None,
 ) -> Any:
-    """One of sixteen functions, on `f16`, `f32` or a quantized type. In `f32` it is within 1e-6 + 1e-6 of its size.
+    """One of 16 functions, on `f16`, `f32` or a quantized type. In `f32` it is within `1e-6 + 1e-6 * abs(value)`.
+
+    `a` and `b` default to 0, so give them wherever the table has them: plain `"tanh"` is `a=1, b=1`.
 
     | `function` | Value |
     |---|---|

@@ -34,7 +34,7 @@ class Unfit(Exception):
 
 
 class OutOfBound(AssertionError):
-    """An approximate operator misses the contract's bound."""
+    """An approximate operator misses its documented bound."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +135,7 @@ class Draft:
         return self._add(tuple(as_declared(each, dtype) if dtype else tensor(each) for each in results), expression)
 
     def let_approximately(self, expression, is_close):
-        """Where the contract gives only a bound, the interpreter's bits must meet it, and then bind every target."""
+        """Where the manual gives only a bound, the interpreter's bits must meet it, and then bind every target."""
         expected = self._evaluated(expression)
         arrays = self._interpreted(expression)
         for array, reference in zip(arrays, map(stored, expected)):
