@@ -133,6 +133,10 @@ class Writer:
         """The same, where nothing is written before the next values are asked for."""
         return self._emit(roots)
 
+    def name(self, *roots: Expr) -> None:
+        """Computes them here, for the rest of the block."""
+        self._emit(roots, named=True)
+
     def hoist(self, roots: Sequence[Expr], variable: Expr, written: set[str]) -> None:
         """Computes here what a loop would compute alike on every turn."""
         varying = _touching(roots, written)

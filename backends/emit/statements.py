@@ -25,8 +25,10 @@ from tdsl.lowering.ir.loops import (
     Step,
     Store,
     Sweep,
+    descendants,
+    expressions,
 )
-from tdsl.lowering.ir.types import U8
+from tdsl.lowering.ir.types import INDEX, U8
 
 HELD_AT_ONCE = 12  # values of a store, beyond which the registers run out
 WRITTEN_AT_ONCE = 4  # of those, so that neighbours can still be stored as pairs
@@ -73,6 +75,8 @@ class Statements:
                 advance = f"{name}++" if node.step == 1 else f"{name} += {node.step}"
                 outer, self.row = self.row, node.variable
                 with writer.block(f"for (int64_t {name} = {start}; {name} < {stop}; {advance})"):
+                    if outer is None:
+                        writer.name(*map(self.selector.scalar, _outer_divisions(node)))
                     if _is_one_vector_store(node.body):
                         self.write_ahead(Step(node.step, node.body), node.variable, WRITE)
                     self.block(node.body)
@@ -196,6 +200,15 @@ class Statements:
 
 def _is_one_vector_store(block: Block) -> bool:
     return len(block) == 1 and isinstance(block[0], Store) and any(write.value.lanes > 1 for write in block[0].writes)
+
+
+def _outer_divisions(loop: For) -> list[Expr]:
+    """Those by a size that no inner loop changes. A C compiler would leave any under a test where they are."""
+    if not any(isinstance(node, For) for node in descendants(*loop.body)):
+        return []
+    divisions = (x for x in walk(*expressions(loop)) if x.op in ("floordiv", "mod") and x.dtype is INDEX)
+    steady = (x for x in divisions if x.lanes == 1 and not x.args[1].is_const and not x.reads_memory)
+    return [x for x in steady if all(each is loop.variable for each in walk(x) if each.op in ("var", "carried"))]
 
 
 def _filled(template: str, operands: Sequence[str]) -> str:

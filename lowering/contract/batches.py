@@ -12,14 +12,14 @@ from dataclasses import replace
 
 from tdsl.lowering.analysis.cost import typical_extent
 from tdsl.lowering.contract.axes import Extents, raveled, unraveled
-from tdsl.lowering.ir.build import ceil_div, maximum, minimum, product
+from tdsl.lowering.ir.build import ceil_div, le, minimum, product, select
 from tdsl.lowering.ir.expr import Expr, const, read, var
 from tdsl.lowering.ir.program import Program, Scan, Schedule, Stage
 from tdsl.lowering.ir.rewrite import Rewriter
 from tdsl.lowering.machine import CACHED_BYTES, Machine
 
 LEAST_BYTES = 1 << 16  # of one member, for which starting its passes is worth while
-FEWEST_ROWS = 128  # of a block, for which packing the other factors again is worth while
+MOST_ROWS = 256  # of a block, and enough to pay for packing the other factors again
 
 Places = dict[str, int]  # where an axis of the batch lies in each stage
 
@@ -95,15 +95,12 @@ def _rows(stages: Sequence[Stage]) -> Places | None:
 
 
 def _in_turn(stages: Sequence[Stage], batch: Sequence[Places]) -> Iterator[Stage]:
-    """A member that is itself too large goes a block of rows at a time. The last block overlaps the one before."""
-    first, last, rows = stages[0], stages[-1], _rows(stages)
+    """A tall member goes a block of rows at a time. The last block overlaps the one before."""
+    last, rows = stages[-1], _rows(stages)
     extents: Extents = {last.axes[places[last.name]]: last.shape[places[last.name]] for places in batch}
     height = last.shape[rows[last.name]] if rows else const(1)
-    taken = [places[first.name] for places in (*batch, rows) if places]
-    row_bytes = product(n for k, n in enumerate(first.shape) if k not in taken) * first.dtype.itemsize
-    most_rows = maximum(const(CACHED_BYTES) // row_bytes, FEWEST_ROWS)
-    block, blocks = var(f"{last.name}.block"), ceil_div(height, most_rows) if rows else const(1)
-    count, steps = ceil_div(height, blocks), extents | {block: blocks}
+    block, blocks = var(f"{last.name}.block"), ceil_div(height, MOST_ROWS)
+    count, steps = select(le(height, MOST_ROWS), height, ceil_div(height, blocks)), extents | {block: blocks}
     scan = Scan(var(f"{last.name}.member"), product(steps.values()), is_unordered=True)
     *positions, number = unraveled(scan.step, steps).values()
 

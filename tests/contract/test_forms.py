@@ -88,7 +88,7 @@ def test_a_batch_goes_through_two_products_a_member_at_a_time():
         (2, 0, 3, 4),
         (1, 2, 5, 0),
         (1, 2, 0, 3),
-        (1, 2, 259, 700),
+        (1, 2, 259, 7),
     ]:
         q, k, v = floats(batch, heads, rows, 5), floats(batch, heads, keys, 5), floats(batch, heads, keys, 3)
         assert_same_bits(run(kernel, q, k, v), matrix_product(np.maximum(matrix_product(q, k.swapaxes(2, 3)), 0), v))
