@@ -281,6 +281,7 @@ class Neon(Isa):
     scalar_table = Table([*SCALAR_ROWS, *SCALAR.rows], SCALAR.spellings)
     LOAD = "vld1q_$t(&@0)"
     STORE = "vst1q_$t(&@1, @0)"
+    REGISTERS = tuple(f"v{k}" for k in range(32))
     SPLAT = "vdupq_n_$t(@0)"
     CONSTANTS = "($r){@0}"
     FIRST_LANE = "vgetq_lane_$t(@0, 0)"

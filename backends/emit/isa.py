@@ -38,6 +38,7 @@ class Isa(ABC):
     STREAM = ""  # a store past the cache, at an aligned element
     FENCE = ""
     WRITES_AHEAD = False  # whether it pays to ask for a line before storing to it
+    REGISTERS: tuple[str, ...]  # as inline assembly names those for vectors
     SPLAT: str
     CONSTANTS: str
     FIRST_LANE: str

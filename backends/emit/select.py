@@ -51,6 +51,10 @@ class Selector:
         assert self._isa, "only a vector target has vectors"
         return self._isa
 
+    @property
+    def register_names(self) -> tuple[str, ...]:
+        return self._isa.REGISTERS if self._isa else ()
+
     def start_over(self, plan_memory: Callable[[Expr], Recipe | None]) -> None:
         """For a new store, as how a load is done depends on its neighbours there."""
         self.selected, self.plan_memory = {}, plan_memory

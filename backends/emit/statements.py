@@ -10,6 +10,7 @@ from tdsl.backends.emit.prefetches import WRITE, Lines, lines_written
 from tdsl.backends.emit.select import Selector
 from tdsl.backends.emit.stores import Statement, select_store, select_values
 from tdsl.backends.emit.sweeps import SweepWriter
+from tdsl.lowering.contract.variables import TILE
 from tdsl.lowering.errors import CompilerBug
 from tdsl.lowering.ir.expr import Expr, walk
 from tdsl.lowering.ir.loops import (
@@ -75,6 +76,10 @@ class Statements:
                 advance = f"{name}++" if node.step == 1 else f"{name} += {node.step}"
                 outer, self.row = self.row, node.variable
                 with writer.block(f"for (int64_t {name} = {start}; {name} < {stop}; {advance})"):
+                    if node.variable is TILE and self.selector.register_names:
+                        # A tile needs them all, but gcc would keep its epilogue's constants in some, and spill.
+                        names = ", ".join(f'"{register}"' for register in self.selector.register_names)
+                        writer.line(f'__asm__ volatile("" ::: {names}); /* No vector outlives a tile. */')
                     if outer is None:
                         writer.name(*map(self.selector.scalar, _outer_divisions(node)))
                     if _is_one_vector_store(node.body):

@@ -168,6 +168,7 @@ class Avx2(X86):
     KEEP_STORED = '; __asm__("" : "+m"(*(__m256i_u *)&@1))'
     STREAM = "_mm256_stream_$r(($p *)&@1, @0)"
     FENCE = "_mm_sfence()"
+    REGISTERS = tuple(f"xmm{k}" for k in range(16))
     SPLAT = "_mm256_set1_$x(@0)"
     CONSTANTS = "_mm256_setr_$x(@0)"
     FIRST_LANE = "$f(@0$z)"

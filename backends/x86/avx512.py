@@ -82,6 +82,7 @@ class Avx512(X86):
     STORE = "_mm512_storeu_$r(&@1, @0)"
     STREAM = "_mm512_stream_$r(($p *)&@1, @0)"
     FENCE = "_mm_sfence()"
+    REGISTERS = tuple(f"xmm{k}" for k in range(32))
     SPLAT = "_mm512_set1_$i(@0)"
     CONSTANTS = "_mm512_set_$i(@0)"
     FIRST_LANE = "@0[0]"
