@@ -31,23 +31,26 @@ class _Loop(NamedTuple):
 class SizeClasses(NamedTuple):
     stages: tuple[tuple[_Loop, ...], ...]  # each one's loops, from the innermost out
     resampled: tuple[tuple[str, int], ...]  # a size, and a constant length to which it is resampled
+    group_widths: tuple[Formulas, ...]
 
     @staticmethod
     def of(program: Program) -> SizeClasses:
-        from tdsl.lowering.analysis.inner_loops import Loop, inner_loops, resampled_sizes
+        from tdsl.lowering.analysis.inner_loops import Loop, group_widths, inner_loops, resampled_sizes
 
         def plain(loop: Loop) -> _Loop:
             strides, periods = (tuple(Formulas.of([x]) for x in part) for part in (loop.strides, loop.periods))
             return _Loop(Formulas.of([loop.extent]), strides, periods, loop.reduces)
 
         stages = dict.fromkeys(tuple(map(plain, loops)) for loops in inner_loops(program))
-        return SizeClasses(tuple(stages), tuple(resampled_sizes(program)))
+        widths = tuple(Formulas.of([width]) for width in group_widths(program))
+        return SizeClasses(tuple(stages), tuple(resampled_sizes(program)), widths)
 
     def short_sizes(self, sizes: Mapping[str, int]) -> dict[str, int]:
         """Of a call's sizes, those that are short and decide an inner loop, or are resampled by a whole factor."""
         steps = [prod(loop.extent(sizes)[0] for loop in loops) for loops in self.stages]
         busy = [loops for loops, count in zip(self.stages, steps) if count * _NEGLIGIBLE >= max(steps)]
         names = {name for name, length in self.resampled if _is_whole_factor(sizes[name], length)}
+        names.update(name for width in self.group_widths if width(sizes)[0] < LONG_EXTENT for name in width.names)
         for formula in (formula for loops in busy for formula in _short_formulas(loops, sizes)):
             if all(0 < sizes[name] < LONG_EXTENT for name in formula.names):
                 names.update(formula.names)

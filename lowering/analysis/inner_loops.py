@@ -59,6 +59,14 @@ def resampled_sizes(program: Program) -> list[tuple[str, int]]:
     return list(dict.fromkeys(found))
 
 
+def group_widths(program: Program) -> list[Expr]:
+    """The sizes by which contractions divide their results into groups."""
+    stages = fused(program).stages if any(stage.contracts for stage in program.stages) else ()
+    nodes = (node for stage in stages if stage.contracts for node in walk(stage.body))
+    divisions = (node.args for node in nodes if node.op == "floordiv" and node.dtype is INDEX)
+    return list(_of_sizes(width for position, width in divisions if position.op == "var"))
+
+
 def inner_loops(program: Program) -> list[list[Loop]]:
     """For each stage that is left after fusion, its loops from the innermost out. Dense axes are one loop."""
     program = fused(program)

@@ -97,6 +97,12 @@ def test_new_image_sizes_and_small_calls_compile_nothing(builds):
     assert len(builds) == 2
 
 
+def test_narrow_groups_get_code_for_their_width_however_many_there_are():
+    kernel = tdsl.compile("def f(x: f32[H, W, 144], w): return conv(x, w, groups=144)").f
+    x, w = numbers(20, 20, 144, dtype=np.float32), numbers(3, 3, 1, 144, dtype=np.float32)
+    assert parameters(kernel, x, w)[1] == "[3, 3, 1, 144]"
+
+
 def test_a_function_keeps_a_bounded_number_of_variants(builds, monkeypatch):
     monkeypatch.setattr(variants, "MAX_SPECIALIZED", 2)
     kernel = tdsl.compile("def f(x: s32[N, K]): return x[:, ::-1]").f
