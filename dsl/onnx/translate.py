@@ -23,7 +23,7 @@ def translate(path: str, data: bytes, weights_file: str) -> Translation:
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] not in ("onnx", "google"):
             raise
-        raise Error(f"reading {path} needs the onnx package", hint="pip install 'tdsl[onnx]'") from None
+        raise Error(f"reading {path} needs the onnx package", hint="pip install onnx") from None
     tensors = files.Tensors(os.path.dirname(path))
     try:
         reader = reading.Reader(files.parse(data, tensors), tensors)
