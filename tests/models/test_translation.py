@@ -172,7 +172,7 @@ def test_what_was_written_runs_without_onnx(layer):
 
     assert run("model.tdsl").returncode == 0
     assert np.allclose(np.load("y.npy"), reference(layer, x)[0], atol=1e-6)
-    assert "pip install 'pip install onnx'" in run("model.onnx").stderr
+    assert "pip install onnx" in run("model.onnx").stderr
 
 
 @pytest.mark.parametrize(
