@@ -22,6 +22,7 @@ class Machine(NamedTuple):
     is_gpu: bool = False
     max_work_group: int = 0
     local_bytes: int = 0
+    max_tensors: int = 127  # that one launch can be given
     wave: int = 64  # work-items that a GPU runs in step
     compute_units: int = 16  # of a GPU. Each runs its own work-groups.
 

@@ -4,8 +4,8 @@
     python tools/fuzz_programs.py --seeds 1234 --targets neon --shrink
     python tools/fuzz_programs.py --focus products
 
-A seed stands for one program. The generator is in tests/fuzz. Kernels are built with the flags that users get, but
-for --sanitize, which adds its own and -Og.
+A seed stands for one program. The generator is in tests/fuzz. Kernels are built with the flags that users get;
+--sanitize adds the sanitizers' flags and -Og.
 """
 
 import argparse

@@ -29,7 +29,7 @@ class Variant(NamedTuple):
     purpose: str
     program: Program
     alias: int = 0  # 0, or the number of the alias that it is made for
-    is_small: bool = False  # whether to spare code by not unrolling, which makes it two or three times as long
+    is_small: bool = False  # then it is not unrolled, which would make its code two or three times as long
 
     @property
     def packed(self) -> list[int]:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import pyopencl as cl
 
 from tdsl.backends import cache as disk
+from tdsl.backends.opencl.arguments import ARGUMENT_BYTES
 from tdsl.lowering.errors import Error
 from tdsl.lowering.machine import OPENCL
 
@@ -68,6 +69,7 @@ class Device:
         self.machine = OPENCL._replace(
             max_work_group=min(device.max_work_group_size, device.max_work_item_sizes[0], family.work_group),
             local_bytes=device.local_mem_size,
+            max_tensors=self.argument_bytes // ARGUMENT_BYTES - 1,
             wave=family.wave,
             registers=family.registers,
             compute_units=device.max_compute_units,

@@ -4,7 +4,6 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from tdsl.backends.opencl.arguments import ARGUMENT_BYTES
 from tdsl.backends.opencl.device import Device
 from tdsl.backends.opencl.generate import generate, prelude, uses_f64
 from tdsl.backends.opencl.manifest import Manifest
@@ -25,7 +24,7 @@ def fitted(lowered: Lowered, device: Device) -> Manifest:
     if not device.has_long and re.search(r"\bu?long\d*\b", manifest.source.removeprefix(prelude())):
         message = f"{name}() needs 64-bit integers, which {device.name} does not have"
         raise Error(message, hint='use narrower types and indices of up to 16 bits, or target="cpu"')
-    most = device.argument_bytes // ARGUMENT_BYTES - 1
+    most = device.machine.max_tensors
     if any(len(entrance.buffers) > most for entrance in manifest.entrances):
         message = f"one pass of {name}() uses more than {most} tensors, which is all that {device.name} allows"
         raise Error(message, hint="join the tensors in several calls")

@@ -13,7 +13,7 @@ from tdsl.backends.interface import Array, Dispatcher, Example
 from tdsl.lowering.errors import Error
 
 _KEYS_KEPT = 256
-_ALIKE_KEPT = 8  # of the calls with one key, which differ in their overlaps or in the programs that their numbers need
+_ALIKE_KEPT = 8  # calls with one key. They differ in their overlaps, or in the programs that their numbers need.
 
 
 class Caller:

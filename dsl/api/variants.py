@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 MAX_SPECIALIZED = 16  # variants of one program for large calls; later ones run the general code
 NETWORK_LAYERS = 6  # a program with weights and so many contractions is a network
-EXACT_SHAPES = 4  # that a network gets code of their own for
+EXACT_SHAPES = 4  # a network's first few shapes each get code of their own
 
 Pair = tuple[str, str]  # a result, and the parameter that is the very same memory
 Sizes = tuple[tuple[str, int], ...]
@@ -46,7 +46,7 @@ class Variant(NamedTuple):
 
 
 class Variants:
-    """`schedules` gives changes to the program's schedule, best first. Neither it nor `program` is called in vain."""
+    """`schedules` gives changes to the program's schedule, best first. It and `program` are called only if needed."""
 
     def __init__(
         self,

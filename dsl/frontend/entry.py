@@ -128,7 +128,7 @@ def elaborate(
     except Error as error:
         raise evaluator.locate(error, place, function.scope) from None
     finally:
-        evaluator.lookup.opened.clear()  # which closes them, since the evaluator lasts until cycles are collected
+        evaluator.lookup.opened.clear()  # closes the files now, as the evaluator lasts until cycles are collected
     outgrown = Formulas.of([graph.sizes.resolve(test) for test in graph.sizes.outgrown])
     dtypes = tuple(x.dtype for x in results)
     calling = Calling(feeds, dtypes, isinstance(value, tuple), tuple(graph.guards.items()), outgrown)

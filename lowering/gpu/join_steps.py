@@ -51,7 +51,7 @@ def join_steps(program: LoopProgram, machine: Machine) -> LoopProgram:
 
 class _Joiner:
     def __init__(self, program: LoopProgram, machine: Machine) -> None:
-        self.memories, self.local_bytes = {memory.name: memory for memory in program.memories}, machine.local_bytes
+        self.memories, self.machine = {memory.name: memory for memory in program.memories}, machine
         self.size = group_size_for(program.schedule, machine)
 
     def calls(self, calls: Sequence[Call], launches: list[Launch], depth: int) -> Iterator[tuple[Call, Launch]]:
@@ -86,9 +86,10 @@ class _Joiner:
         return launch.group_shape[0] == self.size or (launch.group_shape[0] < self.size and not carries_over_barriers)
 
     def has_room(self, launches: Sequence[Launch]) -> bool:
-        used = (self.memories.get(name) for name in set[str]().union(*map(memories_in, launches)))
-        local = (memory for memory in used if memory and memory.scope == "group")
-        return sum(memory.size.attr * memory.dtype.itemsize for memory in local) <= self.local_bytes
+        used = [self.memories.get(name) for name in set[str]().union(*map(memories_in, launches))]
+        tensors = sum(memory is None or memory.scope == "call" for memory in used)
+        local_bytes = sum(each.size.attr * each.dtype.itemsize for each in used if each and each.scope == "group")
+        return tensors <= self.machine.max_tensors and local_bytes <= self.machine.local_bytes
 
     def turns(self, launches: Sequence[Launch]) -> Block:
         """One loop for all. With a loop for each, which might be skipped, PoCL would copy the rest for either case."""

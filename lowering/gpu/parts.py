@@ -77,9 +77,8 @@ class Part:
         if not is_interior.uses(STEP):
             by_elements = only_if(~is_interior | has_tail, *by_elements)
 
-        taking, owns = self.in_registers(
-            [get(cells, ITEM * self.steps + LANE) for cells in self.cells], LANE, self.steps
-        )
+        own_cells = [get(cells, ITEM * self.steps + LANE) for cells in self.cells]
+        taking, owns = self.in_registers(own_cells, LANE, self.steps)
         combining, totals = self.team.combine(self.fold, owns, self.grid)
         return (*by_vectors, *by_elements, Barrier(), *taking, *combining), totals
 

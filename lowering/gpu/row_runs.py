@@ -51,7 +51,8 @@ class RowRun:
     def fits(self, rows: int, group_size: int, machine: Machine) -> bool:
         held = sum(count * dtype.itemsize for (dtype, _), count in self.slot_sizes(rows).items())
         totals = sum(dtype.itemsize for dtype in {stage.dtype for stage in self.stages if stage.reduction})
-        return held + totals * Team.CELLS * group_size <= machine.local_bytes
+        tensors = {name for stage in self.stages for name in (stage.name, *(node.attr for node in stage.reads))}
+        return held + totals * Team.CELLS * group_size <= machine.local_bytes and len(tensors) <= machine.max_tensors
 
     def admits(self, stage: Stage) -> bool:
         """Narrow elements are left to launches with vectors, and a reduction must suit a team in any order."""

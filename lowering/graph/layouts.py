@@ -100,7 +100,7 @@ class _Chooser:
                 self.readers[name].append(stage)
         tensors: list[Buffer | Stage] = [*program.parameters, *program.stages]
         self.shapes = {tensor.name: tuple(map(_length, tensor.shape)) for tensor in tensors}
-        # A size that only ever leads an input of several axes may well be 1, so no vectors are to run along it.
+        # A size that is only ever the first axis of inputs may well be 1, so no vectors are to run along it.
         shapes = [each.shape for each in program.inputs]
         self.batches = {s[0] for s in shapes if len(s) > 2 and s[0].free} - {n for s in shapes for n in s[1:]}
         self.given = {buffer.name: _order_of(buffer) for buffer in (*program.inputs, *program.results)}

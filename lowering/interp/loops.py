@@ -98,7 +98,7 @@ class _Worker:
     ) -> None:
         self.kernel, self.variables, self.memories, self.fixed = kernel, variables, memories, fixed
         self.line_buffers: dict[str, loops.LineBuffer] = {}
-        # For each cache, the slot of each row that it holds, least recently used first.
+        # For each line buffer, the slot of each row that it holds, least recently used first.
         self.rows: dict[str, dict[tuple[int, ...], int]] = {}
         self.carried: dict[Expr, Array] = {}
 

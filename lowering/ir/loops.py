@@ -78,7 +78,7 @@ class For(Node):
     to_vectorize: bool = False
     is_minor: bool = False  # it does little of the call's work, and so gets the least code
     is_one_step: bool = False  # its short range is to be one vector, however many registers that takes
-    holds_indices: bool = False  # registers are to spare, for the positions that it would work out at each turn
+    holds_indices: bool = False  # there are spare registers, so indices that never change are to stay in them
 
 
 @dataclass(frozen=True)

@@ -36,9 +36,7 @@ class Countdown(NamedTuple):
 def countdown_of(scan: Scan, program: Program, buffers: Mapping[str, Buffer]) -> Countdown | None:
     """None unless one test, which is known when a step starts, can keep every carry as it is."""
     stages = {stage.name: stage for stage in program.stages if scan in stage.scans}
-    carries = [
-        stage for stage in stages.values() if stage.accumulates and stage.scans[-1] == scan and not stage.scatter
-    ]
+    carries = [each for each in stages.values() if each.accumulates and each.scans[-1] == scan and not each.scatter]
     if not carries or not all(carry.following and carry.place != "registers" for carry in carries):
         return None
     followers = {carry.name: stages[carry.following.attr] for carry in carries if carry.following}

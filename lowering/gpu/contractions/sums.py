@@ -97,11 +97,8 @@ class Sums:
 
     def of_parts(self, count: Expr, part: Expr) -> tuple[Block, Expr]:
         """Statements that add up `part` for each `PART`, and then the total."""
-        total, zero = (
-            self.grid.memory(f"{self.contraction.name}.total", part.dtype, 1, "item"),
-            nothing("add", part.dtype),
-        )
-        number = STEP * PARTS_AT_ONCE + TERM
+        total = self.grid.memory(f"{self.contraction.name}.total", part.dtype, 1, "item")
+        zero, number = nothing("add", part.dtype), STEP * PARTS_AT_ONCE + TERM
         value = select(lt(number, count), substitute(part, {PART: minimum(number, count - 1)}), zero)
         adding = repeat(TERM, PARTS_AT_ONCE, put(total, 0, get(total) + value))
         return (put(total, 0, zero), *repeat(STEP, ceil_div(count, PARTS_AT_ONCE), *adding)), get(total)
