@@ -4,8 +4,8 @@ for each block of rows, for each panel of columns, for each chain, for each tile
   totals@(row, column) += reduce(product(a, b); chain)
   after the last chain:   y@(...) = epilogue(totals@(row, column))
 
-So the stores of one tile drain while the next is worked out. An epilogue that takes its vectors across rows waits for
-the whole block instead.
+So the stores of one tile drain while the next is worked out. The epilogue waits for the whole block instead
+if tiles are narrow, or if it takes its vectors across rows.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -31,7 +31,7 @@ from tdsl.lowering.ir.types import BOOL, INDEX, S64
 from tdsl.lowering.loops.flatten import flat_offset, flattener, locator
 from tdsl.lowering.loops.nest import Nest
 from tdsl.lowering.loops.transform import unroll
-from tdsl.lowering.machine import BLOCK_BYTES, CACHED_BYTES, Machine
+from tdsl.lowering.machine import BLOCK_BYTES, CACHE_LINE, CACHED_BYTES, Machine
 
 FEWEST_ROWS, MOST_ROWS = 48, 192  # of a block
 WASTED_SHARE = 1 / 32  # of the work, below which an edge gets no tile of its own
@@ -74,7 +74,8 @@ class Blocks:
         self.row_offset = self._row_offset()
         self.write = self._epilogue_write()
         is_along = self._step_in_result(COLUMN) == 1 and typical_extent(self.width) >= self.lanes
-        self.ends_each_tile = is_along and len(tiles.tile) == 2
+        is_wide = self.columns * tiles.dtype.itemsize >= 2 * CACHE_LINE
+        self.ends_each_tile = is_along and is_wide and len(tiles.tile) == 2
         self.block_rows = self._block_rows()
         self.stop = var(f"{FIRST.attr}.stop")
         self.count = minimum(self.stop - FIRST, self.block_rows)
