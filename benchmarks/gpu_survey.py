@@ -19,7 +19,16 @@ from typing import Any, NamedTuple
 
 import torch
 from gpu_kit import PROGRAMS, Input
-from gpu_timing import as_tuple, copy_bandwidth, cuda_seconds, launch_seconds, on_cuda, profiling_queue, shared_card
+from gpu_timing import (
+    as_tuple,
+    copy_bandwidth,
+    cuda_seconds,
+    launch_seconds,
+    least_seconds,
+    on_cuda,
+    profiling_queue,
+    shared_card,
+)
 from pages import publish, table
 from pyopencl.array import Array as DeviceArray
 from timing import CPUS, duration
@@ -116,6 +125,8 @@ def main() -> int:
     )
     print(summary)
     if names == list(PROGRAMS) and not wrong:
+        ours, theirs = map(duration, least_seconds())
+        summary += f" A kernel with nothing to do counts as {ours} for tdsl, and as {theirs} for PyTorch."
         heading = ["Program", "tdsl", "PyTorch", "Lead", "Of a copy"]
         publish(options.table.stem, f"{summary}\n\n{table(heading, [each.cells(copy) for each in timings])}", "gpu.md")
     return int(bool(wrong) or mean < mean_goal or worst.lead < least_goal)

@@ -83,3 +83,9 @@ def copy_bandwidth() -> float:
     a, b = (tdsl.to_device(data, profiling_queue()) for _ in range(2))
     ours = median(_seconds_of(cl.enqueue_copy(profiling_queue(), b.data, a.data)) for _ in range(ROUNDS))
     return 2 * data.size / min(ours, cuda_seconds(partial(on_cuda(data).copy_, on_cuda(data))))
+
+
+def least_seconds() -> tuple[float, float]:
+    """For a kernel on one element. OpenCL's events include more of a launch than PyTorch's profiler does."""
+    one, kernel = np.ones(1, np.float32), tdsl.compile("def f(x: f32[N]): return -x", target="opencl").f
+    return opencl_seconds(partial(kernel, tdsl.to_device(one, profiling_queue()))), cuda_seconds(on_cuda(one).neg)

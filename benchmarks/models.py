@@ -99,10 +99,12 @@ def main() -> None:
     parser.add_argument("--threads", type=some_of(("1", "2")), default=("1", "2"), help="1, 2 or both")
     parser.add_argument("--no-starts", action="store_true", help="leave out the cold compiles and the peak memory")
     parser.add_argument("--gpu", action="store_true", help="measure ResNet-18 on OpenCL instead")
-    parser.add_argument("--write", action="store_true", help="put the results in docs/performance.md")
+    parser.add_argument("--write", action="store_true", help="put the results in the manual")
     options = parser.parse_args()
     if options.gpu:
-        print(on_gpu(options.folder / "resnet18.onnx"))
+        print(text := on_gpu(options.folder / "resnet18.onnx"))
+        if options.write:
+            publish("model", text, "gpu.md")
         return
     paths = [options.folder / f"{name}.onnx" for name in options.only]
     print(text := speeds(paths, list(map(int, options.threads))), flush=True)

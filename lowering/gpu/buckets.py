@@ -76,13 +76,19 @@ def launch_buckets(updates: Updates, grid: Grid, when: Expr) -> None:
     others = For(STEP, place(start), place(get(starts, bucket + 1)), (counting,))
     for_each_update((Let((rank,), (start,)), others, put(ordered, place(rank), own)))
 
-    elements, at_element = _elements(updates)
-    offset, element = flat_offset(updates.target, at_element.position), carried("element", updates.target.dtype)
-    value = substitute(updates.value, unravel(clamp(cast(get(ordered, STEP), INDEX), 0, length), updates.ordered))
+    elements, at_element = elements_of(updates)
     first, stop = (place(get(starts, (rows.picked(at_element) + k) * chunks)) for k in (0, 1))
-    combining = For(STEP, first, stop, (Assign((element,), (apply(updates.op, element, value),)),))
-    body = Let((element,), (load(name, element.dtype, offset),)), combining, Store((Write(name, offset, element),))
-    grid.each(name, elements, body, when)
+    grid.each(name, elements, combined(at_element, cast(get(ordered, STEP), INDEX), first, stop), when)
+
+
+def combined(updates: Updates, number: Expr, first: Expr, stop: Expr) -> Block:
+    """One element takes in the update with this number, for each `STEP` from `first` to `stop`."""
+    target, element = updates.target, carried("element", updates.target.dtype)
+    position = unravel(clamp(number, 0, product(updates.ordered.values())), updates.ordered)
+    combining = Assign((element,), (apply(updates.op, element, substitute(updates.value, position)),))
+    offset = flat_offset(target, updates.position)
+    reading = Let((element,), (load(target.name, target.dtype, offset),))
+    return reading, For(STEP, first, stop, (combining,)), Store((Write(target.name, offset, element),))
 
 
 def _totals_before(counts: Memory, starts: Memory, length: Expr) -> Recurrence:
@@ -91,7 +97,7 @@ def _totals_before(counts: Memory, starts: Memory, length: Expr) -> Recurrence:
     return Recurrence(starts.name, BUCKET, length, {}, (state,), (Write(starts.name, BUCKET, total),), ())
 
 
-def _elements(updates: Updates) -> tuple[Loops, Updates]:
+def elements_of(updates: Updates) -> tuple[Loops, Updates]:
     """Loops over what the updates can reach, and the updates as if they went there."""
     axes = [index if index in updates.free else var(f"grid.axis{k}") for k, index in enumerate(updates.position)]
     loops = {axis: minimum(n, updates.free.get(axis, n)) for axis, n in zip(axes, updates.target.shape)}

@@ -4,11 +4,12 @@
 |---|---|
 | Sums, minima and maxima of 32-bit integers | Atomic. A small target has a copy in each group's local memory. |
 | Those that replace an element | Each element learns the number of its last update, and only that one is written. |
-| The rest | They are sorted into buckets, unless there are few for each item to go through in order. |
+| The rest | An item goes through a few in order, a group searches some thousands, and more are sorted into buckets. |
 """
 
 from tdsl.lowering.gpu.buckets import Rows, launch_buckets
 from tdsl.lowering.gpu.grid import GROUP, ITEM, STEP, Grid, at, get, only_if, put, repeat, unravel
+from tdsl.lowering.gpu.searches import launch_searches
 from tdsl.lowering.ir.build import cast, ceil_div, eq, le, lt, ne, nothing, product, ravel
 from tdsl.lowering.ir.expr import Expr, const, var
 from tdsl.lowering.ir.loops import Atomic, Barrier, Block, For, Store
@@ -36,7 +37,7 @@ def scatter_launches(updates: Updates, program: Program, machine: Machine) -> Pa
     elif updates.op == "mul" or target.dtype not in (S32, U32):
         count = product(Rows.of(updates).loops.values())
         sorts = lt(FEW_UPDATES, product(updates.ordered.values())) & le(count, S32.max) & lt(0, size * updates.count)
-        launch_buckets(updates, grid, sorts)
+        launch_buckets(updates, grid, sorts & ~launch_searches(updates, grid, sorts))
         _in_order(updates, grid, ~sorts)
     elif size.is_const and 0 < size.attr * target.dtype.itemsize <= machine.local_bytes:
         _by_local_copies(updates, size.attr, grid)
