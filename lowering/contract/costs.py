@@ -56,9 +56,9 @@ def untiled_cost(contraction: Contraction, tensors: Tensors, machine: Machine) -
     transposed = sum(tensors.distance(each, last, length) > 1 for each in moving)
     shuffling = transposed * SHUFFLE_COST or (0 if width >= lanes else COPY_COST)
     term = TERM_COST if contraction.a.dtype.is_float and not contraction.is_in_pairs else UNFUSED_TERM_COST
-    # Each element of a factor is fetched once at least, however few terms it is then in.
-    uses = min(typical_count({axis: n for axis, n in contraction.extents.items() if not x.uses(axis)}) for x in factors)
-    term = max(term, STRIDED_SHARE * _fetch_cost(machine) / uses)
+    for each in (each for each in factors if each.uses(last)):  # it is fetched, however few terms it is then in
+        uses = typical_count({axis: extent for axis, extent in contraction.extents.items() if not each.uses(axis)})
+        term = max(term, STRIDED_SHARE * _fetch_cost(machine) / uses)
     lanes_used = width / ceil(width / lanes) if width > lanes else lanes
     return min(
         typical_count(contraction.extents) / lanes_used * (term + shuffling),

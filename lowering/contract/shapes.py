@@ -104,10 +104,13 @@ def _woven(tiling: Tiling, tensors: Tensors, machine: Machine) -> Iterator[Tilin
     """Where columns are few, neighbours of a batch take turns from lane to lane, and `a` repeats a few values."""
     contraction, lanes = tiling.contraction, lanes_of(tiling.operands.dtype, machine)
     a, b = contraction.a, contraction.b
-    axis = next((each for each in reversed(tiling.batch) if a.uses(each) and b.uses(each)), None)
-    if axis is None or not a.dtype.is_float or contraction.is_in_pairs:
+    values = footprint(a, contraction).extents
+    axis = next((each for each in reversed(tiling.batch) if each in values and b.uses(each)), None)
+    if axis is None or not a.dtype.is_float or contraction.is_in_pairs or typical_count(tiling.columns) >= 2 * lanes:
         return
-    shuffling = typical_count(footprint(a, contraction).extents) / lanes * costs.REORDERING_COST
+    if tensors.distance(a, axis, values[axis]) == 1:
+        return  # as in a depthwise convolution, whose vectors are full without tiles
+    shuffling = typical_count(values) / lanes * costs.REORDERING_COST
     for count in (count for count in (2, 4, 8, 16) if count <= lanes and (tiling.batch[axis] % count).equals(0)):
         kept = contraction.kept | {axis: tiling.batch[axis] // count, NEIGHBOUR: const(count)}
         a, b = (substitute(x, {axis: axis * count + NEIGHBOUR}) for x in (contraction.a, contraction.b))
