@@ -16,6 +16,7 @@ from tdsl.lowering.analysis.strides import step_of
 from tdsl.lowering.contract.costs import rows_at_once
 from tdsl.lowering.ir.expr import Expr, read
 from tdsl.lowering.ir.labels import inherit
+from tdsl.lowering.ir.layout import SHORT_AXIS
 from tdsl.lowering.ir.program import Buffer, Program, Schedule, Stage, reads_in
 from tdsl.lowering.ir.rewrite import Rewriter
 from tdsl.lowering.machine import BLOCK_BYTES, Machine
@@ -157,6 +158,8 @@ class _Chooser:
         axis, lengths, shape = self.fastest_axis(stage, order), _lengths(stage), self.shapes[source]
         summed = [each for each, length in lengths.items() if length > 1 and each not in stage.axes]
         elements, worst = min(prod(shape), prod(lengths.values())), 0.0
+        is_of_floats = stage.contracts and stage.dtype.is_float
+        has_few_rows = is_of_floats and prod(lengths.values()) <= self.shared_rows * elements
         for node in self.sources[stage.name][source]:
             along, *others = (
                 each and _step(node.args, shape, source_order, each, lengths[each]) for each in (axis, *summed)
@@ -166,7 +169,7 @@ class _Chooser:
                 cost = 0 if others[-1:] == [1] else TRANSPOSING if stage.dtype.is_integer else SHUFFLING
             elif not along or along == 1 or (1 in others and not stage.contracts):
                 cost = 0
-            elif others == [1] and stage.dtype.is_float and prod(lengths.values()) <= self.shared_rows * elements:
+            elif others == [1] and along >= SHORT_AXIS and has_few_rows:
                 cost = TRANSPOSING_IN_REGISTERS
             else:
                 cost = SHUFFLING if along <= 4 and not stage.contracts else TRANSPOSING
