@@ -122,7 +122,9 @@ def prefetch_rows(program: LoopProgram, machine: Machine) -> LoopProgram:
             asked += [Prefetch(name, start + k) for k in range(0, terms.step * node.lanes, line)]
             tests.append(le(gap, CHAIN) & lt(2 * CACHED_BYTES, sizes[name]))
         is_worth_it, asking = all_of(tests), replace(terms, body=(*asked, *terms.body))
-        return If(is_worth_it, (asking,), (terms,)) if asked else terms
+        if is_worth_it.is_const:
+            return asking if is_worth_it.attr else terms
+        return If(is_worth_it, (asking,), (terms,))
 
     return transform(program, node=in_terms)
 
