@@ -1,17 +1,16 @@
 """The on-disk cache: one file for each entry, written atomically, checked when read, private and limited in size."""
 
 import atexit
+import hashlib
 import mmap
 import os
 import pickle
 import struct
-import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from importlib import import_module
 from io import FileIO
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -28,7 +27,6 @@ _DEFAULT_MEGABYTES = 1024
 # comes first so that the file of a shared library can be loaded as it is.
 _FOOTER = struct.Struct("<Q32s")
 _LEAST_MAPPED = 1 << 20  # bytes of data. Less is copied, since each mapping keeps a file open.
-_LEAST_FOR_OPENSSL = 1 << 18  # bytes
 _SETTLING = 2  # seconds
 _UNFINISHED = "unfinished-"
 _ABANDONED_AFTER = 3600  # seconds
@@ -51,17 +49,9 @@ class _DataFile(NamedTuple):
     checksum: int  # a digest would take longer than all the rest of a start
 
 
-def _sha256(data: bytes) -> Any:
-    """`hashlib` loads OpenSSL, which for little data takes longer than it saves over Python's own code."""
-    with suppress(ImportError):
-        if len(data) < _LEAST_FOR_OPENSSL:
-            return import_module("_sha2" if sys.version_info >= (3, 12) else "_sha256").sha256(data)
-    return import_module("hashlib").sha256(data)
-
-
 def key(*parts: object) -> str:
     """A name for whatever these parts decide. Their `repr` must tell them apart."""
-    return str(_sha256(repr(parts).encode()).hexdigest()[:40])
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:40]
 
 
 @cache
@@ -71,7 +61,7 @@ def installation() -> str:
     import tdsl.lowering
     import tdsl.stdlib
 
-    digest = _sha256(b"")
+    digest = hashlib.sha256()
     # In a checkout the subpackages are not inside the package's folder.
     folders = [package.__path__[0] for package in (tdsl, tdsl.backends, tdsl.lowering, tdsl.stdlib)]
     for parent in folders:
@@ -171,7 +161,7 @@ def library_path(entry: Entry) -> str:
     """A file that the system's loader accepts as the shared library in this entry."""
     if not host.library_suffix:
         return entry.path
-    path = os.path.join(folder(), _sha256(entry.artifact).hexdigest()[:40] + host.library_suffix)
+    path = os.path.join(folder(), hashlib.sha256(entry.artifact).hexdigest()[:40] + host.library_suffix)
     with suppress(OSError), open(path, "rb", buffering=0) as file:
         if host.is_private(os.fstat(file.fileno())) and file.readall() == entry.artifact:
             touch(path)
@@ -269,7 +259,7 @@ def _temporary_folder() -> str:
 
 
 def _digest(name: str, length: int, body: bytes) -> bytes:
-    return bytes(_sha256(f"{name} {length} ".encode() + body).digest())
+    return hashlib.sha256(f"{name} {length} ".encode() + body).digest()
 
 
 def _make_room(needed: int) -> None:

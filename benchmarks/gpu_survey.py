@@ -1,9 +1,9 @@
 """Times a table of programs on an NVIDIA GPU beside eager PyTorch, and checks every result.
 
-python benchmarks/gpu_survey.py benchmarks/gpu_tables/ordinary.py [--only REGEX] [--launches]
+python benchmarks/gpu_survey.py benchmarks/gpu_tables/ordinary.py [--only REGEX] [--launches] [--write]
 
-A full run writes its results into docs/gpu.md. It needs PyTorch with CUDA, and exits with 1 unless the leads reach the
-table's GOALS: for their geometric mean, and for the least.
+It needs PyTorch with CUDA, and exits with 1 unless the leads reach the table's GOALS: for their geometric mean, and for
+the least.
 """
 
 import argparse
@@ -106,6 +106,7 @@ def main() -> int:
     parser.add_argument("table", type=Path)
     parser.add_argument("--only", default="", metavar="REGEX")
     parser.add_argument("--launches", action="store_true", help="show the time in each kernel")
+    parser.add_argument("--write", action="store_true", help="put the results in docs/gpu.md")
     options = parser.parse_args()
     mean_goal, least_goal = runpy.run_path(str(options.table))["GOALS"]
     card, names = shared_card(), list(filter(re.compile(options.only).search, PROGRAMS))
@@ -124,7 +125,7 @@ def main() -> int:
         f" mean, and at least {worst.lead:.2f}x (`{worst.name}`)."
     )
     print(summary)
-    if names == list(PROGRAMS) and not wrong:
+    if options.write and not wrong:
         ours, theirs = map(duration, least_seconds())
         summary += f" A kernel with nothing to do counts as {ours} for tdsl, and as {theirs} for PyTorch."
         heading = ["Program", "tdsl", "PyTorch", "Lead", "Of a copy"]

@@ -128,6 +128,7 @@ PASSES = [
     _grid_pass("tables", "tabulate_positions"),
     _grid_pass("distribute", "place_on_grid"),
     Pass("distribute", _GRID_FORMS.lowered, "gpu"),
+    _grid_pass("lookups", "copy_tables", LoopProgram),
     _grid_pass("join_steps", "join_steps", LoopProgram),
     Pass("share_kernels", share_kernels, "gpu", LoopProgram),
     _grid_pass("widen", "widen_lanes", LoopProgram),

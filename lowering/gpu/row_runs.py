@@ -30,6 +30,11 @@ class RowRun:
     def row_of(self, stage: Stage) -> Loops:
         return dict(zip(stage.axes[self.depth :], stage.shape[self.depth :]))
 
+    @property
+    def mixes_positions(self) -> bool:
+        """If not, launches with vectors are as fast."""
+        return any(node.attr in self.slots and node.args != stage.axes for stage in self.stages for node in stage.reads)
+
     @cached_property
     def slots(self) -> dict[str, Slot]:
         """Where each stage that a later one reads is held."""
@@ -92,5 +97,6 @@ def find_launches(program: Program, machine: Machine) -> Iterator[Fusion | RowRu
     while left:
         depths = range(len(left[0].shape) if isinstance(left[0], Stage) else 0, -1, -1)
         count, run = max((longest(left, depth) for depth in depths), key=lambda found: found[0])
-        yield run if count > 1 else left[0]
-        left = left[max(count, 1) :]
+        is_worth_joining = count > 1 and run.mixes_positions
+        yield run if is_worth_joining else left[0]
+        left = left[count if is_worth_joining else 1 :]

@@ -136,3 +136,11 @@ def test_an_unsigned_word_is_widened_before_its_sign_changes():
     kernel, x = kernel_of("def f(x: u32[N]):\n    return cast(cast(x, s64) * 32 >> 8, s16)"), values("u4", 100)
     assert "as_long8(convert_ulong8(" in kernel.source()
     assert_same(kernel(x), np.minimum(x >> 3, 32767).astype("i2"))
+
+
+@pytest.mark.parametrize(("length", "is_copied"), [(256, False), (1000, True), (1024, True), (5000, False)])
+def test_a_small_table_is_looked_up_in_local_memory(length, is_copied):
+    kernel = kernel_of(f"def f(x: u16[N], table: u8[{length}]):\n    return table[x]")
+    x, table = values("u2", 9000) >> 5, values("u1", length)
+    assert ("table_looked_up" in kernel.source()) == is_copied
+    assert_same(kernel(x, table), table[np.minimum(x, length - 1)])

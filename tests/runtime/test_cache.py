@@ -40,7 +40,7 @@ def empty(tmp_path, monkeypatch):
 
 def test_a_hit_loads_neither_the_parser_nor_the_ir(filled):
     slow = ("lark", "pycparser", "pyopencl", "subprocess", "tdsl.lowering.ir.expr", "tdsl.lowering.pipeline")
-    slow += ("dataclasses", "hashlib")
+    slow += ("dataclasses",)
     code = CALL + f"    print([name for name in {slow} if name in sys.modules])"
     assert run_python(code, TDSL_CACHE_DIR=filled) == "[1 2 3] cached\n[]"
 
