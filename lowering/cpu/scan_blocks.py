@@ -46,9 +46,6 @@ class Blocks:
         self.whole, self.builder, self.strip = recurrence, builder, strip
         self.first = var(f"{recurrence.step.attr}.block")
         self.count = minimum(recurrence.length - self.first, BLOCK_STEPS)
-        self.waiting = set(recurrence.followers)
-        for node in walk(*recurrence.step_values):
-            self.waiting |= set() if self.waiting.isdisjoint(node.args) else {node}
         self.once: list[Write] = []
         self.inputs: list[Write] = []
         self.outputs: list[Write] = []
@@ -93,18 +90,18 @@ class Blocks:
 
     def _without_outputs(self, recurrence: Recurrence) -> Recurrence:
         """The steps keep only what each output needs of the states."""
-        needed = set(walk(*recurrence.followers.values()))
+        needed, waiting = set(walk(*recurrence.followers.values())), _waiting(recurrence)
         own, kept = [], dict[Expr, Expr]()
         for write in recurrence.outputs:
             core = write.value
-            while core not in needed and len(waiting := self.waiting.intersection(core.args)) == 1:
-                if (below := waiting.pop()).dtype is INDEX or below not in certain_operands(core):
+            while core not in needed and len(late := waiting.intersection(core.args)) == 1:
+                if (below := late.pop()).dtype is INDEX or below not in certain_operands(core):
                     break
                 core = below
             if not self.strip and cost(write.value) - cost(core) < WORTH_VECTORS:
                 own.append(write)
                 continue
-            if core in self.waiting and core not in kept:
+            if core in waiting and core not in kept:
                 keeping, kept[core] = self._held(core, is_input=False)
                 own.append(keeping)
             self.outputs.append(replace(write, value=substitute(write.value, kept)))
@@ -112,10 +109,10 @@ class Blocks:
 
     def _without_inputs(self, recurrence: Recurrence) -> Recurrence:
         roots, strip, held = recurrence.step_values, self.strip, dict[Expr, Expr]()
-        values = known_beforehand(roots, self.waiting)
+        values = known_beforehand(roots, waiting := _waiting(recurrence))
         if strip:  # the loads themselves may be fewer
             arithmetic = {node for node in walk(*values) if node.op in OPS and node.op != "when" and node.reads_memory}
-            choices = values, known_beforehand(roots, self.waiting | arithmetic)
+            choices = values, known_beforehand(roots, waiting | arithmetic)
             values = min(([value for value in each if value.uses(strip.row)] for each in choices), key=len)
         for value in values:
             if value.uses(recurrence.step) and (strip or is_worth_vectors(value)):
@@ -125,6 +122,14 @@ class Blocks:
                 write, held[value] = self.builder.scratch("input", value, strip.width, ROW)
                 self.once.append(write)
         return recurrence.map(substitution(held))
+
+
+def _waiting(recurrence: Recurrence) -> set[Expr]:
+    """The states, and all that is made from them."""
+    waiting = set(recurrence.followers)
+    for node in walk(*recurrence.step_values):
+        waiting |= set() if waiting.isdisjoint(node.args) else {node}
+    return waiting
 
 
 def _transposed(source: Write, target: Write, rows: tuple[Expr, Expr], columns: tuple[Expr, Expr], lanes: int) -> Block:

@@ -140,3 +140,9 @@ def test_a_state_may_move_an_index_that_follows_the_step():
     for t in range(len(x)):
         expected.append(x[np.clip(t + expected[-1], 0, len(x) - 1)] % 61 - 30)
     assert_same(tdsl.compile(source).f(x), np.int32(expected[1:]))
+
+
+def test_a_test_of_the_state_is_kept_for_each_step_of_a_strip():
+    source = "def f(x: s32[H, W]): return scan(lambda c, v: (v, min(c, v) < c), x[:, 0], x, axis=1)[1]"
+    x = noise("s32", 20, 70)
+    assert_same(tdsl.compile(source).f(x), x < np.c_[x[:, :1], x[:, :-1]])
