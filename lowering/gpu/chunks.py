@@ -97,21 +97,29 @@ def _suits_scalars(nest: Nest, chunk: Chunk) -> bool:
     is_narrow = width.is_const and width.attr < FEWEST_CHUNKS * chunk.lanes
     if is_narrow and len(nest.loops) > 1 and (has_edges or width.attr % chunk.lanes):
         return True
-    return has_words and any(node.op == "when" and node.reads_memory for node in nodes)
+    if chunk.rows == 1 and _reads_again(nest, chunk.axis, chunk.axis):  # the lanes of a filter share their loads
+        return False
+    is_small_gain = has_words or chunk.lanes <= FEWEST_LANES
+    return is_small_gain and any(node.op == "when" and node.reads_memory for node in nodes)
 
 
 def _useful_rows(nest: Nest, row_axis: Expr, axis: Expr) -> int:
     """Several, if the next row reads some of what this one does."""
-    loads = [node for node in nest.loads if node.uses(axis) and node.uses(row_axis) and not is_gather(node.args[0])]
-    this, following = (
-        {(node.attr, typical(node.args[0], {row_axis: row})): node for node in loads}
-        for row in (TYPICAL_SIZE // 2, TYPICAL_SIZE // 2 + 1)
-    )
-    if any(following.get(place, node) is not node for place, node in this.items()):
+    if _reads_again(nest, row_axis, axis):
         # Anything more than a weighted sum takes more registers for each row.
         chooses = any(n.op in ("abs", "min", "max", "select") and n.reads_memory for n in walk(*nest.roots))
         return STENCIL_ROWS - 2 * chooses - has_period(nest, row_axis)
     return 2 if has_period(nest, row_axis) else 1
+
+
+def _reads_again(nest: Nest, moved: Expr, axis: Expr) -> bool:
+    """Whether the next position of `moved` reads some of what this one does, among the loads that follow the axis."""
+    loads = [node for node in nest.loads if node.uses(axis) and node.uses(moved) and not is_gather(node.args[0])]
+    this, following = (
+        {(node.attr, typical(node.args[0], {moved: position})): node for node in loads}
+        for position in (TYPICAL_SIZE // 2, TYPICAL_SIZE // 2 + 1)
+    )
+    return any(following.get(place, node) is not node for place, node in this.items())
 
 
 def has_period(nest: Nest, axis: Expr) -> bool:

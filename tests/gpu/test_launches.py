@@ -144,3 +144,10 @@ def test_a_small_table_is_looked_up_in_local_memory(length, is_copied):
     x, table = values("u2", 9000) >> 5, values("u1", length)
     assert ("table_looked_up" in kernel.source()) == is_copied
     assert_same(kernel(x, table), table[np.minimum(x, length - 1)])
+
+
+def test_a_filter_over_a_border_of_zeros_works_by_vectors():
+    source = "def f(x: s32[C, T], w: s32[9]): return reduce_dot(windows(pad(x, ((0, 0), (8, 0))), 9, axes=(1,)), w, -1)"
+    kernel, x, w = kernel_of(source), values("i1", 3, 500).astype("i4"), values("i1", 9).astype("i4")
+    assert "WRITE(uint4" in kernel.source()
+    assert_same(kernel(x, w), np.int32([np.correlate(np.pad(row, (8, 0)), w) for row in x]))
