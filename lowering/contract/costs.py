@@ -59,7 +59,8 @@ def untiled_cost(contraction: Contraction, tensors: Tensors, machine: Machine) -
     for each in (each for each in factors if each.uses(last)):  # it is fetched, however few terms it is then in
         uses = typical_count({axis: extent for axis, extent in contraction.extents.items() if not each.uses(axis)})
         term = max(term, STRIDED_SHARE * _fetch_cost(machine) / uses)
-    lanes_used = width / ceil(width / lanes) if width > lanes else lanes
+    is_narrowed = transposed and contraction.a.dtype.is_float  # a last vector transposes only the rows that it has
+    lanes_used = width / ceil(width / lanes) if width > lanes and not is_narrowed else lanes
     return min(
         typical_count(contraction.extents) / lanes_used * (term + shuffling),
         _along_terms(contraction, tensors, machine),

@@ -23,6 +23,7 @@ UNALIGNED_COST = 4  # of the stores at the ends of a row, which seldom fill thei
 CODE_COST = 1 / 300  # of each instruction written out, for the time that compiling takes
 MAX_CODE = 1500
 IDLE_SHARE, MOST_LANES = 1 / 3, 32
+FEWEST_CHAINS = 8  # side by side; fewer would mostly wait for their own last multiply-add
 
 
 class Access(NamedTuple):
@@ -83,12 +84,14 @@ def element_cost(nest: Nest, along: Expr, extent: Expr, channels: Mapping[Expr, 
 
 
 def fills_vectors(nest: Nest, along: Expr, machine: Machine) -> bool:
-    """Whether a short loop runs along memory and leaves so few lanes idle that writing it out would gain nothing."""
+    """Whether vectors along a short loop waste so little that writing it out would gain nothing."""
     extent, every = nest.loops[along], list(accesses(nest))
     others = [each for each in nest.loops if each is not along]
     # A seam that moves with another loop is the edge of a tile, which few rows meet.
     if not extent.is_const or any(is_piecewise(n, along) and not n.uses_any(others) for n in walk(*nest.roots)):
         return False
+    if extent.attr >= FEWEST_CHAINS and _transposes_terms(nest, along):
+        return True  # idle lanes cost no shuffles, and a factor that the rows share stays a scalar
     of_a_row = (node for node in walk(*nest.values) if node.uses_any(others) and not node.uses(along))
     if sum(map(node_cost, of_a_row)) > ROW_COST:
         return False  # scalar work, which rows side by side would do in vectors
@@ -96,6 +99,17 @@ def fills_vectors(nest: Nest, along: Expr, machine: Machine) -> bool:
     lanes = min(max((machine.vector_bytes or BLOCK_BYTES) // widest, 1), MOST_LANES)
     is_full = extent.attr >= max(lanes, SHORT_AXIS) and -extent.attr % lanes <= IDLE_SHARE * extent.attr
     return is_full and all(step_of(access.offset, along, extent.attr) in (0, 1, None) for access in every)
+
+
+def _transposes_terms(nest: Nest, along: Expr) -> bool:
+    """Whether each position has a chain of multiply-adds along a row of its own."""
+    chains = (node.args for node in walk(*nest.values) if node.op == "reduce" and node.args[0].op == "product")
+    return any(
+        step_of(factor.args[0], axis, 2) == 1 and (step_of(factor.args[0], along, 2) or 0) >= SHORT_AXIS
+        for term, axis, _ in chains
+        for factor in term.args
+        if factor.op == "load"
+    )
 
 
 def _is_tested_at_run_time(node: Expr, channels: Mapping[Expr, Expr]) -> bool:

@@ -1,5 +1,7 @@
 """Each form that a contraction takes on a CPU, at the edges of its tiles and between guard pages."""
 
+import re
+
 import numpy as np
 import pytest
 from fuzz.checking import assert_same_bits
@@ -128,6 +130,17 @@ def test_a_few_rows_share_what_is_transposed_in_registers(vector_target):
     for k, n in [(261, 37), (3, 2)]:
         a, b = floats(3, k), floats(n, k)
         assert_same_bits(run(kernel, a, b), matrix_product(a, b.T), (k, n))
+
+
+@pytest.mark.parametrize(("rows", "terms"), [(9, 19), (17, 96), (35, 261)])
+def test_vectors_run_along_the_rows_of_each_small_matrix_in_a_batch(vector_target, rows, terms):
+    source = f"def f(a: f32[B, 1, {terms}], b: f32[B, {rows}, {terms}]): return a @ b.mT"
+    kernel = tdsl.compile(source, target=vector_target).f
+    assert TILES not in kernel.explain()
+    assert int(re.search(r"(\d+) elements a step", kernel.explain())[1]) <= rows
+    for batch in (1, 5):
+        a, b = floats(batch, 1, terms), floats(batch, rows, terms)
+        assert_same_bits(run(kernel, a, b), matrix_product(a, b.swapaxes(1, 2)), batch)
 
 
 @pytest.mark.parametrize("outputs", [3, 32])
