@@ -117,6 +117,33 @@ def test_medians():
     check(expected, x=x, codes=codes)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "lengths", "where"),
+    [("f32", (257, 430, 512), "cpu"), ("f64", (33, 64), "interp"), ("u32", (129, 200), "interp"),
+     ("s32", (513, 1024), "interp")],
+)  # fmt: skip
+def test_medians_of_rows_that_are_sorted_in_halves(dtype, lengths, where):
+    kernel = tdsl.compile(f"def f(x: {dtype}[A, B, N]): return median(x, 2)", target=where).f
+    for n in lengths:
+        x = awkward(dtype, 3, 22_000 // n | 1, n)
+        x[0] = noise(dtype, *x.shape[1:])
+        if x.dtype.kind == "f":
+            x[1][np.isnan(x[1])] = 2
+            x[0, 0, 0], x[0, 1, -1], x[0, 2], x[0, 3] = np.nan, np.nan, np.inf, -np.inf
+        want = np.median(x, 2) if x.dtype.kind == "f" else np.sort(x)[..., (n - 1) // 2]
+        np.testing.assert_array_equal(kernel(x), want, strict=True)
+
+
+def test_percentiles_are_the_same_whether_rows_are_sorted_or_searched():
+    result = "np.percentile(x, [0, 50.5, 90, 100], 1).astype('float32')"
+    kernel = tdsl.compile(f"import numpy as np\ndef f(x: f32[R, N]): return {result}", target="interp").f
+    x = noise("f32", 220, 300)
+    x[0, 7], x[1, ::2], x[1, 1::2], x[2, 0] = np.nan, 0.0, -0.0, np.inf
+    assert kernel.ir("tensor", x) != kernel.ir("tensor", x[:5])
+    assert_same_bits(kernel(x[:5]), kernel(x)[:, :5])
+    np.testing.assert_allclose(kernel(x)[:, 3:], np.percentile(x[3:], [0, 50.5, 90, 100], 1), 1e-6, 1e-6)
+
+
 def test_quantized_tensors_keep_their_type():
     x = tdsl.Quantized(noise("s8", 4, 3), tdsl.qasymm8_signed(0.5, 3))
     assert tdsl.ops.sort(x, target="interp").dtype == x.dtype
