@@ -534,7 +534,7 @@ def conv_transpose(
 
     `padding` is then cut from the result's ends, and `output_padding` added to its far end. Each result is one
     contraction over the taps that the stride lets reach it, in the order of `(KH, KW, C // groups)`, with zeros beyond
-    the ends of `x`.
+    the ends of `x`. With one group, PyTorch's weights become these by `w.permute(2, 3, 0, 1)`.
     """
 
 def scan(step: Any, init: Any, xs: Any, axis: Any = 0, reverse: Any = False) -> Any:
