@@ -45,6 +45,9 @@ class Streams(Blocks):
         size = const(self.rows * self.columns)
         return [Memory(name, self.tiles.dtype, size, "thread") for name in dict.fromkeys((self.tiles.name, self.sums))]
 
+    def _row_offset(self) -> None:
+        """The rows are few and written out, so their offsets need no table."""
+
     def _totals(self) -> Block:
         (length,), depth, dtype = self.steps.values(), self.tiles.tile[2], self.tiles.dtype
         start = CHAIN_NUMBER * CHAIN

@@ -58,3 +58,10 @@ def test_a_name_does_not_hide_the_function_that_clears_kept_rows():
         return half[1:] + half[:-1]"""
     x = np.arange(200, dtype=np.uint8).reshape(5, 40)
     np.testing.assert_array_equal(tdsl.compile(source).f(x), x[1:] // 2 + x[:-1] // 2)
+
+
+def test_a_few_mirrored_rows_are_streamed_with_no_table_of_offsets():
+    source = 'def f(x: f32[N, 6, K], w: f32[N, K, M]): return pad(x, ((0, 0), (1, 1), (0, 0)), "reflect") @ w'
+    x, w = (np.arange(np.prod(shape), dtype=np.float32).reshape(shape) % 7 for shape in ((2, 6, 9), (2, 9, 21)))
+    expected = np.pad(x, ((0, 0), (1, 1), (0, 0)), "reflect") @ w
+    np.testing.assert_array_equal(tdsl.compile(source, target="neon").f(x, w), expected)
