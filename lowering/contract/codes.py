@@ -6,6 +6,7 @@ leave the inner loop, and a byte can change its signedness, which is an offset o
 
 from typing import NamedTuple
 
+from tdsl.lowering.analysis.cost import typical_count
 from tdsl.lowering.analysis.ranges import fits
 from tdsl.lowering.contract.operands import Contraction, Tensors
 from tdsl.lowering.ir.build import apply, bitcast, cast
@@ -44,16 +45,22 @@ def narrowed(contraction: Contraction, tensors: Tensors, machine: Machine) -> Na
         first, second = (in_bytes(operand, contraction) for operand in wide)
         if first and second and machine.byte_dots:
             forms = [(first.as_type(BY_NAME[x]), second.as_type(BY_NAME[y])) for x, y in machine.byte_dots]
-            # An offset of b takes a sum of a at each call, and a new type of a takes a copy.
-            own = first.values
-            best = min(forms, key=lambda form: (not form[1].offset.equals(0), form[0].values is not own))
-            return Narrowed(*best, S32, group=4)
+            own = first.values  # a new type of a takes a copy
+            costs = {(x, y): (_summed_at_each_call(x, y, contraction, tensors), x.values is not own) for x, y in forms}
+            return Narrowed(*min(costs, key=costs.__getitem__), S32, group=4)
         if first and second and machine.has_short_dot and _is_small(second.values, tensors):
             return Narrowed(first.as_type(U8), second, S32, group=4, registers=2)
         first, second = (_in_shorts(operand, codes) for operand, codes in zip(wide, (first, second)))
         if first and second:
             return Narrowed(first, second, S32, group=2 if machine.has_short_dot else 1)
     return Narrowed(Codes(a, const(0, a.dtype)), Codes(b, const(0, b.dtype)), a.dtype)
+
+
+def _summed_at_each_call(a: Codes, b: Codes, contraction: Contraction, tensors: Tensors) -> float:
+    """How many terms. An offset of either operand takes a sum of the other."""
+    summed = (other.values for own, other in ((a, b), (b, a)) if not own.offset.equals(0))
+    moving = (each for each in summed if not tensors.is_constant(each, contraction.extents))
+    return sum(typical_count({axis: n for axis, n in contraction.extents.items() if x.uses(axis)}) for x in moving)
 
 
 def _is_small(codes: Expr, tensors: Tensors) -> bool:

@@ -143,6 +143,15 @@ def test_vectors_run_along_the_rows_of_each_small_matrix_in_a_batch(vector_targe
         assert_same_bits(run(kernel, a, b), matrix_product(a, b.swapaxes(1, 2)), batch)
 
 
+@pytest.mark.parametrize(("rows", "columns"), [(7, 130), (130, 33)])
+def test_bytes_that_are_not_bound_change_sign_on_either_side(rows, columns):
+    a, b = codes(np.int8, rows, 67), codes(np.int8, 67, columns)
+    source = f"def f(a: s8[{rows}, 67], b: s8[67, {columns}]): return matmul(a, b, dtype=s32)"
+    kernel = tdsl.compile(source).f
+    assert all(int(count) == min(rows, columns) for count in re.findall(r"sums of .* s32\[(\d+)\]", kernel.explain()))
+    assert np.array_equal(run(kernel, a, b), np.int32(a) @ np.int32(b))
+
+
 @pytest.mark.parametrize("outputs", [3, 32])
 def test_planar_batches_and_phases_stay_in_vectors_when_their_sizes_are_names(outputs):
     for layer in ("conv(x, w[:1, :1], axes=(2, 3))", "conv_transpose(x, w, stride=2, padding=1, axes=(2, 3))"):
