@@ -76,10 +76,12 @@ def test_functions_that_are_built_apart_call_each_other(target, monkeypatch):
 def test_a_long_block_of_avx512_is_spared_gcc_s_slowest_pass(monkeypatch):
     flags, backend = [], Native(CPUS["avx512"], toolchain.Compiler((toolchain.which("gcc"),)), lambda feature: True)
     monkeypatch.setattr(toolchain.Compiler, "shared_library", lambda compiler, *_: flags.append(compiler.flags))
-    for source in ("if (x) {\nx++;\n}\n" * 10_000, "x++;\n" * 10_000):
+    branches, straight = "  if (x) {\n  x++;\n  }\n" * 10_000, "  x++;\n" * 10_000
+    for body in (branches, straight):
+        source = f"void tdsl_short(int x) {{\n  x++;\n}}\nvoid tdsl_long(int x) {{\n{body}}}\n"
         monkeypatch.setattr(backend, "source", lambda lowered, source=source: source)
         backend.build(None)
-    assert ["-fdisable-rtl-combine" in each for each in flags] == [False, True]
+    assert ["-fdisable-rtl-combine=tdsl_long" in each for each in flags] == [False, True]
 
 
 def test_only_code_that_is_full_of_single_loads_keeps_its_addresses(monkeypatch):
