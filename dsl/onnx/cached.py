@@ -6,6 +6,8 @@ import os
 from tdsl.backends import cache
 from tdsl.lowering.errors import Error
 
+_WORTH_COLLECTING = 1 << 22  # bytes. A collection walks the whole heap of the process.
+
 
 def source_text(path: str) -> str:
     """It loads its weights from the cache's folder."""
@@ -17,7 +19,8 @@ def source_text(path: str) -> str:
         if is_current and (not weights_file or cache.touch(os.path.join(cache.folder(), weights_file))):
             return entry.artifact.decode()
     text = _translated(path)
-    gc.collect()  # the graph has cycles, and holds the model's whole file
+    if os.path.getsize(path) >= _WORTH_COLLECTING:
+        gc.collect()  # the graph has cycles, and holds the model's whole file
     return text
 
 
