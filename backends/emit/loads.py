@@ -17,7 +17,7 @@ from tdsl.backends.route.router import route
 from tdsl.backends.route.steps import ZERO, Step, Wanted, below
 from tdsl.lowering.analysis.cost import certain_operands
 from tdsl.lowering.ir.build import clamp, splat
-from tdsl.lowering.ir.expr import Expr, walk
+from tdsl.lowering.ir.expr import Expr, memory_name, walk
 from tdsl.lowering.ir.index import split_constant
 from tdsl.lowering.ir.types import BOOL, F16, F32, U8, DType
 from tdsl.lowering.machine import BLOCK_BYTES
@@ -116,8 +116,8 @@ class Loads:
         bounds: dict[tuple[str, Expr], tuple[int, int]] = {}
         for node in nodes:
             for base, position in self._accessed(node):
-                low, high = bounds.get((_memory_of(node), base), (position, position))
-                bounds[_memory_of(node), base] = min(low, position), max(high, position)
+                low, high = bounds.get((memory_name(node), base), (position, position))
+                bounds[memory_name(node), base] = min(low, position), max(high, position)
         return bounds
 
     @cached_property
@@ -215,7 +215,3 @@ def _shuffled(node: Expr) -> Sequence[Expr]:
 def _single_reads(steps: Sequence[Step], dtype: DType) -> int:
     reads = (step for step in below(*steps) if step.operands and step.operands[0].code == "element")
     return sum(step.code != "channels" and step.data == dtype.itemsize for step in reads)
-
-
-def _memory_of(node: Expr) -> str:
-    return str(node.attr[0] if node.op == "load" else node.attr)

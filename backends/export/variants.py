@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from math import prod
 from typing import NamedTuple
 
 from tdsl.backends.size_classes import SizeClasses
-from tdsl.lowering.analysis.cost import typical_extent
+from tdsl.lowering.analysis.cost import typical_count
 from tdsl.lowering.analysis.inner_loops import fused, inner_loops
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import FALSE
@@ -104,7 +103,7 @@ def cpu_variants(program: Program, aliases: Sequence[Alias], cover: Cover | None
 def _is_mostly_inside(program: Program) -> bool:
     """Whether little of its work is on the caller's arrays, as in a network. A second copy would then gain little."""
     arrays = {buffer.name for buffer in (*program.inputs, *program.results)}
-    work = {stage: prod(map(typical_extent, stage.extents.values())) for stage in program.stages}
+    work = {stage: typical_count(stage.extents) for stage in program.stages}
     outside = (stage for stage in work if not arrays.isdisjoint([stage.name, *(node.attr for node in stage.reads)]))
     has_layers = sum(stage.contracts for stage in work) > 1
     return has_layers and sum(map(work.__getitem__, outside)) < _LEAST_SHARE * sum(work.values())

@@ -1,5 +1,6 @@
 """The constants of an exported file: inside it as a string, or beside it in a file that the caller loads."""
 
+from functools import cached_property
 from hashlib import sha256
 
 from tdsl.backends.export.tables import LONG_STRINGS
@@ -52,7 +53,7 @@ static const void *tdsl_constants;
         lines = (values[at : at + _BYTES_IN_A_LINE] for at in range(0, len(values), _BYTES_IN_A_LINE))
         return f"{LONG_STRINGS}\nstatic const _Alignas({CACHE_LINE}) char tdsl_constants[] ={string(lines)};"
 
-    @property
+    @cached_property
     def _signature(self) -> bytes:
         """The file ends with it. Weights are packed for one export's kernels, and would be wrong in another's."""
         return sha256(b"".join(self.block.pieces()) if self.is_beside else b"").hexdigest().encode()

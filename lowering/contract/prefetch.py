@@ -16,7 +16,7 @@ from tdsl.lowering.analysis.facts import Facts
 from tdsl.lowering.analysis.strides import step_of
 from tdsl.lowering.contract.variables import CHAIN_NUMBER, COLUMN, PANEL, ROW, TERM, TILE
 from tdsl.lowering.ir.build import all_of, apply, le, lt, product
-from tdsl.lowering.ir.expr import Expr, const, walk
+from tdsl.lowering.ir.expr import Expr, const, memory_name, walk
 from tdsl.lowering.ir.index import linear, split_constant
 from tdsl.lowering.ir.loops import Assign, Block, For, If, LoopProgram, Node, Prefetch, Write, expressions, transform
 from tdsl.lowering.ir.ops import CHAIN
@@ -114,7 +114,7 @@ def prefetch_rows(program: LoopProgram, machine: Machine) -> LoopProgram:
         if not (isinstance(terms, For) and terms.body and isinstance(terms.body[-1], Assign) and terms.step > 1):
             return terms
         loads = [x for x in transposed_loads(terms.body[-1].values, terms.variable) if _is_even(x)]
-        rows = {(_memory_of(x), split_constant(_offset(x, 0))[0]): x for x in loads if _memory_of(x) in sizes}
+        rows = {(memory_name(x), split_constant(_offset(x, 0))[0]): x for x in loads if memory_name(x) in sizes}
         asked, tests = list[Prefetch](), list[Expr]()
         for (name, first), node in rows.items():
             gap, line = _offset(node, 1) - _offset(node, 0), CACHE_LINE // node.dtype.itemsize
@@ -127,10 +127,6 @@ def prefetch_rows(program: LoopProgram, machine: Machine) -> LoopProgram:
         return If(is_worth_it, (asking,), (terms,))
 
     return transform(program, node=in_terms)
-
-
-def _memory_of(node: Expr) -> str:
-    return str(node.attr[0] if node.op == "load" else node.attr)
 
 
 def _is_even(node: Expr) -> bool:

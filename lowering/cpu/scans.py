@@ -52,9 +52,8 @@ def crossing_tasks(crossing: Crossing, program: Program, machine: Machine) -> Pa
     """The states of the columns have two halves, of which each turn of rows reads one and writes the other."""
     along, down, _ = crossing
     builder, turn = Builder(down.name, program_facts(program), machine), var(f"{down.step.attr}.turn")
-    place, half = const(0), product(down.batch.values())
-    for axis in sorted(down.batch, key=lambda axis: magnitude(along.leading_offset, axis), reverse=True):
-        place = place * down.batch[axis] + axis
+    slowest_first = sorted(down.batch, key=lambda axis: magnitude(along.leading_offset, axis), reverse=True)
+    place, half = ravel((axis, down.batch[axis]) for axis in slowest_first), product(down.batch.values())
     memories = [Memory(f"{s.variable.attr}.columns", s.variable.dtype, 2 * half, "call") for s in down.states]
     above = {s.variable: load(m.name, m.dtype, turn % 2 * half + place) for s, m in zip(down.states, memories)}
     channels = {axis: n for axis, n in down.batch.items() if magnitude(place, axis) < magnitude(place, along.step)}

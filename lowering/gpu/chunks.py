@@ -90,8 +90,10 @@ def _suits_scalars(nest: Nest, chunk: Chunk) -> bool:
         return True
     has_words = min(value.dtype.itemsize for value in nest.values) >= WORD_BYTES
     gathers = any(is_gather(node.args[0]) and slope(node.args[0], chunk.axis) is None for node in nest.loads)
-    if chunk.channels or (has_words and gathers):
-        return has_words and gathers
+    if has_words and gathers:
+        return True
+    if chunk.channels:
+        return False
     width, nodes = nest.loops[chunk.axis], list(walk(*nest.values))
     has_edges = any(is_piecewise(node, chunk.axis) for node in nodes)
     is_narrow = width.is_const and width.attr < FEWEST_CHUNKS * chunk.lanes

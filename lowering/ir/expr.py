@@ -185,6 +185,11 @@ def load(
     return Expr("load", dtype, (offset, count) if count else (offset,), (name, lane_offsets), len(lane_offsets))
 
 
+def memory_name(access: Expr) -> str:
+    """That of what a load, a gather or a read takes its elements from."""
+    return str(access.attr[0] if access.op == "load" else access.attr)
+
+
 def shuffle(args: Iterable[Expr], picks: Iterable[int | None]) -> Expr:
     """Only the back end picks None, for a lane that may hold anything."""
     args, picks = tuple(args), tuple(picks)

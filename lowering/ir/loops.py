@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
 
-from tdsl.lowering.ir.expr import Expr, walk
+from tdsl.lowering.ir.expr import Expr, memory_name, walk
 from tdsl.lowering.ir.program import Buffer, HasParameters, Requirement, Scan, Schedule
 from tdsl.lowering.ir.types import DType
 
@@ -290,7 +290,7 @@ def expressions(*roots: Node) -> list[Expr]:
 def memories_in(each: Task | Launch) -> set[str]:
     """The names of all that it reads or writes."""
     nodes = walk(*expressions(each))
-    read = {node.attr[0] if node.op == "load" else node.attr for node in nodes if node.op in ("load", "gather")}
+    read = {memory_name(node) for node in nodes if node.op in ("load", "gather")}
     return read | {node.memory for node in descendants(each) if hasattr(node, "memory")}
 
 

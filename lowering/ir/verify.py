@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir import loops
 from tdsl.lowering.ir.build import product
-from tdsl.lowering.ir.expr import Expr, walk
+from tdsl.lowering.ir.expr import Expr, memory_name, walk
 from tdsl.lowering.ir.ops import OPS, REDUCING_OPS, SCATTER_OPS
 from tdsl.lowering.ir.program import Buffer, Program, Scatter, Stage, by_scan, size_sources
 from tdsl.lowering.ir.types import BOOL, INDEX, S32, U32, DType
@@ -136,7 +136,7 @@ class _Checker:
         return self.access_fault(node)
 
     def access_fault(self, node: Expr) -> str | None:
-        name = node.attr[0] if node.op == "load" else node.attr
+        name = memory_name(node)
         if name not in self.types:
             return f"{name} is not defined before it is read"
         if self.types[name] is not node.dtype:

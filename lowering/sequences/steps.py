@@ -91,8 +91,11 @@ class Forms(NamedTuple):
             elif first.place == IN_REGISTERS:
                 own, outside = recurrence(run), first.scans[:-1]
                 has_neighbour = runs and runs[0][0].place == IN_REGISTERS and runs[0][0].scans[:-1] == outside
-                pair = has_neighbour and crossing_of(own, recurrence(runs[0]), set(pieces.wanted(run + runs[0])))
-                if pair and self.crossing:
+                if (
+                    self.crossing
+                    and has_neighbour
+                    and (pair := crossing_of(own, recurrence(runs[0]), set(pieces.wanted(run + runs[0]))))
+                ):
                     runs.popleft()
                     yield outside, self.crossing(pair, program, machine)
                 else:

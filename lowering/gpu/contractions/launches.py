@@ -49,8 +49,8 @@ def launch_contraction(stage: Stage, epilogue: Stage | None, grid: Grid) -> None
         when, is_split = is_wanted & all_of(beats), _is_split(kernel, extents, grid.machine)
         launches.append((kernel, is_split, when))
         any_split |= when & is_split
-    size = select(any_split, chains_of(extents.terms) * contraction.results, 0)
-    partials = grid.memory(f"{stage.name}.parts", stage.dtype, size, "call")
+    size = chains_of(extents.terms) * contraction.results
+    partials = grid.scratch(f"{stage.name}.parts", stage.dtype, size, any_split)
     for kernel, is_split, when in launches:
         kernel.launch(contraction, is_split, partials, grid, when)
     sums_for(contraction)(contraction, grid, 1, 1, any_split, partials).launch_totals()
