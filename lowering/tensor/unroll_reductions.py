@@ -21,9 +21,9 @@ from tdsl.lowering.ir.rewrite import Rewriter, substitute
 from tdsl.lowering.ir.types import F32
 from tdsl.lowering.loops.flatten import buffers_of, flat_offset
 from tdsl.lowering.machine import Machine
+from tdsl.lowering.tensor.inline_policy import MAX_FUSED_COST
 
-# The most code, in simple instructions. The first is for a stage whose producers are still to be inlined into it.
-MAX_STAGE_COST, MAX_FUSED_COST = 256, 600
+MAX_STAGE_COST = 256  # below `MAX_FUSED_COST`, since the stage's producers are still to be inlined into it
 MOST_TERMS, MOST_TERMS_OF_A_ROW = 64, 32
 
 
