@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -25,12 +24,9 @@ if TYPE_CHECKING:
     from tdsl.lowering.ir.expr import Expr
     from tdsl.lowering.pipeline import Lowered
 
-_LONG_BLOCK = 40_000  # characters of C with no branch
-_GCC_KEEPS_THE_ORDER = ("-fno-tree-ter", "-fno-schedule-insns")
-# gcc gives each address of a loop a variable, and for hundreds of those its register allocator takes minutes.
-_MANY_SINGLE_LOADS, _LINES_PER_SINGLE_LOAD = 800, 8
-_GCC_KEEPS_THE_ADDRESSES = ("-fno-ivopts", "-fira-region=one")
-_VARIABLES = ("CC", "PATH", "TDSL_CFLAGS", "TDSL_QEMU_CPU", "TDSL_WITHOUT")
+_VARIABLES = ("CC", "PATH", "TDSL_CFLAGS", "TDSL_QEMU_CPU", "TDSL_WITHOUT")  # that decide a back end
+
+_in_process: list[InProcess] = []  # the one that all targets share, once it is loaded
 
 
 class Native(Backend):
@@ -73,19 +69,14 @@ class Native(Backend):
         return by_lanes(lowered.kernel, self.machine)
 
     def build(self, lowered: Lowered) -> bytes:
-        from tdsl.backends.emit.code import SIDE_BY_SIDE
+        from tdsl.backends.runtime.gcc_flags import flags_for
 
         source = self.source(lowered)
         for thread in self._warming[1:]:
             thread.join()
         compiler = self._kernel_compiler
-        if compiler.family == "gcc" and (names := _functions_with_long_blocks(source)):
-            flags = CPUS[self.machine.name].gcc_flags_for_long_blocks
-            compiler = compiler.with_flags(*(f"{flag}={','.join(names)}" for flag in flags))
-        if compiler.family == "gcc" and SIDE_BY_SIDE in source:
-            compiler = compiler.with_flags(*_GCC_KEEPS_THE_ORDER)
-        if compiler.family == "gcc" and _is_full_of_single_loads(source):
-            compiler = compiler.with_flags(*_GCC_KEEPS_THE_ADDRESSES)
+        if compiler.family == "gcc":
+            compiler = compiler.with_flags(*flags_for(source, CPUS[self.machine.name]))
         library = compiler.shared_library(source, self._header, self._needs_libc)
         for thread in self._warming:
             thread.join()
@@ -109,18 +100,6 @@ class Native(Backend):
         if not _in_process:
             _in_process.append(InProcess(self._support()))
         return _in_process[0]
-
-
-def _is_full_of_single_loads(source: str) -> bool:
-    return source.count("tdsl_load") > max(_MANY_SINGLE_LOADS, source.count("\n") / _LINES_PER_SINGLE_LOAD)
-
-
-def _functions_with_long_blocks(source: str) -> list[str]:
-    long = (text for text in source.split("\n}\n") if max(map(len, re.split(r"[{}]\n", text))) > _LONG_BLOCK)
-    return [name for text in long for name in re.findall(r"^\w.* (tdsl_\w+)\(", text, re.MULTILINE)[-1:]]
-
-
-_in_process: list[InProcess] = []  # the one that all targets share, once it is loaded
 
 
 class Emulated(Native):

@@ -8,6 +8,7 @@ from tdsl.api.targets import backend_for
 from tdsl.backends.host import host
 from tdsl.backends.machines import CPUS
 from tdsl.backends.runtime import splitting, toolchain
+from tdsl.backends.runtime.gcc_flags import flags_for
 from tdsl.backends.runtime.intrinsics import Intrinsics, read_header
 from tdsl.backends.runtime.target import Native
 
@@ -72,16 +73,12 @@ def test_functions_that_are_built_apart_call_each_other(target, monkeypatch):
     assert np.array_equal(kernel(np.arange(99, dtype=np.int32)), np.full(98, 3))
 
 
-@pytest.mark.skipif(host.architecture != "x86_64", reason="it builds x86 code")
-def test_a_long_block_of_avx512_is_spared_gcc_s_slowest_pass(monkeypatch):
-    flags, backend = [], Native(CPUS["avx512"], toolchain.Compiler((toolchain.which("gcc"),)), lambda feature: True)
-    monkeypatch.setattr(toolchain.Compiler, "shared_library", lambda compiler, *_: flags.append(compiler.flags))
-    branches, straight = "  if (x) {\n  x++;\n  }\n" * 10_000, "  x++;\n" * 10_000
-    for body in (branches, straight):
-        source = f"void tdsl_short(int x) {{\n  x++;\n}}\nvoid tdsl_long(int x) {{\n{body}}}\n"
-        monkeypatch.setattr(backend, "source", lambda lowered, source=source: source)
-        backend.build(None)
-    assert ["-fdisable-rtl-combine=tdsl_long" in each for each in flags] == [False, True]
+def test_a_long_block_of_avx512_is_spared_gcc_s_slowest_pass():
+    def flags(body):
+        return flags_for(f"void tdsl_short(int x) {{\n  x++;\n}}\nvoid tdsl_long(int x) {{\n{body}}}\n", CPUS["avx512"])
+
+    assert flags("  if (x) {\n  x++;\n  }\n" * 10_000) == []
+    assert flags("  x++;\n" * 10_000) == ["-fdisable-rtl-combine=tdsl_long"]
 
 
 def test_only_code_that_is_full_of_single_loads_keeps_its_addresses(monkeypatch):
