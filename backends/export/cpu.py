@@ -41,8 +41,8 @@ def export_files(
 ) -> dict[str, str | bytes]:
     """The text of each file, by name. Each machine has the same functions, perhaps with schedules of its own."""
     machines = instruction_sets.best_first(list(programs))
-    functions = exported(programs[machines[0]], stem)
     weights = Weights(stem, weights_beside)
+    functions = exported(programs[machines[0]], stem, taken=weights.names)
     kernels = _Kernels(weights.block)
     # The plainest machine comes first, since the others use its kernels where their own would be the same.
     rows: dict[Machine, list[str]] = {machine: [] for machine in reversed(machines)}
@@ -119,7 +119,7 @@ def _lowered(variant: Variant, machine: Machine) -> Lowered:
 
 def _definitions(function: Exported, rows: Sequence[str], weights: Weights) -> str:
     """`rows` has one for each instruction set."""
-    table = f"tdsl_{function.name}"
+    table = function.table
     choice = "    const int set = tdsl_instruction_set();\n    if (set < 0) return TDSL_UNSUPPORTED_CPU;"
     return f"""\
 static const tdsl_function {table}[] = {{{", ".join(rows)}}};

@@ -30,7 +30,7 @@ struct tdsl_code {
 /* What a device keeps between calls: one build of some code. */
 typedef struct tdsl_kept {
     struct tdsl_kept *next;
-    const void *key;
+    const tdsl_code *code;
     int macros, status;
     int kernel_count;
     cl_kernel kernels[];
@@ -99,11 +99,11 @@ static void tdsl_close(tdsl_device *device) {
 }
 
 /* A new one has the status -1. */
-static tdsl_kept *tdsl_keep(tdsl_device *device, const void *key, int macros, int kernel_count) {
+static tdsl_kept *tdsl_keep(tdsl_device *device, const tdsl_code *code, int macros) {
     tdsl_kept *kept = device->kept;
-    while (kept && (kept->key != key || kept->macros != macros)) kept = kept->next;
-    if (kept || !(kept = malloc(sizeof *kept + kernel_count * sizeof(cl_kernel)))) return kept;
-    *kept = (tdsl_kept){.next = device->kept, .key = key, .macros = macros, .status = -1};
+    while (kept && (kept->code != code || kept->macros != macros)) kept = kept->next;
+    if (kept || !(kept = malloc(sizeof *kept + code->launch_count * sizeof(cl_kernel)))) return kept;
+    *kept = (tdsl_kept){.next = device->kept, .code = code, .macros = macros, .status = -1};
     return device->kept = kept;
 }
 
@@ -303,7 +303,7 @@ static int tdsl_run_code(tdsl_device *device, const tdsl_call *call, const tdsl_
         if (*starts[k] > 0 && !tdsl_fits_32_bits(&code->launches[k], starts[k])) macros |= TDSL_WIDE_INDICES;
     }
 
-    tdsl_kept *built = tdsl_keep(device, code, macros, code->launch_count);
+    tdsl_kept *built = tdsl_keep(device, code, macros);
     TDSL_TRY("malloc", built ? CL_SUCCESS : CL_OUT_OF_HOST_MEMORY);
     if (built->status == -1 || built->status == TDSL_OPENCL_FAILED) built->status = tdsl_build(device, code, built);
     int64_t positions[code->number_count + 1];

@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from tdsl.backends.emit.scalar import ctype
@@ -54,6 +54,11 @@ class Exported(NamedTuple):
     device: str  # for OpenCL, the C type of the device that it runs on
 
     @property
+    def table(self) -> str:
+        """The name of its `tdsl_function`. No name in the support code starts in the same way."""
+        return f"tdsl_function_{self.name}"
+
+    @property
     def query_prototype(self) -> str:
         shapes = [port.query_argument for port in self.ports if port.rank]
         last = "size_t *scratch_bytes" if self.device else "int thread_count, size_t *scratch_bytes"
@@ -71,14 +76,15 @@ def _prototype(name: str, groups: list[str]) -> str:
     return f"int {name}(\n    " + ",\n    ".join(groups) + ")"
 
 
-def exported(programs: Sequence[Program], stem: str, device: str = "") -> list[Exported]:
+def exported(programs: Sequence[Program], stem: str, device: str = "", taken: Collection[str] = ()) -> list[Exported]:
+    """`taken` are the header's other names."""
     if re.search(r'["\\]|\?\?', stem) or not stem.isprintable():
         raise Error(f"C cannot include a file named {stem + '.h'!r}", hint="rename the source file")
     functions = []
     owners: dict[str, str] = {}
     for program in programs:
         name = f"{identifier(stem)}_{identifier(program.name)}{'_cl' if device else ''}"
-        if _TAKEN.fullmatch(name) or name.lower().startswith("tdsl_"):
+        if _TAKEN.fullmatch(name) or name in taken or name.lower().startswith("tdsl_"):
             raise Error(f"the C name {name} is reserved", hint="rename the file or the function")
         for symbol in (name, f"{name}_query"):
             if owners.setdefault(symbol, program.name) != program.name:
@@ -101,7 +107,7 @@ def _ports(program: Program) -> list[Port]:
 def _description(function: Exported) -> str:
     ports = function.ports
     lines = [function.program.name, ""]
-    for port in function.ports:
+    for port in ports:
         shape = f"[{', '.join(map(dump_expression, port.buffer.shape))}]" if port.rank else ""
         lines.append(f"{'result' if port.is_result else 'takes '} {port.name}: {port.buffer.dtype}{shape}")
     lines += [f"needs  {dump_expression(requirement.test)}" for requirement in function.program.requirements]

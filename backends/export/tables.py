@@ -6,9 +6,6 @@ from tdsl.backends.export.signature import Exported, Port
 from tdsl.backends.export.text import array
 from tdsl.backends.export.variants import Variant, packed_count
 
-# Every compiler that matters takes far longer strings than the standard asks, and reads them faster than lists.
-LONG_STRINGS = '#pragma GCC diagnostic ignored "-Woverlength-strings"'
-
 
 def variant_row(variant: Variant, prefix: str, code: str) -> str:
     return f"{{{prefix}_measure, {array('unsigned char', variant.packed)}, {variant.alias}, {code}}}"

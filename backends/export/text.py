@@ -5,6 +5,9 @@ import textwrap
 from collections.abc import Iterable
 from importlib.resources import files
 
+# Every compiler that matters takes far longer strings than the standard asks, and reads them faster than lists.
+LONG_STRINGS = '#pragma GCC diagnostic ignored "-Woverlength-strings"'
+
 _ESCAPES = [chr(b) if 32 <= b < 127 and chr(b) not in '"?\\' else f"\\{b:03o}" for b in range(256)]
 _ESCAPES[ord("\n")] = "\\n"
 

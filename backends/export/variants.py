@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tdsl.backends.size_classes import SizeClasses
-from tdsl.lowering.analysis.cost import typical_count
+from tdsl.lowering.analysis.cost import TYPICAL_SIZE, typical_count
 from tdsl.lowering.analysis.inner_loops import fused, inner_loops
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import FALSE
@@ -17,8 +17,7 @@ from tdsl.lowering.tensor.specialize import with_sizes
 
 _COMMON_LENGTHS = (1, 2, 3, 4)
 _MOST_SIZES_COVERED = 2
-_LONG = 4096
-_LEAST_SHARE = 0.25
+_LEAST_SHARE = 0.25  # of the work that is on the caller's arrays, for which their layouts get kernels of their own
 _GENERAL = "for rows at any distance"
 
 Cover = Mapping[str, Sequence[int]]  # the lengths that get kernels of their own, by the name of the size
@@ -150,7 +149,7 @@ def _likely_short(program: Program) -> list[str]:
     if not candidates or len(names) < 2:
         return []
     classes = SizeClasses.of(_dense(program))
-    probes = {size.attr: dict.fromkeys(names, _LONG) | {size.attr: max(_COMMON_LENGTHS)} for size in candidates}
+    probes = {size.attr: dict.fromkeys(names, TYPICAL_SIZE) | {size.attr: max(_COMMON_LENGTHS)} for size in candidates}
     return [name for name, probe in probes.items() if name in classes.short_sizes(probe)][:_MOST_SIZES_COVERED]
 
 

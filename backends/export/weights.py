@@ -3,8 +3,7 @@
 from functools import cached_property
 from hashlib import sha256
 
-from tdsl.backends.export.tables import LONG_STRINGS
-from tdsl.backends.export.text import comment, identifier, string
+from tdsl.backends.export.text import LONG_STRINGS, comment, identifier, string
 from tdsl.lowering.graph.constants import ConstantBlock
 from tdsl.lowering.machine import CACHE_LINE
 
@@ -16,9 +15,10 @@ class Weights:
 
     def __init__(self, stem: str, is_beside: bool) -> None:
         self.block, self.is_beside = ConstantBlock(), is_beside
-        self.file_name, self.name = f"{stem}.weights", identifier(stem)
-        self.prototype = f"int {self.name}_set_weights(const void *data, size_t bytes)"
-        self.size_name = f"{self.name.upper()}_WEIGHTS_BYTES"
+        self.file_name, name = f"{stem}.weights", identifier(stem)
+        setter, self.size_name = f"{name}_set_weights", f"{name.upper()}_WEIGHTS_BYTES"
+        self.prototype = f"int {setter}(const void *data, size_t bytes)"
+        self.names = [setter, self.size_name] if is_beside else []  # that it adds to the header
         self.check = "    if (!tdsl_constants) return TDSL_BAD_ARGUMENT;\n" * is_beside  # a call starts with it
 
     @property

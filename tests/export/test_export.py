@@ -123,8 +123,16 @@ def test_the_workloads_export_without_warnings(name, targets, tmp_path):
     run("clang", *["--target=aarch64-linux-gnu"] * cross, *STRICT, "-fsyntax-only", code)
 
 
-@pytest.mark.parametrize(("stem", "names"), [("a", ["f", "f_query"]), ("size", ["t"]), ('a"b', ["f"])])
+@pytest.mark.parametrize(
+    ("stem", "names"), [("a", ["f", "f_query"]), ("size", ["t"]), ('a"b', ["f"]), ("a", ["set_weights"])]
+)
 def test_names_that_c_cannot_take_are_refused(stem, names, tmp_path, capsys):
     (source := tmp_path / f"{stem}.tdsl").write_text("".join(f"def {f}(x: u8[N]):\n    return ~x\n" for f in names))
-    assert main(["export", str(source), "-t", "c", "-o", str(tmp_path / "out")]) == 1
+    assert main(["export", str(source), "-t", "c", "--weights", "beside", "-o", str(tmp_path / "out")]) == 1
     assert "hint: rename" in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("stem", "name"), [("run", "part"), ("is", "shape"), ("a", "set_weights")])
+def test_a_function_may_be_named_like_the_support_code(stem, name, tmp_path):
+    source = saved(tmp_path, f"def {name}(x: u8[N]):\n    return ~x\n", stem)
+    run("gcc", *STRICT, "-fsyntax-only", export(source, "c", tmp_path))
