@@ -27,6 +27,7 @@ _DEFAULT_MEGABYTES = 1024
 # comes first so that the file of a shared library can be loaded as it is.
 _FOOTER = struct.Struct("<Q32s")
 _LEAST_MAPPED = 1 << 20  # bytes of data. Less is copied, since each mapping keeps a file open.
+_LEAST_REMEMBERED = 1 << 20  # bytes of a file whose digest is kept
 _SETTLING = 2  # seconds
 _UNFINISHED = "unfinished-"
 _ABANDONED_AFTER = 3600  # seconds
@@ -71,7 +72,7 @@ def installation() -> str:
                 digest.update(f"{item.path!a} {status.st_size} {status.st_mtime_ns}".encode())
             elif item.name != "__pycache__" and item.path not in folders:
                 folders.append(item.path)
-    return str(digest.hexdigest())
+    return digest.hexdigest()
 
 
 def get(name: str) -> Entry | None:
@@ -79,13 +80,13 @@ def get(name: str) -> Entry | None:
     path = os.path.join(folder(), name)
     try:
         with open(path, "rb", buffering=0) as file:
-            data = file.readall() if host.is_private(os.fstat(file.fileno())) else b""
+            contents = file.readall() if host.is_private(os.fstat(file.fileno())) else b""
     except OSError:
         return None
-    if len(data) < _FOOTER.size:
+    if len(contents) < _FOOTER.size:
         return None
-    body = data[: -_FOOTER.size]
-    length, digest = _FOOTER.unpack(data[-_FOOTER.size :])
+    body = contents[: -_FOOTER.size]
+    length, digest = _FOOTER.unpack(contents[-_FOOTER.size :])
     if digest != _digest(name, length, body):
         return None
     notes, data_file = pickle.loads(body[length:])
@@ -104,8 +105,6 @@ def put(name: str, artifact: bytes, notes: Any = None, data: Callable[[], Iterab
 
 
 def _write_data(pieces: Callable[[], Iterable[bytes]]) -> _DataFile:
-    import hashlib
-
     digest = hashlib.sha256()
     for piece in pieces():
         digest.update(piece)
@@ -146,13 +145,12 @@ def file_digest(path: str) -> str:
         status = os.fstat(file.fileno())
         name = key("digest", path, status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         # A file's clock is coarse, so one that is new may change again and show no sign of it.
-        is_settled = status.st_size >= _LEAST_MAPPED and max(status.st_mtime, status.st_ctime) < time.time() - _SETTLING
-        if is_settled and (entry := get(name)):
+        is_settled = max(status.st_mtime, status.st_ctime) < time.time() - _SETTLING
+        is_kept = is_settled and status.st_size >= _LEAST_REMEMBERED
+        if is_kept and (entry := get(name)):
             return str(entry.notes)
-        import hashlib
-
         digest = hashlib.file_digest(file, "sha256").hexdigest()
-    if is_settled:
+    if is_kept:
         put(name, b"", digest)
     return digest
 

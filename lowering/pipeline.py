@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from tdsl.lowering import progress
 from tdsl.lowering.contract.batches import take_batches_in_turn
 from tdsl.lowering.contract.lower import lower_contractions
-from tdsl.lowering.contract.prefetch import prefetch_panels, prefetch_rows
+from tdsl.lowering.contract.prefetch import prefetch_panels
+from tdsl.lowering.contract.prefetch_rows import prefetch_rows
 from tdsl.lowering.cpu.build_loops import build_loops
 from tdsl.lowering.cpu.drop_copies import drop_copies
 from tdsl.lowering.cpu.join_steps import join_steps, share_steps

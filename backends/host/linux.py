@@ -61,7 +61,7 @@ class Linux(System):
         return -1
 
     def _lines(self, path: str) -> Iterator[str]:
-        """None, if the file is missing."""
+        """A missing file has none."""
         try:
             with open(self._root + path, encoding="utf-8", errors="replace") as lines:
                 yield from (line.strip() for line in lines)

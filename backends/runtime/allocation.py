@@ -12,8 +12,8 @@ import numpy as np
 
 from tdsl.backends.host.foreign import ffi
 from tdsl.backends.interface import Operand
+from tdsl.lowering.machine import CACHE_LINE
 
-_ALIGNMENT = 64
 _LARGE_BYTES = 1 << 22  # below this, malloc reuses memory well enough
 _SPARE_BYTES = 1 << 29
 
@@ -44,8 +44,8 @@ def _take(size: int) -> memoryview:
             if size <= len(block) <= size + size // 4:
                 return block
             _spare.appendleft(block)
-    memory = np.empty(size + _ALIGNMENT, np.uint8)  # NumPy asks for huge pages
-    start = -address_of(memory) % _ALIGNMENT
+    memory = np.empty(size + CACHE_LINE, np.uint8)  # NumPy asks for huge pages
+    start = -address_of(memory) % CACHE_LINE
     return memory.data[start : start + size]
 
 

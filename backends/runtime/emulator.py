@@ -17,9 +17,9 @@ from tdsl.backends.interface import Array
 from tdsl.backends.runtime.allocation import address_of
 from tdsl.backends.runtime.launch import NativeInvoker
 from tdsl.lowering.errors import Error
+from tdsl.lowering.machine import CACHE_LINE
 
 _PATH_BYTES = 4096
-_LINE = 64
 _MEMORY_KEPT = 64 << 20
 _SYSROOT = "/usr/aarch64-linux-gnu"
 
@@ -132,10 +132,10 @@ def _run_on(worker: Worker, invoker: NativeInvoker, arrays: Sequence[Array]) -> 
     for array, operand in zip(arrays, invoker.operands):
         address, (low, high) = address_of(array), operand.span
         if (address, low, high) not in placed:
-            placed[address, low, high] = size - low + (address + low - size) % _LINE
+            placed[address, low, high] = size - low + (address + low - size) % CACHE_LINE
             size = placed[address, low, high] + high
         offsets.append(placed[address, low, high])
-    constants, start = invoker.executable.constants, size + -size % _LINE
+    constants, start = invoker.executable.constants, size + -size % CACHE_LINE
     worker.reserve(size if constants is None else start + len(constants))
     if constants is not None:
         worker.memory[start : start + len(constants)] = constants

@@ -56,16 +56,15 @@ def only_visited(program: LoopProgram, visits: Counter[Visit]) -> LoopProgram:
     """Without the stores and the assignments that never ran."""
     ran = {visit.statement for visit in visits}
 
-    def emptied(node: Node) -> Node:
+    def emptied(node: Node) -> Node | Block:
         if isinstance(node, Store | Assign) and node not in ran:
             return Store(())
         if isinstance(node, Sweep):
-            return replace(node, steps=tuple(step for step in node.steps if step.store.writes))
+            steps = tuple(step for step in node.steps if step.store.writes)
+            return replace(node, steps=steps) if steps else ()
         return node
 
-    return transform(
-        program, node=lambda node: () if isinstance(new := emptied(node), Sweep) and not new.steps else new
-    )
+    return transform(program, node=emptied)
 
 
 class _Tracer:

@@ -37,9 +37,9 @@ def split_by_periods(roots: Sequence[Expr], extents: Extents, facts: Facts) -> t
         divisions = (node.args for node in walk(*now) if node.op in ("floordiv", "mod") and node.dtype is INDEX)
         periods = ((axis, period) for axis, period in divisions if axis in finer and not period.uses_any(finer))
         counts = ((axis, period, _whole_periods(finer[axis], period, facts)) for axis, period in periods)
-        axis, period, count = next((each for each in counts if each[2]), (None, None, None))
-        if axis is None or period is None or count is None:
+        if not (found := next(((axis, period, count) for axis, period, count in counts if count), None)):
             return finer, positions
+        axis, period, count = found
         outer, inner = var(f"{axis.attr}.period"), var(f"{axis.attr}.phase")
         parts = {part: extent for part, extent in ((outer, count), (inner, period)) if not extent.equals(1)}
         finer = {

@@ -99,10 +99,10 @@ def _fused(view: Stage, tiles: Stage, reader: Stage, tensors: Tensors) -> Stage 
     fused = replace(reader, body=tensors.simplified(body, reader.extents), place="store")
     fused = replace(fused, fused=(view.name, *reader.fused))
     positions = epilogue_positions(tiles, fused, tensors.facts)
-    return None if positions is None or _scatters(tiles, fused, positions) else fused
+    return None if positions is None or _interleaves(tiles, fused, positions) else fused
 
 
-def _scatters(tiles: Stage, reader: Stage, positions: Positions) -> bool:
+def _interleaves(tiles: Stage, reader: Stage, positions: Positions) -> bool:
     """Whether members of the batch take turns along the reader's rows, so that a tile fills no run of them."""
     last = positions[reader.axes[-1]] if reader.axes else const(0)
     return last.uses_any(tiles.axes[-2:]) and any(divide(last, axis)[0].equals(1) for axis in tiles.axes[:-2])

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import count
-from math import gcd
+from math import gcd, inf
 from typing import NamedTuple
 
 from tdsl.lowering.analysis.cost import typical_extent
@@ -103,7 +103,7 @@ class Tensors:
 
     def __init__(self, program: Program) -> None:
         self.buffers, self.facts = buffers_of(program), program_facts(program)
-        self.constants = {each.name for each in program.parameters if each.values is not None}
+        self.constants = {each.name for each in program.constants}
         self.small_bytes = small_bytes(program.constants)
         self.stages: list[Stage] = []
         self._made: dict[tuple[object, ...], str] = {}
@@ -144,7 +144,7 @@ class Tensors:
         """The most elements by which a read moves with each step of the axis."""
         offsets = (flat_offset(self.buffers[node.attr], node.args) for node in reads_in(root) if node.uses(axis))
         steps = (step_of(offset, axis, typical_extent(extent)) for offset in offsets)
-        return max((float("inf") if step is None else abs(step) for step in steps), default=0)
+        return max((inf if step is None else abs(step) for step in steps), default=0)
 
     def are_near(self, root: Expr, axis: Expr, extent: Expr) -> bool:
         return self.distance(root, axis, extent) * root.dtype.itemsize <= NEAR_BYTES

@@ -15,16 +15,15 @@ from tdsl.lowering.analysis.cost import typical_extent
 from tdsl.lowering.analysis.facts import Facts
 from tdsl.lowering.analysis.strides import step_of
 from tdsl.lowering.contract.variables import CHAIN_NUMBER, COLUMN, PANEL, ROW, TERM, TILE
-from tdsl.lowering.ir.build import all_of, apply, le, lt, product
-from tdsl.lowering.ir.expr import Expr, const, memory_name, walk
-from tdsl.lowering.ir.index import linear, split_constant
-from tdsl.lowering.ir.loops import Assign, Block, For, If, LoopProgram, Node, Prefetch, Write, expressions, transform
+from tdsl.lowering.ir.build import product
+from tdsl.lowering.ir.expr import Expr, const, walk
+from tdsl.lowering.ir.index import linear
+from tdsl.lowering.ir.loops import Assign, Block, For, LoopProgram, Node, Prefetch, Write, expressions, transform
 from tdsl.lowering.ir.ops import CHAIN
 from tdsl.lowering.ir.program import Buffer
 from tdsl.lowering.ir.rewrite import substitute, substitution
 from tdsl.lowering.loops.nest import Nest
 from tdsl.lowering.machine import CACHE_LINE, CACHED_BYTES, NEAR_BYTES, Machine
-from tdsl.lowering.vector.steps import transposed_loads
 
 
 def for_the_epilogue(write: Write, rows: int, columns: int, buffers: Mapping[str, Buffer], totals: str) -> Block:
@@ -104,40 +103,3 @@ def _prefetches(terms: For, tiles: For, cold: set[str]) -> Iterator[Prefetch]:
         first = (TILE - tiles.start) // tiles.step % sharers * own
         if not Facts().at_most(span, tiles.step):  # a lone tile only waits for memory, however early it asks
             yield from (Prefetch(name, offset + slope[0] * CHAIN + (first + k) * line) for k in range(own))
-
-
-def prefetch_rows(program: LoopProgram, machine: Machine) -> LoopProgram:
-    """Where each lane sums a short row of a large input, asks for the next rows, as hardware would not."""
-    sizes = {each.name: product(each.shape) * each.dtype.itemsize for each in program.inputs}
-
-    def in_terms(terms: Node) -> Node:
-        if not (isinstance(terms, For) and terms.body and isinstance(terms.body[-1], Assign) and terms.step > 1):
-            return terms
-        loads = [x for x in transposed_loads(terms.body[-1].values, terms.variable) if _is_even(x)]
-        rows = {(memory_name(x), split_constant(_offset(x, 0))[0]): x for x in loads if memory_name(x) in sizes}
-        asked, tests = list[Prefetch](), list[Expr]()
-        for (name, first), node in rows.items():
-            gap, line = _offset(node, 1) - _offset(node, 0), CACHE_LINE // node.dtype.itemsize
-            start = first - terms.variable + (gap + terms.variable) * node.lanes
-            asked += [Prefetch(name, start + k) for k in range(0, terms.step * node.lanes, line)]
-            tests.append(le(gap, CHAIN) & lt(2 * CACHED_BYTES, sizes[name]))
-        is_worth_it, asking = all_of(tests), replace(terms, body=(*asked, *terms.body))
-        if is_worth_it.is_const:
-            return asking if is_worth_it.attr else terms
-        return If(is_worth_it, (asking,), (terms,))
-
-    return transform(program, node=in_terms)
-
-
-def _is_even(node: Expr) -> bool:
-    return all(each.lanes == 1 or each.op in ("splat", "vector", "add", "sub", "mul") for each in walk(node.args[0]))
-
-
-def _offset(node: Expr, lane: int) -> Expr:
-    """Of one lane of a load or a gather."""
-    if node.op == "load":
-        return node.args[0] + const(node.attr[1][lane])
-    if node.op in ("splat", "vector"):
-        return node.args[0] if node.op == "splat" else const(node.attr[lane])
-    operands = [_offset(each, lane) for each in node.args]
-    return operands[0] if node.op == "gather" else apply(node.op, *operands)

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from tdsl.lowering.contract.blocks import Arranger, Blocks
 from tdsl.lowering.contract.shapes import STREAMED_VECTORS
 from tdsl.lowering.contract.variables import CHAIN_NUMBER, COLUMN, FIRST, PANEL, ROW, TERM
-from tdsl.lowering.ir.build import apply, ceil_div, lt, minimum, nothing
+from tdsl.lowering.ir.build import ceil_div, lt, minimum, multiply_add, nothing
 from tdsl.lowering.ir.expr import Expr, const, load, var
 from tdsl.lowering.ir.loops import Block, For, If, Memory, Write
 from tdsl.lowering.ir.ops import CHAIN
@@ -76,7 +76,7 @@ class Streams(Blocks):
             for k in range(count):
                 at = {self.row: FIRST + row, COLUMN: CORNER + COLUMN, axis: TERM + k}
                 a, b = substitute(self.term, at).args
-                total = apply("fma", a, b, total) if total.dtype.is_float else total + a * b
+                total = multiply_add(a, b, total)
             writes.append(Write(self.sums, place, total))
         step = self.step
         whole = self.used_columns // step * step

@@ -22,8 +22,9 @@ from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.loops.flatten import flat_offset
 from tdsl.lowering.machine import CACHE_LINE, CACHED_BYTES
 
-ROW, COLUMN, MEMBER = var("tile.row"), var("tile.column"), var("tile.member")
-STRAND = var("tile.strand")
+ROW, COLUMN = var("tile.row"), var("tile.column")  # of the whole product
+MEMBER = var("tile.member")  # of a group of terms that one instruction sums
+STRAND = var("tile.strand")  # see `_strand`
 
 
 def tiled(stage: Stage, tiling: Tiling, tensors: Tensors) -> Expr:

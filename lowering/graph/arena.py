@@ -51,7 +51,7 @@ def bytes_of(memory: Memory) -> Expr:
 
 
 def _lives(program: LoopProgram, scope: str) -> dict[str, int]:
-    """A bit for each call during which the memory holds something. Only a call's memory outlasts a pass."""
+    """A bit for each place in the sequence at which the memory holds something. A thread's outlasts no pass."""
     used = list(map(memories_in, program.passes))
     uses: dict[str, int] = {}
     for time, call in enumerate(program.sequence):

@@ -14,7 +14,7 @@ from tdsl.lowering.ir.loops import Task
 from tdsl.lowering.ir.program import Buffer, Program, Schedule, Stage
 from tdsl.lowering.loops.flatten import flat_offset
 from tdsl.lowering.loops.homes import moved_home
-from tdsl.lowering.tensor.in_place import slabs_around
+from tdsl.lowering.tensor.in_place import slabs_around, within_box
 from tdsl.lowering.tensor.simplify import program_facts
 
 
@@ -60,7 +60,7 @@ def border_of(stage: Stage, source: Stage, padded: Buffer, facts: Facts) -> Bord
         if not (start.is_const and start.attr >= 0 and facts.at_most(start + source.shape[j], stage.shape[k])):
             return None
         box[k], strides[j] = (start, start + source.shape[j]), padded.strides[k]
-    inner = Facts((*(gap for axis, (a, b) in zip(stage.axes, box) for gap in (axis - a, b - 1 - axis)), *facts.known))
+    inner = within_box(stage, box, facts)
     slabs = [slab.map(facts.simplify) for slab in slabs_around(stage, box)]
     slabs = [slab.with_body(facts.within(slab.extents).simplify(slab.body)) for slab in slabs]
     if not (inner.simplify(stage.body.args[0]).equals(True) and all(s.body.is_const for s in slabs)):

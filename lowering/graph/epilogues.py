@@ -36,7 +36,7 @@ def _closed_runs(
     while waiting and results.isdisjoint(run):
         stage = program.stages[position := min(waiting)]
         nodes = [node for node in stage.reads if node.attr in run]
-        if stage.reduces or stage.name in taken or not all(_takes_each_once(n, stage, run[n.attr]) for n in nodes):
+        if stage.reduces or stage.name in taken or not all(_is_elementwise(n, stage, run[n.attr]) for n in nodes):
             return
         run[stage.name] = stage
         waiting.remove(position)
@@ -45,8 +45,8 @@ def _closed_runs(
         waiting |= readers[stage.name]
 
 
-def _takes_each_once(node: Expr, reader: Stage, source: Stage) -> bool:
-    """In any order of the axes."""
+def _is_elementwise(node: Expr, reader: Stage, source: Stage) -> bool:
+    """Whether the read takes each element once, with its axes in any order."""
     taken = [(position, extent) for position, extent in zip(node.args, source.shape) if not extent.equals(1)]
     own = {(axis, extent) for axis, extent in reader.extents.items() if not extent.equals(1)}
     return len(taken) == len(own) and set(taken) == own

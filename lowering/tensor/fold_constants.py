@@ -22,6 +22,7 @@ from tdsl.lowering.ir.program import Buffer, Program, Stage, reads_in
 from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.ir.types import BOOL, INDEX, DType
 from tdsl.lowering.ir.values import Values
+from tdsl.lowering.loops.flatten import buffers_of
 
 MAX_WRITTEN_OUT = 4  # so few values go into the code itself, where unrolled channels turn them into numbers
 MAX_GROWN = 1 << 16  # elements of a table that is larger than the constants that it is made from
@@ -31,10 +32,10 @@ READ_COST = 8  # arithmetic on positions that is cheaper than this is not worth 
 def fold_constants(program: Program) -> Program:
     """New constants follow the parameters, and those that nothing reads any more are gone."""
     folder = _Folder(program)
-    stages = tuple(map(folder.folded, program.stages))
-    read_names = {node.attr for stage in _live(program, stages) for node in stage.reads}
+    program = program.map_stages(folder.folded).without_unread_stages()
+    read_names = {node.attr for stage in program.stages for node in stage.reads}
     kept = [p for p in (*program.parameters, *folder.tables) if p.values is None or p.name in read_names]
-    return replace(program, parameters=tuple(kept), stages=_live(program, stages))
+    return replace(program, parameters=tuple(kept))
 
 
 def worked_out(stage: Stage, constants: Mapping[str, Buffer]) -> Buffer:
@@ -43,18 +44,13 @@ def worked_out(stage: Stage, constants: Mapping[str, Buffer]) -> Buffer:
     return Buffer(stage.name, stage.dtype, stage.shape, values=Values(values))
 
 
-def _live(program: Program, stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
-    return replace(program, stages=stages).without_unread_stages().stages
-
-
 class _Folder:
     def __init__(self, program: Program) -> None:
         self.constants = {p.name: p for p in program.constants}
         self.known: dict[str, Buffer | Stage] = dict(self.constants)  # a stage is worked out only if it is needed
         self.tables: list[Buffer] = []
         self.widened = _widened_operands(program)
-        self.taken = {each.name for each in (*program.parameters, *program.stages)}  # type: ignore[attr-defined]
-        self.taken |= {name for stage in program.stages for name in stage.body.free}
+        self.taken = names_in(program)
 
     def folded(self, stage: Stage) -> Stage:
         if stage.accumulates:
@@ -124,6 +120,11 @@ class _Folder:
         self.taken.add(name)
         self.tables.append(replace(constant, name=name))
         return read(name, dtype, axes)
+
+
+def names_in(program: Program) -> set[str]:
+    """Those that a new tensor cannot have."""
+    return {*buffers_of(program), *(name for stage in program.stages for name in stage.body.free)}
 
 
 def _widened_operands(program: Program) -> set[str]:

@@ -5,17 +5,17 @@ from dataclasses import replace
 
 from tdsl.lowering.analysis.cost import typical
 from tdsl.lowering.analysis.facts import Facts, gaps
+from tdsl.lowering.analysis.inner_loops import fused
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import clamp, maximum, minimum
 from tdsl.lowering.ir.expr import Expr, const, read, walk
-from tdsl.lowering.ir.program import Program, Schedule, Stage
+from tdsl.lowering.ir.program import Program, Stage
 from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.ir.types import INDEX
-from tdsl.lowering.machine import PORTABLE, Machine
-from tdsl.lowering.tensor.inline import inline
-from tdsl.lowering.tensor.simplify import program_facts, simplify
+from tdsl.lowering.machine import Machine
+from tdsl.lowering.tensor.simplify import program_facts
 
-Box = list[tuple[Expr, Expr]]
+Box = list[tuple[Expr, Expr]]  # where it starts and stops on each axis
 
 
 def aliasing(program: Program) -> dict[tuple[str, str], str]:
@@ -23,11 +23,11 @@ def aliasing(program: Program) -> dict[tuple[str, str], str]:
     pairs = [(r, p) for r in program.results for p in program.inputs if (r.dtype, r.shape) == (p.dtype, p.shape)]
     if not pairs or program.is_sequential:
         return {}
-    fused = simplify(inline(replace(program, schedule=Schedule()), PORTABLE), PORTABLE)
-    is_one_pass = len(fused.stages) == 1 and not (program.schedule.store or program.schedule.keep)
+    stages = fused(program).stages
+    is_one_pass = len(stages) == 1 and not (program.schedule.store or program.schedule.keep)
     verdicts = {}
     for result, parameter in pairs:
-        if is_one_pass and _unchanged_box(fused.stages[0], parameter.name, program_facts(fused)):
+        if is_one_pass and _unchanged_box(stages[0], parameter.name, program_facts(program)):
             verdicts[result.name, parameter.name] = "variant"
         elif _is_pointwise(program, result.name, parameter.name):
             verdicts[result.name, parameter.name] = "safe"
@@ -68,16 +68,14 @@ def _unchanged_box(stage: Stage, parameter: str, required: Facts) -> Box | None:
             if facts.simplify(there) is not node:
                 return None
     box = {axis: (const(0), extent) for axis, extent in stage.extents.items()}
-    inside = list(_interior_gaps(stage))
-    for gap in inside:
+    for gap in _interior_gaps(stage):
         for axis, (start, stop) in box.items():
             if (line := index.linear(gap, axis)) and not line[1].uses_any(stage.axes):
                 if line[0].equals(1):
                     box[axis] = maximum(start, -line[1]), stop
                 elif line[0].equals(-1):
                     box[axis] = start, minimum(stop, line[1] + 1)
-    known = [gap for axis, (start, stop) in box.items() for gap in (axis - start, stop - 1 - axis)]
-    interior = Facts((*known, *facts.known)).simplify(stage.body)
+    interior = within_box(stage, list(box.values()), facts).simplify(stage.body)
     return list(box.values()) if interior is read(parameter, stage.dtype, stage.axes) else None
 
 
@@ -92,7 +90,13 @@ def _interior_gaps(stage: Stage) -> Iterator[Expr]:
             yield max(sides, key=lambda side: typical(side, middle))
 
 
+def within_box(stage: Stage, box: Box, facts: Facts) -> Facts:
+    known = (gap for axis, (start, stop) in zip(stage.axes, box) for gap in (axis - start, stop - 1 - axis))
+    return Facts((*known, *facts.known))
+
+
 def slabs_around(stage: Stage, box: Box) -> Iterator[Stage]:
+    """The rest of the stage, as boxes that do not overlap."""
     inner: Box = []
     for k, ((start, stop), extent) in enumerate(zip(box, stage.shape)):
         start = minimum(start, extent)

@@ -19,6 +19,7 @@ from tdsl.lowering.ir.rewrite import Rewriter, substitute
 from tdsl.lowering.ir.types import BOOL, F32, INDEX, S8, S32, U8
 from tdsl.lowering.loops.flatten import buffers_of
 from tdsl.lowering.machine import Machine
+from tdsl.lowering.tensor.fold_constants import names_in
 from tdsl.lowering.tensor.simplify import program_facts
 
 FRACTION_BITS = 20
@@ -29,7 +30,7 @@ MAX_TABLES = 16  # for each lookup, one for each position of the short axes
 
 def tabulate(program: Program, machine: Machine) -> Program:
     """Adds the stages of each table in front of the stage that looks it up. Beside other constants, it may be one."""
-    taken = {*buffers_of(program), *(name for stage in program.stages for name in stage.body.free)}
+    taken = names_in(program)
     names = (name for name in (f"table{k or ''}" for k in count()) if not any(t.startswith(name) for t in taken))
     stages: list[Stage] = []
     for stage in program.stages:

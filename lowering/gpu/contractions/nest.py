@@ -28,7 +28,10 @@ Position = Mapping[Expr, Expr]
 
 
 def epilogues_of(program: Program) -> dict[str, Stage]:
-    """The stages that can be the end of a contraction, by name, each with that contraction."""
+    """The stages that can be the end of a contraction, by name, each with that contraction.
+
+    `inline` has by now made one stage of each run that `find_epilogues` gave it.
+    """
     readings = Counter(node.attr for stage in program.stages for node in stage.reads)
     wanted = {*program.result_names, *program.schedule.store}
     sources = {s.name: s for s in program.stages if s.contracts and readings[s.name] == 1 and s.name not in wanted}
