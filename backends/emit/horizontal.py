@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from tdsl.backends.emit.code import padded, ready
 from tdsl.backends.emit.isa import Isa
+from tdsl.backends.emit.masks import mask, natural_mask
 from tdsl.backends.route.steps import power_of_two_above
 from tdsl.lowering.analysis.ranges import cannot_wrap, contains, fits, range_of
 from tdsl.lowering.ir.build import apply, cast, in_pairs, nothing, splat
@@ -25,6 +26,8 @@ RUNNING_SUMS = 4
 def horizontal(node: Expr, selector: Selector) -> Expr:
     isa, (vector,), op, dtype = selector.isa, node.args, node.attr, node.dtype
     source = vector.args[0] if vector.op == "cast" and dtype is not BOOL else vector
+    if op == "add" and dtype.is_integer and (count := _count_by_masks(vector, selector)):
+        return selector.scalar(cast(count, dtype))
     if op == "add" and source.dtype in (U8, S8) and dtype.is_integer and dtype.bits > 8 and _sums_by_dot(source, isa):
         return selector.scalar(cast(Expr("horizontal", S32, (_byte_sums(source, selector),), op), dtype))
     if op == "add" and dtype is S32 and (factors := _narrow_factors(vector)) and _sums_by_dot(factors[0], isa):
@@ -48,6 +51,19 @@ def horizontal(node: Expr, selector: Selector) -> Expr:
     while lanes := lanes // 2:
         rest = apply(op, rest, shuffle([rest], [*range(lanes, 2 * lanes), *[None] * (rest.lanes - lanes)]))
     return selector.scalar(shuffle([rest], [0]))
+
+
+def _count_by_masks(vector: Expr, selector: Selector) -> Expr | None:
+    """How many tests hold, if they fill several registers. A mask is -1, so whole masks are summed before widening."""
+    test = _unwidened(vector)
+    if test.op != "cast" or test.args[0].dtype is not BOOL:
+        return None
+    masks = natural_mask(test.args[0], mask)
+    dtype, lanes = masks.dtype, selector.isa.lanes(masks.dtype)
+    if masks.lanes % lanes or not 1 < masks.lanes // lanes <= dtype.max:
+        return None
+    counts = -ready(selector.combine("add", selector.registers(masks), dtype), dtype, lanes)
+    return Expr("horizontal", S32, (cast(counts, S32),), "add")
 
 
 def _in_order(op: str, vector: Expr, selector: Selector) -> Expr:

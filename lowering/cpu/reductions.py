@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import count
 
 from tdsl.lowering.analysis.cost import TYPICAL_SIZE, usual_nodes
+from tdsl.lowering.analysis.ranges import contains, range_of
 from tdsl.lowering.analysis.strides import step_of
 from tdsl.lowering.ir.build import apply, cast, ceil_div, le, minimum, product, select
 from tdsl.lowering.ir.expr import Expr, const, read, reduction, var
@@ -12,11 +13,12 @@ from tdsl.lowering.ir.layout import SHORT_ROW
 from tdsl.lowering.ir.ops import SEQUENTIAL_OPS
 from tdsl.lowering.ir.program import Buffer, Program, Stage, is_short, reads_in, reductions_in
 from tdsl.lowering.ir.rewrite import Rewriter, substitute
-from tdsl.lowering.ir.types import BOOL, U8
+from tdsl.lowering.ir.types import BOOL, U8, integer
 from tdsl.lowering.loops.flatten import buffers_of, flat_offset
 from tdsl.lowering.loops.rows import row_axis
 from tdsl.lowering.machine import Machine
 from tdsl.lowering.tensor.nested_reductions import merged
+from tdsl.lowering.tensor.simplify import is_data
 
 THREAD_BLOCK = 1 << 15  # terms that are worth a thread's while
 STREAMS = 32  # rows that a CPU's prefetcher can follow at once
@@ -107,13 +109,23 @@ class _Factoring:
             body = substitute(term, {axis: number})
         else:
             length = minimum(extent - number * block, block)
-            body = reduction(op, substitute(term, {axis: number * block + axis}), axis, length)
+            own = _narrowed(term, block) if op == "add" and block == STREAMS else term
+            body = reduction(op, substitute(own, {axis: number * block + axis}), axis, length)
         is_alone = le(extent, block)
         may_be_alone = block == STREAMS and not is_alone.is_const
         blocks = select(is_alone, const(0), blocks) if may_be_alone else blocks
-        total = reduction(op, read(name, node.dtype, (axis, *stage.axes)), axis, blocks)
+        total = reduction(op, cast(read(name, body.dtype, (axis, *stage.axes)), node.dtype), axis, blocks)
         if may_be_alone:
             # A single block needs no pass of its own. One of the two reductions is empty, and gives the identity.
             total = apply(op, total, reduction(op, term, axis, select(is_alone, extent, 0)))
-        self.buffers[name] = Buffer(name, node.dtype, (blocks, *stage.shape))
+        self.buffers[name] = Buffer(name, body.dtype, (blocks, *stage.shape))
         return Stage(name, (number, *stage.axes), (blocks, *stage.shape), body, line=stage.line), total
+
+
+def _narrowed(term: Expr, count: int) -> Expr:
+    """A widened integer in the narrowest type that holds the sum of so many."""
+    if term.op != "cast" or not is_data(term) or term.args[0].dtype.is_float:
+        return term
+    low, high = (end * count for end in range_of(term))
+    types = (integer(bits, low < 0) for bits in (8, 16, 32) if term.args[0].dtype.bits <= bits < term.dtype.bits)
+    return next((cast(term.args[0], dtype) for dtype in types if contains(dtype, (low, high))), term)
