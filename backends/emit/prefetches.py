@@ -18,8 +18,9 @@ MOST_WRITTEN_ROWS, MOST_READ_ROWS = 8, 3  # more are streams enough to keep memo
 LINES_AT_ONCE = 4
 
 # A store that misses the cache holds up those behind it. But a line that is to be streamed must not be fetched.
-WRITE = "__builtin_prefetch((const char *)&{element} + 512, 0, 3);"
-WRITE_BESIDE_STREAMS = WRITE.replace("512", "(stream ? 0 : 512)")
+WRITE_DISTANCE = 512
+WRITE = f"__builtin_prefetch((const char *)&{{element}} + {WRITE_DISTANCE}, 0, 3);"
+WRITE_BESIDE_STREAMS = WRITE.replace(str(WRITE_DISTANCE), f"(stream ? 0 : {WRITE_DISTANCE})")
 READ = "tdsl_read_ahead(&{element}, {number});"
 READ_AHEAD = """/* Asks for some lines of the next 32 KB. Its 8 pages take turns, as a CPU fetches ahead
    only within each. gcc would drop a call of this that it had not inlined. */
@@ -49,7 +50,13 @@ class _Access(NamedTuple):
 def lines_written(step: Step, x: Expr, memories: Collection[str]) -> list[Lines]:
     writes = (_Access(w.memory, w.value.dtype, w.offset, w.value.lanes) for w in step.store.writes)
     rows = _rows(writes, x, step.length, memories)
-    return [part for each in rows for part in _cut(each, 1)] if len(rows) <= MOST_WRITTEN_ROWS else []
+    return [part for each in rows for part in _cut(_past_the_step(each), 1)] if len(rows) <= MOST_WRITTEN_ROWS else []
+
+
+def _past_the_step(row: Lines) -> Lines:
+    """A long step would otherwise ask for the lines that it is about to write itself."""
+    span = row.number * CACHE_LINE
+    return row._replace(offset=row.offset + span // row.dtype.itemsize) if span >= WRITE_DISTANCE else row
 
 
 def lines_read(sweep: Sweep, row: Expr | None, memories: Collection[str]) -> tuple[Expr, list[Lines]]:
