@@ -67,8 +67,8 @@ def extremes(node: Expr, a: Expr, b: Expr) -> Expr:
     def choose(first: Expr, otherwise: Expr) -> Expr:
         return select(lt(first, otherwise) if node.op == "min" else lt(otherwise, first), first, otherwise)
 
-    if not a.dtype.is_float:
-        return choose(a, b)
+    if not a.dtype.is_float:  # the same test for both, which a sort then shares
+        return select(lt(a, b), a, b) if node.op == "min" else select(lt(a, b), b, a)
     if b.is_const and b.attr == b.attr and b.attr != 0:
         return choose(b, a)
     one, other = as_unsigned(choose(a, b)), as_unsigned(choose(b, a))
