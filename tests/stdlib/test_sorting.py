@@ -63,6 +63,13 @@ def test_lengths_that_are_known(dtype, n, k):
     check_orders(orders(k, 0, f"x: {dtype}[{n}, B]"), awkward(dtype, n, 5), k, 0)
 
 
+@pytest.mark.parametrize(("dtype", "n"), [("f32", 513), ("s16", 1100), ("s64", 2700), ("u32", 4096)])
+def test_rows_of_any_number_of_tiles(dtype, n):
+    x = awkward(dtype, 3, n)
+    kernel = tdsl.compile(f"def f(x: {dtype}[R, {n}]): return sort(x)", target="interp").f
+    assert_same_bits(kernel(x), np.sort(x, kind="stable"))
+
+
 @pytest.mark.parametrize(("dtype", "k"), [("f32", 5), ("s8", 40)])
 def test_one_program_for_any_length(dtype, k):
     kernel = orders(k, parameter=f"x: {dtype}[R, N]")
@@ -132,6 +139,15 @@ def test_medians_of_rows_that_are_sorted_in_halves(dtype, lengths, where):
             x[0, 0, 0], x[0, 1, -1], x[0, 2], x[0, 3] = np.nan, np.nan, np.inf, -np.inf
         want = np.median(x, 2) if x.dtype.kind == "f" else np.sort(x)[..., (n - 1) // 2]
         np.testing.assert_array_equal(kernel(x), want, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["u16", "f32", "f64"])
+def test_medians_that_are_searched_for(dtype, target):
+    x = awkward(dtype, 70, 1201)
+    x[2:, 2:] = np.where(x[2:, 2:] == x[2:, 2:], x[2:, 2:], 3)
+    kernel = tdsl.compile(f"def f(x: {dtype}[R, N]): return median(x[1:], 0), median(x, 1)", target=target).f
+    for got, want in zip(kernel(x), (np.median(x[1:], 0), np.median(x, 1))):
+        np.testing.assert_array_equal(got, want)
 
 
 def test_percentiles_are_the_same_whether_rows_are_sorted_or_searched():
