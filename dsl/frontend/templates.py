@@ -7,6 +7,7 @@ from dataclasses import replace
 from tdsl.frontend.functions import Function
 from tdsl.frontend.graph import Graph, axes
 from tdsl.frontend.values import TYPES, Tensor, Value
+from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.expr import Expr, read, walk
 
 # Making a template costs a call of its own, which a function that is used only a few times would not repay.
@@ -22,7 +23,7 @@ class Templates:
         self.made: dict[object, Tensor | None] = {}
 
     def call(self, function: Function, arguments: Arguments) -> Value:
-        tensors = {name: x for name, x in arguments.items() if _is_data(x)}
+        tensors = {name: x for name, x in arguments.items() if _is_data(x) and x not in self.graph.exact}
         others = {name: x for name, x in arguments.items() if name not in tensors}
         if len({x.shape for x in tensors.values()}) != 1 or not all(map(_is_plain, others.values())):
             return self.run(function, arguments)
@@ -32,12 +33,18 @@ class Templates:
             return self.run(function, arguments)
         blanks = {name: _blank(name, x) for name, x in tensors.items()}
         if key not in self.made:
-            result = self.run(function, others | blanks)
-            self.made[key] = result if _is_elementwise(result, list(blanks.values())) else None
+            self.made[key] = self._template(function, others, blanks)
         if (template := self.made[key]) is None:
             return self.run(function, arguments)
         filled = {blanks[name].body: self.graph.body(x) for name, x in tensors.items()}
         return replace(template, body=self.graph.substitute(template.body, filled))
+
+    def _template(self, function: Function, others: Arguments, blanks: dict[str, Tensor]) -> Tensor | None:
+        try:
+            result: Tensor = self.run(function, others | blanks)
+        except Error:
+            return None  # it needs a tensor's values at compile time, as those of a shape
+        return result if _is_elementwise(result, list(blanks.values())) else None
 
 
 def _is_data(value: Value) -> bool:

@@ -23,6 +23,27 @@ def layer(tmp_path, monkeypatch):
     return saved(model_of(LAYER, w=normal(12, 5)), tmp_path)
 
 
+@pytest.mark.parametrize(
+    "node",
+    [
+        "ConstantOfShape(turned)",
+        "Range(height, width, step)",
+        "If(wide) <then_branch = a () => (float[] p) { p = Neg(x) }, else_branch = b () => (float[] q) { q = Abs(x) }>",
+    ],
+)
+def test_many_nodes_may_need_the_same_sizes(tmp_path, node):
+    """More of them than `templates.PLAIN_CALLS`."""
+    names, kind = [f"y{k}" for k in range(10)], "int64" if "Range" in node else "float"
+    text = f"""(float[H, W] x) => ({kind}[] z) {{
+        shape = Shape(x)  turned = Gather(shape, order)  height = Gather(shape, zero)  width = Gather(shape, one)
+        step = Sub(width, height)  wide = Less(height, width)
+        {" ".join(f"{name} = {node}" for name in names)}
+        z = Concat<axis = 0>({", ".join(names)})
+    }}"""
+    model = model_of(text, order=np.int64([1, 0]), zero=np.int64(0), one=np.int64(1))
+    check(saved(model, tmp_path), (normal(3, 4),))
+
+
 def test_shape_arithmetic_leaves_the_axes_dynamic(tmp_path):
     text = """(float[B, S, 8] x) => (float[B, 2, S, 4] y, float[B, T, 8] z) {
         shape = Shape(x)
