@@ -40,7 +40,7 @@ _FIRST_NAMES = """
     unstack widening_add widening_mul widening_sub zip
     shape ndim name bits is_float is_integer is_signed is_quantized storage scale offset index ops
 """
-_NUMPY_PACKAGES = ("numpy", "numpy.linalg", "numpy.lib.stride_tricks")
+_NUMPY_PACKAGES = ("numpy", "numpy.fft", "numpy.linalg", "numpy.lib.stride_tricks")
 
 Attributes = dict[str, "Attributes"]  # the chains of attributes that follow a name
 
@@ -212,7 +212,7 @@ def _capture(value: Any, attributes: Attributes, depth: int) -> Any:
     if isinstance(value, Mapping):
         return Record({k: capture(x, {}, depth + 1) for k, x in value.items() if type(k) in (str, int)})
     if isinstance(value, tuple | list | range) and not attributes.keys() - {"index"}:
-        return (ListValue if isinstance(value, list) else tuple)(capture(item, {}, depth + 1) for item in value)
+        return (tuple if isinstance(value, tuple) else ListValue)(capture(item, {}, depth + 1) for item in value)
     if isinstance(value, slice) and all(type(x) in (int, type(None)) for x in (value.start, value.stop, value.step)):
         return value
     if not attributes:

@@ -7,8 +7,8 @@ from lark import Token
 from tdsl.frontend import limits, statics
 from tdsl.frontend.annotations import check_arguments, check_result
 from tdsl.frontend.captured import Package
-from tdsl.frontend.expressions import Expressions, Returned
-from tdsl.frontend.functions import Function, Scope, formals_of, own_annotation
+from tdsl.frontend.expressions import Expressions
+from tdsl.frontend.functions import Function, Returned, Scope, formals_of, own_annotation
 from tdsl.frontend.graph import Site
 from tdsl.frontend.interface import ListValue, Source
 from tdsl.frontend.namespaces import check_package
@@ -163,9 +163,10 @@ class Evaluator(Expressions):
         if star is None and shape_of(value):
             message = f"cannot unpack the first axis into {len(targets)} names"
             self.graph.sizes.unify(value.shape[0], const(len(targets)), message)
-        items = self._each(value, scope)
+        items = elements(self.graph, value)
         if star is not None and (end := len(items) - len(targets) + star + 1) >= star:
-            targets[star], items = targets[star].children[1], (*items[:star], items[star:end], *items[end:])
+            starred = ListValue(items[star:end]) if scope.follows_numpy else items[star:end]
+            targets[star], items = targets[star].children[1], (*items[:star], starred, *items[end:])
         if len(targets) != len(items):
             raise Error(f"cannot unpack {len(items)} values into {len(targets)} names")
         self.graph.budget.spend(len(items))

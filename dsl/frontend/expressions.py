@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import chain
 from string import Formatter
 
 from lark import Token
@@ -14,7 +15,7 @@ from tdsl.frontend.attributes import attribute
 from tdsl.frontend.builtins import conversion
 from tdsl.frontend.captured import Package, Record
 from tdsl.frontend.constants import apply_with_lists
-from tdsl.frontend.functions import Function, Scope, check_builtin_call, check_not_a_reduction, formals_of
+from tdsl.frontend.functions import Function, Returned, Scope, check_builtin_call, check_not_a_reduction, formals_of
 from tdsl.frontend.graph import Graph
 from tdsl.frontend.interface import ListValue, SizesNeeded
 from tdsl.frontend.lookup import Lookup, usable
@@ -26,11 +27,9 @@ from tdsl.frontend.subscripts import elements, split_key, subscript
 from tdsl.frontend.suggestions import Rewrite
 from tdsl.frontend.syntax import Node, is_list, span, spell, spell_operand, subtrees
 from tdsl.frontend.templates import Templates
-from tdsl.frontend.values import LITERALS, TYPES, Builtin, Tensor, Value, describe
+from tdsl.frontend.values import LITERALS, TYPES, Builtin, Tensor, Value, describe, example
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.types import BOOL, DType
-
-Returned = tuple[Value, Node]  # a function's result, and its `return` statement
 
 
 class Expressions(ABC):
@@ -161,12 +160,9 @@ class Expressions(ABC):
             yield from self._iterations(clauses[1:], scope)
 
     def _elements(self, node: Node, scope: Scope) -> tuple[Value, ...]:
-        items = self._each(self.evaluate(node, scope), scope)
+        items = elements(self.graph, self.evaluate(node, scope))
         self.graph.budget.spend(len(items))
         return items
-
-    def _each(self, value: Value, scope: Scope) -> tuple[Value, ...]:
-        return elements(self.graph, value, assignment.view if scope.follows_numpy else subscript)
 
     def _subscript(self, node: Node, scope: Scope) -> Value:
         return self._part(node, self.evaluate(node.children[0], scope), self._key(node, scope), scope)
@@ -234,14 +230,25 @@ class Expressions(ABC):
         for position, operand in enumerate(operands[:-1]):
             op, value = node.children[1].value, self.evaluate(operand, scope)
             if statics.is_size_test(value):
-                rest = [operand, *operands[position + 1 :]]
-                return statics.join(self.graph, op, (value if x is operand else self.evaluate(x, scope) for x in rest))
+                return self._after_size_test(op, value, operands[position + 1 :], scope)
             if isinstance(test := self.decide(value, scope), Tensor):
                 rest = self._logic(Node("logic", node.children[2 * position + 2 :]), scope)
                 return branches.merged(self.graph, test, *((value, rest) if op == "or" else (rest, value)))
             if test == (op == "or"):
                 return value
         return self.evaluate(operands[-1], scope)
+
+    def _after_size_test(self, op: str, first: Tensor, rest: list[Node], scope: Scope) -> Value:
+        """Tests on sizes join into one. Only where NumPy code goes on to another kind of value are they decided."""
+        graph, decisive = self.graph, op == "or"
+        test = statics.join(graph, op, chain([first], (self.evaluate(x, scope) for x in rest[:-1])))
+        if test is decisive:
+            return test
+        last = self.evaluate(rest[-1], scope)
+        is_test = isinstance(example(last), bool) or statics.is_size_test(last)
+        if is_test or not scope.follows_numpy or graph.positions_in(first.body):
+            return statics.join(graph, op, (test, last))
+        return decisive if self.decide(test, scope) == decisive else last
 
     def _not(self, node: Node, scope: Scope) -> Value:
         value = self.evaluate(node.children[1], scope)

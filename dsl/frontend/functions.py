@@ -14,6 +14,8 @@ from tdsl.frontend.syntax import Node, spell
 from tdsl.frontend.values import Builtin, Tensor, Value, shape_of
 from tdsl.lowering.errors import Error
 
+Returned = tuple[Value, Node]  # a function's result, and its `return` statement
+
 
 class Scope:
     """The local names of a call, a lambda or a comprehension, somewhere within a top-level definition."""
@@ -58,18 +60,9 @@ class Formal(NamedTuple):
 
 # What Python's type hints are made of, and tdsl's are not.
 _HINT_WORDS = {
-    "ndarray",
-    "NDArray",
-    "ArrayLike",
-    "DTypeLike",
-    "Any",
-    "Optional",
-    "Union",
-    "Literal",
-    "Callable",
-    "None",
+    *("ndarray", "NDArray", "ArrayLike", "DTypeLike", "Any", "Optional", "Union", "Literal", "Callable", "None", "|"),
+    *("Tuple", "List", "list", "Sequence", "Iterable"),
 }
-_HINT_WORDS |= {"Tuple", "List", "list", "Sequence", "Iterable", "|"}
 
 
 def own_annotation(node: Node | None, scope: Scope) -> Node | None:

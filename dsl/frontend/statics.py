@@ -11,6 +11,7 @@ from tdsl.frontend.interface import ListValue
 from tdsl.frontend.values import (
     LITERALS,
     TYPES,
+    Builtin,
     Complex,
     Number,
     Selection,
@@ -24,7 +25,7 @@ from tdsl.frontend.values import (
 )
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.expr import Expr, const
-from tdsl.lowering.ir.types import BOOL, INDEX
+from tdsl.lowering.ir.types import BOOL, INDEX, DType
 
 _SIMPLE = {str, int, float, bool, type(None), *TYPES}
 
@@ -116,6 +117,8 @@ def join(graph: Graph, op: str, tests: Iterable[Value]) -> Value:
 
 
 def equal(graph: Graph, a: Value, b: Value) -> Value:
+    if isinstance(a, DType) != isinstance(b, DType):
+        return _spells(a, b) if isinstance(b, DType) else _spells(b, a)
     if type(a) in _SIMPLE and type(b) in _SIMPLE:
         return a == b
     graph.budget.spend(2)
@@ -127,13 +130,21 @@ def equal(graph: Graph, a: Value, b: Value) -> Value:
     return bool(a == b)
 
 
+def _spells(value: Value, dtype: DType) -> bool:
+    """Whether this is one of NumPy's other spellings of the type, as "float64" and `float` are of f64."""
+    try:
+        return isinstance(value, Builtin | str) and dtype.numpy == getattr(value, "name", value)
+    except (TypeError, ValueError, SyntaxError):
+        return False
+
+
 def _folded(test: Value, *operands: Value) -> Value:
     return test.body.attr if isinstance(test, Tensor) and all(map(is_static, operands)) else test
 
 
 def compare(graph: Graph, symbol: str, a: Value, b: Value, apply: Apply = apply_with_lists) -> Value:
     if symbol == "==" and type(a) in _SIMPLE and type(b) in _SIMPLE:
-        return a == b
+        return equal(graph, a, b)
     if symbol in ("is", "is not"):
         if a is not None and b is not None:
             raise Error("`is` compares only with None", hint="use ==")
@@ -146,10 +157,8 @@ def compare(graph: Graph, symbol: str, a: Value, b: Value, apply: Apply = apply_
         graph.budget.spend(len(b) // 4)
         found = join(graph, "or", (equal(graph, a, item) for item in b))
         return found if symbol == "in" else negate(graph, found)
-    is_elementwise = all(isinstance(x, (Tensor, Selection, Complex, *LITERALS)) for x in (a, b)) or _list_meets_tensor(
-        a, b
-    )
-    if symbol in ("==", "!=") and not is_elementwise:
+    are_numeric = all(isinstance(x, (Tensor, Selection, Complex, *LITERALS)) for x in (a, b))
+    if symbol in ("==", "!=") and not (are_numeric or _list_meets_tensor(a, b)):
         return equal(graph, a, b) if symbol == "==" else negate(graph, equal(graph, a, b))
     if symbol in (">", ">="):
         symbol, a, b = symbol.replace(">", "<"), b, a

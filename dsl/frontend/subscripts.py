@@ -1,6 +1,5 @@
 """`x[...]`: NumPy's slicing and indexing, with computed subscripts clamped."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
 
@@ -46,21 +45,21 @@ def keys_of(graph: Graph, key: Value) -> list[Value]:
     return [_key(graph, each) for each in split_key(key)]
 
 
-def elements(graph: Graph, value: Value, pick: Callable[..., Value] = subscript) -> tuple[Value, ...]:
-    """What a loop or an unpacking goes through."""
+def elements(graph: Graph, value: Value) -> tuple[Value, ...]:
+    """What a loop or an unpacking goes through. To NumPy code, a tensor's rows are views of it."""
     if isinstance(value, tuple):
         graph.budget.spend(len(value) // 16)
         return value
     if not isinstance(value, Tensor | Untyped) or not value.shape:
         raise Error(f"expected a tuple, not {describe(value)}")
     if not (length := graph.sizes.resolve(value.shape[0])).is_const:
-        hint = INSTEAD_OF_LOOPS
-        raise Error(
-            f"cannot loop over an axis of size {graph.sizes.show(length)}, which is not known at compile time",
-            hint=hint,
-        )
+        message = f"cannot loop over an axis of size {graph.sizes.show(length)}, which is not known at compile time"
+        raise Error(message, hint=INSTEAD_OF_LOOPS)
     limits.check(length.attr, limits.LENGTH, "the length")
-    return tuple(pick(graph, value, k) for k in range(length.attr))
+    rows = tuple(subscript(graph, value, k) for k in range(length.attr))
+    if isinstance(value, Tensor) and len(value.shape) > 1:
+        graph.aliases.views |= {row: (value, k) for k, row in enumerate(rows)}
+    return rows
 
 
 def _item(graph: Graph, sequence: tuple[Value, ...] | str, key: Value) -> Value:

@@ -11,7 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from numpy import fft
 from numpy import sqrt as root
+from numpy.fft import irfft
 from numpy.testing import assert_array_equal
 from runtime_support import run_python
 from scipy.special import softmax
@@ -65,6 +67,14 @@ def test_what_a_kernel_sees():
 
     y = np.pad(X * 2, 1, "edge").clip(2, 9) + ramp
     assert_array_equal(f(X), (np.sqrt(y[order] * 3) / 2 + 1).astype(np.float64), strict=True)
+
+
+def test_transforms_may_be_imported_by_name():
+    @kernel
+    def f(x):
+        return irfft(fft.rfft(x))
+
+    np.testing.assert_allclose(f(X), X, atol=1e-5)
 
 
 def test_names_are_read_at_the_first_call_and_defaults_at_the_def():

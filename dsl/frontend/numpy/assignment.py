@@ -98,13 +98,21 @@ def updated(graph: Graph, old: Value, new: Value, symbol: str, in_place: bool = 
     if not np.can_cast(after.numpy, before.numpy, "same_kind"):
         message = f"the result is {after}, which NumPy does not write into an array of {before}"
         raise Rewrite(message, hint=f"write `{{0}} = {{0}} {symbol} {{1}}`" if symbol else "leave out `out`")
-    if not in_place or isinstance(new, Selection) or not _has_same_shape(graph, old, new):
+    if not in_place:
         return new
+    if isinstance(new, Selection):
+        return replace(new, values=promotion.cast(graph, new.values, typed.dtype))
+    if _has_grown(graph, old, new):
+        return new
+    for a, b in zip(old.shape, new.shape):
+        graph.sizes.unify(a, b, "an update in place must keep its array's shape")
     return become(graph, old, promotion.cast(graph, new, old.dtype) if after is not before else new)
 
 
-def _has_same_shape(graph: Graph, a: Tensor, b: Tensor) -> bool:
-    return [*map(graph.sizes.resolve, a.shape)] == [*map(graph.sizes.resolve, b.shape)]
+def _has_grown(graph: Graph, old: Tensor, new: Tensor) -> bool:
+    """The language lets `x += y` broadcast x, which NumPy refuses. That makes a new array."""
+    stretches = (graph.sizes.is_one(a) and graph.sizes.example(b) != 1 for a, b in zip(old.shape, new.shape))
+    return len(old.shape) != len(new.shape) or any(stretches)
 
 
 def with_item(graph: Graph, items: tuple[Value, ...], key: Value, value: Value) -> tuple[Value, ...]:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from tdsl.frontend.arithmetic import apply, convert
 from tdsl.frontend.captured import Unusable
-from tdsl.frontend.functions import Scope
+from tdsl.frontend.functions import Returned, Scope
 from tdsl.frontend.graph import Graph
 from tdsl.frontend.numpy import assignment
 from tdsl.frontend.statics import exact, like, static, text, truth
@@ -17,8 +17,6 @@ from tdsl.frontend.syntax import Node
 from tdsl.frontend.values import LITERALS, Tensor, Value, shape_of
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.types import BOOL
-
-Returned = tuple[Value, Node]
 
 
 def decided(graph: Graph, value: Value) -> bool | Tensor:

@@ -33,6 +33,7 @@ VALUES = {
 }
 PACKAGES = ("numpy.linalg", "numpy.lib", "numpy.lib.stride_tricks", "numpy.fft", "numpy.random")
 _REDUCING = dict(add="sum", multiply="prod", minimum="min", maximum="max", logical_and="all", logical_or="any")
+_COPY_STRIDED = ("ravel", "ascontiguousarray")  # these copy a view, unless it has no gaps
 SUBSCRIPTED = ("np.ogrid", "np.mgrid", "np.c_", "np.r_")
 PROPERTIES = {"T": "transpose", "mT": "matrix_transpose", "size": "size"}
 # A method is the function of its name, unless the tdsl files have a `method_<name>`.
@@ -90,9 +91,7 @@ def ufunc_methods(ufunc: Builtin) -> dict[str, Value]:
 def method(name: str, tensor: Value) -> Builtin:
     def run(graph: Graph, /, *arguments: Value, **keywords: Value) -> Value:
         keywords |= {"out": tensor} if name == "sort" else {}  # the one method that works in place
-        return (partial(refuse, name) if name in REFUSALS else partial(call, key))(
-            graph, tensor, *arguments, **keywords
-        )
+        return (refuse if name in REFUSALS else call)(key, graph, tensor, *arguments, **keywords)
 
     key = f".{name}" if f"method_{name}" in numpy_library().definitions else name
     return Builtin(f".{name}", run)
@@ -109,21 +108,26 @@ def call(name: str, graph: Graph, /, *arguments: Value, **keywords: Value) -> Va
     out, where = keywords.pop("out", None), keywords.pop("where", True) if is_elementwise else True
     if not any(isinstance(x, Selection) for x in arguments):
         result = _call(graph, own, name, arguments, keywords)
+    elif out is not None or where is not True:
+        raise selections.refusal()
     elif is_elementwise:
         return selections.elementwise(graph, lambda *xs: _call(graph, own, name, xs, keywords), arguments)
     elif f"selected_{name}" in numpy_library().definitions and len(arguments) == 1 and not keywords:
         return graph.call(graph.library(f"selected_{name}", numpy_library), arguments[0].values, arguments[0].test)
     else:
         raise selections.refusal()
-    if (family == "views" or keywords.get("copy") is False) and arguments and isinstance(arguments[0], Tensor):
-        result = _as_views(graph, result, arguments[0])
+    first = arguments[0] if arguments else keywords.get(own.formals[0].name)
+    if (family == "views" or keywords.get("copy") is False) and isinstance(first, Tensor):
+        result = _as_views(graph, result, first, may_copy=name in _COPY_STRIDED and bool(graph.aliases.under(first)))
     if out is None and where is not True:
         raise Error("without `out`, NumPy leaves what `where` skips undefined", hint="add out=np.zeros_like(...)")
     if out is None:
         return result
-    if not isinstance(out, Tensor):
+    if not isinstance(out, Tensor) or not out.shape:
         raise Error(f"out must be an array, not {describe(out)}")
     result = result if where is True else call("where", graph, where, result, out)
+    if isinstance(result, Tensor):
+        result = graph.call(graph.library("_fitted", numpy_library), result, out)
     return assignment.updated(graph, out, result, "")
 
 
@@ -141,11 +145,12 @@ def _call(graph: Graph, own: Function, name: str, arguments: tuple[Value, ...], 
     return graph.call(replace(own, formals=[formal._replace(is_rest=False) for formal in own.formals]), **bound)
 
 
-def _as_views(graph: Graph, result: Value, whole: Tensor) -> Value:
+def _as_views(graph: Graph, result: Value, whole: Tensor, may_copy: bool) -> Value:
     """NumPy gives the array itself, or a view, for what only rearranges it."""
     for part in result if isinstance(result, tuple) else (result,):
         if isinstance(part, Tensor) and part.dtype == whole.dtype and part is not whole:
-            if part is result and part.shape == whole.shape and graph.body(part) is graph.body(whole):
+            is_same = part is result and part.shape == whole.shape and graph.body(part) is graph.body(whole)
+            if is_same and not may_copy:
                 return whole
             graph.aliases.sources[part] = [whole]
     return result

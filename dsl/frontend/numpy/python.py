@@ -66,14 +66,18 @@ def _len(graph: Graph, value: Value) -> Value:
 
 
 def _range(graph: Graph, *bounds: Value) -> Value:
-    """A loop over a few channels or taps compiles again for each number of them."""
+    """A loop over a few channels or taps compiles again for each number of them. As a subscript it is a list."""
     for bound in bounds:
         if isinstance(bound, Tensor) and bound.is_index and not bound.shape:
             count = graph.sizes.example(bound.body)
             if count is not None and 0 <= count <= _LONGEST_LOOP:
                 bounds = tuple(count if each is bound else each for each in bounds)
                 graph.sizes.unify(bound.body, const(count), "a loop has another length")
-    return graph.call(builtins.BUILTINS["range"], *(exact(graph, bound) for bound in bounds))
+    return ListValue(graph.call(builtins.BUILTINS["range"], *(exact(graph, bound) for bound in bounds)))
+
+
+def _sorted(graph: Graph, sequence: Value, *, reverse: Value = False) -> Value:
+    return ListValue(graph.call(builtins.BUILTINS["sorted"], sequence, reverse=reverse))
 
 
 def _isinstance(graph: Graph, value: Value, classes: Value) -> Value:
@@ -99,7 +103,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     **{op: partial(_operator, op) for op in ("abs", "round", "pow")},
     **{op: partial(_extreme, op) for op in ("min", "max")},
     **{name: partial(_number, name) for name in ("int", "float")},
-    **{"sum": _sum, "len": _len, "range": _range, "isinstance": _isinstance, "divmod": _divmod},
+    **{"sum": _sum, "len": _len, "range": _range, "sorted": _sorted, "isinstance": _isinstance, "divmod": _divmod},
 }
 BUILTINS = {name: Builtin(name, run) for name, run in _FUNCTIONS.items()}
 
