@@ -8,7 +8,7 @@ import numpy as np
 
 from tdsl.frozen import Frozen
 from tdsl.lowering.errors import Error, user_facing
-from tdsl.lowering.ir.types import ELEMENT_TYPES, S8, S16, U8, U16, DType
+from tdsl.lowering.ir.types import ELEMENT_TYPES, OVERFLOWS, S8, S16, U8, U16, DType
 
 PLAIN_TYPES = {dtype.name: dtype for dtype in ELEMENT_TYPES}
 
@@ -69,7 +69,6 @@ def qsymm16(scale: float) -> QuantizedType:
 
 
 QUANTIZED_TYPES: dict[str, Any] = {make.__name__: make for make in (qasymm8, qasymm8_signed, qasymm16, qsymm8, qsymm16)}
-_OVERFLOWS = {16: 65520.0, 32: 2.0**128 - 2.0**103, 64: 2**1024 - 2**970}  # the least that round to infinity
 _FROM_NUMPY = {dtype.numpy: dtype for dtype in ELEMENT_TYPES}
 
 
@@ -95,5 +94,5 @@ def as_type(spelling: Any) -> Type:
 def fits(number: float, dtype: DType) -> bool:
     """Whether a literal may take this type. A float type rounds it, but may not turn it into an infinity."""
     if dtype.is_float:
-        return not _OVERFLOWS[dtype.bits] <= abs(number) < inf
+        return not OVERFLOWS[dtype.bits] <= abs(number) < inf
     return isinstance(number, int) and dtype.min <= number <= dtype.max

@@ -79,6 +79,11 @@ def _refuse_masks(value: Any, name: str) -> None:
         raise Error(f"{name} is a masked array, and a kernel would ignore its mask", hint=hint)
 
 
+def unwrapped(value: Any) -> Any:
+    """The stored values of a `Quantized`. Anything else is left as it is."""
+    return value.array if isinstance(value, Quantized) else value
+
+
 def with_arrays(values: Mapping[str, Any], arrays: Mapping[Place, Array]) -> dict[str, Any]:
     """Keywords for a call, from the `values` or `examples` of `Arguments` and an array for each tensor in them."""
 

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from tdsl.api.arguments import Arguments
-from tdsl.api.compiling import COMPILING
 from tdsl.api.function import CompiledFunction
 from tdsl.api.source_file import SourceFile
 from tdsl.api.targets import backend_for
@@ -32,9 +31,5 @@ def bound(function: CompiledFunction, values: Mapping[str, Any]) -> CompiledFunc
         return example.value if isinstance(example, NumberArgument) else example
 
     fixed = ((function.name, name, constant(example, name, ())) for name, example in arguments.examples.items())
-    file = SourceFile(source._replace(bound=(*source.bound, *fixed)))
-    with COMPILING:
-        if not file.recall():
-            file.parse()
-            file.remember()
+    file = SourceFile.read(source._replace(bound=(*source.bound, *fixed)))
     return CompiledFunction(file, function.name, function.target, function.threads)

@@ -5,7 +5,6 @@ from functools import cache
 from inspect import Signature
 from typing import Any
 
-from tdsl.api.compiling import COMPILING
 from tdsl.api.function import CompiledFunction
 from tdsl.api.kernel import Kernel, python_signature
 from tdsl.api.source_file import SourceFile
@@ -48,12 +47,7 @@ def operator(name: str) -> Operator:
 
 @cache
 def library() -> SourceFile:
-    file = SourceFile(None)
-    with COMPILING:
-        if not file.recall():
-            file.parse()
-            file.remember()
-    return file
+    return SourceFile.read(None)
 
 
 @cache

@@ -67,6 +67,7 @@ class OverlapFinder:
 
 
 def each_of(out: Any) -> tuple[Any, ...]:
+    """The arrays of an `out=`, or of what a call returned."""
     return () if out is None else out if isinstance(out, tuple) else (out,)
 
 

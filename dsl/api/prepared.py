@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tdsl.api.arguments import Arguments, Quantized
+from tdsl.api.arguments import Arguments, Quantized, unwrapped
 from tdsl.api.binding import Binding
 from tdsl.api.function import CompiledFunction
 from tdsl.api.outputs import OverlapFinder, check_outputs, have_same_cells, is_directly_writable
@@ -17,7 +17,7 @@ class PreparedCall:
     """`outputs` are those of `plain_outputs`. Nothing is built before the call first runs."""
 
     def __init__(self, function: CompiledFunction, arguments: Arguments, outputs: Sequence[Any]) -> None:
-        arrays = _unwrapped(outputs)
+        arrays = list(map(unwrapped, outputs))
         self.function = function.on_device_of(arguments.on_device + [x for x in arrays if type(x) is not np.ndarray])
         self.variants, shapes = self.function.variants(arguments)
         self.elaboration = elaboration = self.variants.elaboration
@@ -60,7 +60,7 @@ class PreparedCall:
         invoker = self._invoker or self.invoker()
         if not outputs:
             return invoker(inputs, [None] * len(self._results))
-        arrays = _unwrapped(outputs) if Quantized in map(type, outputs) else outputs
+        arrays = list(map(unwrapped, outputs)) if Quantized in map(type, outputs) else outputs
         if self._find_overlaps([*inputs, *arrays]) != self._overlaps:
             return None
         if not self.copied:
@@ -82,7 +82,3 @@ class PreparedCall:
             if verdict != "safe":
                 self.copied.add(k - first_result)
         return ()
-
-
-def _unwrapped(outputs: Sequence[Any]) -> list[Array]:
-    return [output.array if type(output) is Quantized else output for output in outputs]

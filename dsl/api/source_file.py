@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from tdsl.api.compiling import COMPILING
 from tdsl.backends import cache
 from tdsl.frontend import sources
 from tdsl.frontend.interface import Calling, Signature, Source
@@ -24,6 +25,16 @@ class SourceFile:
         self.source = source
         self._parsed: Any = None
         self._key = cache.key("source file", cache.installation(), source)
+
+    @staticmethod
+    def read(source: Source | None) -> SourceFile:
+        """With its signatures, and with none of its functions checked."""
+        file = SourceFile(source)
+        with COMPILING:
+            if not file.recall():
+                file.parse()
+                file.remember()
+        return file
 
     def recall(self) -> bool:
         """Takes the signatures from the cache, if they are there and no import has changed."""

@@ -9,10 +9,11 @@ import numpy as np
 from tqdm import tqdm
 
 from tdsl.api import records
-from tdsl.api.arguments import Quantized
+from tdsl.api.arguments import unwrapped
 from tdsl.api.caller import Caller
 from tdsl.api.compiling import COMPILING
 from tdsl.api.function import CompiledFunction
+from tdsl.api.outputs import each_of
 from tdsl.api.records import Choices
 from tdsl.api.targets import to_device
 from tdsl.backends.interp import Interpreter
@@ -58,10 +59,7 @@ def tune(function: CompiledFunction, args: Sequence[Any], kwargs: Mapping[str, A
             return backend.source(prepared.variants.lower(prepared.variant))
 
     def results(each: Caller) -> list[Any]:
-        returned = each(*args, **kwargs)
-        return [
-            r.array if isinstance(r, Quantized) else r for r in (returned if type(returned) is tuple else [returned])
-        ]
+        return list(map(unwrapped, each_of(each(*args, **kwargs))))
 
     def timed(each: Caller) -> Callable[[], None]:
         return lambda: backend.finish(results(each))
@@ -126,7 +124,7 @@ def _speedup(old: Callable[[], None], new: Callable[[], None]) -> float:
 
 def _resident(value: Any) -> Any:
     """So that copies to the device are not what is timed."""
-    array = value.array if isinstance(value, Quantized) else value
+    array = unwrapped(value)
     return to_device(value) if isinstance(array, np.ndarray) and array.ndim else value
 
 

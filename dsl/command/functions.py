@@ -10,6 +10,7 @@ import numpy as np
 
 import tdsl
 from tdsl.api.arguments import Arguments
+from tdsl.api.outputs import each_of
 from tdsl.api.source_file import SourceFile
 from tdsl.api.targets import backend_for
 from tdsl.backends import cache
@@ -123,7 +124,7 @@ class SourceFunction(Function):
 
     @property
     def buffers(self) -> dict[str, Buffer]:
-        pairs = zip(self._general[1].feeds, self.ir.parameters)
+        pairs = zip(self._general[1].feeds, self.ir.inputs)
         return {feed.argument: buffer for feed, buffer in pairs if isinstance(feed, TensorFeed) and not feed.path}
 
     def program(self, target: str) -> Program:
@@ -225,7 +226,7 @@ def _check_extents(ir: Program | LoopProgram, sizes: Mapping[str, int]) -> None:
 
 
 def results_of(returned: Any) -> list[Array]:
-    return [np.asarray(result) for result in (returned if isinstance(returned, tuple) else (returned,))]
+    return [np.asarray(result) for result in each_of(returned)]
 
 
 def describe(arguments: Mapping[str, Any]) -> str:

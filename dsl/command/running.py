@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 import tdsl
+from tdsl.api.arguments import unwrapped
+from tdsl.api.outputs import each_of
 from tdsl.api.profile import profile
 from tdsl.api.targets import backend_for
 from tdsl.command.choosing import open_function
@@ -61,7 +63,7 @@ def bench(options: Namespace) -> None:
     leading = [p.name for p in function.signature.parameters if not p.keyword_only]
     args = [arguments.pop(name) for name in leading] if all(name in arguments for name in leading) else []
     out = kernel(*args, **arguments)
-    results = [_stored(result) for result in (out if isinstance(out, tuple) else (out,))]
+    results = list(map(unwrapped, each_of(out)))
 
     def seconds(calls: int) -> float:
         timer = Timer(lambda: kernel(*args, **arguments, out=out))
@@ -70,7 +72,7 @@ def bench(options: Namespace) -> None:
     seconds(1)
     calls = max(1, int(_ROUND_SECONDS / seconds(1)))
     times = [seconds(calls) for _ in range(_ROUNDS)]
-    size = sum(array.nbytes for array in (*map(_stored, tensors.values()), *results))
+    size = sum(array.nbytes for array in (*map(unwrapped, tensors.values()), *results))
     print(f"{target}: {tdsl.targets()[target]}")
     print(f"median {_duration(median(times))}, best {_duration(min(times))}, ", end="")
     print(f"{size / median(times) / 1e9:.3g} GB/s of inputs and results")
@@ -79,10 +81,6 @@ def bench(options: Namespace) -> None:
         total = sum(seconds for _, seconds in passes) or 1
         for words, taken in passes:
             print(f"{_duration(taken):>10} {taken / total:6.1%}  {words}")
-
-
-def _stored(value: Any) -> Any:
-    return value.array if isinstance(value, tdsl.Quantized) else value
 
 
 def _duration(seconds: float) -> str:

@@ -14,6 +14,7 @@ import numpy as np
 from tdsl.api.arguments import Arguments, Place, with_arrays
 from tdsl.api.compiling import COMPILING
 from tdsl.api.function import CompiledFunction
+from tdsl.api.outputs import each_of
 from tdsl.dask.halo import CannotSplit, Range, Split
 from tdsl.frontend.interface import TensorFeed
 from tdsl.lowering.errors import Error
@@ -43,11 +44,11 @@ def apply_lazily(kernel: Callable[..., Any], function: CompiledFunction, argumen
     variants, shapes = function.variants(arguments)
     elaboration, program = variants.elaboration, variants.program()
     inputs = elaboration.inputs(arguments) or []
-    feeds = {
-        p.name: feed for p, feed in zip(program.parameters, elaboration.calling.feeds) if isinstance(feed, TensorFeed)
-    }
-    arrays = {p.name: da.asarray(array) if isinstance(array, da.Array) else da.from_array(array, chunks=-1)
-              for p, array in zip(program.parameters, inputs) if p.name in feeds}  # fmt: skip
+    arrays, places = {}, []
+    for parameter, feed, array in zip(program.inputs, elaboration.calling.feeds, inputs):
+        if isinstance(feed, TensorFeed):
+            arrays[parameter.name] = array if isinstance(array, da.Array) else da.from_array(array, chunks=-1)
+            places.append((feed.argument, feed.path))
     with COMPILING:
         pieces = _divide(program, arrays, elaboration.sizes_of([array.shape for array in inputs]))
 
@@ -63,7 +64,6 @@ def apply_lazily(kernel: Callable[..., Any], function: CompiledFunction, argumen
             if name in piece.axes:
                 array = _in_windows(array, piece.axes[name], piece.windows[name])
         operands += [array, labels(name, array.ndim)]
-    places = [(feed.argument, feed.path) for feed in feeds.values()]
     names = [result.name for result in program.results]
     task = partial(_run_piece, kernel, arguments.examples, places, names, list(pieces.values()))
     # Each block of this holds all the results of one call.
@@ -152,7 +152,7 @@ def _run_piece(
     """`blocks` has the number of the piece along each size, then the arrays."""
     returned = kernel(**with_arrays(examples, dict(zip(places, blocks[len(pieces) :]))))
     results = []
-    for name, result in zip(names, returned if isinstance(returned, tuple) else [returned]):
+    for name, result in zip(names, each_of(returned)):
         core: list[Any] = [slice(None)] * len(result.shape)
         for piece, (number,) in zip(pieces, blocks):
             start = piece.windows[name][number][0]

@@ -239,10 +239,7 @@ def _holds(graph: Graph, test: Value) -> Value:
     """Whether a test on sizes holds at this call, for which the program is then made. With no call, it must hold."""
     if not statics.is_size_test(test) or test.body.is_const:
         return statics.truth(graph, test)
-    holds = graph.sizes.example(test.body) != 0
-    required = test.body if holds else ~test.body
-    graph.sizes.require(required, f"this was compiled for {graph.sizes.show(required)}")
-    return holds
+    return graph.sizes.assume(test.body, graph.sizes.example(test.body) != 0)
 
 
 BUILTINS |= {"_sizes": Builtin("_sizes", as_sizes), "_numbers": Builtin("_numbers", as_numbers)}

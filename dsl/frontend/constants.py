@@ -108,6 +108,7 @@ def unit_roots(steps: Array, n: int) -> tuple[Array, Array]:
 
 def _is_fixed(stage: Stage) -> bool:
     extents = stage.extents
+    if stage.is_sequential or stage.following:
+        return False
     is_sized = all(n.is_const for n in extents.values()) and stage.body.free <= {axis.attr for axis in extents}
-    is_sized &= not (stage.is_sequential or stage.following)
     return is_sized and prod(int(n.attr) for n in extents.values()) <= limits.KNOWN_ELEMENTS

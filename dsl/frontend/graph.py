@@ -180,13 +180,10 @@ class Graph:
         if tensor.body.op == "read" and self.constant_names.get(tensor.body.attr) == "constant":
             self.constant_names[tensor.body.attr] = name
             return
-        if not self._can_stage(tensor) or (
-            tensor.body.op == "read" and not tensor.body.args and not self.whole_stage(tensor)
-        ):
+        shape, body, draft = tensor.shape, tensor.body, self.whole_stage(tensor)
+        if not self._can_stage(tensor) or (body.op == "read" and not body.args and not draft):
             return
-        draft = (
-            self.whole_stage(tensor) or self.drafts[self._draft((tensor.shape, tensor.body), tensor.shape, tensor.body)]
-        )
+        draft = draft or self.drafts[self._draft((shape, body), shape, body)]
         held.append(draft.stage.name)
         if not draft.is_variable:
             draft.stage, draft.name, draft.is_variable = replace(draft.stage, title=name), name, True

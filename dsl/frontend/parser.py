@@ -46,7 +46,7 @@ class _Fault(Exception):
         self.token, self.message, self.hint = token, message, hint
 
 
-class Layout(PostLex):
+class Indenter(PostLex):
     """Turns indentation into tokens, and gives each literal its value. The first line sets the left margin."""
 
     def process(self, stream: Iterator[Token]) -> Iterator[Token]:
@@ -134,7 +134,7 @@ def _parser() -> Lark:
     if entry := disk.get(key):
         return Lark.load(io.BytesIO(entry.artifact))
     grammar = Path(__file__).with_name("grammar.lark").read_text(encoding="utf-8")
-    parser = Lark(grammar, parser="lalr", lexer="basic", postlex=Layout(), tree_class=Node)
+    parser = Lark(grammar, parser="lalr", lexer="basic", postlex=Indenter(), tree_class=Node)
     parser.save(tables := io.BytesIO())
     disk.put(key, tables.getvalue())
     return parser

@@ -46,10 +46,7 @@ def as_numbers(graph: Graph, value: Value) -> Value:
         return value
     if value.dtype is not BOOL:
         return _numbers(graph, value)
-    holds = bool(_example(graph, value.body))
-    test = value.body if holds else ~value.body
-    graph.sizes.require(test, f"this was compiled for {graph.sizes.show(test)}")
-    return holds
+    return graph.sizes.assume(value.body, bool(_example(graph, value.body)))
 
 
 def _tensor_of(element: Expr) -> Tensor:

@@ -107,6 +107,12 @@ class Sizes:
         self.unify(expr, const(value), f"this code was made for another value of {what}")
         return value
 
+    def assume(self, test: Expr, holds: bool) -> bool:
+        """Requires a test to go this way, so that a call in which it goes the other gets another program."""
+        required = test if holds else ~test
+        self.require(required, f"this was compiled for {self.show(required)}")
+        return holds
+
     def variant(self, choice: Expr, is_worthwhile: Expr) -> int:
         """Pins a choice among forms that give one result. Form 0 suits all sizes, and is taken if no other pays."""
         choice = self.resolve(choice)

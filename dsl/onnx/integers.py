@@ -11,8 +11,6 @@ import numpy as np
 from tdsl.lowering.ir.types import F32, S32
 from tdsl.onnx.graph import Graph, Node, Value
 
-Quantized = list[Value | None]  # the codes, their scale and their zero point
-
 
 def use_integers(model: Graph) -> None:
     uses = Counter(value for node in model.all_nodes() for value in node.inputs)
@@ -55,8 +53,8 @@ def _requantizing(quantize: Node) -> Node | None:
     return Node(node.op, [*inputs, scale, zero_point, *node.inputs[position + 2 :]], quantize.outputs, node.attributes)
 
 
-def _dequantized(value: Value | None, axis: int | None = None) -> Quantized | None:
-    """If the value is 8-bit codes with one scale, or with one for each position along `axis`."""
+def _dequantized(value: Value | None, axis: int | None = None) -> list[Value | None] | None:
+    """Its 8-bit codes, scale and zero point, if it has one scale, or one for each position along `axis`."""
     if not (value and (node := value.maker) and node.op == "DequantizeLinear") or node.attributes.get("block_size"):
         return None
     codes, scale, zero_point = (node.input(k) for k in range(3))

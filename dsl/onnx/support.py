@@ -57,7 +57,7 @@ DECIDING = {
     "Upsample": "scales",
 }
 # The inputs, by position, of which only the shape or the type is used.
-UNREAD = {"Shape": 0, "Size": 0, "EyeLike": 0, "SequenceLength": 0, "CastLike": 1}
+UNREAD = {"Shape": 0, "Size": 0, "EyeLike": 0, "SequenceLength": 0}
 
 TYPE_ATTRIBUTES = {"to", "dtype", "output_dtype", "output_datatype", "precision"}
 # These repeat what the operands say, or matter only in training and for types that tdsl lacks.

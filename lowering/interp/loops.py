@@ -1,4 +1,4 @@
-"""Runs a loop- or vector-stage kernel one statement at a time, checking every access. It is slow: use small arrays."""
+"""Runs a loop- or vector-stage program one statement at a time, checking every access. It is slow: use small arrays."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
@@ -20,35 +20,35 @@ Barriers = Iterator[loops.Barrier]
 
 
 def run_kernel(
-    kernel: loops.LoopProgram, arrays: Sequence[Array], *, threads: int = 1, in_place: Sequence[tuple[str, str]] = ()
+    program: loops.LoopProgram, arrays: Sequence[Array], *, threads: int = 1, in_place: Sequence[tuple[str, str]] = ()
 ) -> list[Array]:
     """The results for one array per input, which are left unchanged.
 
     Each task is cut into `threads` parts. `in_place` pairs results with the parameters whose memory they share.
     """
-    variables = bind_sizes(kernel.inputs, kernel.requirements, arrays) | {loops.IN_PLACE: int(bool(in_place))}
+    variables = bind_sizes(program.inputs, program.requirements, arrays) | {loops.IN_PLACE: int(bool(in_place))}
     memories: dict[str, _Memory] = {}
     places = {}
-    for buffer in (*kernel.parameters, *kernel.results):
+    for buffer in (*program.parameters, *program.results):
         places[buffer.name] = place = _lay_out(buffer, variables)
         size = int(place.max(initial=-1) - place.min(initial=0)) + 1
         memories[buffer.name] = _Memory(buffer.name, buffer.dtype, size, place)
-    for parameter, array in (*zip(kernel.inputs, arrays), *((each, each.array) for each in kernel.constants)):
+    for parameter, array in (*zip(program.inputs, arrays), *((each, each.array) for each in program.constants)):
         memories[parameter.name].write(places[parameter.name], array)
     for result, source in in_place:
         memories[result] = memories[source]
 
-    # Most of a kernel's nodes depend on the sizes alone.
+    # Most of a program's nodes depend on the sizes alone.
     fixed: dict[Expr, Array] = {}
-    for node in walk(*loops.expressions(kernel)):
+    for node in walk(*loops.expressions(program)):
         if not node.reads_memory and node.free <= variables.keys():
             fixed[node] = _compute(node, variables, fixed)
-    memories = _Worker(kernel, variables, memories, fixed).with_own("call").memories
-    _Worker(kernel, variables, memories, fixed).calls(kernel.sequence, threads)
-    for name in (buffer.name for buffer in kernel.results):
+    memories = _Worker(program, variables, memories, fixed).with_own("call").memories
+    _Worker(program, variables, memories, fixed).calls(program.sequence, threads)
+    for name in (buffer.name for buffer in program.results):
         if len(missed := np.argwhere(~memories[name].written[places[name]])):
             raise Error(f"the kernel never writes {name}{missed[0].tolist()}")
-    return [np.array(memories[result.name].data[places[result.name]]) for result in kernel.results]
+    return [np.array(memories[result.name].data[places[result.name]]) for result in program.results]
 
 
 def _lay_out(buffer: Buffer, variables: Variables) -> Array:
@@ -94,30 +94,32 @@ class _Worker:
     """The whole call, a thread, a group or an item, with the memory that it can see."""
 
     def __init__(
-        self, kernel: loops.LoopProgram, variables: Variables, memories: dict[str, _Memory], fixed: dict[Expr, Array]
+        self, program: loops.LoopProgram, variables: Variables, memories: dict[str, _Memory], fixed: dict[Expr, Array]
     ) -> None:
-        self.kernel, self.variables, self.memories, self.fixed = kernel, variables, memories, fixed
+        self.program, self.variables, self.memories, self.fixed = program, variables, memories, fixed
         self.line_buffers: dict[str, loops.LineBuffer] = {}
-        # For each line buffer, the slot of each row that it holds, least recently used first.
-        self.rows: dict[str, dict[tuple[int, ...], int]] = {}
+        # For each line buffer, the slot of each line that it holds, least recently used first.
+        self.slots: dict[str, dict[tuple[int, ...], int]] = {}
         self.carried: dict[Expr, Array] = {}
 
     def with_own(self, scope: str, names: Sequence[Expr] = (), values: Sequence[int] = ()) -> "_Worker":
         own = {
             memory.name: _Memory(memory.name, memory.dtype, max(self.index(memory.size, self.variables), 0))
-            for memory in self.kernel.memories
+            for memory in self.program.memories
             if memory.scope == scope
         }
-        return _Worker(self.kernel, _bound(self.variables, names, values), self.memories | own, self.fixed)
+        return _Worker(self.program, _bound(self.variables, names, values), self.memories | own, self.fixed)
 
     def calls(self, calls: Sequence[loops.Call], threads: int, depth: int = 0) -> None:
         for scan, run in by_scan(calls, depth):
-            for step in range(self.index(scan.length, self.variables)) if scan else ():
-                self.with_own("step", [run[0].scans[depth].step], [step]).calls(run, threads, depth + 1)
-            for call in () if scan else run:
+            if scan:
+                for step in range(self.index(scan.length, self.variables)):
+                    self.with_own("step", [scan.step], [step]).calls(run, threads, depth + 1)
+                continue
+            for call in run:
                 given = {own: self.memories[name] for own, name in zip(call.own, call.given)}
-                worker = _Worker(self.kernel, self.variables, self.memories | given, self.fixed)
-                if isinstance(each := self.kernel.passes[call.kernel], loops.Launch):
+                worker = _Worker(self.program, self.variables, self.memories | given, self.fixed)
+                if isinstance(each := self.program.passes[call.kernel], loops.Launch):
                     worker.launch(each)
                 else:
                     worker.task(each, threads)
@@ -201,13 +203,13 @@ class _Worker:
             list(self.block(last.body, variables | {sweep.variable.attr: stop - last.length}))
 
     def fetch(self, fetch: loops.Fetch, variables: Variables) -> int:
-        lines, rows = self.line_buffers[fetch.buffer], self.rows.setdefault(fetch.buffer, {})
+        lines, slots = self.line_buffers[fetch.buffer], self.slots.setdefault(fetch.buffer, {})
         keys = tuple(self.index(key, variables) for key in fetch.keys)
-        missing = keys not in rows
+        missing = keys not in slots
         if missing:
-            rows[keys] = len(rows) if len(rows) < lines.slots else rows.pop(next(iter(rows)))
-        rows[keys] = rows.pop(keys)
-        offset = rows[keys] * self.index(lines.line_size, self.variables)
+            slots[keys] = len(slots) if len(slots) < lines.slots else slots.pop(next(iter(slots)))
+        slots[keys] = slots.pop(keys)
+        offset = slots[keys] * self.index(lines.line_size, self.variables)
         if missing:
             list(self.block(lines.body, _bound(self.variables, (lines.line, *lines.keys), (offset, *keys))))
         return offset

@@ -30,7 +30,7 @@ from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 from zlib import crc32
 
-from tdsl.lowering.ir.types import INDEX, DType
+from tdsl.lowering.ir.types import INDEX, OVERFLOWS, DType
 
 MEMORY_OPS = frozenset({"read", "load", "gather"})
 DATA_OPS = MEMORY_OPS | {"reduce", "carried"}  # which sizes and positions alone say nothing about
@@ -143,8 +143,8 @@ def const(value: float, dtype: DType = INDEX, lanes: int = 1) -> Expr:
     if dtype is INDEX:
         value = int(value)
     elif dtype.is_float:
-        overflow = {16: 65520.0, 32: 2.0**128 - 2.0**103, 64: float("inf")}[dtype.bits]
-        value = value * float("inf") if abs(value) >= overflow else float(dtype.numpy.type(value))
+        overflows = abs(float(value)) >= OVERFLOWS[dtype.bits]
+        value = value * float("inf") if overflows else float(dtype.numpy.type(value))
     else:
         value = dtype.wrap(int(value)) if dtype.is_integer else bool(value)
     return Expr("const", dtype, (), value, lanes)

@@ -163,7 +163,7 @@ class LineBuffer(Node):
 
 @dataclass(frozen=True)
 class Share(Node):
-    """An axis that threads may divide at multiples of `grain`. A thread's part is bound to `start` and `stop`."""
+    """An axis that threads may divide at multiples of `grain`, unless that is 0. A part is `start` to `stop`."""
 
     start: Expr
     stop: Expr

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tdsl.lowering.ir.types import DType
+from tdsl.lowering.ir.types import OVERFLOWS, DType
 
 Array = np.ndarray[Any, Any]
 
@@ -70,7 +70,7 @@ def _fma_f64(a: float, b: float, c: float) -> float:
     exact = Fraction(a) * Fraction(b) + Fraction(c)
     if exact == 0:
         return a * b + c
-    if abs(exact) >= 2**1024 - 2**970:
+    if abs(exact) >= OVERFLOWS[64]:
         return float("inf") if exact > 0 else float("-inf")
     return float(exact)
 

@@ -44,6 +44,9 @@ INDEX = DType("index", "i8")
 ELEMENT_TYPES = (BOOL, U8, S8, U16, S16, U32, S32, U64, S64, F16, F32, F64)
 BY_NAME = {dtype.name: dtype for dtype in (*ELEMENT_TYPES, INDEX)}
 
+# By a float's bits, the least magnitude that rounds to infinity.
+OVERFLOWS = {16: 2**16 - 2**4, 32: 2**128 - 2**103, 64: 2**1024 - 2**970}
+
 
 def named(name: str) -> DType:
     return BY_NAME[name]

@@ -28,13 +28,13 @@ Scope = frozenset[str]
 def verify(ir: Program | loops.LoopProgram) -> None:
     """Raises an `Error` that names the first fault and where it is."""
     if isinstance(ir, Program):
-        _ProgramChecker(ir).check()
+        _TensorChecker(ir).check()
     else:
-        _KernelChecker(ir).check()
+        _LoopChecker(ir).check()
 
 
 class _Checker:
-    """What programs and kernels share: a signature, and expressions."""
+    """What all stages share: a signature, and expressions."""
 
     def __init__(self, ir: Program | loops.LoopProgram, stage: str) -> None:
         self.stage = stage
@@ -211,7 +211,7 @@ def _operation_fault(node: Expr) -> str | None:
     return None if node.dtype is result else f"{op} gives {result}, not {node.dtype}"
 
 
-class _ProgramChecker(_Checker):
+class _TensorChecker(_Checker):
     def __init__(self, program: Program) -> None:
         super().__init__(program, "tensor")
         self.program = program
@@ -300,32 +300,32 @@ class _ProgramChecker(_Checker):
             self.need(op in REDUCING_OPS and _accepts(op, stage.dtype), f"{op} cannot reduce {stage.dtype}")
 
 
-class _KernelChecker(_Checker):
-    def __init__(self, kernel: loops.LoopProgram) -> None:
-        super().__init__(kernel, kernel.stage)
-        self.kernel = kernel
+class _LoopChecker(_Checker):
+    def __init__(self, program: loops.LoopProgram) -> None:
+        super().__init__(program, program.stage)
+        self.program = program
         self.line_buffers: dict[str, loops.LineBuffer] = {}
         self.in_launch = False
         self.carried: frozenset[Expr] = frozenset()
 
     def check(self) -> None:
-        kernel = self.kernel
-        self.need(kernel.stage != "tensor", "a kernel's stage is loop or vector")
-        buffers = (*kernel.parameters, *kernel.results)
-        self.distinct([*(buffer.name for buffer in buffers), *(memory.name for memory in kernel.memories)])
+        program = self.program
+        self.need(program.stage != "tensor", "a kernel's stage is loop or vector")
+        buffers = (*program.parameters, *program.results)
+        self.distinct([*(buffer.name for buffer in buffers), *(memory.name for memory in program.memories)])
         scope = self.sizes.union([loops.IN_PLACE], *(stride.free for buffer in buffers for stride in buffer.strides))
-        for memory in kernel.memories:
+        for memory in program.memories:
             self.where = f"memory {memory.name}"
             self.need(any(memory.scope in known for known in SCOPES.values()), f"{memory.scope} is not a scope")
             self.of_sizes(memory.size)
-        for position, each in enumerate(kernel.passes):
+        for position, each in enumerate(program.passes):
             self.where = f"{type(each).__name__.lower()} {each.name}"
             self.types = {buffer.name: buffer.dtype for buffer in buffers}
             self.types |= {
-                memory.name: memory.dtype for memory in kernel.memories if memory.scope in SCOPES[type(each)]
+                memory.name: memory.dtype for memory in program.memories if memory.scope in SCOPES[type(each)]
             }
             self.in_launch = isinstance(each, loops.Launch)
-            within_scans = self.bind(scope, *(scan.step for scan in kernel.scans_around(position)))
+            within_scans = self.bind(scope, *(scan.step for scan in program.scans_around(position)))
             if isinstance(each, loops.Launch):
                 self.scalars(scope, *each.group_counts)
                 self.check_launch(each, within_scans)
@@ -333,13 +333,13 @@ class _KernelChecker(_Checker):
                 self.scalars(scope, each.work, *(share.extent for share in each.shares))
                 self.check_task(each, within_scans)
         kinds: dict[str, object] = {
-            each.name: (each.dtype, each.size) for each in kernel.memories if each.scope == "call"
+            each.name: (each.dtype, each.size) for each in program.memories if each.scope == "call"
         }
-        kinds |= {each.name: (each.dtype, each.shape) for each in kernel.constants}
-        for call in kernel.calls:
+        kinds |= {each.name: (each.dtype, each.shape) for each in program.constants}
+        for call in program.calls:
             self.where = f"call {call.name}"
-            self.need(0 <= call.kernel < len(kernel.passes), f"there is no pass {call.kernel}")
-            self.need(call.scans == kernel.scans_around(call.kernel), "its pass is called within other scans too")
+            self.need(0 <= call.kernel < len(program.passes), f"there is no pass {call.kernel}")
+            self.need(call.scans == program.scans_around(call.kernel), "its pass is called within other scans too")
             self.need(not any(scan.reverse for scan in call.scans), "its steps must go up")
             self.of_sizes(*(scan.length for scan in call.scans))
             own, given = ([kinds.get(name) for name in names] for names in (call.own, call.given))
@@ -357,7 +357,7 @@ class _KernelChecker(_Checker):
         scope = self.bind(scope, *(limit for share in task.shares for limit in (share.start, share.stop)))
         self.distinct(lines.name for lines in task.line_buffers)
         self.line_buffers = {lines.name: lines for lines in task.line_buffers}
-        own = {memory.name for memory in self.kernel.memories if memory.scope == "thread"}
+        own = {memory.name for memory in self.program.memories if memory.scope == "thread"}
         for lines in task.line_buffers:
             self.need(
                 lines.name in own and lines.slots > 0, f"the line buffer {lines.name} needs slots, in a thread's memory"
@@ -449,7 +449,9 @@ class _KernelChecker(_Checker):
             name, value = write.memory, write.value
             self.scalars(scope, write.offset)
             self.value(scope, value)
-            self.need(all(name != buffer.name for buffer in self.kernel.parameters), f"the parameter {name} is written")
+            self.need(
+                all(name != buffer.name for buffer in self.program.parameters), f"the parameter {name} is written"
+            )
             self.need(name in self.types, f"there is no memory {name}")
             self.need(self.types[name] is value.dtype, f"{name} holds {self.types[name]}, not {value.dtype}")
             if write.count:

@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from tdsl.lowering.contract.axes import unraveled
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir import build
@@ -81,7 +79,7 @@ class _Writer(Scalars):
         values = bytes(buffer.values or b"")
         tensor, data = _Tensor("", buffer.dtype, buffer.shape), f'"0x{values.hex()}"'
         if buffer.dtype is BOOL:  # whose raw form would be packed into bits
-            data = str(np.frombuffer(values, bool).reshape([n.attr for n in buffer.shape]).tolist()).lower()
+            data = str(buffer.array.tolist()).lower()
         return tensor._replace(name=self.let(f"arith.constant dense<{data if values else ''}> : {tensor.type}"))
 
     def bind_sizes(self, program: Program, arguments: list[_Tensor]) -> None:

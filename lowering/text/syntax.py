@@ -81,7 +81,7 @@ class Slot(NamedTuple):
     holds: tuple[type, ...]  # the kinds of record in a block
 
 
-def without_none(hint: Any) -> Any:
+def _without_none(hint: Any) -> Any:
     return get_args(hint)[0] if isinstance(hint, UnionType) and NoneType in get_args(hint) else hint
 
 
@@ -90,7 +90,7 @@ def slots(kind: type) -> dict[str, Slot]:
     found = {}
     hints = get_type_hints(kind)
     for field in filter(lambda field: field.compare, fields(kind)):
-        hint = without_none(hints[field.name])
+        hint = _without_none(hints[field.name])
         element = get_args(hint)[0] if get_origin(hint) is tuple else hint
         holds = get_args(element) if isinstance(element, UnionType) else (element,)
         if is_dataclass(holds[0]) or (hint is Expr and field.name == "body"):

@@ -18,15 +18,13 @@ from tdsl.frontend.subscripts import constant_index, keys_of, slice_range, split
 from tdsl.frontend.suggestions import Rewrite
 from tdsl.frontend.values import Complex, Selection, Tensor, Value, describe
 from tdsl.lowering.errors import Error
-from tdsl.lowering.ir.build import all_of, apply, eq, le, lt, select
+from tdsl.lowering.ir.build import FALSE, all_of, apply, eq, le, lt, select
 from tdsl.lowering.ir.expr import Expr, const, walk
 
 
 def copied(graph: Graph, value: Value) -> Value:
     """The same values in memory of their own."""
-    if not isinstance(value, Tensor) or not value.shape:
-        return value
-    return replace(value)
+    return replace(value) if isinstance(value, Tensor) and value.shape else value
 
 
 def view(graph: Graph, value: Value, key: Value) -> Value:
@@ -204,7 +202,7 @@ def _row(graph: Graph, placed: list[tuple[Value, Expr, Expr]], are_neighbours: b
 
 def _listed(position: Expr, listed: list[Expr]) -> tuple[Expr, Expr]:
     """Whether a position is in the list, and the last place where it is."""
-    found, place = ~all_of([]), const(0)
+    found, place = FALSE, const(0)
     for k, each in enumerate(listed):
         found, place = found | eq(position, each), select(eq(position, each), k, place)
     return found, place
