@@ -5,6 +5,7 @@ from math import prod
 
 from tdsl.lowering.ir.expr import DATA_OPS, MEMORY_OPS, Expr, const, walk
 from tdsl.lowering.ir.ops import OPS
+from tdsl.lowering.ir.program import Program
 from tdsl.lowering.ir.rewrite import Rewriter
 from tdsl.lowering.ir.types import INDEX
 
@@ -75,3 +76,9 @@ def typical(index: Expr, fixed: Mapping[Expr, int] | None = None) -> int:
 
     value = Rewriter(sample, {variable: const(at) for variable, at in (fixed or {}).items()})(index)
     return int(value.attr)
+
+
+def usual_stages(program: Program) -> set[str]:
+    """The tensors that the results need even if no rare side is taken."""
+    sources = {s.name: [node.attr for node in usual_nodes(s.body) if node.op == "read"] for s in program.stages}
+    return set(walk(*program.result_names, operands=lambda name: sources.get(name, ())))

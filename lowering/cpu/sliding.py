@@ -8,11 +8,10 @@ stage y[i]: reduce add over r in 17           ->      stage fours[i] in [N + 13]
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tdsl.lowering.analysis.cost import usual_nodes
+from tdsl.lowering.analysis.cost import usual_stages
 from tdsl.lowering.analysis.facts import Facts
 from tdsl.lowering.ir.build import in_pairs, minimum
-from tdsl.lowering.ir.expr import Expr, const, read, walk
-from tdsl.lowering.ir.layout import SHORT_AXIS
+from tdsl.lowering.ir.expr import Expr, const, read
 from tdsl.lowering.ir.ops import SEQUENTIAL_OPS
 from tdsl.lowering.ir.program import Program, Schedule, Stage, is_short
 from tdsl.lowering.ir.rewrite import Rewriter, substitute
@@ -21,15 +20,16 @@ from tdsl.lowering.tensor.simplify import program_facts
 
 SHORTEST_WINDOW = 6  # shorter ones share their work in registers
 RADIX, MOST_LAST_TERMS = 4, 7
+# Up to so many terms, those that blocks save cost less than their rows. Integers mostly have narrower lanes.
+MOST_UNSHARED_FLOATS, MOST_UNSHARED_INTEGERS = 10, 16
 
 
 def slide_windows(program: Program, machine: Machine) -> Program:
     """Leaves alone what a schedule may refer to, what a contraction reads, and what is seldom needed."""
     if program.schedule != Schedule() or all(stage.contracts or not stage.reduction for stage in program.stages):
         return program
-    sources = {s.name: [node.attr for node in usual_nodes(s.body) if node.op == "read"] for s in program.stages}
-    usual = set(walk(*program.result_names, operands=lambda name: sources.get(name, ())))
-    fixed = program.result_names.union(*(sources[stage.name] for stage in program.stages if stage.contracts))
+    usual = usual_stages(program)
+    fixed = program.result_names | {node.attr for stage in program.stages if stage.contracts for node in stage.reads}
     facts, stages, folds = program_facts(program), list[Stage](), dict[str, list[tuple[int, int]]]()
 
     def folded_read(node: Expr) -> Expr | None:
@@ -85,8 +85,8 @@ def _folded(stage: Stage, along: int, tap: int, facts: Facts) -> Stage:
 
 def _in_blocks(stage: Stage, facts: Facts) -> Iterator[Stage]:
     """The totals of ever larger blocks at each position, and then the stage."""
-    total = stage.reduction
-    is_long = total and total.extent.is_const and total.extent.attr > SHORT_AXIS and total.op not in SEQUENTIAL_OPS
+    total, most = stage.reduction, MOST_UNSHARED_FLOATS if stage.dtype.is_float else MOST_UNSHARED_INTEGERS
+    is_long = total and total.extent.is_const and total.extent.attr > most and total.op not in SEQUENTIAL_OPS
     if not (total and is_long) or (along := _sliding_axis(stage, total.axis)) is None:
         yield stage
         return

@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import product as positions_of
 from math import prod
 
-from tdsl.lowering.analysis.cost import byte_cost, cost
+from tdsl.lowering.analysis.cost import byte_cost, cost, usual_stages
 from tdsl.lowering.analysis.strides import step_of
 from tdsl.lowering.ir.build import in_pairs, multiply_add, nothing
 from tdsl.lowering.ir.expr import Expr, const, reduction, walk
@@ -21,7 +21,7 @@ from tdsl.lowering.ir.rewrite import Rewriter, substitute
 from tdsl.lowering.ir.types import F32
 from tdsl.lowering.loops.flatten import buffers_of, flat_offset
 from tdsl.lowering.machine import Machine
-from tdsl.lowering.tensor.inline_policy import MAX_FUSED_COST
+from tdsl.lowering.tensor.inline_policy import MAX_FUSED_COST, MAX_RARE_COST
 
 MAX_STAGE_COST = 256  # below `MAX_FUSED_COST`, since the stage's producers are still to be inlined into it
 MOST_TERMS, MOST_TERMS_OF_A_ROW = 64, 32
@@ -29,7 +29,7 @@ MOST_TERMS, MOST_TERMS_OF_A_ROW = 64, 32
 
 def unroll_reductions(program: Program, machine: Machine) -> Program:
     """Runs before inlining, so that the copies can share their producers' work with the reduction's readers."""
-    left_alone = _too_many_for_an_item(program) if machine.is_gpu else _continued(program)
+    left_alone = _too_many_for_an_item(program) if machine.is_gpu else _continued(program) | _rare_nests(program)
 
     def unrolled(stage: Stage) -> Stage:
         if stage.reduction is None or stage.name in left_alone or (stage.contracts and not machine.is_gpu):
@@ -102,6 +102,17 @@ def _continued(program: Program) -> set[str]:
     return {
         stage.body.attr for stage in outer if stage.body.op == "read" and ops.get(stage.body.attr) == ops[stage.name]
     }
+
+
+def _rare_nests(program: Program) -> set[str]:
+    """Seldom needed reductions of reductions, if they are too much code to inline: as stages they would always run."""
+    usual, found = usual_stages(program), set[str]()
+    terms = {s.name: s.reduction.extent.attr for s in program.stages if s.reduction and s.reduction.extent.is_const}
+    for stage in program.stages:
+        if stage.name in terms and stage.name not in usual:
+            inner = (node.attr for node in stage.reads if node.attr in terms and node.attr not in usual)
+            found.update(*({stage.name, name} for name in inner if terms[stage.name] * terms[name] > MAX_RARE_COST))
+    return found
 
 
 def _written_out(node: Expr, most_terms: int, most_cost: int) -> Expr | None:

@@ -16,7 +16,7 @@ def total(x):
     return x[..., 0]
 
 
-@pytest.mark.parametrize("window", [17, 64, 147, 1001])
+@pytest.mark.parametrize("window", [11, 17, 64, 147, 1001])
 def test_long_windows_along_a_signal(window):
     kernel = tdsl.compile(f"def f(x: f32[N]): return reduce_sum(windows(x * x, {window}), -1)").f
     for x in noise("f32", window), noise("f32", 9000):
@@ -34,6 +34,14 @@ def f(a: f32[H, W], b: f32[H, W]):
     a, b = noise("f32", 2, 40, 70)
     gaps = view(abs(a - b), shape)
     assert_same(tdsl.compile(source).f(a, b), (total(total(gaps)), gaps.max((2, 3)), gaps[:, 0, -1]))
+
+
+def test_the_second_try_of_a_mean_is_not_computed_beforehand():
+    kernel = tdsl.compile("def f(x: f32[H, W]): return reduce_mean(windows(x, (15, 16)), (2, 3))").f
+    x = noise("f32", 40, 70)
+    assert_same(kernel(x), total(total(view(x, (15, 16)))) / np.float32(240))
+    np.testing.assert_allclose(kernel(np.full_like(x, 3e38)), 3e38, 1e-6)
+    assert "f32[15, " not in kernel.explain(x)
 
 
 def test_no_windows_read_nothing():
