@@ -127,13 +127,14 @@ def test_medians():
 @pytest.mark.parametrize(
     ("dtype", "lengths", "where"),
     [("f32", (257, 430, 512), "cpu"), ("f64", (33, 64), "interp"), ("u32", (129, 200), "interp"),
-     ("s32", (513, 1024), "interp")],
+     ("s32", (513, 766, 767, 1024), "interp"), ("f32", (600, 765), "interp")],
 )  # fmt: skip
 def test_medians_of_rows_that_are_sorted_in_halves(dtype, lengths, where):
     kernel = tdsl.compile(f"def f(x: {dtype}[A, B, N]): return median(x, 2)", target=where).f
     for n in lengths:
         x = awkward(dtype, 3, 22_000 // n | 1, n)
         x[0] = noise(dtype, *x.shape[1:])
+        x[2, :2] = np.sort(x[0, 0]), np.sort(x[0, 0])[::-1]
         if x.dtype.kind == "f":
             x[1][np.isnan(x[1])] = 2
             x[0, 0, 0], x[0, 1, -1], x[0, 2], x[0, 3] = np.nan, np.nan, np.inf, -np.inf
