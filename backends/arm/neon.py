@@ -254,6 +254,7 @@ ROWS = [
 ]
 
 SCALAR_ROWS = [
+    Row("popcount(a)", "index", "(int64_t)__builtin_popcountll((uint64_t){a})"),
     Row("cast(a.f16)", "f32", "vgetq_lane_f32(vcvt_f32_f16(vreinterpret_f16_u16(vdup_n_u16({a}))), 0)"),
     Row("cast(a.f32)", "f16", "vget_lane_u16(vreinterpret_u16_f16(vcvt_f16_f32(vdupq_n_f32({a}))), 0)"),
     *(

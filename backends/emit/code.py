@@ -14,7 +14,7 @@ Selected code is an expression graph too, so equal instructions are shared. Its 
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from tdsl.backends.emit.names import Names
@@ -27,6 +27,7 @@ _ATOM = 9
 MAX_INLINE = 80
 SIDE_BY_SIDE = "/* Several values side by side, in an order that fits the registers. */"
 MOST_SHARED = 20  # loads that can wait in registers for the last of their readers
+LEAST_HOISTED = 3  # operations in a row, the load among them; fewer are no slower than reading the value from the stack
 
 
 def code(text: str, dtype: DType, ctype: str, *args: Expr, lanes: int = 1) -> Expr:
@@ -95,11 +96,45 @@ def _reads_well_inline(node: Expr, uses: int) -> bool:
     return uses == 1 or (node.attr[0] == "@0 + @1" and node.args[1].op == "code" and not node.args[1].args)
 
 
+class Prologue:
+    """Scalar arithmetic on elements that a function never changes, which it does once, at its start.
+
+    A C compiler would repeat it in each row, as any store may overwrite those elements for all that it knows.
+    """
+
+    def __init__(self, function: "Writer", sizes: Mapping[str, int]) -> None:
+        """`sizes` has the memories that stay as they are, and how many elements of each may be read."""
+        self.writer, self.sizes = Writer(function.names), sizes
+        self.writer.precedence = function.precedence
+        self._work: dict[Expr, int | None] = {}  # operations on the longest way from an element; None if it varies
+
+    def take(self, nodes: Sequence[Expr], roots: Sequence[Expr]) -> dict[Expr, str]:
+        """Names for the roots, and for the operands of the nodes, that are best computed here."""
+        work = self._work
+        for node in walk(*nodes, operands=lambda node: () if node in work else node.args):
+            if node not in work:
+                work[node] = self._work_of(node)
+        wanted = dict.fromkeys([*(arg for node in nodes if work[node] is None for arg in node.args), *roots])
+        taken = [node for node in wanted if (work.get(node) or 0) >= LEAST_HOISTED]
+        return dict(zip(taken, self.writer.name(*taken)))
+
+    def _work_of(self, node: Expr) -> int | None:
+        if node.op == "element":
+            (offset,) = node.args
+            is_number = offset.op == "code" and offset.attr[0].isdigit()
+            return 0 if is_number and int(offset.attr[0]) < self.sizes.get(node.attr, 0) else None
+        below = [self._work[arg] for arg in node.args]
+        if node.op != "code" or node.lanes > 1 or None in below:
+            return None
+        return max((1 + (each or 0) for each in below), default=0)
+
+
 class Writer:
     """The lines of one C function, and the variables in scope."""
 
     def __init__(self, names: Names) -> None:
         self.names = names
+        self.prologue: Prologue | None = None
         self.lines: list[str] = []
         self.scope: dict[Expr, str] = {}
         self.precedence: dict[str, int] = {}
@@ -133,9 +168,9 @@ class Writer:
         """The same, where nothing is written before the next values are asked for."""
         return self._emit(roots)
 
-    def name(self, *roots: Expr) -> None:
+    def name(self, *roots: Expr) -> list[str]:
         """Computes them here, for the rest of the block."""
-        self._emit(roots, named=True)
+        return self._emit(roots, named=True)
 
     def hoist(self, roots: Sequence[Expr], variable: Expr, written: set[str]) -> None:
         """Computes here what a loop would compute alike on every turn."""
@@ -169,6 +204,8 @@ class Writer:
         return self._pending([node.args[0], *self._common[node]])
 
     def _emit(self, roots: Sequence[Expr], named: bool = False) -> list[str]:
+        if self.prologue:
+            self.scope |= self.prologue.take(list(walk(*self._pending(roots), operands=self._certain)), roots)
         needed = dict.fromkeys(walk(*self._pending(roots), operands=self._certain))
         groups: dict[object, list[Expr]] = defaultdict(list)
         for node in needed:

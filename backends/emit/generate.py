@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
 from itertools import accumulate, count
 
-from tdsl.backends.emit.code import Writer
+from tdsl.backends.emit.code import Prologue, Writer
 from tdsl.backends.emit.isa import Isa
 from tdsl.backends.emit.names import Names
 from tdsl.backends.emit.prefetches import READ_AHEAD
@@ -25,7 +25,7 @@ from tdsl.lowering.graph.constants import ConstantBlock
 from tdsl.lowering.ir.build import le, maximum, minimum, product, select
 from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.labels import Label, recording
-from tdsl.lowering.ir.loops import IN_PLACE, Call, If, LineBuffer, LoopProgram, Memory, Task
+from tdsl.lowering.ir.loops import IN_PLACE, Call, If, LineBuffer, LoopProgram, Memory, Task, Write, descendants
 from tdsl.lowering.ir.program import Buffer, by_scan, size_sources
 from tdsl.lowering.ir.types import S32, S64
 from tdsl.lowering.machine import Machine
@@ -53,7 +53,7 @@ static inline int tdsl_find(int64_t *tags, int slots, int count, const int64_t *
             if (held || table[other * (count + 1)] < table[slot * (count + 1)]) slot = other;
         }}
         for (int k = 0; k < count; k++) table[slot * (count + 1) + 1 + k] = keys[k];
-        *hint = slot;
+        if (slots > 1) *hint = slot;
     }}
     table[slot * (count + 1)] = ++tags[0];
     *line = slot * size;
@@ -233,7 +233,11 @@ class Generator:
             for lines in task.line_buffers:
                 tags = self.sizes[f"{lines.name}.tags"].attr
                 writer.line(f"memset({writer.names.of(f'{lines.name}.tags')}, 0, {tags} * sizeof(int64_t));")
+            written = {node.memory for node in descendants(task) if isinstance(node, Write)}
+            steady = {name: size.attr for name, size in self.sizes.items() if size.is_const and name not in written}
+            writer.prologue = Prologue(writer, steady) if steady else None
             c.block(task.body)
+            writer.lines[:0] = writer.prologue.writer.lines if writer.prologue else []
             if "stream" in _words(writer.lines):
                 writer.line(f"if (stream) {self.selector.isa.FENCE};")
 

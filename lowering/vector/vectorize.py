@@ -113,16 +113,20 @@ class Vectorized:
         )
         has_steps = FALSE if Facts().at_most(last - first, least - 1) else has_steps
         end = select(self.exact, first + (last - first) // least * least, last)
-        sweep = If(has_steps, (Sweep(x, first, end, steps, self.exact),))
+        sweep = (Sweep(x, first, end, steps, self.exact),)
         head = minimum(first * period, loop.stop) if period > 1 else loop.start
-        rest = select(has_steps, end * period, head)
+        leaves_nothing = end * period is loop.stop
+        rest = head if leaves_nothing and has_steps is not TRUE else select(has_steps, end * period, head)
         has_partial_step = period == 1 and not are_small and not lt(rest, last).equals(False)
         # Without masks each partial access is a call with branches, and many of them are more code than a loop.
         has_partial_step &= self.machine.has_masks or _accesses(steps[-1].store, x) <= MOST_PARTIAL_ACCESSES
         partial = has_partial_step and with_count(steps[-1].store, x, least, last - x)
         tail = (If(lt(rest, last), (_at(partial, x, rest),)),) if partial else self.scalars(rest, loop.stop)
-        vectors = (sweep.then if has_steps.attr else ()) if has_steps.is_const else (sweep,)
-        return *self.scalars(loop.start, head), *vectors, *tail
+        if has_steps.is_const:
+            body = (*sweep, *tail) if has_steps.attr else tail
+        else:
+            body = (If(has_steps, sweep, tail),) if leaves_nothing else (If(has_steps, sweep), *tail)
+        return *self.scalars(loop.start, head), *body
 
     def scalars(self, start: Expr, stop: Expr) -> Block:
         is_empty = le(stop, start).equals(True) or (start.equals(0) and stop.op == "min" and start in stop.args)
@@ -149,9 +153,14 @@ def _at(store: Store, x: Expr, position: Expr) -> Store:
 
 
 def _may_be_in_place(store: Store, program: LoopProgram) -> Expr:
-    """Whether the store may read what it writes, so that no position can be done twice."""
-    if Nest({}, store.writes).is_update:
+    """Whether the store may read what it has changed, so that no position can be done twice."""
+    nest = Nest({}, store.writes)
+    if nest.is_update:
         return TRUE
-    kinds = {(parameter.dtype, parameter.shape) for parameter in program.inputs}
-    results = {result.name for result in program.results if (result.dtype, result.shape) in kinds}
-    return ne(var(IN_PLACE), 0) if any(write.memory in results for write in store.writes) else FALSE
+    written, read = {write.memory for write in store.writes}, {node.attr[0] for node in nest.loads}
+    # A call in place reads no element that it changes, except to compute that very one. So a copy may be repeated.
+    if len(written) == 1 and all(value.op == "load" and not value.args[0].reads_memory for value in nest.values):
+        return FALSE
+    kinds = {(parameter.dtype, parameter.shape) for parameter in program.inputs if parameter.name in read}
+    may_overlap = any((result.dtype, result.shape) in kinds for result in program.results if result.name in written)
+    return ne(var(IN_PLACE), 0) if may_overlap else FALSE
