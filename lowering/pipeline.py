@@ -27,6 +27,7 @@ from tdsl.lowering.errors import CompilerBug, Error
 from tdsl.lowering.graph.constants import precompute
 from tdsl.lowering.graph.layouts import choose_layouts
 from tdsl.lowering.graph.share_kernels import share_kernels
+from tdsl.lowering.graph.share_pieces import share_pieces
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.labels import Label, recording
 from tdsl.lowering.ir.loops import LoopProgram
@@ -114,6 +115,7 @@ PASSES = [
     Pass("build_loops", Forms(build_loops, recurrence_tasks, scatter_tasks, crossing_tasks).lowered, "cpu"),
     Pass("share_steps", share_steps, "cpu", LoopProgram),
     Pass("share_kernels", share_kernels, "cpu", LoopProgram),
+    Pass("share_pieces", share_pieces, "cpu", LoopProgram),
     Pass("split_runs", split_runs, "cpu", LoopProgram),
     Pass("lift", lift, "cpu", LoopProgram),
     Pass("vectorize_totals", vectorize_totals, "cpu", LoopProgram),

@@ -27,6 +27,7 @@ from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.labels import Label, recording
 from tdsl.lowering.ir.loops import IN_PLACE, Call, If, LineBuffer, LoopProgram, Memory, Task, Write, descendants
 from tdsl.lowering.ir.program import Buffer, by_scan, size_sources
+from tdsl.lowering.ir.rewrite import substitution
 from tdsl.lowering.ir.types import S32, S64
 from tdsl.lowering.machine import Machine
 
@@ -133,10 +134,10 @@ class Generator:
         shared, shared_bytes = offsets_in(plan_arena(kernel))
         local, local_bytes = offsets_in(plan_arena(kernel, "thread") + tag_slots)
         self.offsets, self.totals = shared | local, (shared_bytes, local_bytes)
-        # A task that serves several calls finds the memories that differ between them after the frame's own words.
+        # A task that serves several calls finds what differs between them after the frame's own words.
         self.varying: list[dict[str, int]] = [{} for _ in kernel.passes]
         for call in kernel.calls:
-            for name in call.own:
+            for name in (*call.own, *(argument.attr for argument in self.tasks[call.kernel].arguments)):
                 self.varying[call.kernel].setdefault(name, self.slots[-1] + 1 + len(self.varying[call.kernel]))
         # After those come the steps of the scans that it is called in.
         self.first_step = self.slots[-1] + 1 + max(map(len, self.varying), default=0)
@@ -145,20 +146,24 @@ class Generator:
             b.name: product(b.shape) if b.is_dense else _readable(b) for b in (*self.buffers, *kernel.constants)
         }
         self.sizes |= {memory.name: memory.size for memory in self.scratch.values()}
+        # An input that stands for others says nothing about their sizes.
+        inputs = {buffer.name for buffer in kernel.inputs}
+        self.unsized = [{name: const(0) for name in names if name in inputs} for names in self.varying]
         self.line_buffers: dict[str, tuple[LineBuffer, str]] = {}
 
     def functions(self, linkage: str = "") -> Iterator[str]:
-        tasks = []
+        tasks, sizes = [], self.sizes
         for number, task in enumerate(self.tasks):
             progress.report(f"writing kernel {number + 1} of {len(self.tasks)}")
             stem, self.in_frame = Names().of(task.name), self.varying[number]
+            self.sizes = sizes | self.unsized[number]
             tasks.append(f"{self.prefix}_pass{number}_{stem}")
             self.line_buffers = {
                 c.name: (c, f"{tasks[-1]}_line{k}_{Names().of(c.name)}") for k, c in enumerate(task.line_buffers)
             }
             yield from map(self.line_function, task.line_buffers)
             yield self.task(task, tasks[-1])
-        linkage, self.in_frame = f"{linkage} ".lstrip(), {}
+        linkage, self.in_frame, self.sizes = f"{linkage} ".lstrip(), {}, sizes
         yield self.function(f"{linkage}int {self.prefix}_measure", "int64_t *frame, int64_t *scratch", self.measure)
         parameters = "const int64_t *frame, char *shared, tdsl_parallel *parallel, void *pool"
         yield self.function(f"{linkage}void {self.prefix}_run", parameters, lambda c: self.run(c, tasks))
@@ -200,19 +205,22 @@ class Generator:
         yield index(IN_PLACE, "frame[0] & 1")
         depths = {scan.step: depth for call in self.kernel.calls for depth, scan in enumerate(call.scans)}
         yield from (index(step.attr, f"frame[{self.first_step + depth}]") for step, depth in depths.items())
+        arguments = dict.fromkeys(argument.attr for task in self.tasks for argument in task.arguments)
+        yield from (index(name, f"frame[{self.in_frame[name]}]") for name in arguments if name in self.in_frame)
         yield "stream", "const int stream = (frame[0] & 2) != 0;"
         for size, (position, axis) in size_sources(self.kernel.inputs).items():
             yield index(size.attr, f"frame[{self.slots[position] + 1 + axis}]")
         for buffer, slot in zip(self.buffers, self.slots):
             kind = f"{'' if buffer in self.kernel.results else 'const '}{ctype(buffer.dtype)} *"
             name = names.of(buffer.name)
-            yield name, f"{kind}const {name} = ({kind})(intptr_t)frame[{slot}];"
+            yield name, f"{kind}const {name} = ({kind})(intptr_t)frame[{self.in_frame.get(buffer.name, slot)}];"
             for axis, stride in enumerate(buffer.strides):
                 if stride.op == "var":
                     yield index(stride.attr, f"frame[{slot + 1 + len(buffer.shape) + axis}]")
 
     def address(self, name: str, c: Statements) -> str:
-        """Of a constant or a scratch memory."""
+        if name not in self.constants and name not in self.scratch:
+            return c.writer.names.of(name)
         if name in self.constants:
             return f"(intptr_t)(frame[{self.slots[-1]}] + {self.constant_offsets[name]})"
         return f"({'shared' if self.scratch[name].scope == 'call' else 'local'} + ({c.text(self.offsets[name])[0]}))"
@@ -280,9 +288,12 @@ class Generator:
 
     def call(self, c: Statements, call: Call, function: str, frame: str, position: int) -> None:
         task = self.tasks[call.kernel]
+        texts = dict(zip((argument.attr for argument in task.arguments), c.named(*call.values)))
         for name, word in self.varying[call.kernel].items():
-            c.writer.line(f"{frame}[{word}] = (intptr_t){self.address(call.memory_for(name), c)};")
-        work, *extents = c.bounds(task.work, *(share.extent for share in task.shares))
+            text = texts.get(name) or f"(intptr_t){self.address(call.memory_for(name), c)}"
+            c.writer.line(f"{frame}[{word}] = {text};")
+        given = substitution(dict(zip(task.arguments, call.values)))
+        work, *extents = c.bounds(given(task.work), *(given(share.extent) for share in task.shares))
         lists = [", ".join(map(str, values)) or "0" for values in (extents, [share.grain for share in task.shares])]
         arrays = ", ".join(f"(const int64_t[]){{{values}}}" for values in lists)
         cycles = f"(double){work} / 16"

@@ -60,6 +60,10 @@ class Statements:
     def text(self, *scalars: Expr) -> list[str]:
         return self.writer.values(*map(self.selector.scalar, scalars))
 
+    def named(self, *scalars: Expr) -> list[str]:
+        """The same, and they are not computed again in the rest of the block."""
+        return self.writer.name(*map(self.selector.scalar, scalars))
+
     def block(self, block: Block) -> None:
         writer = self.writer
         for node, following in zip_longest(block, block[1:]):
@@ -81,7 +85,7 @@ class Statements:
                         names = ", ".join(f'"{register}"' for register in self.selector.register_names)
                         writer.line(f'__asm__ volatile("" ::: {names}); /* No vector outlives a tile. */')
                     if outer is None:
-                        writer.name(*map(self.selector.scalar, _outer_divisions(node)))
+                        self.named(*_outer_divisions(node))
                     if _is_one_vector_store(node.body):
                         self.write_ahead(Step(node.step, node.body), node.variable, WRITE)
                     self.block(node.body)

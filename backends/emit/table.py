@@ -36,6 +36,7 @@ class Table:
     def __init__(self, rows: Sequence[Row], spellings: Callable[[DType], Mapping[str, str]] = lambda dtype: {}) -> None:
         self.rows, self.spellings = rows, spellings
         self._by_op: dict[str, dict[str, list[Instruction]]] = {}
+        self._letters: dict[DType, dict[str, str]] = {}
 
     def instructions(self, op: str) -> dict[str, list[Instruction]]:
         """By the type of the result."""
@@ -58,6 +59,9 @@ class Table:
                     yield instruction, bindings
 
     def spell(self, code: str, dtype: DType) -> str:
-        letters = {letter.lower(): name for letter, name in related(dtype).items()}
-        letters |= {"b": str(dtype.bits), **self.spellings(dtype)}
-        return re.sub(r"\$(\w)", lambda letter: letters[letter[1]], code)
+        if "$" not in code:
+            return code
+        if dtype not in self._letters:
+            types = {letter.lower(): name for letter, name in related(dtype).items()}
+            self._letters[dtype] = {**types, "b": str(dtype.bits), **self.spellings(dtype)}
+        return re.sub(r"\$(\w)", lambda letter: self._letters[dtype][letter[1]], code)

@@ -41,8 +41,12 @@ class Visit(NamedTuple):
 def trace(program: LoopProgram, values: Values) -> Counter[Visit]:
     """Sizes and strides that are not among the values count as large."""
     tracer = _Tracer()
-    for task in (each for each in program.passes if isinstance(each, Task)):
+    for position, task in enumerate(program.passes):
+        if not isinstance(task, Task):
+            continue
         known = {var(IN_PLACE): 0, **values}
+        given = next((call.values for call in program.calls if call.kernel == position), ())
+        known |= {argument: typical(value, known) for argument, value in zip(task.arguments, given)}
         extents = {share.stop: typical(share.extent, known) for share in task.shares}
         if min(extents.values(), default=1) > 0:
             known |= extents | {share.start: 0 for share in task.shares}

@@ -19,7 +19,7 @@ from tdsl.lowering.ir.program import is_short, reductions_in
 from tdsl.lowering.ir.rewrite import substitution
 from tdsl.lowering.loops.butterflies import butterfly_loops
 from tdsl.lowering.loops.nest import Nest
-from tdsl.lowering.loops.pieces import MANY_PIECES, choices, chooses_by, partition
+from tdsl.lowering.loops.pieces import MANY_PIECES, abbreviated, choices, chooses_by, longest_chain, partition
 from tdsl.lowering.loops.transform import (
     jam,
     merge_all,
@@ -72,7 +72,8 @@ def arrange(nest: Nest, facts: Facts, machine: Machine, request: Request | None 
         if (outputs := butterfly_loops(nest)) and outputs != list(nest.loops)[-len(outputs) :]:
             nest, has_butterflies = unroll(nest, *outputs), True
         if pieces := _many_pieces(nest):
-            return [part for piece in pieces for part in arrange(piece, facts, machine)]
+            arranged = ((arrange(piece, facts, machine), restore) for piece, restore in map(abbreviated, pieces))
+            return [part._replace(nest=part.nest.map(restore)) for parts, restore in arranged for part in parts]
         nest = merge_all(split_periods(nest, facts))
     request = request or Request()
     vector: Expr | None
@@ -106,9 +107,9 @@ def arrange(nest: Nest, facts: Facts, machine: Machine, request: Request | None 
 
 
 def _many_pieces(nest: Nest) -> list[Nest] | None:
-    if len(nest.writes) > 1 or len(choices(nest.values[0])) <= MANY_PIECES:
+    if len(nest.writes) > 1 or len(choices(chain := longest_chain(nest.values[0]))) <= MANY_PIECES:
         return None
-    test, loops = nest.values[0].args[0], list(nest.loops)
+    test, loops = chain.args[0], list(nest.loops)
     variable = next((each for each in loops if test.uses(each)), None)
     if variable is None or any(extent.uses(variable) for extent in nest.loops.values()):
         return None

@@ -45,7 +45,7 @@ def _merged(nest: Nest) -> Nest:
 
 def _tested_flat(outer: Expr, inner: Expr, width: Expr, node: Expr) -> Expr | None:
     """`0 <= y - 4` becomes `0 <= (y - 4) * W + x`."""
-    if node.op not in ("lt", "le") or node.uses(inner) or node.reads_memory or not gaps(node):
+    if node.op not in ("lt", "le") or node.uses(inner) or not node.uses(outer) or node.reads_memory or not gaps(node):
         return None
     (gap,) = gaps(node)
     step = slope(gap, outer)

@@ -27,15 +27,13 @@ def share_kernels(program: LoopProgram, machine: Machine) -> LoopProgram:
     """Only constants and scratch memory can stand for each other, since a caller's arrays have strides of their own."""
     if len(program.sequence) > len(program.passes) or len(program.passes) < 2:
         return program
-    kinds: dict[str, Hashable] = {each.name: (each.dtype, each.size, each.scope) for each in program.memories}
-    kinds |= {each.name: (each.dtype, each.shape) for each in program.constants}
+    kinds, from_the_call = memory_kinds(program), names_from_the_call(program)
     private = {each.name for each in program.memories if each.scope != "call"}
-    from_the_call = {IN_PLACE}.union(*(s.free for b in (*program.inputs, *program.results) for s in b.layout))
     kernels: dict[Hashable, tuple[int, tuple[str, ...]]] = {}
     passes: list[Task | Launch] = []
     calls: list[Call] = []
     for each, call in zip(program.passes, program.sequence):
-        outline = _Outline(kinds, from_the_call.union(scan.step.attr for scan in call.scans))
+        outline = Outline(kinds, from_the_call.union(scan.step.attr for scan in call.scans))
         key = outline.of(replace(each, name="")), call.scans
         given = tuple(name for name in outline.memories if name not in private)
         position, own = kernels.setdefault((key, tuple(outline.nodes)), (len(passes), given))
@@ -50,7 +48,16 @@ def share_kernels(program: LoopProgram, machine: Machine) -> LoopProgram:
     return replace(program, memories=memories, passes=tuple(passes), calls=tuple(calls))
 
 
-class _Outline:
+def memory_kinds(program: LoopProgram) -> dict[str, Hashable]:
+    kinds: dict[str, Hashable] = {each.name: (each.dtype, each.size, each.scope) for each in program.memories}
+    return kinds | {each.name: (each.dtype, each.shape) for each in program.constants}
+
+
+def names_from_the_call(program: LoopProgram) -> set[str]:
+    return {IN_PLACE}.union(*(s.free for b in (*program.inputs, *program.results) for s in b.layout))
+
+
+class Outline:
     """Spells a pass as plain data, with its memories and its own variables numbered in the order that they appear."""
 
     def __init__(self, kinds: dict[str, Hashable], from_the_call: set[str]) -> None:

@@ -122,7 +122,8 @@ class _Worker:
                 if isinstance(each := self.program.passes[call.kernel], loops.Launch):
                     worker.launch(each)
                 else:
-                    worker.task(each, threads)
+                    values = [self.index(value, self.variables) for value in call.values]
+                    worker.with_own("step", each.arguments, values).task(each, threads)
 
     def launch(self, launch: loops.Launch) -> None:
         for position in product(*(range(self.index(count, self.variables)) for count in launch.group_counts)):

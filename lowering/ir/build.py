@@ -63,15 +63,14 @@ def _normal_index(op: str, args: tuple[Expr, ...]) -> Expr | None:
     if op not in ("min", "max", "lt", "le", "eq", "ne"):
         return None
     a, b = args
-    gap = b - a
     if op in ("min", "max"):
-        for low, high, difference in ((a, b, gap), (b, a, -gap)):
-            if index.evidently_nonnegative(difference):
+        for low, high in ((a, b), (b, a)):
+            if index.evidently_at_most(low, high):
                 return low if op == "min" else high
         return None
-    if index.evidently_nonnegative(gap - (op != "le")):
+    if index.evidently_at_most(a, b, op != "le"):
         return FALSE if op == "eq" else TRUE
-    if index.evidently_nonnegative(-gap - (op != "lt")):
+    if index.evidently_at_most(b, a, op != "lt"):
         return TRUE if op == "ne" else FALSE
     return const(op == "eq", BOOL) if a is b else None
 

@@ -36,6 +36,7 @@ def terms(index: Expr) -> Terms:
     return {monomial: coefficient for monomial, coefficient in total.items() if coefficient}
 
 
+@lru_cache(maxsize=1 << 12)
 def _product_terms(node: Expr) -> Terms:
     if node.is_const:
         return {(): node.attr}
@@ -59,10 +60,15 @@ def from_terms(polynomial: Terms) -> Expr:
     """Terms that are added come first, and the constant last among its kind."""
     total = None
     for monomial in sorted(filter(polynomial.__getitem__, polynomial), key=lambda m: (polynomial[m] < 0, _place(m))):
-        coefficient = polynomial[monomial]
-        term = _term(monomial, coefficient if total is None else abs(coefficient))
-        total = term if total is None else Expr("add" if coefficient > 0 else "sub", INDEX, (total, term))
+        total = _with_term(total, monomial, polynomial[monomial])
     return const(0) if total is None else total
+
+
+@lru_cache(maxsize=1 << 15)  # long sums mostly start alike
+def _with_term(total: Expr | None, monomial: Monomial, coefficient: int) -> Expr:
+    if total is None:
+        return _term(monomial, coefficient)
+    return Expr("add" if coefficient > 0 else "sub", INDEX, (total, _term(monomial, abs(coefficient))))
 
 
 @lru_cache(maxsize=1 << 12)
@@ -77,11 +83,15 @@ def _term(monomial: Monomial, scale: int) -> Expr:
 
 
 def weighted_sum(summands: Iterable[tuple[Expr, int]]) -> Expr:
+    return from_terms(_weighted_terms(summands))
+
+
+def _weighted_terms(summands: Iterable[tuple[Expr, int]]) -> dict[Monomial, int]:
     total: dict[Monomial, int] = {}
     for summand, weight in summands:
         for monomial, coefficient in terms(summand).items():
             total[monomial] = total.get(monomial, 0) + weight * coefficient
-    return from_terms(total)
+    return total
 
 
 def constant_term(index: Expr) -> int:
@@ -128,11 +138,21 @@ def content(index: Expr) -> int:
 @lru_cache(maxsize=1 << 12)
 def evidently_nonnegative(index: Expr) -> bool:
     """True for sums of products of sizes and the like. `facts.Facts` proves more, and takes longer."""
+    return _are_nonnegative(terms(index))
 
+
+def evidently_at_most(a: Expr, b: Expr, margin: int = 0) -> bool:
+    """The same for `b - a - margin`, without the cost of making that."""
+    gap = _weighted_terms(((b, 1), (a, -1)))
+    gap[()] = gap.get((), 0) - margin
+    return _are_nonnegative(gap)
+
+
+def _are_nonnegative(polynomial: Terms) -> bool:
     def factor_is(node: Expr) -> bool:
         if node.depth > 12 or node.op not in ("min", "max", "floordiv", "mod"):
             return node.op == "size"
         operands = node.args[1:] if node.op == "mod" else node.args
         return (any if node.op == "max" else all)(map(evidently_nonnegative, operands))
 
-    return all(coefficient > 0 and all(map(factor_is, monomial)) for monomial, coefficient in terms(index).items())
+    return all(c == 0 or (c > 0 and all(map(factor_is, monomial))) for monomial, c in polynomial.items())

@@ -180,6 +180,7 @@ class Task(Node):
     work: Expr
     line_buffers: tuple[LineBuffer, ...]
     body: Block
+    arguments: tuple[Expr, ...] = ()  # variables, for which each `Call` has `values`
 
 
 @dataclass(frozen=True)
@@ -224,6 +225,7 @@ class Call(Node):
     own: tuple[str, ...] = ()
     given: tuple[str, ...] = ()
     scans: tuple[Scan, ...] = ()
+    values: tuple[Expr, ...] = ()  # of a task's arguments
 
     def memory_for(self, name: str) -> str:
         return self.given[self.own.index(name)] if name in self.own else name

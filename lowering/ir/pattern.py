@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeVar
 from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.ops import OPS
 from tdsl.lowering.ir.rewrite import Rewriter
+from tdsl.lowering.ir.types import INDEX
 
 CONSTANTS = frozenset("cdn")
 Bindings = dict[str, Expr]
@@ -97,7 +98,8 @@ class Rules:
         """Applies the rules everywhere, their results included, until none applies."""
 
         def step(node: Expr) -> Expr | None:
-            result = self.first(node) or otherwise(node)
+            is_normal = node.dtype is INDEX and node.lanes == 1 and node.op in ("add", "sub", "mul")
+            result = (None if is_normal else self.first(node)) or otherwise(node)
             result = node if result is None or result is node else rewrite(result)
             rewrite.done.setdefault(result, result)
             return result

@@ -330,12 +330,13 @@ class _LoopChecker(_Checker):
                 self.scalars(scope, *each.group_counts)
                 self.check_launch(each, within_scans)
             else:
-                self.scalars(scope, each.work, *(share.extent for share in each.shares))
-                self.check_task(each, within_scans)
+                self.scalars(self.bind(scope, *each.arguments), each.work, *(share.extent for share in each.shares))
+                self.check_task(each, self.bind(within_scans, *each.arguments))
         kinds: dict[str, object] = {
             each.name: (each.dtype, each.size) for each in program.memories if each.scope == "call"
         }
         kinds |= {each.name: (each.dtype, each.shape) for each in program.constants}
+        kinds |= {each.name: each.dtype for each in program.inputs}
         for call in program.calls:
             self.where = f"call {call.name}"
             self.need(0 <= call.kernel < len(program.passes), f"there is no pass {call.kernel}")
@@ -343,7 +344,10 @@ class _LoopChecker(_Checker):
             self.need(not any(scan.reverse for scan in call.scans), "its steps must go up")
             self.of_sizes(*(scan.length for scan in call.scans))
             own, given = ([kinds.get(name) for name in names] for names in (call.own, call.given))
-            self.need(all(own) and own == given, "it must give a like constant or scratch memory for each of its own")
+            self.need(all(own) and own == given, "it must give a like memory for each of its own")
+            arguments = getattr(program.passes[call.kernel], "arguments", ())
+            self.need(len(call.values) == len(arguments), "it must give a value for each argument")
+            self.scalars(scope, *call.values)
 
     def check_launch(self, launch: loops.Launch, scope: Scope) -> None:
         ranks = {len(part) for part in (launch.group, launch.group_counts, launch.item, launch.group_shape)}

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from tdsl.lowering.analysis.strides import magnitude
-from tdsl.lowering.ir.expr import Expr, const, load, walk
+from tdsl.lowering.ir.expr import Expr, load, walk
+from tdsl.lowering.ir.index import weighted_sum
 from tdsl.lowering.ir.loops import Write
 from tdsl.lowering.ir.program import Buffer, Program, Stage
 from tdsl.lowering.ir.rewrite import Rewriter, substitution
@@ -20,7 +21,7 @@ def buffers_of(program: Program) -> dict[str, Buffer]:
 
 def flat_offset(buffer: Buffer, indices: Sequence[Expr]) -> Expr:
     """The offset of an element, in which the quotients and remainders of a reshape cancel."""
-    offset = sum((i * stride for i, stride in zip(indices, buffer.strides)), const(0))
+    offset = weighted_sum((i * stride, 1) for i, stride in zip(indices, buffer.strides))
     nested = walk(*indices, operands=_holders_of_remainders)
     remainders = [node for node in nested if node.op == "mod"]
     # That of the slowest axis goes first, as it holds the quotient of the next. If its own quotient stays, as that of

@@ -1,10 +1,14 @@
 """Values that come from different places at different positions, as after `concatenate` or `stack`."""
 
+from collections import defaultdict
+from collections.abc import Callable
+
 from tdsl.lowering.analysis.facts import Facts, gaps
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import maximum, minimum
-from tdsl.lowering.ir.expr import Expr, const, walk
+from tdsl.lowering.ir.expr import Expr, const, var, walk
 from tdsl.lowering.ir.loops import Write
+from tdsl.lowering.ir.rewrite import Rewriter, substitute, substitution
 from tdsl.lowering.loops.nest import Nest
 from tdsl.lowering.loops.transform import restrict
 
@@ -24,13 +28,22 @@ def choices(value: Expr) -> list[Expr]:
     return chain
 
 
+def longest_chain(value: Expr) -> Expr:
+    """The `when` with the most `choices`, outside any reduction. Otherwise the value itself."""
+    lengths = {value: 0}
+    for node in walk(value, operands=lambda node: node.args if node.reads_memory and node.op != "reduce" else ()):
+        if node.op == "when":
+            lengths[node] = 1 + lengths.get(node.args[2], 0)
+    return max(lengths, key=lengths.__getitem__)
+
+
 def partition(nest: Nest, variable: Expr) -> list[Nest] | None:
     """`for x in N: when(x < A, f(x), g(x))` becomes `for x in A: f(x)` and `for x in N - A: g(A + x)`.
 
-    None unless the one value is such a chain, and each test takes over where the one before left off.
+    None unless the one value has such a chain, and each test takes over where the one before left off.
     """
     (write,), extent, start = nest.writes, nest.loops[variable], const(0)
-    *whens, last = choices(write.value)
+    *whens, last = choices(chain := longest_chain(write.value))
     ranges = []
     for when in whens:
         bounds = _range(when.args[0], variable, nest)
@@ -39,9 +52,29 @@ def partition(nest: Nest, variable: Expr) -> list[Nest] | None:
         ranges.append((start, start := maximum(bounds[1], start), when.args[1]))
     pieces = []
     for first, stop, value in (*ranges, (start, extent, last)):
-        piece = Nest(nest.loops, (Write(write.memory, write.offset, value),))
+        piece = Nest(nest.loops, (Write(write.memory, write.offset, substitute(write.value, {chain: value})),))
         pieces.append(restrict(piece, variable, first, maximum(minimum(stop, extent) - first, 0)))
     return pieces
+
+
+def coefficients(polynomial: Expr, varies: Callable[[Expr], bool]) -> dict[Expr, Expr]:
+    """What each product of the factors that vary is multiplied by. The steady part is under 1."""
+    found: dict[index.Monomial, dict[index.Monomial, int]] = defaultdict(dict)
+    for monomial, scale in index.terms(polynomial).items():
+        own = tuple(filter(varies, monomial))
+        found[own][tuple(factor for factor in monomial if factor not in own)] = scale
+    return {index.from_terms({own: 1}): index.from_terms(terms) for own, terms in found.items()}
+
+
+def abbreviated(piece: Nest) -> tuple[Nest, Rewriter]:
+    """With variables for the long sums of other pieces' sizes in its offset, and what puts the sums back."""
+    (write,), offset, sums = piece.writes, const(0), dict[Expr, Expr]()
+    for factor, value in coefficients(write.offset, lambda factor: factor.uses_any(piece.loops)).items():
+        if len(index.terms(value)) > MANY_PIECES:
+            name, scale = var(f"piece.sum{len(sums)}"), index.content(value)
+            sums[name], value = value // scale, name * scale
+        offset += factor * value
+    return Nest(piece.loops, (Write(write.memory, offset, write.value),)), substitution(sums)
 
 
 def _range(test: Expr, variable: Expr, nest: Nest) -> tuple[Expr, Expr] | None:

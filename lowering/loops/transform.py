@@ -132,11 +132,17 @@ def walks_as_one(roots: Sequence[Expr], outer: Expr, inner: Expr, inner_extent: 
             return [factor for monomial in index.terms(node) for factor in monomial if factor not in (outer, inner)]
         return node.args if node.uses_any((outer, inner)) else ()
 
-    for node in filter(_is_sum, walk(*roots, operands=operands)):
-        step, slope = index.divide(node, outer)[0], index.divide(node, inner)[0]
+    for node in (node for node in walk(*roots, operands=operands) if _is_sum(node) and node.uses_any((outer, inner))):
+        step, slope = _multiplier(node, outer), _multiplier(node, inner)
         if slope.uses_any((outer, inner)) or step not in (slope * inner_extent, slope * positive_part(inner_extent)):
             return False
     return True
+
+
+def _multiplier(polynomial: Expr, variable: Expr) -> Expr:
+    """The quotient of `index.divide`, without the cost of a long remainder."""
+    own = {monomial: scale for monomial, scale in index.terms(polynomial).items() if variable in monomial}
+    return index.divide(index.from_terms(own), variable)[0]
 
 
 def _is_sum(node: Expr) -> bool:

@@ -18,12 +18,12 @@ CEILINGS = {
     "sin_f32": 7.0,
     "rsqrt_f32": 5.1,  # a root and a division would be fewer instructions, but more cycles
     "tile_narrow": 0.12,
-    "tile_wide": 0.34,
-    "pad_replicate": 0.53,
+    "tile_wide": 0.29,
+    "pad_replicate": 0.34,
     "refill_border": 1.9,
-    "preprocess": 1.8,
+    "preprocess": 1.65,
     "gelu_f32": 6.3,
-    "softmax_rows": 9.4,
+    "softmax_rows": 9.0,
 }
 
 # A sample of benchmarks/sweep.py: for each program, a length that is compared with its name and with the next length.
