@@ -7,10 +7,9 @@ stage z[]: yield reduce(t[r], r, N; max)                 stage z[]: yield reduce
 
 from dataclasses import replace
 
-from tdsl.lowering.ir.expr import Expr, read
 from tdsl.lowering.ir.program import Program, Schedule
-from tdsl.lowering.ir.rewrite import Rewriter
 from tdsl.lowering.machine import Machine
+from tdsl.lowering.sequences.detach import renamed
 
 
 def drop_copies(program: Program, machine: Machine) -> Program:
@@ -24,11 +23,5 @@ def drop_copies(program: Program, machine: Machine) -> Program:
         is_copy = stage.body.op == "read" and stage.body.args == stage.axes and not stage.origin
         if is_copy and stage.name in dense and stored.get(stage.body.attr) == stage.shape:
             names.setdefault(stage.body.attr, stage.name)
-
-    def rename(node: Expr) -> Expr | None:
-        return read(names[node.attr], node.dtype, node.args) if node.op == "read" and node.attr in names else None
-
-    renamed = Rewriter(rename)
-    others = (stage for stage in program.stages if stage.name not in names.values())
-    stages = (replace(stage, name=names.get(stage.name, stage.name), body=renamed(stage.body)) for stage in others)
+    stages = (renamed(stage, names) for stage in program.stages if stage.name not in names.values())
     return replace(program, stages=tuple(stages))
