@@ -18,7 +18,7 @@ from tdsl.lowering.cpu.build_loops import ROW_GRAIN, work_of
 from tdsl.lowering.cpu.ordered import Builder
 from tdsl.lowering.cpu.scan_blocks import Blocks, Strip
 from tdsl.lowering.ir.build import minimum, product, ravel
-from tdsl.lowering.ir.expr import Expr, const, load, var
+from tdsl.lowering.ir.expr import Expr, const, load, var, walk
 from tdsl.lowering.ir.layout import SHORT_ROW
 from tdsl.lowering.ir.loops import Block, For, Memory, Write
 from tdsl.lowering.ir.program import Program, is_short
@@ -37,6 +37,7 @@ TILE_BYTES = 1 << 14  # of states, which the first-level cache keeps beside what
 STRIP = 16
 FEW = 4  # positions that are better as scalars than in a vector of their own
 MAX_WRITTEN_OUT = 600  # instructions
+CACHE_WAYS = 8  # more long rows than this, taken side by side, may evict each other
 CHAINS = 8  # of scalar steps, which keep the adders busy while each waits for its last
 SCALAR_WORK = 8  # of an instruction, in sixteenths of a cycle
 
@@ -79,11 +80,11 @@ def crossing_tasks(crossing: Crossing, program: Program, machine: Machine) -> Pa
 
 def _body(recurrence: Recurrence, builder: Builder) -> Block:
     batch, length, has_vectors = recurrence.batch, recurrence.length, bool(builder.machine.vector_bytes)
-    if batch and is_short(length) and length.attr * cost(*recurrence.step_values) <= MAX_WRITTEN_OUT:
-        return _without_steps(recurrence, builder)
     offset = recurrence.leading_offset
     # The loops whose positions lie closer together than one step does to the next.
     inner = {axis: n for axis, n in batch.items() if magnitude(offset, axis) < magnitude(offset, recurrence.step)}
+    if batch and _is_best_written_out(recurrence, has_long_rows=typical_count(inner) > 2 * SHORT_ROW):
+        return _without_steps(recurrence, builder)
     if not recurrence.outputs:  # all the positions along an axis that no step's input follows take the same one
         inner |= {axis: n for axis, n in batch.items() if not offset.uses(axis)}
     is_running = has_vectors and typical_extent(length) > 2 * SHORT_ROW and running_totals(recurrence.followers)
@@ -98,6 +99,13 @@ def _body(recurrence: Recurrence, builder: Builder) -> Block:
     if recurrence.batch:
         return _in_strips(recurrence, builder)
     return _updates(recurrence, {}, builder, Blocks(recurrence, builder).loops)
+
+
+def _is_best_written_out(recurrence: Recurrence, has_long_rows: bool) -> bool:
+    if not is_short(length := recurrence.length) or length.attr * cost(*recurrence.step_values) > MAX_WRITTEN_OUT:
+        return False
+    loads = sum(node.op == "load" and node.uses(recurrence.step) for node in walk(*recurrence.step_values))
+    return not has_long_rows or length.attr * (loads + len(recurrence.outputs)) <= CACHE_WAYS
 
 
 def _without_steps(recurrence: Recurrence, builder: Builder) -> Block:
