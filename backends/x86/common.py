@@ -107,6 +107,7 @@ COMMON_ROWS = [
     ),
     Row("rounding_halving_add(a, b)", "u8 u16", "_mm$v_avg_$e({a}, {b})"),
     Row("fma(neg(a), b, e)", FLOATS, "_mm$v_fnmadd_$i({a}, {b}, {e})"),
+    Row("fma(a, b, neg(e))", FLOATS, "_mm$v_fmsub_$i({a}, {b}, {e})"),
     Row("fma(a, b, e)", FLOATS, "_mm$v_fmadd_$i({a}, {b}, {e})"),
     Row("sqrt(a)", FLOATS, "_mm$v_sqrt_$i({a})"),
     Row("abs(a)", "s8 s16 s32", "_mm$v_abs_$i({a})"),
