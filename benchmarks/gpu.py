@@ -20,7 +20,7 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from gpu_peers import PEERS
-from gpu_timing import as_tuple, copy_bandwidth, cuda_seconds, on_cuda, opencl_seconds, profiling_queue, shared_card
+from gpu_timing import as_tuple, copy_bandwidth, cuda_seconds, on_cuda, opencl_seconds, shared_card
 from pages import publish, table
 from timing import CPUS, duration
 from workloads import SOURCES, WORKLOADS
@@ -91,7 +91,7 @@ def agrees(name: str, ours: Sequence[Any], theirs: Any) -> bool:
 
 def measure(name: str, shape: tuple[int, int]) -> Row:
     arguments, kernel = WORKLOADS[name].arguments(*shape), kernel_of(name)
-    resident, tensors = placed(arguments, partial(tdsl.to_device, queue=profiling_queue())), placed(arguments, on_cuda)
+    resident, tensors = placed(arguments, tdsl.to_device), placed(arguments, on_cuda)
     results = [on_cuda(result.get()) for result in as_tuple(kernel(*resident))]
     if not all(agrees(name, results, form(*tensors)) for form in PEERS[name]):
         sys.exit(f"{name}: tdsl and PyTorch disagree")

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from gpu_timing import cuda_seconds, on_cuda, opencl_seconds, profiling_queue, shared_card
+from gpu_timing import cuda_seconds, on_cuda, opencl_seconds, shared_card
 from pages import publish, table
 from timing import duration
 
@@ -100,7 +100,7 @@ def measure(name: str) -> Timing:
     case, random = CASES[name], np.random.default_rng(0)
     a, b = (random.standard_normal(shape, np.float32) for shape in case.shapes)
     on_gpu, on_cpu = (getattr(tdsl.compile(SOURCE, target), case.function) for target in ("opencl", "cpu"))
-    run = partial(on_gpu, *(tdsl.to_device(each, profiling_queue()) for each in (a, b)), **case.options)
+    run = partial(on_gpu, *map(tdsl.to_device, (a, b)), **case.options)
     result, peers = run().get(), case.peers(on_cuda(a), on_cuda(b), **case.options)
     if result.tobytes() != on_cpu(a, b, **case.options).tobytes():
         raise AssertionError(f"{name}: the GPU's bits are not the CPU's")

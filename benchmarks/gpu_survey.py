@@ -26,7 +26,7 @@ from gpu_timing import (
     launch_seconds,
     least_seconds,
     on_cuda,
-    profiling_queue,
+    opencl_seconds,
     shared_card,
 )
 from pages import publish, table
@@ -42,12 +42,9 @@ torch.backends.cudnn.allow_tf32 = False  # which would round the operands to 11 
 class Timing(NamedTuple):
     name: str
     traffic: int  # the bytes in its arguments and results
-    launches: dict[str, float]
+    ours: float
     theirs: float
-
-    @property
-    def ours(self) -> float:
-        return sum(self.launches.values())
+    launches: dict[str, float]
 
     @property
     def lead(self) -> float:
@@ -63,7 +60,7 @@ def twins(recipe: Any) -> tuple[Any, Any]:
     if not isinstance(recipe, Input):
         return recipe, recipe
     whole = recipe.random("cuda")
-    ours, view = tdsl.to_device(whole.cpu().numpy(), profiling_queue()), recipe.view(whole)
+    ours, view = tdsl.to_device(whole.cpu().numpy()), recipe.view(whole)
     strides, offset = tuple(step * view.itemsize for step in view.stride()), view.storage_offset() * view.itemsize
     return DeviceArray(ours.queue, tuple(view.shape), ours.dtype, data=ours.data, strides=strides, offset=offset), view
 
@@ -93,8 +90,8 @@ def measure(name: str) -> Timing:
     program, kernel = PROGRAMS[name], kernel_of(name)
     resident, tensors = zip(*map(twins, program.inputs))
     traffic = sum(getattr(each, "nbytes", 0) for each in (*resident, *as_tuple(kernel(*resident))))
-    ours = launch_seconds(partial(kernel, *resident))
-    return Timing(name, traffic, ours, min(cuda_seconds(partial(form, *tensors)) for form in program.forms))
+    run, theirs = partial(kernel, *resident), min(cuda_seconds(partial(form, *tensors)) for form in program.forms)
+    return Timing(name, traffic, opencl_seconds(run), theirs, launch_seconds(run))
 
 
 def load(table: Path) -> None:

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from functools import cache, partial
 from statistics import median
+from time import perf_counter
 from typing import Any
 from unittest.mock import patch
 
@@ -13,7 +14,7 @@ import torch
 
 import tdsl
 
-ROUNDS = 10
+ROUNDS, QUEUED_LAUNCHES = 10, 200
 
 
 def shared_card() -> str:
@@ -26,8 +27,7 @@ def shared_card() -> str:
 
 @cache
 def profiling_queue() -> cl.CommandQueue:
-    context = tdsl.to_device(np.zeros(1)).context
-    return cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+    return cl.CommandQueue(default_queue().context, properties=cl.command_queue_properties.PROFILING_ENABLE)
 
 
 def on_cuda(array: Any) -> Any:
@@ -38,15 +38,21 @@ def as_tuple(results: Any) -> tuple[Any, ...]:
     return tuple(results) if isinstance(results, tuple | list) else (results,)
 
 
+@cache
+def default_queue() -> cl.CommandQueue:
+    return tdsl.to_device(np.zeros(1)).queue
+
+
 def launch_seconds(run: Callable[[], object]) -> dict[str, float]:
-    """The time in each kernel, over all its launches. A result's own events leave out the earlier steps of a scan."""
+    """The time in each kernel over all its launches, by OpenCL's events. Taking them adds some microseconds to each."""
     enqueue, launches, rounds = cl.enqueue_nd_range_kernel, [], []
 
-    def recorded(queue: cl.CommandQueue, kernel: cl.Kernel, *rest: Any) -> cl.Event:
-        launches.append((kernel.function_name, event := enqueue(queue, kernel, *rest)))
+    def recorded(_: cl.CommandQueue, kernel: cl.Kernel, *rest: Any) -> cl.Event:
+        launches.append((kernel.function_name, event := enqueue(profiling_queue(), kernel, *rest)))
         return event
 
     run()
+    default_queue().finish()
     with patch.object(cl, "enqueue_nd_range_kernel", recorded):
         for _ in range(ROUNDS):
             run()
@@ -60,7 +66,40 @@ def launch_seconds(run: Callable[[], object]) -> dict[str, float]:
 
 
 def opencl_seconds(run: Callable[[], object]) -> float:
-    return sum(launch_seconds(run).values())
+    """OpenCL cannot time a kernel alone, so this is the less of two times that both include more."""
+    return min(sum(launch_seconds(run).values()), _seconds_in_a_row(run))
+
+
+def _seconds_in_a_row(run: Callable[[], object]) -> float:
+    """For each of many calls, with the gaps between kernels."""
+    with patch.object(cl, "enqueue_nd_range_kernel", wraps=cl.enqueue_nd_range_kernel) as enqueue:
+        run()
+    calls = max(QUEUED_LAUNCHES // enqueue.call_count, 2)
+    return median(_queued_seconds(run, calls) for _ in range(5)) / calls
+
+
+def _queued_seconds(run: Callable[[], object], calls: int) -> float:
+    """They wait behind a slow kernel, so that the host's time to make them does not count."""
+    queue, (slow, cell) = default_queue(), _slow_kernel()
+    for turns in (1 << bits for bits in range(22, 29)):
+        delay = slow(queue, (1,), (1,), cell, np.int32(turns))
+        for _ in range(calls):
+            run()
+        queue.flush()
+        is_ahead = delay.command_execution_status != cl.command_execution_status.COMPLETE
+        delay.wait()
+        start = perf_counter()
+        queue.finish()
+        if is_ahead:
+            return perf_counter() - start
+    sys.exit("the driver does not let calls queue up")
+
+
+@cache
+def _slow_kernel() -> tuple[cl.Kernel, cl.Buffer]:
+    source = "kernel void slow(global uint *x, int n) { uint v = *x; while (n--) v = v * v + n; *x = v; }"
+    context = default_queue().context
+    return cl.Program(context, source).build().slow, cl.Buffer(context, cl.mem_flags.READ_WRITE, 4)
 
 
 def _seconds_of(event: cl.Event) -> float:
@@ -86,6 +125,6 @@ def copy_bandwidth() -> float:
 
 
 def least_seconds() -> tuple[float, float]:
-    """For a kernel on one element. OpenCL's events include more of a launch than PyTorch's profiler does."""
+    """For a kernel on one element. PyTorch's profiler leaves out the gap before it."""
     one, kernel = np.ones(1, np.float32), tdsl.compile("def f(x: f32[N]): return -x", target="opencl").f
-    return opencl_seconds(partial(kernel, tdsl.to_device(one, profiling_queue()))), cuda_seconds(on_cuda(one).neg)
+    return opencl_seconds(partial(kernel, tdsl.to_device(one))), cuda_seconds(on_cuda(one).neg)

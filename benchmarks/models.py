@@ -72,7 +72,7 @@ def on_gpu(path: Path, batch: int = 32) -> str:
     """Kernel time on both sides, with the images already on the device."""
     import onnx
     import torch
-    from gpu_timing import cuda_seconds, on_cuda, opencl_seconds, profiling_queue, shared_card
+    from gpu_timing import cuda_seconds, on_cuda, opencl_seconds, shared_card
     from model_runners import in_torch, with_batch
 
     import tdsl
@@ -83,7 +83,7 @@ def on_gpu(path: Path, batch: int = 32) -> str:
     images = np.random.default_rng(0).standard_normal((batch, 3, 224, 224), np.float32)
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model, batched := Path(folder, path.name))
-        ours: Any = partial(tdsl.compile(batched, target="opencl").main, tdsl.to_device(images, profiling_queue()))
+        ours: Any = partial(tdsl.compile(batched, target="opencl").main, tdsl.to_device(images))
         logits = ours().get()
     theirs = partial(in_torch(model, "cuda"), on_cuda(images))
     error = abs(logits - theirs().cpu().numpy()).max() / abs(logits).max()
