@@ -10,14 +10,15 @@ from tdsl.lowering.gpu.grid import MAX_ITEM_COST, Grid
 from tdsl.lowering.gpu.interior import WORD_BYTES
 from tdsl.lowering.gpu.nests import Loops, count_of, is_gather, shared_planes, slope, split_channels
 from tdsl.lowering.ir.build import product
-from tdsl.lowering.ir.expr import Expr, walk
+from tdsl.lowering.ir.expr import Expr, const, walk
 from tdsl.lowering.ir.program import is_short
+from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.loops.nest import Nest
 from tdsl.lowering.loops.transform import unroll
 
 MAX_CHANNELS, MAX_PLANES, STENCIL_ROWS = 16, 4, 7
 MAX_SEAMS = 96  # with more, the test for the interior costs more than it saves
-FEWEST_LANES = 4
+FEWEST_LANES, MOST_UNALIGNED_LANES = 4, 8
 MAX_GATHERS = 2  # with more, a long vector only means fewer items to hide their delays
 FEWEST_CHUNKS = 16  # in a row that has edges, for most of them to lie in its interior
 
@@ -94,6 +95,8 @@ def _suits_scalars(nest: Nest, chunk: Chunk) -> bool:
         return True
     if chunk.channels:
         return False
+    if chunk.lanes <= MOST_UNALIGNED_LANES and _is_an_unaligned_window(nest, chunk):
+        return True
     width, nodes = nest.loops[chunk.axis], list(walk(*nest.values))
     has_edges = any(is_piecewise(node, chunk.axis) for node in nodes)
     is_narrow = width.is_const and width.attr < FEWEST_CHUNKS * chunk.lanes
@@ -103,6 +106,15 @@ def _suits_scalars(nest: Nest, chunk: Chunk) -> bool:
         return False
     is_small_gain = has_words or chunk.lanes <= FEWEST_LANES
     return is_small_gain and any(node.op == "when" and node.reads_memory for node in nodes)
+
+
+def _is_an_unaligned_window(nest: Nest, chunk: Chunk) -> bool:
+    """Over channels, say. Its lanes share no loads, and scalars can share them along two axes."""
+    if chunk.row_axis is None or not _reads_again(nest, chunk.row_axis, chunk.axis):
+        return False
+    starts = (substitute(node.args[0], {chunk.axis: const(0)}) for node in nest.loads if node.uses(chunk.axis))
+    is_aligned = all((start % chunk.lanes).equals(0) for start in starts)
+    return not is_aligned and not _reads_again(nest, chunk.axis, chunk.axis)
 
 
 def _useful_rows(nest: Nest, row_axis: Expr, axis: Expr) -> int:

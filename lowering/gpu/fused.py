@@ -43,6 +43,7 @@ from tdsl.lowering.ir.rewrite import substitution
 from tdsl.lowering.ir.types import INDEX, U8
 
 MAX_HELD = 2  # values for each term
+FIXED_WIDTHS = 16, 32
 WORTH_HOLDING = 8  # instructions
 
 
@@ -52,7 +53,7 @@ def launch_fused(fusion: Fusion, grid: Grid) -> Expr:
     sizes = [grid.group_size]
     if not grid.program.schedule.work_group:
         # A larger group holds more terms, but waits longer at its barriers.
-        smaller = [grid.group_size // 2] if is_along and grid.group_size >= USUAL_GROUP else []
+        smaller = [grid.group_size // 2] if is_along and grid.group_size >= USUAL_GROUP and fusion.loops else []
         larger = [2 * grid.group_size] if 2 * grid.group_size <= grid.machine.max_work_group else []
         sizes = [*smaller, grid.group_size, *larger]
     plain, results = Terms.of(fusion, grid), product(fusion.loops.values())
@@ -75,9 +76,12 @@ def launch_fused(fusion: Fusion, grid: Grid) -> Expr:
 def _growing_shares(fusion: Fusion, terms: Terms, grid: Grid, sizes: list[int], is_along: bool) -> list[Shares]:
     """Each holds more terms than the last. Where local memory is short, a larger group may hold fewer, or none."""
     found: list[Shares] = []
-    for size in sizes:
+    # Narrow elements taken one by one wait on their addresses, which a constant width makes cheap.
+    is_narrow = is_along and terms.lanes == 1 and terms.in_a_word > 1 and not product(terms.loops.values()).is_const
+    fixed = [(sizes[0], members) for members in FIXED_WIDTHS if is_narrow and fusion.loops]
+    for size, members in (*fixed, *((size, 0) for size in sizes)):
         with suppress(Error):
-            shares = Shares(fusion, terms, grid, size, is_along)
+            shares = Shares(fusion, terms, grid, size, is_along, members)
             if not found or shares.capacity > found[-1].capacity:
                 found.append(shares)
     return found

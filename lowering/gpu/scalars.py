@@ -12,12 +12,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tdsl.lowering.analysis.cost import node_cost, typical, usual_operands
+from tdsl.lowering.analysis.facts import Facts
 from tdsl.lowering.gpu.grid import GROUP, ITEM, MAX_ITEM_COST, USUAL_GROUP, Grid, get, unravel
 from tdsl.lowering.gpu.nests import shared_planes, split_channels
 from tdsl.lowering.ir.build import TRUE, all_of, ceil_div, le, lt, maximum, product
 from tdsl.lowering.ir.expr import Expr, const, walk
 from tdsl.lowering.ir.loops import Block, If, Store, Write
-from tdsl.lowering.ir.rewrite import substitution
+from tdsl.lowering.ir.rewrite import Rewriter, substitution
 from tdsl.lowering.ir.types import INDEX
 from tdsl.lowering.loops.nest import Nest
 from tdsl.lowering.loops.transform import unroll
@@ -28,6 +29,7 @@ BYTES_UNDER_WAY = 16  # for each item, to keep memory busy
 LOAD_COST = 6  # with its address
 INDEX_COSTS = {"floordiv": 4, "mod": 5, "add": 0, "sub": 0}  # a sum goes with a product or an address
 NEIGHBOURS = 24  # the fewest items that should take their elements from one place
+HEAVY_WORK = 100  # for one position
 SHARES_SOME, SHARES_MOST = 0.65, 0.3  # of an item's work, that one more position adds
 
 
@@ -71,6 +73,8 @@ def launch_scalars(name: str, nest: Nest, grid: Grid, when: Expr, may_jam: bool 
 def _launch(name: str, nest: Nest, jams: Sequence[Jam], grid: Grid, when: Expr) -> None:
     blocks = {**nest.loops, **{jam.variable: jam.blocks for jam in jams}}
     size, items = grid.group_size, product(blocks.values())
+    if jams and _work(nest) > HEAVY_WORK and not grid.program.schedule.work_group:  # registers limit its groups
+        size = min(size, 2 * grid.machine.wave)
     number = GROUP * size + ITEM
     placed = substitution(unravel(number, blocks))
     guarded = [(placed(is_own), write) for is_own, copy in _copies(nest, jams) for write in copy.map(placed).writes]
@@ -78,9 +82,13 @@ def _launch(name: str, nest: Nest, jams: Sequence[Jam], grid: Grid, when: Expr) 
 
 
 def _copies(nest: Nest, jams: Sequence[Jam]) -> Iterator[tuple[Expr, Nest]]:
+    """They lose the tests that another's position decides, so that they can share their loads at a border."""
+    runs = [(list(jam.copies()), jam.extent) for jam in jams if not jam.spread]
+    facts = Facts(tuple(gap for copies, extent in runs for gap in (copies[0][0], extent - 1 - copies[-1][0])))
+    decided = Rewriter(lambda node: facts.decide(node) if node.op in ("lt", "le") else None)
     for copy in itertools.product(*(jam.copies() for jam in jams)):
         moved = substitution({jam.variable: position for jam, (position, _) in zip(jams, copy)})
-        yield all_of(is_own for _, is_own in copy), nest.map(moved)
+        yield all_of(is_own for _, is_own in copy), nest.map(moved).map(decided)
 
 
 def _stores(guarded: list[tuple[Expr, Write]], grid: Grid) -> Block:

@@ -5,7 +5,7 @@ from tdsl.lowering.gpu.grid import LANE, MAX_ITEM_COST, STEP, Grid, power_of_two
 from tdsl.lowering.gpu.teams import Fold, Team, power_of_two_above
 from tdsl.lowering.gpu.terms import Terms
 from tdsl.lowering.ir.build import all_of, ceil_div, le, lt, maximum, minimum, product
-from tdsl.lowering.ir.expr import Expr, var
+from tdsl.lowering.ir.expr import Expr, const, var
 
 MAX_TERMS, SCALAR_BATCHES = 32, 4  # of one member
 FEWEST_STEPS = 4
@@ -16,7 +16,10 @@ BATCH = var("grid.batch")
 class Shares:
     """A batch has `steps` terms. They are *spread* if neighbouring members take those between them."""
 
-    def __init__(self, fusion: Fusion, terms: Terms, grid: Grid, group_size: int, is_along: bool) -> None:
+    def __init__(
+        self, fusion: Fusion, terms: Terms, grid: Grid, group_size: int, is_along: bool, members: int = 0
+    ) -> None:
+        """A team has so many `members`, or else as many as the call's terms need."""
         self.terms, self.is_spread = terms, is_along and terms.lanes == 1
         self.step = LANE if terms.lanes > 1 else STEP
         # With every axis but the outermost filled up to a power of two, its terms are a subtree of the whole.
@@ -35,6 +38,11 @@ class Shares:
 
         widest = group_size if is_along else max(group_size // SECTOR, 1)
         width = maximum(ceil_div(self.length, self.steps * self.batches), self._neighbours(fusion) if is_along else 1)
+        if (results := product(fusion.loops.values())).is_const and is_along:  # a few teams leave items to spare
+            spare = grid.machine.compute_units * group_size // max(results.attr, 1)
+            width = maximum(width, minimum(ceil_div(self.length, self.steps), spare))
+        if members:
+            width, widest = const(members), min(members, widest)
         self.team = Team(minimum(power_of_two_above(width), widest), group_size, interleaved=not is_along)
         self.capacity = widest * self.steps * self.batches
         self.fits = lt(0, product(fusion.terms.values())) & le(self.length, self.capacity) & terms.holds
@@ -79,7 +87,8 @@ class Shares:
     def _neighbours(self, fusion: Fusion) -> Expr:
         """The members that fill a sector. One that is written in parts costs more than one that is read in parts."""
         each = FEWEST_STEPS if fusion.normalizes and self.is_spread else self.steps
-        return minimum(ceil_div(self.length, each), SECTOR if self.is_spread else VECTORS_IN_A_SECTOR)
+        in_a_sector = SECTOR * (self.terms.in_a_word if self.length.is_const else 1)
+        return minimum(ceil_div(self.length, each), in_a_sector if self.is_spread else VECTORS_IN_A_SECTOR)
 
     def _local_bytes(self, fusion: Fusion) -> int:
         """For each item. The reductions of one type use it in turn."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from tdsl.lowering.analysis.cost import node_cost, usual_nodes
 from tdsl.lowering.gpu.fusions import Fusion
 from tdsl.lowering.gpu.grid import Grid
+from tdsl.lowering.gpu.interior import WORD_BYTES
 from tdsl.lowering.gpu.nests import Loops, is_gather, slope
 from tdsl.lowering.ir.build import TRUE, eq
 from tdsl.lowering.ir.expr import Expr, const, load, read, walk
@@ -34,6 +35,12 @@ class Terms(NamedTuple):
     def work(self) -> float:
         """Instructions for each term."""
         return sum(node_cost(node) for node in usual_nodes(*self.values) if node.uses_any(self.loops))
+
+    @property
+    def in_a_word(self) -> int:
+        """Elements of the narrowest type that is loaded."""
+        loads = (node for node in walk(*self.values) if node.op == "load" and node.uses_any(self.loops))
+        return max(WORD_BYTES // min((node.dtype.itemsize for node in loads), default=WORD_BYTES), 1)
 
     def in_vectors(self, machine: Machine) -> "Terms | None":
         """For the calls whose rows are whole vectors, if each access is then to an aligned one."""

@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import pyopencl as cl
 import pytest
-from opencl_support import SOURCE, assert_same, values
+from opencl_support import SOURCE, assert_same, sum_in_pairs, values
 
 import tdsl
 from tdsl.lowering.ir.expr import walk
@@ -151,3 +151,21 @@ def test_a_filter_over_a_border_of_zeros_works_by_vectors():
     kernel, x, w = kernel_of(source), values("i1", 3, 500).astype("i4"), values("i1", 9).astype("i4")
     assert "WRITE(uint4" in kernel.source()
     assert_same(kernel(x, w), np.int32([np.correlate(np.pad(row, (8, 0)), w) for row in x]))
+
+
+def test_the_positions_of_an_item_load_each_element_at_a_border_once():
+    kernel = kernel_of("def f(x: f32[N, H, W, C], w: f32[5, 5, C]): return depthwise_conv(x, w, padding=2)")
+    store = next(node for node in descendants(kernel._lowered().kernel) if isinstance(node, Store))
+    nodes = list(walk(*expressions(store)))
+    loads = [node for node in nodes if node.op == "load" and node.attr[0] == "x"]
+    assert len(loads) == 8 * 8
+    assert sum(node.op == "when" and node.args[1] in loads for node in nodes) == 8 * 8 - 4 * 4
+
+
+@pytest.mark.parametrize("length", [1, 197, 513, 1025])
+def test_narrow_rows_of_odd_lengths_keep_the_order_of_their_sums(length):
+    kernel, x = (
+        kernel_of("def f(x: f16[R, N]): return cast(x, f32) / reduce_sum(cast(x, f32), 1, True)"),
+        values("f2", 9, length),
+    )
+    assert_same(kernel(x), np.float32(x) / sum_in_pairs(np.float32(x), 1)[:, None])
