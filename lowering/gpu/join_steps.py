@@ -2,19 +2,18 @@
 
 call a, scan t in T                    launch, if the host finds that cheaper
 call b, scan t in T          ->          for t from 0 to T:
-                                           for each group of a: its body; barrier
-                                           for each group of b: its body; barrier
+                                           the body of each group of a; barrier
+                                           the body of each group of b; barrier
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
-from itertools import accumulate, groupby
+from itertools import groupby
 
 from tdsl.lowering.analysis.cost import cost, typical
-from tdsl.lowering.gpu.grid import GROUP, ITEM, group_size_for
-from tdsl.lowering.ir.build import all_of, eq, lt, maximum, minimum, select
-from tdsl.lowering.ir.expr import Expr, const, var
+from tdsl.lowering.gpu.grid import GROUP, ITEM, group_size_for, only_if, repeat
+from tdsl.lowering.ir.build import TRUE, all_of, apply, eq, lt, maximum, minimum, select
+from tdsl.lowering.ir.expr import Expr, const, var, walk
 from tdsl.lowering.ir.loops import (
     Barrier,
     Block,
@@ -36,6 +35,7 @@ from tdsl.lowering.machine import Machine
 
 # The time of a launch, and of a group's wait for memory, both counted in one item's instructions.
 LAUNCH_COST, GROUP_COST = 2000, 300
+SMALL_SIZES = 2, 32, 512, 4096
 TURN = var("grid.turn")
 
 
@@ -69,21 +69,16 @@ class _Joiner:
     def alternatives(self, scan: Scan, launches: Sequence[Launch]) -> list[Launch]:
         """The joined launch, and then the separate ones. A call's sizes give groups only to the cheaper choice."""
         members: list[Launch] = []
-        for launch in launches:
-            members += [launch] if self.can_run(launch) and self.has_room([*members, launch]) else []
+        for launch in filter(_is_for_small_calls, launches):
+            members += [launch] if launch.group_shape[0] <= self.size and self.has_room([*members, launch]) else []
         excess = const(0)
         for launch in members:
             groups, each = launch.group_counts[0], GROUP_COST + round(_work(launch.body))
             excess += groups * each - minimum(groups, 1) * (each + LAUNCH_COST)
         is_joined = lt(excess, 0) & all_of(eq(each.group_counts[0], 0) for each in launches if each not in members)
-        steps = For(scan.step, const(0), scan.length, self.turns(members))
+        steps = For(scan.step, const(0), scan.length, tuple(node for launch in members for node in self.turns(launch)))
         joined = Launch(launches[-1].name, (GROUP,), (select(is_joined, 1, 0),), (ITEM,), (self.size,), (steps,))
         return [joined, *(replace(k, group_counts=(select(is_joined, 0, k.group_counts[0]),)) for k in launches)]
-
-    def can_run(self, launch: Launch) -> bool:
-        """A variable could not outlast the branch that keeps the spare items out."""
-        carries_over_barriers = _holds(Barrier, launch) and _holds(Let, launch)
-        return launch.group_shape[0] == self.size or (launch.group_shape[0] < self.size and not carries_over_barriers)
 
     def has_room(self, launches: Sequence[Launch]) -> bool:
         used = [self.memories.get(name) for name in set[str]().union(*map(memories_in, launches))]
@@ -91,16 +86,20 @@ class _Joiner:
         local_bytes = sum(each.size.attr * each.dtype.itemsize for each in used if each and each.scope == "group")
         return tensors <= self.machine.max_tensors and local_bytes <= self.machine.local_bytes
 
-    def turns(self, launches: Sequence[Launch]) -> Block:
-        """One loop for all. With a loop for each, which might be skipped, PoCL would copy the rest for either case."""
-        starts = list(accumulate((launch.group_counts[0] for launch in launches), initial=const(0)))
-        choice = Block()
-        for launch, start, stop in reversed(list(zip(launches, starts, starts[1:]))):
-            body = transform(launch, expr=substitution({GROUP: maximum(TURN - start, 0)})).body
-            if launch.group_shape[0] < self.size:
-                body = _only_for(lt(ITEM, launch.group_shape[0]), body)
-            choice = (If(lt(TURN, stop), body, choice),) if choice else body
-        return (For(TURN, const(0), starts[-1], (*choice, Barrier(is_global=True))),)
+    def turns(self, launch: Launch) -> Block:
+        """No barrier may be skipped, as PoCL gets such code wrong. So a launch with no groups idles through its own."""
+        groups, body = launch.group_counts[0], transform(launch, expr=substitution({GROUP: TURN})).body
+        is_member = lt(ITEM, launch.group_shape[0]) if launch.group_shape[0] < self.size else TRUE
+        if not _holds(Barrier, launch):
+            return *repeat(TURN, groups, *only_if(is_member, *body)), Barrier(is_global=True)
+        return repeat(TURN, maximum(groups, 1), *_only_for(is_member & lt(0, groups), body), Barrier(is_global=True))
+
+
+def _is_for_small_calls(launch: Launch) -> bool:
+    """Those that only long reductions need would make the joined launch slow to build, and seldom run in it."""
+    groups = launch.group_counts[0]
+    sizes = [node for node in walk(groups) if node.op == "size"]
+    return any(typical(groups, dict.fromkeys(sizes, value)) for value in SMALL_SIZES)
 
 
 def _holds(kind: type[Node], *nodes: Node) -> bool:
@@ -108,14 +107,16 @@ def _holds(kind: type[Node], *nodes: Node) -> bool:
 
 
 def _only_for(test: Expr, block: Block) -> Block:
-    """The other items still come to each barrier."""
+    """The other items still come to each barrier, and declare each variable."""
     guarded: list[Node] = []
-    for has_barrier, run in groupby(block, partial(_holds, Barrier)):
-        for node in run if has_barrier else [If(test, tuple(run))]:
-            if has_barrier and isinstance(node, For):
+    for is_shared, run in groupby(block, lambda node: isinstance(node, Let) or _holds(Barrier, node)):
+        for node in run if is_shared else only_if(test, *run):
+            if is_shared and isinstance(node, For):
                 node = replace(node, body=_only_for(test, node.body))
-            elif has_barrier and isinstance(node, If):
+            elif is_shared and isinstance(node, If):
                 node = If(node.test, _only_for(test, node.then), _only_for(test, node.otherwise))
+            elif is_shared and isinstance(node, Let):
+                node = replace(node, values=tuple(apply("when", test, v, const(0, v.dtype)) for v in node.values))
             guarded.append(node)
     return tuple(guarded)
 

@@ -11,7 +11,7 @@ from oclgrind_support import assert_clean_under_oclgrind
 from opencl_support import exactly_sized, sum_in_pairs, values
 
 import tdsl
-from tdsl.lowering.gpu.contractions import launches
+from tdsl.lowering.gpu.contractions import launches, sums
 from tdsl.lowering.gpu.contractions.direct import Direct
 from tdsl.lowering.gpu.contractions.tiled import Side, Tile
 from tdsl.lowering.ir.loops import Launch
@@ -51,6 +51,12 @@ CASES = {
         PRODUCT.format("f32"),
         Direct(64),
         matrices("f4", "f4", (2, 0, 3), (0, 4, 2), (5, 9, 60), (1, 600, 2), (9, 261, 9)),
+    ),
+    "rows that are walked": Case(
+        "def f(a: f32[M, K], b: f32[K]): return a @ b",
+        Direct(64),
+        [(values("f4", m, k), values("f4", k)) for m, k in ((3, 0), (150, 70), (300, 260), (2, 515), (1, 1100))],
+        lambda a, b: matrix_product(a, b[:, None])[:, 0],
     ),
     "square tiles": Case(
         PRODUCT.format("f32"),
@@ -100,6 +106,7 @@ def check(name, place=lambda array: array):
     with (
         mock.patch.object(launches, "_cheapest", lambda *_: case.kernel),
         mock.patch.object(launches, "tiles_for", lambda *_: [case.kernel]),
+        mock.patch.object(sums, "MANY_PARTS", 3),
     ):
         own = f"f{list(CASES).index(name)}"  # which keeps it apart in the cache
         kernel = getattr(tdsl.compile(case.source.replace("def f", f"def {own}"), target="opencl"), own)

@@ -5,13 +5,17 @@ from dataclasses import dataclass
 from tdsl.lowering.analysis.cost import cost, typical
 from tdsl.lowering.gpu.contractions.nest import Contraction
 from tdsl.lowering.gpu.contractions.pairwise import sums_for
-from tdsl.lowering.gpu.contractions.sums import PART, TERM
+from tdsl.lowering.gpu.contractions.sums import PART, TERM, Sums, chains_of
 from tdsl.lowering.gpu.grid import GROUP, ITEM, Grid, get, put, repeat, unravel
-from tdsl.lowering.ir.build import ceil_div, lt, minimum, multiply_add, nothing, select
-from tdsl.lowering.ir.expr import Expr, const
-from tdsl.lowering.ir.loops import Block, If, Memory
+from tdsl.lowering.gpu.walks import launch_walks
+from tdsl.lowering.ir.build import ceil_div, eq, lt, minimum, multiply_add, nothing, ravel, select
+from tdsl.lowering.ir.expr import Expr, carried, const
+from tdsl.lowering.ir.layout import SHORT_AXIS
+from tdsl.lowering.ir.loops import Block, If, Memory, Write
+from tdsl.lowering.ir.ops import CHAIN
 from tdsl.lowering.ir.rewrite import substitution
 from tdsl.lowering.machine import Machine
+from tdsl.lowering.sequences.recurrence import Recurrence, State
 
 DEPTH = 8  # terms whose loads are under way together
 # In instructions, with its address. A load is scattered if neighbouring items take it from different sectors.
@@ -28,17 +32,16 @@ class Direct:
 
     def work(self, contraction: Contraction, machine: Machine) -> float:
         """Instructions that an item spends on a term."""
-        scattered, together = set(), 1
-        for axis, extent in reversed(contraction.loops.items()):
-            if together < NEIGHBOURS:
-                scattered |= {side for side in (0, 1) if contraction.stride(side, {axis: extent}) > NEAR}
-            together *= typical(extent)
-        return cost(*contraction.factors) + sum(
-            SCATTERED_LOAD_COST if side in scattered else LOAD_COST for side in (0, 1)
-        )
+        scattered = len(_scattered_sides(contraction))
+        each = 2 * LOAD_COST if is_walked(contraction) else SCATTERED_LOAD_COST
+        return cost(*contraction.factors) + scattered * each + (2 - scattered) * LOAD_COST
 
     def launch(self, contraction: Contraction, is_split: Expr, partials: Memory, grid: Grid, when: Expr) -> None:
         sums = sums_for(contraction)(contraction, grid, 1, DEPTH, is_split, partials)
+        if is_walked(contraction):
+            for recurrence, test in ((_chains(sums), is_split), (_whole_sums(contraction), ~is_split)):
+                launch_walks(recurrence.in_memory_order(), grid, when & test)
+            return
         size, items = self.size, sums.parts * contraction.results
         position = unravel(number := GROUP * size + ITEM, {PART: sums.parts, **contraction.loops})
         stop, has_tail = sums.span(position[PART])[1], not (contraction.length % DEPTH).equals(0)
@@ -58,3 +61,40 @@ class Direct:
 
         body = (*sums.loop(position[PART], step), *sums.deliver(position, const(0), lambda store: (store,)))
         grid.launch(contraction.name, ceil_div(items, size), size, (If(lt(number, items), body),), when)
+
+
+def _scattered_sides(contraction: Contraction) -> set[int]:
+    scattered, together = set(), 1
+    for axis, extent in reversed(contraction.loops.items()):
+        if together < NEIGHBOURS:
+            scattered |= {side for side in (0, 1) if contraction.stride(side, {axis: extent}) > NEAR}
+        together *= typical(extent)
+    return scattered if together >= NEIGHBOURS else {0, 1}  # with so few results, neighbours take other chains
+
+
+def is_walked(contraction: Contraction) -> bool:
+    """Whether it is best done as a recurrence, whose group fetches the rows of terms side by side."""
+    scattered = _scattered_sides(contraction)
+    has_rows = all(contraction.stride(side, contraction.terms) <= NEAR for side in scattered)
+    return bool(scattered) and has_rows and typical(contraction.length) > SHORT_AXIS and not contraction.is_pairwise
+
+
+def _chains(sums: Sums) -> Recurrence:
+    contraction, chain = sums.contraction, carried("chain", sums.contraction.dtype)
+    loops, term = {**contraction.loops, PART: chains_of(contraction.length)}, PART * CHAIN + TERM
+    a, b = (contraction.factor(side, {}, minimum(term, contraction.length - 1)) for side in (0, 1))
+    state = State(chain, const(0, chain.dtype), select(lt(term, contraction.length), multiply_add(a, b, chain), chain))
+    part = Write(sums.partials.name, PART * contraction.results + ravel(contraction.loops.items()), chain)
+    return Recurrence(contraction.name, TERM, const(CHAIN), loops, (state,), (), (part,))
+
+
+def _whole_sums(contraction: Contraction) -> Recurrence:
+    dtype, (a, b) = contraction.dtype, (contraction.factor(side, {}, TERM) for side in (0, 1))
+    earlier, chain, zero = carried("earlier", dtype), carried("chain", dtype), const(0, dtype)
+    is_new = eq(TERM % CHAIN, 0) & lt(0, TERM)
+    states = (
+        State(earlier, nothing("add", dtype), select(is_new, earlier + chain, earlier)),
+        State(chain, zero, multiply_add(a, b, select(is_new, zero, chain))),
+    )
+    result = contraction.write({}, earlier + chain)
+    return Recurrence(contraction.name, TERM, contraction.length, contraction.loops, states, (), (result,))

@@ -10,15 +10,18 @@ from functools import cached_property
 
 from tdsl.lowering.gpu.contractions.nest import Contraction, Position
 from tdsl.lowering.gpu.grid import GROUP, ITEM, STEP, Grid, get, only_if, put, repeat, unravel
-from tdsl.lowering.ir.build import ceil_div, eq, lt, minimum, multiply_add, nothing, select
-from tdsl.lowering.ir.expr import Expr, const, var
+from tdsl.lowering.gpu.walks import launch_walks
+from tdsl.lowering.ir.build import FALSE, ceil_div, eq, lt, minimum, multiply_add, nothing, ravel, select
+from tdsl.lowering.ir.expr import Expr, carried, const, var
 from tdsl.lowering.ir.loops import Block, For, If, Memory, Node, Store, Write
 from tdsl.lowering.ir.ops import CHAIN
 from tdsl.lowering.ir.program import Buffer
 from tdsl.lowering.ir.rewrite import substitute
 from tdsl.lowering.loops.flatten import flat_offset
+from tdsl.lowering.sequences.recurrence import Recurrence, State
 
 PART, SLOT, TERM = var("grid.part"), var("grid.slot"), var("grid.term")
+MANY_PARTS = 128  # more are worth a group's fetching
 PARTS_AT_ONCE = 16  # whose loads are under way together
 
 
@@ -93,7 +96,15 @@ class Sums:
         adding, total = self.of_parts(chains_of(contraction.length), get(self.partials, PART * results + number))
         body = *adding, Store((contraction.write(unravel(number, contraction.loops), total),))
         guarded = If(lt(number, results), body)
-        self.grid.launch(self.partials.name, ceil_div(results, size), size, (guarded,), self.is_split)
+        is_long = self.is_split & (FALSE if contraction.is_pairwise else lt(MANY_PARTS, chains_of(contraction.length)))
+        self.grid.launch(self.partials.name, ceil_div(results, size), size, (guarded,), self.is_split & ~is_long)
+        launch_walks(self._over_parts(), self.grid, is_long)
+
+    def _over_parts(self) -> Recurrence:
+        contraction, total = self.contraction, carried("total", self.contraction.dtype)
+        part = get(self.partials, PART * contraction.results + ravel(contraction.loops.items()))
+        states, lasts = (State(total, nothing("add", total.dtype), total + part),), (contraction.write({}, total),)
+        return Recurrence(self.partials.name, PART, chains_of(contraction.length), contraction.loops, states, (), lasts)
 
     def of_parts(self, count: Expr, part: Expr) -> tuple[Block, Expr]:
         """Statements that add up `part` for each `PART`, and then the total."""

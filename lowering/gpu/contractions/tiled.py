@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tdsl.lowering.analysis.cost import cost
-from tdsl.lowering.gpu.contractions.direct import LOAD_COST, NEAR, SCATTERED_LOAD_COST
+from tdsl.lowering.gpu.contractions.direct import LOAD_COST, NEAR, SCATTERED_LOAD_COST, is_walked
 from tdsl.lowering.gpu.contractions.nest import Contraction, Position
 from tdsl.lowering.gpu.contractions.pairwise import sums_for
 from tdsl.lowering.gpu.contractions.sums import PART
@@ -146,7 +146,9 @@ class Tile:
 
 
 def tiles_for(contraction: Contraction, grid: Grid) -> Iterator[Tile]:
-    """Those that the device has room for, largest first."""
+    """Those that the device has room for, largest first. Rows that are walked, and share no factor, get none."""
+    if is_walked(contraction) and not all(contraction.sides):
+        return
     sizes = [grid.group_size >> k for k in range(1 if grid.program.schedule.work_group else 3)]
     for size, (height, width), depth in itertools.product(sizes, SHAPES, (8, 16)):
         for across in (1 << bits for bits in range(size.bit_length())):
