@@ -303,6 +303,12 @@ def _variant(graph: Graph, choice: Value, volume: Value) -> Value:
     return graph.sizes.variant(size_expression(graph, choice, "a size"), is_large)
 
 
+@builtin("_on_gpu")
+def _on_gpu(graph: Graph) -> Value:
+    """For choosing among forms that give one result: a GPU would sooner do more work than take more steps."""
+    return graph.is_for_gpu
+
+
 @builtin("_held")
 def _held(graph: Graph, x: Value) -> Value:
     return graph.held(adopt(graph, x))

@@ -35,6 +35,7 @@ from tdsl.frontend.values import LITERALS, TYPES, Complex, Number, Selection, Te
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.expr import const, read, walk
 from tdsl.lowering.ir.program import Buffer, Program
+from tdsl.lowering.machine import OPENCL
 
 
 def signature(namespace: Namespace, name: str) -> Signature:
@@ -114,7 +115,7 @@ def elaborate(
     function: Function = evaluator.lookup.value_of(definition)
     place: Any = definition.node.children[1]
     arguments = dict(arguments)
-    graph.sizes.fixed = arguments.pop(FIXED_SIZES, None)
+    graph.sizes.fixed, graph.is_for_gpu = arguments.pop(FIXED_SIZES, None), target == OPENCL.name
     try:
         value, statement = evaluator.invoke(function, _Arguments(evaluator, function).declare(arguments))
         if statement.data != "return":

@@ -79,6 +79,7 @@ class Graph:
         self.magnitudes: dict[Expr, int] = {}
         self.aliases = Aliases()
         self.exact: dict[Tensor, Callable[[], Value]] = {}  # see `numpy.promotion`
+        self.is_for_gpu = False
         self.uses_numpy = False
         self.asks_for_f64 = False
         self._staged: dict[tuple[object, ...], str] = {}

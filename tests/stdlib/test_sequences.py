@@ -44,7 +44,7 @@ def test_compress(target):
         np.testing.assert_array_equal(rows[:count], x[mask][:70])
 
 
-@pytest.mark.parametrize("target", ["interp", "cpu"])
+@pytest.mark.parametrize("target", ["interp", "cpu", "opencl"])
 def test_suppression_is_opencv_s(target):
     kernel = tdsl.compile(
         "def f(b: f32[N, 4], s: f32[N]): return non_max_suppression(b, s, 30, 0.3, -2)", target=target
