@@ -21,7 +21,7 @@ LARGEST_TERM = 1 << 24  # so that those of a vector add up within an s32
 
 
 class Running(NamedTuple):
-    """`following` is `op(state, term)`. The term of a float state is an integer."""
+    """`following` is `op(state, term)`. The term of a float sum is an integer."""
 
     state: Expr
     following: Expr

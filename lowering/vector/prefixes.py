@@ -88,7 +88,7 @@ def _in_vectors(loop: For, results: set[str], machine: Machine) -> Block:
     )
     if lanes.assumed_small:
         raise NotVectorizable("its terms hold positions")
-    floats = [total for total in totals if total.state.dtype.is_float]
+    floats = [total for total in totals if total.state.dtype.is_float and total.op == "add"]
     steps = reduce(minimum, (const(total.exact_steps) for total in floats), loop.stop - loop.start)
     stop = loop.start + steps // count * count
     kept = (replace(states[total.state], value=shuffle([before], [0])) for total, before in zip(totals, befores))
