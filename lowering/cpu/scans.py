@@ -38,7 +38,7 @@ STRIP = 16
 FEW = 4  # positions that are better as scalars than in a vector of their own
 MAX_WRITTEN_OUT = 600  # instructions
 CACHE_WAYS = 8  # more long rows than this, taken side by side, may evict each other
-CHAINS = 8  # of scalar steps, which keep the adders busy while each waits for its last
+CHAINS = CACHE_WAYS // 2  # of scalar steps, which overlap their waits. Each reads one row and writes another.
 SCALAR_WORK = 8  # of an instruction, in sixteenths of a cycle
 
 
