@@ -143,7 +143,8 @@ class Instance:
         if not dtype.is_integer or style in ("whole", "constant"):
             return whole
         if style == "shifted":
-            return whole >> self.choices.randrange(1, dtype.bits)
+            count = self.choices.randrange(1, dtype.bits)
+            return (whole >> count) + (1 << 62) if dtype.bits == 64 and 2 < count < 20 else whole >> count
         if style == "clamped":
             low, high = sorted((self.constant(dtype), self.constant(dtype)), key=lambda limit: limit.attr)
             return node_of("min", dtype, node_of("max", dtype, whole, low), high)

@@ -19,6 +19,7 @@ from tdsl.backends.x86.common import (
     spellings,
     top_bits_clear,
 )
+from tdsl.lowering.analysis.ranges import range_of
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.types import F16, F32, F64, U8, DType
 
@@ -71,6 +72,11 @@ def _from_doubles(a: str) -> str:
     return f"_mm256_cvttpd_epi32(_mm256_and_pd({held}, _mm256_cmp_pd({a}, {a}, _CMP_ORD_Q)))"
 
 
+def _ordered_as_doubles(node: Expr, a: Expr, b: Expr) -> bool:
+    """Whether their bits are those of positive doubles, none of which a host that flushes subnormals would change."""
+    return all(low >= 1 << 52 and high <= 0x7FF << 52 for low, high in map(range_of, (a, b)))
+
+
 ROWS = [
     *COMMON_ROWS,
     Row(
@@ -92,6 +98,15 @@ ROWS = [
     # The instruction misses a NaN or +0 in its first operand. Adding that, or else -0, puts it right.
     Row("max(a, c)", FLOATS, "_mm256_add_$i(_mm256_max_$i({c}, {a}), {c})", lambda node, a, c: c.attr == 0),
     Row("max(a, b)", FLOATS, f"_mm256_add_$i(_mm256_max_$i({{a}}, {{b}}), {ZERO_OR_NAN})"),
+    *(
+        Row(
+            f"{op}(a, b)",
+            "u64 s64",
+            f"_mm256_castpd_si256(_mm256_{op}_pd(_mm256_castsi256_pd({{a}}), _mm256_castsi256_pd({{b}})))",
+            _ordered_as_doubles,
+        )
+        for op in ("min", "max")
+    ),
     # Comparisons give masks, which `blend` chooses by.
     *(
         Row(f"mask.S({op}(a, b))", FLOATS, f"_mm256_cast$i_si256(_mm256_cmp_$i({{a}}, {{b}}, _CMP_{predicate}))")

@@ -108,7 +108,8 @@ def _unwrapped(node: Expr, args: Sequence[Range]) -> Range | None:
     if op == "and" and (tops := [top for bottom, top in args if bottom >= 0]):
         return 0, min(tops)
     if op in ("or", "xor") and min(low, least) >= 0:
-        return 0, (1 << max(high, most).bit_length()) - 1
+        changing = (1 << min(high, most).bit_length()) - 1
+        return (low if high > most else least) & ~changing, max(high, most) | changing
     if op == "mod" and least >= 0:
         return 0, max(most - 1, 0)
     if op in ("shl", "shr", "rounding_shr") and not 0 <= least <= most < dtype.bits:

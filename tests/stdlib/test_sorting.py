@@ -93,6 +93,13 @@ def test_long_rows_when_compiled():
             assert_same_bits(got, want)
 
 
+@pytest.mark.parametrize("dtype", ["u32", "f32"])
+def test_the_order_of_long_rows_when_compiled(dtype):
+    kernel = tdsl.compile(f"def f(x: {dtype}[R, N]): return argsort(x)").f
+    x = awkward(dtype, 2, 7001)
+    assert_same_bits(kernel(x), rising(x))
+
+
 def test_long_rows_of_16_bits_are_counted():
     kernel = tdsl.compile("def f(x: s16[R, N]): return sort(x)").f
     for x in noise("s16", 2, 70_000), np.int16(np.arange(140_000)[None] // 65536 - 1):
@@ -149,6 +156,12 @@ def test_medians_that_are_searched_for(dtype, target):
     kernel = tdsl.compile(f"def f(x: {dtype}[R, N]): return median(x[1:], 0), median(x, 1)", target=target).f
     for got, want in zip(kernel(x), (np.median(x[1:], 0), np.median(x, 1))):
         np.testing.assert_array_equal(got, want)
+
+
+def test_medians_of_blocks():
+    x = noise("f32", 12, 15, 20, 19)
+    kernel = tdsl.compile("def f(x: f32[A, B, C, D]): return median(x, (3, 1), True)", target="interp").f
+    assert_same_bits(kernel(x), np.median(x, (1, 3), keepdims=True))
 
 
 def test_percentiles_are_the_same_whether_rows_are_sorted_or_searched():
