@@ -205,6 +205,15 @@ def test_wide_median_filters(dtype, window):
     check({f"median_filter(x, {window})": ndimage.median_filter(x, window, mode="nearest")}, x=x)
 
 
+@pytest.mark.parametrize(("dtype", "window", "mode"), [("u8", (21, 24), "reflect"), ("s8", (127, 4), "constant")])
+def test_wide_median_filters_of_bytes_by_histograms(dtype, window, mode):
+    x = noise(dtype, 131, 173, 3)
+    x[:, :60, 0], x[:, :60, 1] = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
+    kernel = tdsl.compile(f"def f(x: {dtype}[H, W, 3]): return median_filter(x, {window}, '{mode}')").f
+    assert_same_bits(kernel(x), ndimage.median_filter(x, (*window, 1), mode=MODES[mode]))
+    assert ", 256]" in kernel.explain(x)
+
+
 def test_a_median_filter_on_every_target(target):
     x = noise("f32", 9, 40)
     x[3, 5:7] = np.nan
