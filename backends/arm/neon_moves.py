@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tdsl.backends.emit.isa import strided_loads
 from tdsl.backends.route.moves import Moves, Shuffle, slide_shuffle, zip_shuffle
 
 WIDTH = 16
@@ -67,6 +68,7 @@ MOVES = Moves(
 )
 
 HELPERS = {
+    **strided_loads("uint$bx$l_t", 1, "(uint$bx$l_t)blocks[0]"),
     "tdsl_load_first": """static inline uint8x16_t tdsl_load_first(const void *start, int64_t count) {
     const uint8_t *from = (const uint8_t *)start;
     if (count >= 16) return vld1q_u8(from);

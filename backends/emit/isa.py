@@ -14,13 +14,34 @@ from tdsl.backends.route.moves import Moves
 from tdsl.backends.route.permute import Permuter
 from tdsl.lowering.ir.expr import Expr
 from tdsl.lowering.ir.types import BOOL, INDEX, S64, U8, DType
+from tdsl.lowering.machine import BLOCK_BYTES
 
 Locate = Callable[[int], Expr]  # the element at a constant distance from some start
+STRIDED_SIZES = 1, 2  # of the elements that `strided_loads` are for
 
 
 def stored_type(dtype: DType) -> DType:
     """The type of the registers that hold it, on the way to or from memory."""
     return {BOOL: U8, INDEX: S64}.get(dtype, dtype)
+
+
+def strided_loads(register: str, blocks: int, joined: str) -> dict[str, str]:
+    """Helpers that load `count` lanes `step` bytes apart. `joined` makes the register of `blocks[0]` and so on."""
+    text = f"""static inline {register} tdsl_strided$b(const void *start, int64_t step, int count) {{
+    typedef uint$b_t block __attribute__((vector_size(16)));
+    block blocks[{blocks}] = {{{{0}}}};
+    uintptr_t at = (uintptr_t)start;
+    _Pragma("GCC unroll 64") for (int k = 0; k < {blocks} * $l; k++, at += (uintptr_t)step) {{
+        if (k == count) break;
+        __asm__("" : "+r"(at)); /* Or gcc would keep each multiple of the step in a variable. */
+        blocks[k / $l][k % $l] = tdsl_load$b((const void *)at);
+    }}
+    return {joined};
+}}"""
+    return {
+        f"tdsl_strided{8 * size}": text.replace("$b", str(8 * size)).replace("$l", str(BLOCK_BYTES // size))
+        for size in STRIDED_SIZES
+    }
 
 
 class Isa(ABC):

@@ -6,10 +6,12 @@ outside the span between the first and last elements that a store's values use a
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
 from math import copysign
+from typing import NamedTuple
 
 from tdsl.backends.emit.gathers import Gathers
-from tdsl.backends.emit.isa import stored_type
+from tdsl.backends.emit.isa import STRIDED_SIZES, stored_type
 from tdsl.backends.emit.offsets import even_offsets
 from tdsl.backends.emit.routed import Routed, Span
 from tdsl.backends.emit.select import Recipe, Selector
@@ -19,12 +21,22 @@ from tdsl.lowering.analysis.cost import certain_operands
 from tdsl.lowering.ir.build import clamp, splat
 from tdsl.lowering.ir.expr import Expr, memory_name, walk
 from tdsl.lowering.ir.index import split_constant
-from tdsl.lowering.ir.types import BOOL, F16, F32, U8, DType
+from tdsl.lowering.ir.types import BOOL, F16, F32, U8, DType, integer
 from tdsl.lowering.machine import BLOCK_BYTES
 from tdsl.lowering.vector.lanes import constants
 
+FEWEST_STRIDED = 8  # lanes; fewer are not worth a call
+
 Access = tuple[Expr, int]  # a lane's offset, as a base and a constant
 Lane = int | Expr | None  # the address of its first byte, a scalar, or anything at all
+Element = tuple[str, Expr]  # a memory and an offset
+
+
+class _Strided(NamedTuple):
+    memory: str
+    start: Expr
+    stride: Expr
+    lanes: int
 
 
 class Loads:
@@ -35,6 +47,7 @@ class Loads:
         self.certain = list(walk(*values, operands=certain_operands))
         self._accesses: dict[Expr, list[Access]] = {}
         self._lanes: dict[Expr, list[Lane]] = {}
+        self._strides: dict[Expr, list[_Strided]] = {}
         irregular = (node for node in self.certain if node.op == "gather" and not self._accessed(node))
         self.gathers = Gathers(selector, sizes, irregular)
 
@@ -42,6 +55,8 @@ class Loads:
         source = node.args[0] if node.op == "cast" else node
         if node.op == "load" and len(node.args) > 1:
             return self._plan_counted(node)
+        if strided := self._strided(node):
+            return self._plan_strided(node, strided)
         if self._is_whole_registers(source, node.dtype):
             return self._plan_whole(source, node.dtype)
         if not (self._is_moved(node) or self._widens_as_it_moves(node)):
@@ -82,7 +97,34 @@ class Loads:
         return self._route([wanted for node in needed for wanted in self._wanted(node)])
 
     def _is_moved(self, node: Expr) -> bool:
-        return (node.op == "shuffle" and node.dtype is not BOOL) or bool(self._accessed(node))
+        """Whether it is the router's work."""
+        is_moved = (node.op == "shuffle" and node.dtype is not BOOL) or bool(self._accessed(node))
+        return is_moved and not self._strided(node)
+
+    def _strided(self, node: Expr) -> list[_Strided]:
+        """Its registers, if each has many small lanes that lie a run-time distance apart."""
+        if node.op not in ("gather", "shuffle") or node.dtype.itemsize not in STRIDED_SIZES:
+            return []
+        if node not in self._strides:
+            lanes, count = self._lone_elements(node), self.selector.isa.lanes(node.dtype)
+            found = [_evenly_spaced(lanes[first : first + count]) for first in range(0, len(lanes), count)]
+            self._strides[node] = list(filter(None, found)) if all(found) and len(lanes) >= FEWEST_STRIDED else []
+        return self._strides[node]
+
+    def _lone_elements(self, root: Expr) -> list[Element]:
+        """What each lane reads, if all read elements whose neighbours are not read. Otherwise none."""
+        elements: dict[Expr, list[Element]] = {}
+        if root.op == "shuffle" and root.dtype is BOOL:
+            return []
+        for node in walk(root, operands=_shuffled):
+            if node.op == "shuffle" and None not in node.attr:
+                offered = [element for arg in node.args for element in elements[arg]]
+                elements[node] = [offered[pick] for pick in node.attr]
+            elif self._accessed(node) and all(span.low == span.high for span in self._spans(node).values()):
+                elements[node] = [(memory_name(node), base + position) for base, position in self._accessed(node)]
+            else:
+                return []
+        return elements[root]
 
     def _is_whole_registers(self, node: Expr, dtype: DType) -> bool:
         """Whether it is a load of neighbours that fill registers of this type."""
@@ -140,9 +182,9 @@ class Loads:
             if node.op == "shuffle":
                 offered = [lane for arg in node.args for lane in lanes[arg]]
                 lanes[node] = [None if pick is None else offered[pick] for pick in node.attr]
-            elif accesses := self._accessed(node):
+            elif self._accessed(node) and not self._strided(node):
                 spans = self._spans(node)
-                lanes[node] = [routed.in_memory(spans[base], position) for base, position in accesses]
+                lanes[node] = [routed.in_memory(spans[base], position) for base, position in self._accessed(node)]
             elif node.op in ("const", "vector"):
                 values = node.attr if node.op == "vector" else [node.attr] * node.lanes
                 lanes[node] = [Expr("const", node.dtype, (), value) for value in values]
@@ -192,6 +234,18 @@ class Loads:
         fours = [isa.load_four(starts[k - k % 4], k % 4) if in_fours else None for k in range(len(starts))]
         return Recipe((), lambda: [four or isa.op(isa.LOAD, start.dtype, start) for four, start in zip(fours, starts)])
 
+    def _plan_strided(self, node: Expr, registers: Sequence[_Strided]) -> Recipe:
+        """By a function. An address for each lane of each load would take a C compiler minutes in a long body."""
+        selector, dtype = self.selector, stored_type(node.dtype)
+        selector.by_lanes += [each for each in walk(node, operands=_shuffled) if each.op == "gather"]
+
+        def loaded(register: _Strided) -> Expr:
+            start = selector.element(register.memory, dtype, register.start)
+            text, step = f"tdsl_strided$b(&@0, @1, {register.lanes})", selector.scalar(register.stride * dtype.itemsize)
+            return selector.isa.reinterpret(selector.isa.op(text, integer(dtype.bits, False), start, step), dtype)
+
+        return Recipe((), lambda: list(map(loaded, registers)))
+
     def _plan_counted(self, node: Expr) -> Recipe:
         isa, dtype = self.selector.isa, stored_type(node.dtype)
 
@@ -206,6 +260,15 @@ class Loads:
 
     def _element(self, load: Expr, lane: int) -> Expr:
         return self.selector.element(load.attr[0], stored_type(load.dtype), load.args[0] + load.attr[1][lane])
+
+
+def _evenly_spaced(elements: Sequence[Element]) -> _Strided | None:
+    """None if the distance is a constant, for which the router has better ways."""
+    memories, offsets = zip(*elements)
+    if len(set(memories)) > 1 or len(offsets) == 1 or (stride := offsets[1] - offsets[0]).is_const:
+        return None
+    is_even = all(b - a is stride for a, b in pairwise(offsets))
+    return _Strided(memories[0], offsets[0], stride, len(offsets)) if is_even else None
 
 
 def _shuffled(node: Expr) -> Sequence[Expr]:

@@ -1,5 +1,6 @@
 """How AVX2 moves bytes."""
 
+from tdsl.backends.emit.isa import strided_loads
 from tdsl.backends.route.moves import Moves, Shuffle, own_block, slide_shuffle, zip_shuffle
 from tdsl.lowering.ir.types import F32
 
@@ -65,6 +66,7 @@ MOVES = Moves(
 )
 
 HELPERS = {
+    **strided_loads("__m256i", 2, "_mm256_set_m128i((__m128i)blocks[1], (__m128i)blocks[0])"),
     "tdsl_words_before": """/* Which words of the register at byte `start` begin before byte `end`. */
 static inline __m256i tdsl_words_before(int64_t end, int start) {
     const __m256i starts = _mm256_add_epi32(_mm256_set1_epi32(start), _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28));

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tdsl.backends.emit.isa import strided_loads
 from tdsl.backends.route.moves import Moves, Shuffle, own_block, zip_shuffle
 from tdsl.backends.x86.avx2_moves import ACROSS_BLOCKS, BLEND, BLOCK
 
@@ -76,8 +77,10 @@ MOVES = Moves(
 )
 MOVES_WITH_VBMI = MOVES._replace(shuffles=[*SHUFFLES, *_permutes(1)])
 
+_HALVES = [f"_mm256_set_m128i((__m128i)blocks[{k + 1}], (__m128i)blocks[{k}])" for k in (0, 2)]
 HELPERS = {
+    **strided_loads("__m512i", 4, "_mm512_inserti64x4(_mm512_castsi256_si512({}), {}, 1)".format(*_HALVES)),
     "tdsl_first_bits": """static inline uint64_t tdsl_first_bits(int64_t count) {
     return _bzhi_u64(UINT64_MAX, (unsigned)tdsl_min(tdsl_max(count, 0), 64));
-}"""
+}""",
 }

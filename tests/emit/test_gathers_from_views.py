@@ -23,3 +23,14 @@ def test_neighbours_are_gathered_from_a_view(rows):
         sums, steps = kernel(*views, at)
         assert np.array_equal(sums, rgb[:, left].astype(np.int32) + rgb[:, right])
         assert np.array_equal(steps, depth[:, left] - depth[:, right])
+
+
+@pytest.mark.parametrize("target", ["cpu", "neon"])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float16, np.bool_])
+def test_lanes_a_stride_apart_are_loaded_by_a_function(dtype, target):
+    kernel = tdsl.compile("def f(x): return max(x[1:], x[:-1])", target).f
+    whole = np.random.default_rng(0).integers(0, 2 if dtype is np.bool_ else 99, (5, 500)).astype(dtype)
+    for x in (whole[:, ::3], whole[::-1, ::-7], whole[:, 1:40:3], whole.T):
+        np.testing.assert_array_equal(kernel(x), np.maximum(x[1:], x[:-1]))
+    source = kernel.source(whole[::-1, ::-7])
+    assert "tdsl_strided" in source and source.count("tdsl_load") < 8
