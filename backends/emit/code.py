@@ -24,7 +24,7 @@ from tdsl.lowering.ir.types import BOOL, INDEX, DType
 
 _PRECEDENCE = {"*": 3, "+": 2, "-": 2, "<": 1, "<=": 1, "==": 1, "!=": 1, "&&": 0}
 _ATOM = 9
-MAX_INLINE = 80
+MAX_INLINE = 80  # characters of an expression that is not given a name
 SIDE_BY_SIDE = "/* Several values side by side, in an order that fits the registers. */"
 MOST_SHARED = 20  # loads that can wait in registers for the last of their readers
 LEAST_HOISTED = 3  # operations in a row, the load among them; fewer are no slower than reading the value from the stack

@@ -35,7 +35,7 @@ CONTEXT = "const int64_t *frame, char *shared, char *local"
 TYPES = f"""typedef void tdsl_task({CONTEXT}, const int64_t *start, const int64_t *stop);
 typedef void tdsl_parallel(void *pool, tdsl_task *task, const int64_t *frame, char *shared, int rank,
                            const int64_t *extents, const int64_t *grains, double cycles, int position);"""
-HINTS = 64
+HINTS = 64  # a line buffer remembers a slot for each value of its last key, modulo this
 FIND = f"""static inline int tdsl_holds(const int64_t *tag, int count, const int64_t *keys) {{
     int held = tag[0] != 0;
     for (int k = 0; k < count; k++) held &= tag[1 + k] == keys[k];
@@ -219,6 +219,7 @@ class Generator:
                     yield index(stride.attr, f"frame[{slot + 1 + len(buffer.shape) + axis}]")
 
     def address(self, name: str, c: Statements) -> str:
+        """Of a constant, a scratch memory or an input."""
         if name not in self.constants and name not in self.scratch:
             return c.writer.names.of(name)
         if name in self.constants:

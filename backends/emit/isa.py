@@ -29,7 +29,8 @@ def strided_loads(register: str, blocks: int, joined: str) -> dict[str, str]:
     """Helpers that load `count` lanes `step` bytes apart. `joined` makes the register of `blocks[0]` and so on."""
     text = f"""static inline {register} tdsl_strided$b(const void *start, int64_t step, int count) {{
     typedef uint$b_t block __attribute__((vector_size(16)));
-    block blocks[{blocks}] = {{{{0}}}};
+    const block zero = {{0}};
+    block blocks[] = {{{", ".join(["zero"] * blocks)}}};
     uintptr_t at = (uintptr_t)start;
     _Pragma("GCC unroll 64") for (int k = 0; k < {blocks} * $l; k++, at += (uintptr_t)step) {{
         if (k == count) break;
@@ -57,7 +58,7 @@ class Isa(ABC):
     STORE: str  # of @0 at the element @1
     KEEP_STORED = ""  # follows it where loading each lane again is quicker than taking it from the register
     STREAM = ""  # a store past the cache, at an aligned element
-    FENCE = ""
+    FENCE = ""  # ends a task that has made such stores
     WRITES_AHEAD = False  # whether it pays to ask for a line before storing to it
     REGISTERS: tuple[str, ...]  # as inline assembly names those for vectors
     SPLAT: str

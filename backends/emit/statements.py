@@ -34,7 +34,7 @@ from tdsl.lowering.ir.types import INDEX, U8
 HELD_AT_ONCE = 12  # values of a store, beyond which the registers run out
 WRITTEN_AT_ONCE = 4  # of those, so that neighbours can still be stored as pairs
 
-Fills = Mapping[str, tuple[LineBuffer, str]]  # each cache, with the function that computes a row of it
+Fills = Mapping[str, tuple[LineBuffer, str]]  # each line buffer, with the function that computes a line of it
 
 
 class Statements:
@@ -50,9 +50,9 @@ class Statements:
     ) -> None:
         """`sizes` is as for `select_store`. Stores to the `streamed` memories may bypass the CPU's cache, and those
         `in_place` may be a parameter's memory too. The `far` ones are seldom in the first-level cache."""
-        self.in_place, self.far = in_place, far
+        self.writer, self.selector, self.sizes, self.fills = writer, selector, sizes, fills
+        self.streamed, self.in_place, self.far = streamed, in_place, far
         self.row: Expr | None = None  # the variable of the innermost `For`
-        self.writer, self.selector, self.sizes, self.fills, self.streamed = writer, selector, sizes, fills, streamed
 
     def select(self, store: Store) -> list[Statement]:
         return select_store(store, self.selector, self.sizes)
@@ -198,13 +198,13 @@ class Statements:
 
     def fetch(self, fetch: Fetch) -> None:
         writer, (lines, fill) = self.writer, self.fills[fetch.buffer]
-        row, tags = writer.names.of(fetch.variable.attr), writer.names.of(f"{lines.name}.tags")
+        line, tags = writer.names.of(fetch.variable.attr), writer.names.of(f"{lines.name}.tags")
         size, *keys = self.bounds(lines.line_size, *fetch.keys)
         listed = ", ".join(keys)
-        writer.line(f"int64_t {row};")
-        is_held = f"tdsl_find({tags}, {lines.slots}, {len(keys)}, (const int64_t[]){{{listed}}}, {size}, &{row})"
+        writer.line(f"int64_t {line};")
+        is_held = f"tdsl_find({tags}, {lines.slots}, {len(keys)}, (const int64_t[]){{{listed}}}, {size}, &{line})"
         with writer.block(f"if (!{is_held})"):
-            writer.line(f"{fill}(frame, shared, local, {row}, {listed});")
+            writer.line(f"{fill}(frame, shared, local, {line}, {listed});")
 
 
 def _is_one_vector_store(block: Block) -> bool:

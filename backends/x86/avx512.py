@@ -80,8 +80,6 @@ class Avx512(X86):
     masks, test_mask = PREDICATES, staticmethod(predicate)
     LOAD = "_mm512_loadu_$r(&@0)"
     STORE = "_mm512_storeu_$r(&@1, @0)"
-    STREAM = "_mm512_stream_$r(($p *)&@1, @0)"
-    FENCE = "_mm_sfence()"
     REGISTERS = tuple(f"xmm{k}" for k in range(32))
     SPLAT = "_mm512_set1_$i(@0)"
     CONSTANTS = "_mm512_set_$i(@0)"

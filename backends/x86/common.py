@@ -157,6 +157,8 @@ SCALAR_ROWS = [Row("cast(a.f16)", "f32", "_cvtsh_ss({a})"), Row("cast(a.f32)", "
 
 class X86(Isa):
     scalar_table = Table([*SCALAR_ROWS, *SCALAR.rows], SCALAR.spellings)
+    STREAM = "_mm$v_stream_$r(($p *)&@1, @0)"
+    FENCE = "_mm_sfence()"
     WRITES_AHEAD = True
 
     def register_type(self, dtype: DType) -> str:

@@ -27,7 +27,14 @@ from tdsl.lowering.loops.reductions import STACK, Accumulator, Total
 from tdsl.lowering.machine import BLOCK_BYTES, Machine
 from tdsl.lowering.vector.chains import in_sequence, with_small_pairs
 from tdsl.lowering.vector.lanes import Lanes, NotVectorizable, constants
-from tdsl.lowering.vector.steps import MAX_LANES, counted, step_cost, transposed_terms
+from tdsl.lowering.vector.steps import (
+    MAX_LANES,
+    counted,
+    lies_a_size_apart,
+    power_of_two_below,
+    step_cost,
+    transposed_terms,
+)
 
 BLOCK_INSTRUCTIONS = 384
 MOST_TERMS, MOST_UNORDERED_TERMS, MOST_VECTORS = 8, 4, 16  # in a block
@@ -165,7 +172,7 @@ class _Carrier:
         work = max(cost(*terms), byte_cost(*terms) * totals[0].lanes / (self.machine.vector_bytes or 1), 1)
         most = 1 if reductions_in(*terms) else MOST_TERMS if is_any_ordered else MOST_UNORDERED_TERMS
         most = max(most, transposed_terms(terms, axis)) if most > 1 else most
-        return sorted({_power_of_two(min(BLOCK_INSTRUCTIONS / work, most)), 1}, reverse=True), trees
+        return sorted({power_of_two_below(min(BLOCK_INSTRUCTIONS / work, most)), 1}, reverse=True), trees
 
     def in_vectors(
         self, terms: list[Expr], totals: list[Total], axis: Expr
@@ -176,7 +183,7 @@ class _Carrier:
         def trees(length: int) -> list[Expr]:
             lanes = Lanes(axis, length)
             vectors = [lanes.vector((term,)) for term in terms]
-            if lanes.assumed_small or any(map(_jumps, walk(*vectors))):
+            if lanes.assumed_small or any(map(lies_a_size_apart, walk(*vectors))):
                 raise NotVectorizable("its terms lie far apart")
             if length > native and self.machine.vector_bytes > BLOCK_BYTES:  # NEON parts channels as it loads them
                 vectors = _interleaved(terms, totals, lanes, native) or vectors
@@ -188,7 +195,7 @@ class _Carrier:
             one = Store(tuple(Write("", axis, tree.args[0], tuple(range(native))) for tree in trees(native)))
             ordered_bytes = sum(native * total.dtype.itemsize for total in totals if is_ordered(total.op, total.dtype))
             work = step_cost(one, axis, self.machine) + TREE_COST * ordered_bytes / self.machine.vector_bytes
-            vectors = _power_of_two(min(BLOCK_INSTRUCTIONS / work, MOST_VECTORS, MAX_LANES // native))
+            vectors = power_of_two_below(min(BLOCK_INSTRUCTIONS / work, MOST_VECTORS, MAX_LANES // native))
             counts = {1} if self.is_small else {vectors, ceil(vectors / 4), 1}
             return [*(native * count for count in sorted(counts, reverse=True)), 1], trees
         return None
@@ -213,10 +220,6 @@ def _interleaved(terms: list[Expr], totals: list[Total], lanes: Lanes, left: int
 def _loop_of(node: Expr) -> tuple[object, ...]:
     """Reductions for which this is equal can share a loop."""
     return node.args[2], node.lanes > 1, node.attr in SEQUENTIAL_OPS and (node.attr, node.args[1])
-
-
-def _jumps(node: Expr) -> bool:
-    return node.op == "gather" and not node.args[0].reads_memory
 
 
 def _horizontal(op: str, vector: Expr) -> Expr:
@@ -245,7 +248,3 @@ def _padded(vector: Expr, total: Total, count: Expr) -> Expr:
     dtype = integer(vector.dtype.bits, vector.dtype.bits > 8)
     is_wanted = lt(constants(range(lanes), dtype), splat(cast(minimum(count, lanes), dtype), lanes))
     return select(is_wanted, vector, total._replace(lanes=lanes).nothing)
-
-
-def _power_of_two(limit: float) -> int:
-    return 1 << max(int(limit).bit_length() - 1, 0)

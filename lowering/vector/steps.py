@@ -61,7 +61,7 @@ class Stepper:
                 return filling
         if min(widths) == 1:
             affordable = max(int(MOST_INSTRUCTIONS / self.instructions), FEWEST_LANES)
-            return 1 << max(most, min(fewest, affordable)).bit_length() - 1
+            return power_of_two_below(max(most, min(fewest, affordable)))
         return max(range(1, most + 1), key=lambda n: (n / sum(ceil(n * width / fewest) for width in widths), -n))
 
     def shortest_length(self) -> int:
@@ -89,9 +89,7 @@ class Stepper:
         first = self.store.writes[0]
         stride = index.content(index.divide(first.offset, self.x)[0]) * first.value.dtype.itemsize
         line = CACHE_LINE // gcd(CACHE_LINE, stride * whole)
-        count = max(
-            1 << max(int(room).bit_length() - 1, 0), line if line * instructions <= 2 * STEP_INSTRUCTIONS else 1
-        )
+        count = max(power_of_two_below(room), line if line * instructions <= 2 * STEP_INSTRUCTIONS else 1)
         return count if count * whole * max(map(len, self.bundles)) <= MAX_LANES else 1
 
     def _cost_of(self, bundles: Bundling) -> float:
@@ -173,6 +171,16 @@ def step_cost(store: Store, x: Expr | None, machine: Machine) -> float:
     return total + sum(access(write.value, write.lane_offsets) for write in store.writes)
 
 
+def power_of_two_below(limit: float) -> int:
+    """The greatest that is not above it, and at least 1."""
+    return 1 << max(int(limit).bit_length() - 1, 0)
+
+
+def lies_a_size_apart(vector: Expr) -> bool:
+    """Whether it is a gather whose offsets depend on no data."""
+    return vector.op == "gather" and not vector.args[0].reads_memory
+
+
 def transposed_terms(terms: Sequence[Expr], axis: Expr) -> int:
     """How many terms to take at once so that `transposed_loads` are transposes."""
     return max((BLOCK_BYTES // node.dtype.itemsize for node in transposed_loads(terms, axis)), default=1)
@@ -182,7 +190,7 @@ def transposed_loads(terms: Sequence[Expr], axis: Expr) -> list[Expr]:
     """Those whose lanes lie apart, and whose terms lie side by side."""
 
     def is_transposed(node: Expr) -> bool:
-        if node.op == "gather" and not node.args[0].reads_memory:  # its lanes lie a size apart
+        if lies_a_size_apart(node):
             moving = (each.args[0] for each in walk(node.args[0]) if each.op == "splat" and each.uses(axis))
             return [step_of(each, axis, 2) for each in moving] == [1]
         return node.op == "load" and node.lanes > 1 and node.attr[1][1] > 1 and step_of(node.args[0], axis, 2) == 1
