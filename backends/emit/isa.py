@@ -29,13 +29,16 @@ def strided_loads(register: str, blocks: int, joined: str) -> dict[str, str]:
     """Helpers that load `count` lanes `step` bytes apart. `joined` makes the register of `blocks[0]` and so on."""
     text = f"""static inline {register} tdsl_strided$b(const void *start, int64_t step, int count) {{
     typedef uint$b_t block __attribute__((vector_size(16)));
-    const block zero = {{0}};
-    block blocks[] = {{{", ".join(["zero"] * blocks)}}};
+    block blocks[{blocks}];
     uintptr_t at = (uintptr_t)start;
-    _Pragma("GCC unroll 64") for (int k = 0; k < {blocks} * $l; k++, at += (uintptr_t)step) {{
-        if (k == count) break;
-        __asm__("" : "+r"(at)); /* Or gcc would keep each multiple of the step in a variable. */
-        blocks[k / $l][k % $l] = tdsl_load$b((const void *)at);
+    _Pragma("GCC unroll 4") for (int j = 0; j < {blocks}; j++) {{
+        block lanes = {{0}};
+        _Pragma("GCC unroll 16") for (int k = 0; k < $l; k++, at += (uintptr_t)step) {{
+            if (j * $l + k >= count) break;
+            __asm__("" : "+r"(at)); /* Or gcc would keep each multiple of the step in a variable. */
+            lanes[k] = tdsl_load$b((const void *)at);
+        }}
+        blocks[j] = lanes;
     }}
     return {joined};
 }}"""

@@ -65,7 +65,7 @@ class Facts:
         if index.evidently_nonnegative(goal):
             return True
         polynomial = index.terms(goal)
-        self._steps_left -= 1 + (len(polynomial) // TERMS_IN_A_STEP) ** 2
+        self._steps_left -= _steps_for(goal)
         if goal.is_const or self._steps_left < 0:
             return False
         unsure = [f for m, c in polynomial.items() for f in m if c < 0 or f.op != "size"]
@@ -120,9 +120,9 @@ class Facts:
                 if self.at_most(low, high):
                     return low if node.op == "min" else high
         elif node.op in ("lt", "le"):
-            if self.nonnegative(gaps(node)[0]):
+            if self.nonnegative(gap := gaps(node)[0]):
                 return TRUE
-            if self.nonnegative(gaps(node, False)[0]):
+            if _steps_for(gap) <= PROOF_STEPS and self.nonnegative(gaps(node, False)[0]):
                 return FALSE
         elif node.op in ("eq", "ne"):
             if self.at_most(a + 1, b) or self.at_most(b + 1, a):
@@ -133,6 +133,10 @@ class Facts:
                 return quotient if node.op == "floordiv" else rest
             return rebuild(node, (rest, b)) + (quotient if node.op == "floordiv" else const(0))
         return None
+
+
+def _steps_for(goal: Expr) -> int:
+    return 1 + (len(index.terms(goal)) // TERMS_IN_A_STEP) ** 2
 
 
 def _urgency(factor: Expr) -> tuple[int, bool, int]:
