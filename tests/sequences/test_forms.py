@@ -146,3 +146,11 @@ def test_a_test_of_the_state_is_kept_for_each_step_of_a_strip():
     source = "def f(x: s32[H, W]): return scan(lambda c, v: (v, min(c, v) < c), x[:, 0], x, axis=1)[1]"
     x = noise("s32", 20, 70)
     assert_same(tdsl.compile(source).f(x), x < np.c_[x[:, :1], x[:, :-1]])
+
+
+def test_running_float_extremes_in_vectors():
+    x = np.random.default_rng(0).normal(size=(2, 3001)).astype("f4")
+    x[1, 2000] = np.nan
+    source = "import numpy as np\ndef f(x): return np.maximum.accumulate(x, 1), np.minimum.accumulate(x[1])"
+    for got, want in zip(tdsl.compile(source).f(x), (np.maximum.accumulate(x, 1), np.minimum.accumulate(x[1]))):
+        np.testing.assert_array_equal(got, want, strict=True)
