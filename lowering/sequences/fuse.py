@@ -117,13 +117,16 @@ def in_this_step(node: Expr, stacks: Mapping[str, Stage]) -> Expr | None:
 
 def downstream(stages: Sequence[Stage], scan: Scan) -> set[str]:
     """The scan's stages, and all that must wait for them."""
-    found, waiting = set[str](), {scan}
+    found, waiting = set[str](), set[Scan]()
     outside = next(stage.scans[:-1] for stage in stages if scan in stage.scans)
     for stage in stages:
-        if waiting.intersection(stage.scans) or any(node.attr in found for node in stage.reads):
+        if scan in stage.scans or any(node.attr in found for node in stage.reads):
             found.add(stage.name)
-            waiting.update(each for each in stage.scans if each not in outside)
-    return found | {stage.name for stage in stages if waiting.intersection(stage.scans)}
+            # A scan waits as a whole, and its carries come before the stage that has it wait.
+            if joined := set(stage.scans).difference(outside, waiting):
+                waiting |= joined
+                found.update(each.name for each in stages if joined.intersection(each.scans))
+    return found
 
 
 def _without_copies(program: Program) -> Program:

@@ -65,3 +65,26 @@ def test_a_few_mirrored_rows_are_streamed_with_no_table_of_offsets():
     x, w = (np.arange(np.prod(shape), dtype=np.float32).reshape(shape) % 7 for shape in ((2, 6, 9), (2, 9, 21)))
     expected = np.pad(x, ((0, 0), (1, 1), (0, 0)), "reflect") @ w
     np.testing.assert_array_equal(tdsl.compile(source, target="neon").f(x, w), expected)
+
+
+@pytest.mark.parametrize(
+    ("ending", "reference"),
+    [
+        ("sums ^ last", lambda sums, last: sums ^ last),
+        (
+            "scan(lambda c, e: (c ^ e, c ^ e), last, x + last, 1)[1]",
+            lambda sums, last: np.bitwise_xor.accumulate(np.diff(sums, prepend=0) + last, 1) ^ last[:, None],
+        ),
+    ],
+    ids=["an epilogue", "a scan over the same steps"],
+)
+def test_what_reads_the_end_of_a_later_scan_stays_out_of_the_first(ending, reference, target):
+    source = f"""def f(x: s32[N, N]):
+        zeros = full((N,), 0, s32)
+        sums = scan(lambda c, e: (c + e, c + e), zeros, x, 1)[1]
+        last = scan(lambda c, e: (c * 3 + e, c), zeros, sums, 0)[0] // (x[0] + 1) % 13
+        return {ending}"""
+    x = (np.arange(81, dtype=np.int32) * 7 % 11).reshape(9, 9)
+    sums = x.cumsum(1)
+    last = 3 ** np.arange(9)[::-1] @ sums // (x[0] + 1) % 13
+    np.testing.assert_array_equal(tdsl.compile(source, target=target).f(x), reference(sums, last))
