@@ -67,17 +67,19 @@ def windows(places: Iterable[tuple[str, DType, Expr, Sequence[int]]]) -> Iterato
 
 def _alignment(offset: Expr) -> int:
     """A power of two that the offset is a multiple of."""
-    for power in (16, 8, 4, 2):
-        congruent = const(0)
-        for monomial, coefficient in index.terms(offset).items():
-            term = const(coefficient)
-            for factor in monomial:
-                is_periodic = factor.op == "mod" and factor.args[1].is_const and factor.args[1].attr % power == 0
-                term *= factor.args[0] if is_periodic else factor
-            congruent += term
-        if index.content(congruent) % power == 0:
-            return power
-    return 1
+    return next((power for power in (16, 8, 4, 2) if index.content(_congruent(offset, power)) % power == 0), 1)
+
+
+def _congruent(offset: Expr, power: int) -> Expr:
+    """One with the same remainder by the power, and no remainders by its multiples within."""
+    congruent = const(0)
+    for monomial, coefficient in index.terms(offset).items():
+        term = const(coefficient)
+        for factor in monomial:
+            is_periodic = factor.op == "mod" and factor.args[1].is_const and factor.args[1].attr % power == 0
+            term *= _congruent(factor.args[0], power) if is_periodic else factor
+        congruent += term
+    return congruent
 
 
 def fetch(window: Window, start: str, space: str, declare: Declare) -> dict[int, Element]:

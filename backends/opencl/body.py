@@ -7,7 +7,15 @@ from contextlib import contextmanager
 from tdsl.backends.opencl import access
 from tdsl.backends.opencl.access import Element
 from tdsl.backends.opencl.names import Names, Place
-from tdsl.backends.opencl.nodes import is_a_power_of_two, is_lazy, is_natural, is_vector_load, limits_of, takes_lanes
+from tdsl.backends.opencl.nodes import (
+    clamped_word,
+    is_a_power_of_two,
+    is_lazy,
+    is_natural,
+    is_vector_load,
+    limits_of,
+    takes_lanes,
+)
 from tdsl.backends.opencl.operations import (
     Value,
     by_lane,
@@ -255,6 +263,10 @@ class Body:
         text = operation(node, args, scalar)
         if scalar == "long" and (limits := limits_of(node)) and all(self.is_narrow(limit) for limit in limits):
             self.indices.append(node)
+            if (source := clamped_word(node)) and source in self.known:
+                low, high = (self.known[limit].text for limit in limits)
+                text = f"min(max({self.known[source].to('INDEX').text}, (INDEX)({low})), (INDEX)({high}))"
+                return self.named(node, text, "INDEX")
             return self.named(node, Value(text, scalar, node.lanes).to("INDEX").text, "INDEX")
         if node.op == "cast" and text == args[0].text:
             return args[0]

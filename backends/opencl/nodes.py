@@ -4,13 +4,19 @@ from tdsl.lowering.gpu.grid import GROUP, ITEM
 from tdsl.lowering.ir.expr import Expr, size
 from tdsl.lowering.ir.index import evidently_nonnegative
 from tdsl.lowering.ir.rewrite import substitute
-from tdsl.lowering.ir.types import F32, INDEX, U8
+from tdsl.lowering.ir.types import F32, INDEX, S32, U8
 
 
 def limits_of(node: Expr) -> tuple[Expr, ...]:
     """The two between which an index that comes from data is clamped, if it is."""
     is_clamp = node.op == "min" and node.args[0].op == "max" and node.dtype is INDEX and node.reads_memory
     return (node.args[0].args[1], node.args[1]) if is_clamp else ()
+
+
+def clamped_word(clamp: Expr) -> Expr | None:
+    """What it clamps, if that is one integer which needs no more than 32 bits."""
+    source = clamp.args[0].args[0]
+    return source.args[0] if source.op == "cast" and source.args[0].dtype is S32 and clamp.lanes == 1 else None
 
 
 def is_vector_load(node: Expr) -> bool:

@@ -131,8 +131,20 @@ class Facts:
             quotient, rest = index.divide(a, b)
             if self.at_most(0, rest) and self.at_most(rest + 1, b):
                 return quotient if node.op == "floordiv" else rest
-            return rebuild(node, (rest, b)) + (quotient if node.op == "floordiv" else const(0))
+            whole = quotient if node.op == "floordiv" else const(0)
+            return (self._by_whole_parts(node.op, rest, b) or rebuild(node, (rest, b))) + whole
         return None
+
+    def _by_whole_parts(self, op: str, a: Expr, b: Expr) -> Expr | None:
+        """With `x < W`, `(y * W + x) // (3 * W)` is `y // 3`."""
+        count = index.content(b)
+        if b.is_const or count < 2:
+            return None
+        part = index.divide(b, const(count))[0]
+        parts, rest = index.divide(a, part)
+        if parts.equals(0) or not (self.at_most(0, rest) and self.at_most(rest + 1, part)):
+            return None
+        return parts // count if op == "floordiv" else parts % count * part + rest
 
 
 def _steps_for(goal: Expr) -> int:

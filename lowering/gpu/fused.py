@@ -23,8 +23,8 @@ from tdsl.lowering.gpu.grid import (
     unravel,
 )
 from tdsl.lowering.gpu.reductions import runs_along
-from tdsl.lowering.gpu.shares import BATCH, Shares
-from tdsl.lowering.gpu.teams import Fold
+from tdsl.lowering.gpu.shares import BATCH, MAX_TERMS, Room, Shares
+from tdsl.lowering.gpu.teams import Fold, if_any
 from tdsl.lowering.gpu.terms import Terms, stand_in
 from tdsl.lowering.ir.build import (
     FALSE,
@@ -40,7 +40,7 @@ from tdsl.lowering.ir.build import (
 from tdsl.lowering.ir.expr import Expr, const, walk
 from tdsl.lowering.ir.loops import Barrier, Block, If, Node, Store, Write, storing
 from tdsl.lowering.ir.rewrite import substitution
-from tdsl.lowering.ir.types import INDEX, U8
+from tdsl.lowering.ir.types import INDEX
 
 MAX_HELD = 2  # values for each term
 FIXED_WIDTHS = 16, 32
@@ -76,15 +76,22 @@ def launch_fused(fusion: Fusion, grid: Grid) -> Expr:
 def _growing_shares(fusion: Fusion, terms: Terms, grid: Grid, sizes: list[int], is_along: bool) -> list[Shares]:
     """Each holds more terms than the last. Where local memory is short, a larger group may hold fewer, or none."""
     found: list[Shares] = []
-    # Narrow elements taken one by one wait on their addresses, which a constant width makes cheap.
-    is_narrow = is_along and terms.lanes == 1 and terms.in_a_word > 1 and not product(terms.loops.values()).is_const
-    fixed = [(sizes[0], members) for members in FIXED_WIDTHS if is_narrow and fusion.loops]
-    for size, members in (*fixed, *((size, 0) for size in sizes)):
+    for room in _rooms(fusion, terms, sizes, is_along):
         with suppress(Error):
-            shares = Shares(fusion, terms, grid, size, is_along, members)
+            shares = Shares(fusion, terms, grid, is_along, room)
+            if found and found[-1].capacity < shares.capacity <= 2 * found[-1].capacity and not room.members:
+                shares = Shares(fusion, terms, grid, is_along, room._replace(members=room.group_size))  # it needs all
             if not found or shares.capacity > found[-1].capacity:
                 found.append(shares)
     return found
+
+
+def _rooms(fusion: Fusion, terms: Terms, sizes: list[int], is_along: bool) -> list[Room]:
+    if not is_along and not fusion.normalizes:  # with more registers for each item, two groups still run at once
+        return [Room(sizes[0]), Room(sizes[0], most_terms=2 * MAX_TERMS), *map(Room, sizes[1:])]
+    # Narrow elements taken one by one wait on their addresses, which a constant width makes cheap.
+    is_narrow = is_along and terms.lanes == 1 and terms.in_a_word > 1 and not product(terms.loops.values()).is_const
+    return [*(Room(sizes[0], members) for members in FIXED_WIDTHS if is_narrow and fusion.loops), *map(Room, sizes)]
 
 
 class _Builder:
@@ -162,16 +169,9 @@ class _Builder:
         combining, (combined,) = self.team.combine(own_fold, [own], self.grid)
         block = (*self.body, *combining, put(total, 0, combined if own_fold == fold else fold.from_key(combined)))
         if is_rare:
-            block = (put(total, 0, fold.nothing), *self.if_any(value.args[0], block))
+            block = (put(total, 0, fold.nothing), *if_any(value.args[0], block, self.grid))
         self.body = [*before, *block]
         return get(total)
-
-    def if_any(self, test: Expr, block: Block) -> Block:
-        """The whole group runs the block, barriers and all, if the test holds for any of its items."""
-        flag = self.grid.memory(f"{self.name}.is_needed", U8, 2, "group")
-        # Items that do not need it write a spare cell, since PoCL lets the first item take such a branch for all.
-        vote = (put(flag, 0, const(0, U8)), Barrier(), put(flag, select(test, 0, 1), const(1, U8)), Barrier())
-        return *vote, If(eq(get(flag), 1), block)
 
     def in_any_order(self, fold: Fold, value: Expr, holding: tuple[Write, ...]) -> Expr:
         """Returns the member's total."""

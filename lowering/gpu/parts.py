@@ -37,7 +37,7 @@ class Part:
             lanes //= 2
         while steps * lanes > affordable:
             steps //= 2
-        while size * (steps + Team.CELLS) * len(terms) * fold.dtype.itemsize > grid.machine.local_bytes:
+        while size * (steps + Team.CELLS) * len(terms) * fold.dtype.itemsize >= grid.machine.local_bytes:
             if steps > 1:
                 steps //= 2
             else:

@@ -18,14 +18,15 @@ from tdsl.lowering.gpu.grid import (
     Grid,
     get,
     power_of_two_below,
+    put,
     repeat,
     unravel,
 )
 from tdsl.lowering.gpu.interior import WORD_BYTES, Interior, all_hold
 from tdsl.lowering.gpu.nests import Loops, distance, nest_for, positions, slope, split_channels
 from tdsl.lowering.gpu.parts import FEWEST_STEPS, MAX_STEPS, Part
-from tdsl.lowering.gpu.teams import Fold, Team, accumulate, power_of_two_above
-from tdsl.lowering.ir.build import TRUE, ceil_div, eq, le, lt, maximum, minimum, product, ravel, select
+from tdsl.lowering.gpu.teams import Fold, Team, accumulate, if_any, power_of_two_above
+from tdsl.lowering.ir.build import TRUE, all_of, ceil_div, eq, le, lt, maximum, minimum, product, ravel, select
 from tdsl.lowering.ir.expr import Expr, const, hole, read, var
 from tdsl.lowering.ir.loops import Block, If, Memory, Node, Store, Write
 from tdsl.lowering.ir.program import Buffer, Stage, is_short
@@ -37,7 +38,7 @@ from tdsl.lowering.loops.transform import reorder
 ENOUGH_ITEMS, SHORTEST_PART = 1 << 17, 64
 MAX_CHANNELS = 4  # reduced together by one team
 MAX_LEAF, MAX_LONE_LEAF, LEAF_COST = 8, 32, MAX_ITEM_COST // 4
-PART, COLUMN = var("grid.part"), var("grid.column")
+PART = var("grid.part")
 
 
 def runs_along(stage: Stage, buffers: dict[str, Buffer]) -> bool:
@@ -132,11 +133,23 @@ class _Reducer:
         team, teams, count = part.team, self.parts * product(outer.values()), len(self.stages)
         position = unravel(minimum(team.number, teams - 1), {PART: self.parts, **outer})
         block, totals = part.reduce(position, self.axis, position[PART], typical(team.groups(teams)) // 2)
+        if all(guards := [self.guard_of(term) for term in part.terms]):
+            is_needed = substitute(~all_of(~guard for guard in guards if guard), position)
+            held = self.grid.memory(f"{self.fold.name}.rare", self.fold.dtype, len(totals), "item")
+            keeping = (put(held, k, total) for k, total in enumerate(totals))
+            clearing = (put(held, k, self.fold.nothing) for k in range(len(totals)))
+            block = *clearing, *if_any(is_needed, (*block, *keeping), self.grid)
+            totals = [get(held, k) for k in range(len(totals))]
         delivery = Block()
         for k, channel in enumerate(positions(channels)):
             delivery += self.deliver(position | channel, totals[k * count : (k + 1) * count])
         body = (*block, If(eq(team.member, 0) & lt(team.number, teams), delivery))
         self.grid.launch(self.fold.name, team.groups(teams), team.group_size, body, when)
+
+    def guard_of(self, term: Expr) -> Expr | None:
+        """The test without which a result needs none of its terms, if `guard_rare_reductions` gave it one."""
+        is_guarded = term.op == "rarely" and term.args[2] is self.fold.nothing and not term.args[0].uses(self.axis)
+        return term.args[0] if is_guarded else None
 
     def across(self) -> None:
         """An item for each part of a few neighbouring results."""
@@ -153,19 +166,22 @@ class _Reducer:
             start = position[PART] * part
             stop = minimum(start + part, self.length)
 
-        def reduce(terms: list[Expr], at: dict[Expr, Expr], lanes: int) -> Block:
-            block, totals = accumulate(self.fold, terms, (self.axis, start, stop), self.grid, leaf, lanes)
-            return (*block, *self.deliver(at, totals, lanes))
-
         at, middle = position | {axis: first + LANE}, typical(items) // 2 + typical(chunks[axis]) // 2
         interior = Interior(lanes, {GROUP: middle // size, ITEM: middle % size}, self.grid.buffers)
         found = interior.over(self.nest.map(substitution(at)).values, self.axis, (const(0), self.length - 1))
-        one = position | {axis: first + COLUMN}
-        single = reduce(self.nest.map(substitution(one)).values, one, 1)
-        body = repeat(COLUMN, minimum(width - first, lanes) if lanes > 1 else 1, *single)
+        # At an edge the columns still go together: one after another, they would keep the whole launch waiting.
+        columns = [position | {axis: minimum(first + k, width - 1) if k else first} for k in range(lanes)]
+        singles, count = (
+            [value for one in columns for value in self.nest.map(substitution(one)).values],
+            len(self.stages),
+        )
+        body, totals = accumulate(self.fold, singles, (self.axis, start, stop), self.grid, leaf)
+        for k, one in enumerate(columns):
+            body += self.deliver(one, totals[k * count : (k + 1) * count])
         if found and lanes > 1:
             terms, needs = found
-            body = (If(all_hold([width - first - lanes, *needs]), reduce(terms, at, lanes), body),)
+            block, totals = accumulate(self.fold, terms, (self.axis, start, stop), self.grid, leaf, lanes)
+            body = (If(all_hold([width - first - lanes, *needs]), block + self.deliver(at, totals, lanes), body),)
         guarded: Node = If(lt(GROUP * size + ITEM, items), body)
         self.grid.launch(self.fold.name, ceil_div(items, size), size, (guarded,), self.when)
 

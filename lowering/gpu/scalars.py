@@ -29,6 +29,7 @@ BYTES_UNDER_WAY = 16  # for each item, to keep memory busy
 LOAD_COST = 6  # with its address
 INDEX_COSTS = {"floordiv": 4, "mod": 5, "add": 0, "sub": 0}  # a sum goes with a product or an address
 NEIGHBOURS = 24  # the fewest items that should take their elements from one place
+FEWEST_RARE_CASES = 8
 HEAVY_WORK = 100  # for one position
 SHARES_SOME, SHARES_MOST = 0.65, 0.3  # of an item's work, that one more position adds
 
@@ -63,11 +64,26 @@ def launch_scalars(name: str, nest: Nest, grid: Grid, when: Expr, may_jam: bool 
     channels = split_channels(nest.loops, MAX_CHANNELS)[1]
     if any(node.op == "when" and node.args[0].uses_any(channels) for node in walk(*nest.values)):
         nest = unroll(nest, *channels)  # or neighbours would take different sides, and wait for each other
-    jams = _choose_jams(nest) if may_jam else []
-    is_long_enough = all_of(le(jam.count, jam.extent) for jam in jams)
-    _launch(name, nest, jams, grid, when & is_long_enough)
-    if jams:
-        _launch(name, nest, [], grid, when & ~is_long_enough)
+    for jams, suits in _choices(nest) if may_jam else ():
+        _launch(name, nest, jams, grid, when & suits)
+        when &= ~suits
+    _launch(name, nest, [], grid, when)
+
+
+def _choices(nest: Nest) -> Iterator[tuple[list[Jam], Expr]]:
+    """Best first, each with its test of sizes. The outermost loop is often a batch too small to share out."""
+
+    def fit(jams: list[Jam]) -> Expr:
+        return all_of(le(jam.count, jam.extent) for jam in jams)
+
+    best = _choose_jams(nest, list(_candidates(nest)))
+    batch = next((jam for jam in best if jam.variable is next(iter(nest.loops)) and not jam.extent.is_const), None)
+    others = batch and _choose_jams(nest, [jam for jam in _candidates(nest) if jam.variable is not batch.variable])
+    if batch and others and _work(nest) > HEAVY_WORK:
+        yield best, fit(best) & le(4 * batch.blocks * batch.count, 5 * batch.extent)  # so that few are done twice
+        yield others, fit(others)
+    elif best:
+        yield best, fit(best)
 
 
 def _launch(name: str, nest: Nest, jams: Sequence[Jam], grid: Grid, when: Expr) -> None:
@@ -101,16 +117,27 @@ def _stores(guarded: list[tuple[Expr, Write]], grid: Grid) -> Block:
             held = grid.memory(f"{write.memory}.held", write.value.dtype, 1, "item")
             computing.append(Write(held.name, const(0), write.value))
             writing.append(If(test, (Store((Write(write.memory, write.offset, get(held)),)),)))
-    return Store(tuple(computing)), *writing
+    return _past_rare_cases(Store(tuple(computing))), *writing
 
 
-def _choose_jams(nest: Nest) -> list[Jam]:
+def _past_rare_cases(store: Store) -> Store | If:
+    """One test for them all. A device would sooner work out each brief one and drop it than branch around it."""
+    nodes = list(walk(*(write.value for write in store.writes), operands=usual_operands))
+    rare = [node for node in nodes if node.op == "rarely"]
+    if len(rare) < FEWEST_RARE_CASES or any(node.op == "when" for node in nodes):
+        return store
+    usual = Rewriter(lambda node: node.args[2] if node.op == "rarely" else None)
+    is_usual = all_of(~usual(node.args[0]) for node in rare)
+    return If(is_usual, (Store(tuple(replace(write, value=usual(write.value)) for write in store.writes)),), (store,))
+
+
+def _choose_jams(nest: Nest, candidates: Sequence[Jam]) -> list[Jam]:
     """The loop along which most work is shared. A second serves a window of two axes, or makes up for a short first."""
     work = _work(nest)
     if 2 * work > MAX_ITEM_COST:
         return []
     # The part of an item's work that one more position adds. Of equals, the first candidate wins.
-    growth = {jam: _work(nest, _next_position(nest, jam)) / work - 1 for jam in _candidates(nest)}
+    growth = {jam: _work(nest, _next_position(nest, jam)) / work - 1 for jam in candidates}
     ranked = sorted(growth, key=lambda jam: round(growth[jam], 1))
     best = ranked[:1] + [jam for jam in ranked if jam.variable is not ranked[0].variable][:1]
     if len(best) == 2 and all(growth[jam] < SHARES_MOST for jam in best):

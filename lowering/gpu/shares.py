@@ -1,5 +1,7 @@
 """How a team shares out the terms of a fusion. A member takes its terms in *batches*, each of them straight code."""
 
+from typing import NamedTuple
+
 from tdsl.lowering.gpu.fusions import Fusion
 from tdsl.lowering.gpu.grid import LANE, MAX_ITEM_COST, STEP, Grid, power_of_two_below, unravel
 from tdsl.lowering.gpu.teams import Fold, Team, power_of_two_above
@@ -13,21 +15,26 @@ SECTOR, VECTORS_IN_A_SECTOR = 8, 2  # so many neighbours still read a whole sect
 BATCH = var("grid.batch")
 
 
+class Room(NamedTuple):
+    """What a launch gives to its teams."""
+
+    group_size: int
+    members: int = 0  # of a team, or as many as the call's terms need
+    most_terms: int = MAX_TERMS
+
+
 class Shares:
     """A batch has `steps` terms. They are *spread* if neighbouring members take those between them."""
 
-    def __init__(
-        self, fusion: Fusion, terms: Terms, grid: Grid, group_size: int, is_along: bool, members: int = 0
-    ) -> None:
-        """A team has so many `members`, or else as many as the call's terms need."""
+    def __init__(self, fusion: Fusion, terms: Terms, grid: Grid, is_along: bool, room: Room) -> None:
         self.terms, self.is_spread = terms, is_along and terms.lanes == 1
-        self.step = LANE if terms.lanes > 1 else STEP
+        self.step, (group_size, members, most_terms) = LANE if terms.lanes > 1 else STEP, room
         # With every axis but the outermost filled up to a power of two, its terms are a subtree of the whole.
         self.inner = list(terms.loops)[1:]
         self.filled = terms.loops | {axis: power_of_two_above(terms.loops[axis]) for axis in self.inner}
         self.length = product(self.filled.values())
 
-        affordable = power_of_two_below(min(int(MAX_ITEM_COST / max(terms.work, 1)), MAX_TERMS))
+        affordable = power_of_two_below(min(int(MAX_ITEM_COST / max(terms.work, 1)), most_terms))
         self.steps = terms.lanes if terms.lanes > 1 else max(affordable // SCALAR_BATCHES, 1)
         self.batches = max(affordable // self.steps, 1) if terms.lanes > 1 else SCALAR_BATCHES
         while group_size * self._local_bytes(fusion) > grid.machine.local_bytes and group_size > 1:

@@ -10,13 +10,13 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from tdsl.lowering.gpu.grid import GROUP, ITEM, LANE, Grid, get, put, repeat
-from tdsl.lowering.ir.build import bitcast, ceil_div, in_pairs, le, lt, maximum, minimum, nothing, select
+from tdsl.lowering.ir.build import bitcast, ceil_div, eq, in_pairs, le, lt, maximum, minimum, nothing, select
 from tdsl.lowering.ir.expr import Expr, const, var
 from tdsl.lowering.ir.loops import Barrier, Block, For, If, Node, Store, Write
 from tdsl.lowering.ir.ops import is_ordered
 from tdsl.lowering.ir.program import Stage
 from tdsl.lowering.ir.rewrite import substitute
-from tdsl.lowering.ir.types import DType, integer
+from tdsl.lowering.ir.types import U8, DType, integer
 from tdsl.lowering.loops.reductions import Accumulator, Total
 
 LEAF, CHANNEL = var("grid.leaf"), var("grid.channel")
@@ -138,6 +138,14 @@ class Team:
                 store = put(level, CHANNEL * pitch + ITEM, in_pairs(fold.op, values))
                 block += [If(lt(ITEM, count), repeat(CHANNEL, len(owns), store)), Barrier()]
         return tuple(block), [get(level, start + self.within_group) for start in starts]
+
+
+def if_any(test: Expr, block: Block, grid: Grid) -> Block:
+    """The whole group runs the block, barriers and all, if the test holds for any of its items."""
+    flag = grid.memory("grid.is_needed", U8, 2, "group")
+    # Items that do not need it write a spare cell, since PoCL lets the first item take such a branch for all.
+    vote = (put(flag, 0, const(0, U8)), Barrier(), put(flag, select(test, 0, 1), const(1, U8)), Barrier())
+    return *vote, If(eq(get(flag), 1), block)
 
 
 def accumulate(

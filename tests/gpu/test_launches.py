@@ -169,3 +169,35 @@ def test_narrow_rows_of_odd_lengths_keep_the_order_of_their_sums(length):
         values("f2", 9, length),
     )
     assert_same(kernel(x), np.float32(x) / sum_in_pairs(np.float32(x), 1)[:, None])
+
+
+@pytest.mark.parametrize("batch", [1, 7, 9, 16])
+def test_a_resize_of_a_batch_of_any_size_keeps_its_infinities(batch):
+    source, x = "def f(x: f32[N, H, W, 3]): return resize(x, (23, 40))", values("f4", batch, 9, 17, 3)
+    x[-1, 4, 5] = np.inf, -np.inf, 3e38
+    assert_same(kernel_of(source)(x), tdsl.compile(source, target="interp").f(x))
+
+
+def test_a_long_row_is_summed_again_only_if_it_needs_that():
+    source, x = "def f(x: f32[R, N]): return mean_stddev_normalize(x)", values("f4", 3, 20_000)
+    x[1] *= 1e25
+    expected = (x - x.mean(1, "f8", keepdims=True)) / x.std(1, "f8", keepdims=True)
+    np.testing.assert_allclose(kernel_of(source)(x), expected, atol=1e-5)
+
+
+def test_columns_at_an_edge_are_reduced_with_the_rest():
+    kernel, x = kernel_of("def f(x: u8[N, T, C]): return reduce_max(x, 1)"), values("u1", 3, 70, 131)
+    assert_same(kernel(x), x.max(1))
+
+
+@pytest.mark.parametrize("target", ["cpu", "opencl"])
+def test_groups_of_planes_need_no_division_by_a_size(target):
+    source = """
+def f(x: s32[N, 6, H, W]):
+    groups = reshape(x, (N, 2, -1))
+    return reshape(groups - reduce_max(groups, 2, True), x.shape)
+"""
+    kernel, x = tdsl.compile(source, target=target).f, values("i2", 2, 6, 5, 7).astype("i4")
+    divisions = (node for node in walk(kernel._lowered().plan.stages[-1].body) if node.op in ("floordiv", "mod"))
+    assert all(node.args[1].is_const for node in divisions)
+    assert_same(kernel(x), x - x.reshape(2, 2, -1).max(2).repeat(3, 1)[:, :, None, None])
