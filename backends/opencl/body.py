@@ -1,6 +1,5 @@
 """The statements of one launch as OpenCL C."""
 
-from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -50,14 +49,15 @@ class Body:
         reciprocals: Mapping[Expr, str],
     ) -> None:
         self.names, self.memories, self.reciprocals = names, memories, reciprocals
-        self.known = ChainMap(dict(known))
+        self.known = dict(known)
+        self.outside: list[dict[Expr, Value]] = []  # what is known in each enclosing block
         self.lines: list[str] = []
         self.carried: dict[Expr, Value] = {}
         self.loaded_lanes: dict[Expr, list[Element]] = {}  # the lanes of the loads that were emitted last
         self.indices: list[Expr] = []  # those computed in the type `INDEX`, each after its operands
 
     def line(self, text: str) -> None:
-        self.lines.append("    " * len(self.known.maps) + text)
+        self.lines.append("    " * (len(self.outside) + 1) + text)
 
     def declare(self, type_: str, hint: str, text: str) -> str:
         name = self.names.fresh(hint)
@@ -70,10 +70,11 @@ class Body:
             self.lines[-1] += " else {"
         else:
             self.line(f"{opening} {{")
-        outside = self.known, self.loaded_lanes
-        self.known, self.loaded_lanes = self.known.new_child(), {}
+        lanes = self.loaded_lanes
+        self.outside.append(self.known)
+        self.known, self.loaded_lanes = self.known.copy(), {}
         yield
-        self.known, self.loaded_lanes = outside
+        self.known, self.loaded_lanes = self.outside.pop(), lanes
         self.line("}")
 
     def block(self, block: loops.Block) -> None:
@@ -103,7 +104,7 @@ class Body:
 
     def forget_memory(self) -> None:
         """What was read may be written before the next statement."""
-        for scope in self.known.maps:
+        for scope in (*self.outside, self.known):
             for node in [node for node in scope if node.reads_memory]:
                 del scope[node]
 

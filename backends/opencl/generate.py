@@ -1,6 +1,7 @@
 """A vector-stage kernel as OpenCL C, with all that the host needs to launch it."""
 
 from collections.abc import Sequence
+from functools import cache
 from importlib.resources import files
 from math import inf
 from typing import Any, NamedTuple
@@ -168,9 +169,11 @@ def _from_the_host(launch: loops.Launch, own: set[str]) -> tuple[tuple[Expr, ...
 
 def _index_ranges(indices: list[Expr], formulas: list[Expr], limits: dict[Expr, list[Expr]]) -> IndexRanges:
     """The host knows the values of `formulas`, and each variable runs from 0 to one of its limits."""
+    given = {formula: k for k, formula in reversed(list(enumerate(formulas)))}
 
+    @cache
     def operands(node: Expr) -> Sequence[Expr]:
-        if node in formulas or node.op in ("cast", "popcount"):
+        if node in given or node.op in ("cast", "popcount"):
             return ()
         return limits.get(node) or limits_of(node) or [arg for arg in node.args if arg.dtype is INDEX]
 
@@ -178,8 +181,8 @@ def _index_ranges(indices: list[Expr], formulas: list[Expr], limits: dict[Expr, 
     steps: list[tuple[str, Any, tuple[int, ...]]] = []
     for node in walk(*indices, operands=operands):
         args = tuple(at[arg] for arg in operands(node))
-        if node in formulas:
-            steps.append(("given", formulas.index(node), ()))
+        if node in given:
+            steps.append(("given", given[node], ()))
         elif not args:
             steps.append(("within", (0, 64) if node.op == "popcount" else range_of(node), ()))
         elif node in limits:

@@ -1,6 +1,7 @@
 """Rough costs, and the typical values that choices between equally correct forms are made on."""
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from math import prod
 
 from tdsl.lowering.ir.expr import DATA_OPS, MEMORY_OPS, Expr, const, walk
@@ -64,9 +65,11 @@ def typical_count(extents: Mapping[Expr, Expr]) -> int:
 
 def typical(index: Expr, fixed: Mapping[Expr, int] | None = None) -> int:
     """An index's value when sizes are large, and positions lie mid-way, and anything read from memory is 1."""
-    if index.is_const:
-        return int(index.attr)
+    return int(index.attr) if index.is_const else _sampled(index, tuple((fixed or {}).items()))
 
+
+@lru_cache(maxsize=1 << 10)
+def _sampled(index: Expr, fixed: tuple[tuple[Expr, int], ...]) -> int:
     def sample(node: Expr) -> Expr | None:
         if node.op in DATA_OPS:
             return const(1, node.dtype)
@@ -74,7 +77,7 @@ def typical(index: Expr, fixed: Mapping[Expr, int] | None = None) -> int:
             return const(TYPICAL_SIZE if node.op == "size" else TYPICAL_SIZE // 2, node.dtype)
         return None
 
-    value = Rewriter(sample, {variable: const(at) for variable, at in (fixed or {}).items()})(index)
+    value = Rewriter(sample, {variable: const(at) for variable, at in fixed})(index)
     return int(value.attr)
 
 

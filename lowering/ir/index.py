@@ -59,7 +59,8 @@ def _multiply(left: Terms, right: Terms) -> Terms:
 def from_terms(polynomial: Terms) -> Expr:
     """Terms that are added come first, and the constant last among its kind."""
     total = None
-    for monomial in sorted(filter(polynomial.__getitem__, polynomial), key=lambda m: (polynomial[m] < 0, _place(m))):
+    ordered = sorted(polynomial, key=_place)
+    for monomial in [m for m in ordered if polynomial[m] > 0] + [m for m in ordered if polynomial[m] < 0]:
         total = _with_term(total, monomial, polynomial[monomial])
     return const(0) if total is None else total
 
@@ -72,8 +73,8 @@ def _with_term(total: Expr | None, monomial: Monomial, coefficient: int) -> Expr
 
 
 @lru_cache(maxsize=1 << 12)
-def _place(monomial: Monomial) -> tuple[bool, list[tuple[int, bool, str, int]]]:
-    return not monomial, [rank(factor) for factor in monomial]
+def _place(monomial: Monomial) -> tuple[int | str, ...]:
+    return not monomial, *(part for factor in monomial for part in rank(factor))
 
 
 @lru_cache(maxsize=1 << 12)
@@ -89,6 +90,9 @@ def weighted_sum(summands: Iterable[tuple[Expr, int]]) -> Expr:
 def _weighted_terms(summands: Iterable[tuple[Expr, int]]) -> dict[Monomial, int]:
     total: dict[Monomial, int] = {}
     for summand, weight in summands:
+        if weight == 1 and not total:
+            total.update(terms(summand))
+            continue
         for monomial, coefficient in terms(summand).items():
             total[monomial] = total.get(monomial, 0) + weight * coefficient
     return total

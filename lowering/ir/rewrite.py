@@ -30,7 +30,8 @@ class Rewriter:
                 done[node] = node
                 return ()
             if _is_sum(node) and _is_sum(node.args[0]):
-                return [summand for summand, _ in sums.setdefault(node, self._summands(node))]
+                sums[node] = self._summands(node)
+                return [summand for summand, _ in sums[node] if summand not in done]
             return node.args
 
         for node in walk(root, operands=operands):
@@ -42,16 +43,16 @@ class Rewriter:
 
     def _summands(self, node: Expr) -> list[tuple[Expr, int]]:
         """With their signs. Putting each partial sum in normal form would take time that grows as a square."""
-        summands = []
-        while _is_sum(node) and node not in self.done:
+        summands, done = [], self.done
+        while node.op in ("add", "sub") and node not in done:
             summands.append((node.args[1], 1 if node.op == "add" else -1))
             node = node.args[0]
         return [(node, 1), *reversed(summands)]
 
     def _sum(self, node: Expr, summands: list[tuple[Expr, int]]) -> Expr:
-        if all(self.done[summand] is summand for summand, _ in summands):
-            return node
-        return index.weighted_sum((self.done[summand], sign) for summand, sign in summands)
+        done = self.done
+        changed = [(done[summand], sign) for summand, sign in summands]
+        return node if changed == summands else index.weighted_sum(changed)
 
 
 def _is_sum(node: Expr) -> bool:
