@@ -39,18 +39,21 @@ def runs_along_memory(recurrence: Recurrence) -> bool:
 
 
 def launch_walks(recurrence: Recurrence, grid: Grid, when: Expr) -> None:
-    is_along, length = runs_along_memory(recurrence), recurrence.length
-    is_few = le(product(recurrence.batch.values()), FEW_POSITIONS[is_along] * grid.machine.compute_units)
-    is_served = FALSE
-    if not is_short(length):
-        tiles = _Tiles(recurrence, grid, is_along)
-        few = min(FEW_WALKERS, power_of_two_below(2 * typical_count(recurrence.batch) - 1))
-        is_served = tiles.launch(few, when & is_few & lt(GROUP_SIZE, length))
-        many = GROUP_SIZE if le(length, MOST_LOADS).equals(True) else GROUP_SIZE // 2
-        if is_along and recurrence.batch and tiles.launch(many, when & ~is_served) is not FALSE:
+    when &= ~launch_few_walks(recurrence, grid, when)
+    if recurrence.batch and runs_along_memory(recurrence) and not is_short(recurrence.length):
+        walkers = GROUP_SIZE if le(recurrence.length, MOST_LOADS).equals(True) else GROUP_SIZE // 2
+        if _Tiler(recurrence, grid).launch(walkers, when) is not FALSE:
             return
     body = _firsts(recurrence), *_steps(recurrence), *storing(recurrence.lasts)
-    grid.each(recurrence.name, recurrence.batch, body, when & ~is_served, grid.machine.wave)
+    grid.each(recurrence.name, recurrence.batch, body, when, grid.machine.wave)
+
+
+def launch_few_walks(recurrence: Recurrence, grid: Grid, when: Expr) -> Expr:
+    """For a few positions with many steps. Returns the test of sizes for when it runs."""
+    most = FEW_POSITIONS[runs_along_memory(recurrence)] * grid.machine.compute_units
+    suits = le(product(recurrence.batch.values()), most) & lt(GROUP_SIZE, recurrence.length)
+    walkers = min(FEW_WALKERS, power_of_two_below(2 * typical_count(recurrence.batch) - 1))
+    return _Tiler(recurrence, grid).launch(walkers, when & suits)
 
 
 def _firsts(recurrence: Recurrence) -> Let:
@@ -76,11 +79,11 @@ def _steps(recurrence: Recurrence) -> Block:
     return *loop(const(0), whole, count), *loop(whole, length, 1)
 
 
-class _Tiles:
+class _Tiler:
     """`terms` come into local memory and `kept` values go out through it, as few of each as will do."""
 
-    def __init__(self, recurrence: Recurrence, grid: Grid, is_along: bool) -> None:
-        self.recurrence, self.grid, self.is_along = recurrence, grid, is_along
+    def __init__(self, recurrence: Recurrence, grid: Grid) -> None:
+        self.recurrence, self.grid = recurrence, grid
         followers, outputs = recurrence.followers, [write.value for write in recurrence.outputs]
         states = {*followers, *filter(self.needs_state, followers.values())}
         own_values = list(dict.fromkeys(filter(self.needs_state, outputs)))
@@ -111,7 +114,7 @@ class _Tiles:
         cells = {
             node: grid.memory(f"{whole.name}.tile", node.dtype, n * (depth + 1), "group") for node, n in rows.items()
         }
-        tile = _Tile(whole, size, walkers, depth, rows, cells, self.is_along)
+        tile = _Tile(whole, size, walkers, depth, rows, cells)
         body = *tile.fetch(self.terms), Barrier(), *tile.walk(self.terms, self.kept), Barrier(), *tile.write(self.kept)
         own = whole.map(tile.placed(ITEM, whole.step))
         lasts = only_if(lt(ITEM, walkers) & tile.exists(ITEM), *storing(own.lasts)) if whole.lasts else ()
@@ -130,7 +133,6 @@ class _Tile:
     depth: int
     rows: Mapping[Expr, int]
     cells: Mapping[Expr, Memory]
-    is_along: bool
 
     @property
     def positions(self) -> Expr:
@@ -152,7 +154,8 @@ class _Tile:
     def each_cell(self, rows: int, body: Callable[[Expr, Expr], Block]) -> Block:
         """Neighbouring items take the walkers and steps that are neighbours in memory."""
         cell, count = STEP * self.group_size + ITEM, rows * self.depth
-        walker, step = (cell // self.depth, cell % self.depth) if self.is_along else (cell % rows, cell // rows)
+        is_along = runs_along_memory(self.whole)
+        walker, step = (cell // self.depth, cell % self.depth) if is_along else (cell % rows, cell // rows)
         is_cell = lt(cell, count) if count % self.group_size else TRUE
         return repeat(STEP, -(-count // self.group_size), *only_if(is_cell, *body(walker, step)))
 

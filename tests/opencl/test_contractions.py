@@ -11,7 +11,7 @@ from oclgrind_support import assert_clean_under_oclgrind
 from opencl_support import exactly_sized, sum_in_pairs, values
 
 import tdsl
-from tdsl.lowering.gpu.contractions import launches, sums
+from tdsl.lowering.gpu.contractions import launches
 from tdsl.lowering.gpu.contractions.direct import Direct
 from tdsl.lowering.gpu.contractions.tiled import Side, Tile
 from tdsl.lowering.ir.loops import Launch
@@ -55,7 +55,7 @@ CASES = {
     "rows that are walked": Case(
         "def f(a: f32[M, K], b: f32[K]): return a @ b",
         Direct(64),
-        [(values("f4", m, k), values("f4", k)) for m, k in ((3, 0), (150, 70), (300, 260), (2, 515), (1, 1100))],
+        [(values("f4", m, k), values("f4", k)) for m, k in ((3, 0), (150, 70), (300, 260), (2, 515))],
         lambda a, b: matrix_product(a, b[:, None])[:, 0],
     ),
     "square tiles": Case(
@@ -106,7 +106,6 @@ def check(name, place=lambda array: array):
     with (
         mock.patch.object(launches, "_cheapest", lambda *_: case.kernel),
         mock.patch.object(launches, "tiles_for", lambda *_: [case.kernel]),
-        mock.patch.object(sums, "MANY_PARTS", 3),
     ):
         own = f"f{list(CASES).index(name)}"  # which keeps it apart in the cache
         kernel = getattr(tdsl.compile(case.source.replace("def f", f"def {own}"), target="opencl"), own)
@@ -123,6 +122,13 @@ def on_a_large_gpu(source):
 @pytest.mark.parametrize("name", ["f16, transposed", "bytes in batches", "an ordinary sum"])
 def test_tiles_on_the_default_device(name):
     check(name)
+
+
+def test_many_chains_are_added_in_turn():
+    a, b = values("f4", 2, 70 * 256), values("f4", 70 * 256)
+    chains = np.stack([matrix_product(a[:, k : k + 256], b[k : k + 256, None])[:, 0] for k in range(0, len(b), 256)])
+    kernel = tdsl.compile("def f(a: f32[M, K], b: f32[K]): return a @ b", target="opencl").f
+    assert_same_bits(kernel(a, b), np.cumsum(chains, 0)[-1])
 
 
 def test_each_kernel_keeps_the_order_and_is_clean_under_oclgrind(tmp_path):

@@ -10,7 +10,7 @@ from functools import cached_property
 
 from tdsl.lowering.gpu.contractions.nest import Contraction, Position
 from tdsl.lowering.gpu.grid import GROUP, ITEM, STEP, Grid, get, only_if, put, repeat, unravel
-from tdsl.lowering.gpu.walks import launch_walks
+from tdsl.lowering.gpu.walks import launch_few_walks
 from tdsl.lowering.ir.build import FALSE, ceil_div, eq, lt, minimum, multiply_add, nothing, ravel, select
 from tdsl.lowering.ir.expr import Expr, carried, const, var
 from tdsl.lowering.ir.loops import Block, For, If, Memory, Node, Store, Write
@@ -21,7 +21,6 @@ from tdsl.lowering.loops.flatten import flat_offset
 from tdsl.lowering.sequences.recurrence import Recurrence, State
 
 PART, SLOT, TERM = var("grid.part"), var("grid.slot"), var("grid.term")
-MANY_PARTS = 128  # more are worth a group's fetching
 PARTS_AT_ONCE = 16  # whose loads are under way together
 
 
@@ -96,9 +95,8 @@ class Sums:
         adding, total = self.of_parts(chains_of(contraction.length), get(self.partials, PART * results + number))
         body = *adding, Store((contraction.write(unravel(number, contraction.loops), total),))
         guarded = If(lt(number, results), body)
-        is_long = self.is_split & (FALSE if contraction.is_pairwise else lt(MANY_PARTS, chains_of(contraction.length)))
-        self.grid.launch(self.partials.name, ceil_div(results, size), size, (guarded,), self.is_split & ~is_long)
-        launch_walks(self._over_parts(), self.grid, is_long)
+        is_walked = FALSE if contraction.is_pairwise else launch_few_walks(self._over_parts(), self.grid, self.is_split)
+        self.grid.launch(self.partials.name, ceil_div(results, size), size, (guarded,), self.is_split & ~is_walked)
 
     def _over_parts(self) -> Recurrence:
         contraction, total = self.contraction, carried("total", self.contraction.dtype)
