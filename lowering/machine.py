@@ -17,6 +17,7 @@ class Machine(NamedTuple):
     has_masks: bool = False  # then loading or storing part of a register costs no more than the whole
     byte_dots: tuple[tuple[str, str], ...] = ()  # the pairs of types whose products one instruction sums in fours
     has_short_dot: bool = False  # whether one sums products of s16 in twos
+    has_float_extremes: bool = True  # whether its min and max of floats mind NaN and the sign of zero at little cost
     multiplies_by_lane: bool = False  # whether a factor may be one lane of a register, at no cost
     features: tuple[str, ...] = ()  # which of its optional instructions this CPU has
     is_gpu: bool = False

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from operator import or_
 
-from tdsl.backends.emit.offsets import clamp_tests, lane_values, low_words, row_of, unclamped
+from tdsl.backends.emit.offsets import clamp_tests, lane_values, low_words, row_of, unclamped, unclamped_lanes
 from tdsl.backends.emit.select import Recipe, Registers, Selector, same_as
 from tdsl.lowering.analysis.ranges import fits, range_of
 from tdsl.lowering.ir import index
@@ -105,9 +105,10 @@ class Gathers:
         self.selector.by_lanes.append(node)
         family, lanes, size = self.family(node), node.lanes, self.sizes[node.attr]
         picks = [min(k, lanes - 1) for k in range(self.selector.isa.count(node) * self.selector.isa.lanes(node.dtype))]
-        offsets, tests = next(iter(family)).args[0], clamp_tests(member.args[0] for member in family)
+        offsets = [member.args[0] for member in family]
+        tests = clamp_tests(offsets)
         # Where there is other code to fall back on, a huge array can have that too.
-        starts = lane_values(cast(low_words(offsets), INDEX) if tests else offsets)
+        starts = unclamped_lanes(offsets) if tests else lane_values(offsets[0])
         columns = _rows(node, starts, [(pick, column) for column in family.values() for pick in picks])
         if tests:
             apart = [Expr("by_lanes", node.dtype, (member,), None, lanes) for member in family]

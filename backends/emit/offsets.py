@@ -1,13 +1,13 @@
 """The offsets of a gather, a vector of indices, taken apart."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from tdsl.lowering.analysis.ranges import range_of
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import apply, bitcast, cast, maximum, minimum, ne, sat_cast, splat
-from tdsl.lowering.ir.expr import Expr, const, walk
+from tdsl.lowering.ir.expr import Expr, const, load, walk
 from tdsl.lowering.ir.pattern import matches, parse_pattern
 from tdsl.lowering.ir.types import INDEX, S32, U32
 
@@ -42,11 +42,13 @@ def _rows(base: Expr, vector: Expr) -> list[tuple[Expr, int]]:
     return [splits[row] for row in rows]
 
 
-def lane_values(vector: Expr) -> list[Expr]:
+def lane_values(vector: Expr, known: Mapping[Expr, list[Expr]] | None = None) -> list[Expr]:
     """Each lane as a scalar. Scalar code does the arithmetic that is slow in vectors of 64 bits."""
     lanes: dict[Expr, list[Expr]] = {}
     for node in _vectors(vector):
-        if _is_steady(node):
+        if known and node in known:
+            lanes[node] = known[node]
+        elif _is_steady(node):
             lanes[node] = [_scalar_of(node)] * node.lanes
         elif node.op == "vector":
             lanes[node] = [const(value) for value in node.attr]
@@ -98,10 +100,31 @@ def clamp_tests(vectors: Iterable[Expr]) -> list[Expr]:
         if (found := _origin(node))[0] is not node:
             subscripts[found[0]][node.args[0]] = found[1]
     tests = []
-    for steps in subscripts.values():
+    for origin, steps in subscripts.items():
         first, *others = steps
-        tests += [ne(other - first, steps[other] - steps[first]) for other in others]
+        if others and _is_a_table(origin):
+            tests += [ne(subscript, origin + step) for subscript, step in steps.items()]
+        else:
+            tests += [ne(other - first, steps[other] - steps[first]) for other in others]
     return tests
+
+
+def unclamped_lanes(vectors: Sequence[Expr]) -> list[Expr]:
+    """Each lane of the first as a scalar, where no `clamp_tests` hold. A table's lanes come straight from memory."""
+    steps: dict[Expr, set[int]] = defaultdict(set)
+    for origin, step in map(_origin, _vectors(*vectors)):
+        steps[origin].add(step)
+    known = {}
+    for node in _vectors(vectors[0]):
+        origin, step = _origin(node)
+        if len(steps[origin]) > 1 and _is_a_table(origin):
+            (memory, places), (start,) = origin.attr, origin.args
+            known[node] = [cast(load(memory, origin.dtype, start + place), INDEX) + step for place in places]
+    return lane_values(vectors[0], known) if known else lane_values(cast(low_words(vectors[0]), INDEX))
+
+
+def _is_a_table(origin: Expr) -> bool:
+    return origin.op == "load" and len(origin.args) == 1
 
 
 def _origin(subscript: Expr) -> tuple[Expr, int]:

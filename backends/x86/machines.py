@@ -8,7 +8,7 @@ from tdsl.lowering.machine import Machine
 _SCHEDULING = ("-fschedule-insns", "-fsched-pressure")
 
 AVX2 = Cpu(
-    Machine("avx2", vector_bytes=32, has_short_dot=True),
+    Machine("avx2", vector_bytes=32, has_short_dot=True, has_float_extremes=False),
     architecture="x86_64",
     isa="tdsl.backends.x86.avx2.Avx2",
     header="immintrin.h",

@@ -16,13 +16,13 @@ from math import ceil
 from typing import NamedTuple
 
 from tdsl.lowering.analysis.cost import byte_cost, cost, usual_nodes, usual_operands
-from tdsl.lowering.ir.build import cast, ceil_div, in_pairs, lt, minimum, ne, select, splat
+from tdsl.lowering.ir.build import bitcast, cast, ceil_div, in_pairs, lt, minimum, ne, select, splat
 from tdsl.lowering.ir.expr import Expr, carried, const, load, shuffle, var, walk
 from tdsl.lowering.ir.loops import Assign, Block, For, If, Let, LoopProgram, Memory, Node, Store, Task, Write, transform
 from tdsl.lowering.ir.ops import SEQUENTIAL_OPS, is_ordered
 from tdsl.lowering.ir.program import reductions_in
 from tdsl.lowering.ir.rewrite import substitute, substitution
-from tdsl.lowering.ir.types import BOOL, INDEX, U8, DType, integer
+from tdsl.lowering.ir.types import BOOL, F32, INDEX, S32, U8, U32, DType, integer
 from tdsl.lowering.loops.reductions import STACK, Accumulator, Total
 from tdsl.lowering.machine import BLOCK_BYTES, Machine
 from tdsl.lowering.vector.chains import in_sequence, with_small_pairs
@@ -37,6 +37,7 @@ from tdsl.lowering.vector.steps import (
 )
 
 BLOCK_INSTRUCTIONS = 384
+FEWEST_BY_BITS = 8  # vectors of floats whose extreme is found sooner from their bits
 MOST_TERMS, MOST_UNORDERED_TERMS, MOST_VECTORS = 8, 4, 16  # in a block
 TREE_COST = 2  # of bringing a register's neighbouring lanes together
 
@@ -132,7 +133,10 @@ class _Carrier:
         vectors = [each for each in blocks if all(map(_is_extreme, each.trees))]
         if vectors:
             in_lanes = Accumulator(f"{name}.lanes", [each._replace(lanes=lengths[-2]) for each in totals], self.stack)
-            folded = [each._replace(trees=[_folded(tree, lengths[-2]) for tree in each.trees]) for each in vectors]
+            folded = [
+                each._replace(trees=[_folded(tree, lengths[-2], self.machine) for tree in each.trees])
+                for each in vectors
+            ]
             across = [_horizontal(total.op, value) for total, value in zip(totals, in_lanes.values)]
             body = *in_lanes.start(), *self.loops(folded, in_lanes, axis, start), *accumulator.finish(start, across)
             start = vectors[-1].stop
@@ -231,10 +235,15 @@ def _is_extreme(tree: Expr) -> bool:
     return tree.op == "horizontal" and tree.attr in ("min", "max") and tree.dtype not in (BOOL, INDEX)
 
 
-def _folded(tree: Expr, lanes: int) -> Expr:
+def _folded(tree: Expr, lanes: int, machine: Machine) -> Expr:
     """A `horizontal` that stops at so many lanes."""
     (vector,) = tree.args
-    return in_pairs(tree.attr, [shuffle([vector], range(k, k + lanes)) for k in range(0, vector.lanes, lanes)])
+    parts = [shuffle([vector], range(k, k + lanes)) for k in range(0, vector.lanes, lanes)]
+    if tree.dtype is F32 and not machine.has_float_extremes and len(parts) >= FEWEST_BY_BITS:
+        # Both extremes, and a NaN of either sign, are among these three extremes of the bits.
+        ways = ("min", S32), ("max", S32), ("max", U32)
+        parts = [bitcast(in_pairs(op, [bitcast(part, bits) for part in parts]), F32) for op, bits in ways]
+    return in_pairs(tree.attr, parts)
 
 
 def _padded(vector: Expr, total: Total, count: Expr) -> Expr:

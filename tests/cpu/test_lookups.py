@@ -39,3 +39,11 @@ def test_a_table_of_several_pages(dtype):
     np.testing.assert_array_equal(look_up(x, table), table[np.clip(x, 0, 767)])
     report = look_up.explain(x, table)
     assert ("gathered" in report) == ("on avx512" not in report)
+
+
+def test_neighbours_at_places_from_a_table_are_clamped_where_they_must_be(target):
+    source = "def f(x: f32[R, N], at: s32[K]): return compute((R, K), lambda r, k: x[r, at[k] + 1] - x[r, at[k]])"
+    x, at = np.random.default_rng(0).random((3, 50), np.float32), np.arange(100, dtype="i4") % 49
+    at[[20, 50, 51, 90]] = -1, 49, 2**31 - 2, -(2**31)
+    expected = x[:, np.clip(at + 1, 0, 49)] - x[:, np.clip(at, 0, 49)]
+    np.testing.assert_array_equal(tdsl.compile(source, target=target).f(x, at), expected)

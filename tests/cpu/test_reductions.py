@@ -112,3 +112,13 @@ def test_totals_of_interleaved_channels(name, channels):
         x[:, 0] = limits.max
         for got, expected in zip(totals(x), (x.sum(0), x[1:].max(0))):
             np.testing.assert_array_equal(got, expected, str(length))
+
+
+def test_the_extremes_of_long_rows_mind_signs_zeros_and_either_nan(target):
+    kernel = tdsl.compile("def f(x: f32[R, N]): return reduce_min(x, 1), reduce_max(x, 1)", target=target).f
+    x = np.float32([[2], [-2], [0], [-0.0], [2], [-2], [2], [-2]]).repeat(300, 1)
+    x[:, 77] = 1, -1, -0.0, 0, -np.nan, np.nan, -np.inf, np.inf
+    low, high = kernel(x)
+    np.testing.assert_array_equal(low, [1, -2, 0, 0, np.nan, np.nan, -np.inf, -2])
+    np.testing.assert_array_equal(high, [2, -1, 0, 0, np.nan, np.nan, 2, np.inf])
+    assert np.signbit([low[2:4], high[2:4]]).tolist() == [[True, True], [False, False]]
