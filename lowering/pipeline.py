@@ -127,7 +127,7 @@ PASSES = [
     Pass("prefetch_rows", prefetch_rows, "cpu", LoopProgram),
     _grid_pass("results", "read_results"),
     _grid_pass("twins", "pair_twins"),
-    _grid_pass("chains", "merge_chains"),
+    _grid_pass("nested", "merge_nested"),
     _grid_pass("tables", "tabulate_positions"),
     _grid_pass("distribute", "place_on_grid"),
     Pass("distribute", _GRID_FORMS.lowered, "gpu"),

@@ -36,7 +36,7 @@ def place_on_grid(program: Program, machine: Machine) -> Program:
             names = {stage.name for stage in each.stages}
             place, held = "rows", names
             if isinstance(each, Fusion):
-                place, held = "team", names - {member.stage.name for member in each.members if not member.is_total}
+                place, held = "team", names - {fused.stage.name for fused in each.operations if not fused.is_total}
             places |= {name: place for name in held - wanted if readers[name] <= names}
     return program.map_stages(lambda stage: replace(stage, place=places.get(stage.name, "store")))
 

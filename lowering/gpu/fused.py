@@ -98,7 +98,7 @@ class _Builder:
     """Past the end of the terms a member takes the last one again, which needs no branch."""
 
     def __init__(self, fusion: Fusion, shares: Shares, grid: Grid) -> None:
-        self.fusion, self.shares, self.grid, self.name = fusion, shares, grid, fusion.members[-1].stage.name
+        self.fusion, self.shares, self.grid, self.name = fusion, shares, grid, fusion.operations[-1].stage.name
         self.team, self.step, self.steps, self.batches = shares.team, shares.step, shares.steps, shares.batches
         self.values, self.body = shares.terms.values, list[Node]()
 
@@ -108,9 +108,9 @@ class _Builder:
         self.replace(position | self.shares.position(clamped=True))
         self.load_early()
         placed, delivery = substitution(position | self.shares.position(clamped=False)), list[Write]()
-        for member, offset in zip(self.fusion.members, map(placed, self.shares.terms.offsets)):
-            stage = member.stage
-            if member.is_total:
+        for fused, offset in zip(self.fusion.operations, map(placed, self.shares.terms.offsets)):
+            stage = fused.stage
+            if fused.is_total:
                 total = self.reduce(Fold.of(stage)) if stage.reduction else self.take()
                 self.replace({stand_in(stage): total})
                 delivery += [Write(stage.name, offset, total)] if stage.place == "store" else []

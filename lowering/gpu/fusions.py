@@ -13,10 +13,10 @@ from tdsl.lowering.ir.expr import Expr, read, var
 from tdsl.lowering.ir.program import Program, Stage, reads_in
 from tdsl.lowering.ir.rewrite import substitute
 
-MAX_MEMBERS = 12
+MAX_OPERATIONS = 12
 
 
-class Chain(NamedTuple):
+class Operation(NamedTuple):
     """One stage, or the several of a reduction over several axes: `body` over the `reduced` axes, outermost first."""
 
     stages: tuple[Stage, ...]
@@ -24,7 +24,7 @@ class Chain(NamedTuple):
     reduced: Loops
 
     @classmethod
-    def of(cls, stage: Stage, inner: "Chain | None" = None) -> "Chain":
+    def of(cls, stage: Stage, inner: "Operation | None" = None) -> "Operation":
         reduced = {stage.reduction.axis: stage.reduction.extent} if stage.reduction else {}
         if inner is None:
             return cls((stage,), stage.body, reduced)
@@ -35,13 +35,13 @@ class Chain(NamedTuple):
         return cls((*inner.stages, stage), body, reduced | {renamed[axis]: n for axis, n in inner.reduced.items()})
 
 
-class Member(NamedTuple):
-    """The last stage of a chain, with its indices and the chain's body in the variables of a fusion."""
+class FusedOperation(NamedTuple):
+    """The last stage of an operation, with its indices and the operation's body in the variables of a fusion."""
 
     stage: Stage
     indices: tuple[Expr, ...]
     value: Expr
-    is_total: bool  # a reduction, or a function of totals. Any other member has an element for each term.
+    is_total: bool  # a reduction, or a function of totals. Any other has an element for each term.
 
 
 @dataclass
@@ -50,48 +50,48 @@ class Fusion:
 
     loops: Loops
     terms: Loops
-    members: list[Member]
+    operations: list[FusedOperation]
     stages: list[Stage]
 
     @classmethod
-    def of(cls, chain: Chain) -> "Fusion":
-        stage, renamed = chain.stages[-1], {axis: var(f"grid.term{k}") for k, axis in enumerate(chain.reduced)}
-        terms = {renamed[axis]: extent for axis, extent in chain.reduced.items()}
-        member = Member(stage, stage.axes, substitute(chain.body, renamed), is_total=True)
-        return cls(dict(zip(stage.axes, stage.shape)), terms, [member], list(chain.stages))
+    def of(cls, operation: Operation) -> "Fusion":
+        stage, renamed = operation.stages[-1], {axis: var(f"grid.term{k}") for k, axis in enumerate(operation.reduced)}
+        terms = {renamed[axis]: extent for axis, extent in operation.reduced.items()}
+        fused = FusedOperation(stage, stage.axes, substitute(operation.body, renamed), is_total=True)
+        return cls(dict(zip(stage.axes, stage.shape)), terms, [fused], list(operation.stages))
 
     @property
     def normalizes(self) -> bool:
-        return not all(member.is_total for member in self.members)
+        return not all(fused.is_total for fused in self.operations)
 
     @property
     def holds_terms(self) -> bool:
         """Whether it goes over its terms more than once. Reductions of one kind that need no totals go together."""
-        names, first = {stage.name for stage in self.stages}, self.members[0].stage
-        later = [member for member in self.members[1:] if member.stage.reduction]
-        needs_totals = any(node.attr in names for member in later for node in reads_in(member.value))
-        return self.normalizes or needs_totals or not all(are_alike(member.stage, first) for member in later)
+        names, first = {stage.name for stage in self.stages}, self.operations[0].stage
+        later = [fused for fused in self.operations[1:] if fused.stage.reduction]
+        needs_totals = any(node.attr in names for fused in later for node in reads_in(fused.value))
+        return self.normalizes or needs_totals or not all(are_alike(fused.stage, first) for fused in later)
 
-    def admit(self, chain: Chain) -> bool:
-        """Takes the chain if it has terms or totals in common with the members, and reads no other team's totals."""
-        stage, names = chain.stages[-1], {stage.name for stage in self.stages}
-        totals = {read(each.stage.name, each.stage.dtype, self.loops) for each in self.members if each.is_total}
-        terms = {node for member in self.members for node in reads_in(member.value) if node.uses_any(self.terms)}
-        for renamed in self._renamings(chain) if len(self.members) < MAX_MEMBERS else ():
-            value = substitute(chain.body, renamed)
+    def admit(self, operation: Operation) -> bool:
+        """Takes the operation if it has terms or totals in common with the others, and reads no other team's totals."""
+        stage, names = operation.stages[-1], {stage.name for stage in self.stages}
+        totals = {read(each.stage.name, each.stage.dtype, self.loops) for each in self.operations if each.is_total}
+        terms = {node for fused in self.operations for node in reads_in(fused.value) if node.uses_any(self.terms)}
+        for renamed in self._renamings(operation) if len(self.operations) < MAX_OPERATIONS else ():
+            value = substitute(operation.body, renamed)
             inside = {node for node in reads_in(value) if node.attr in names}
-            if inside <= totals and (inside or (chain.reduced and terms.intersection(reads_in(value)))):
+            if inside <= totals and (inside or (operation.reduced and terms.intersection(reads_in(value)))):
                 indices = tuple(renamed[axis] for axis in stage.axes)
-                self.members.append(Member(stage, indices, value, is_total=len(indices) == len(self.loops)))
-                self.stages += chain.stages
+                self.operations.append(FusedOperation(stage, indices, value, is_total=len(indices) == len(self.loops)))
+                self.stages += operation.stages
                 return True
         return False
 
-    def _renamings(self, chain: Chain) -> list[dict[Expr, Expr]]:
-        """The ways in which the chain's axes can stand for the loops and the terms, or for the loops alone."""
-        stage, found = chain.stages[-1], []
-        extents = dict(zip(stage.axes, stage.shape)) | chain.reduced
-        choices = [tuple(chain.reduced)] if chain.reduced else [*combinations(stage.axes, len(self.terms)), ()]
+    def _renamings(self, operation: Operation) -> list[dict[Expr, Expr]]:
+        """The ways in which the operation's axes can stand for the loops and the terms, or for the loops alone."""
+        stage, found = operation.stages[-1], []
+        extents = dict(zip(stage.axes, stage.shape)) | operation.reduced
+        choices = [tuple(operation.reduced)] if operation.reduced else [*combinations(stage.axes, len(self.terms)), ()]
         for term_axes in choices:
             axes = [*(axis for axis in extents if axis not in term_axes), *term_axes]
             wanted = self.loops | self.terms if term_axes else self.loops
@@ -128,21 +128,21 @@ def _fusions(program: Program, links: Collection[str]) -> list[Fusion | Stage]:
     """A stage may move up to an earlier fusion, if its operands are there by then."""
     found: list[Fusion | Stage] = []
     places: dict[str, int] = {}
-    waiting: dict[str, Chain] = {}
+    waiting: dict[str, Operation] = {}
     epilogues = epilogues_of(program)
     for stage in program.stages:
         term = unguarded(stage)
-        chain = Chain.of(stage, waiting.get(term.attr) if term.op == "read" else None)
+        operation = Operation.of(stage, waiting.get(term.attr) if term.op == "read" else None)
         if stage.name in links:
-            waiting[stage.name] = chain
+            waiting[stage.name] = operation
             continue
-        operands = [places.get(node.attr, 0) for node in reads_in(chain.body)]
+        operands = [places.get(node.attr, 0) for node in reads_in(operation.body)]
         stands_alone = stage.origin or stage.contracts or stage.name in epilogues
         for place in range(len(found) if stands_alone else max(operands, default=0), len(found)):
-            if isinstance(fusion := found[place], Fusion) and fusion.admit(chain):
+            if isinstance(fusion := found[place], Fusion) and fusion.admit(operation):
                 places[stage.name] = place
                 break
         else:
             places[stage.name] = len(found)
-            found.append(Fusion.of(chain) if stage.reduction and not stands_alone else stage)
+            found.append(Fusion.of(operation) if stage.reduction and not stands_alone else stage)
     return found

@@ -68,15 +68,15 @@ class _Joiner:
 
     def alternatives(self, scan: Scan, launches: Sequence[Launch]) -> list[Launch]:
         """The joined launch, and then the separate ones. A call's sizes give groups only to the cheaper choice."""
-        members: list[Launch] = []
+        joinable: list[Launch] = []
         for launch in filter(_is_for_small_calls, launches):
-            members += [launch] if launch.group_shape[0] <= self.size and self.has_room([*members, launch]) else []
+            joinable += [launch] if launch.group_shape[0] <= self.size and self.has_room([*joinable, launch]) else []
         excess = const(0)
-        for launch in members:
+        for launch in joinable:
             groups, each = launch.group_counts[0], GROUP_COST + round(_work(launch.body))
             excess += groups * each - minimum(groups, 1) * (each + LAUNCH_COST)
-        is_joined = lt(excess, 0) & all_of(eq(each.group_counts[0], 0) for each in launches if each not in members)
-        steps = For(scan.step, const(0), scan.length, tuple(node for launch in members for node in self.turns(launch)))
+        is_joined = lt(excess, 0) & all_of(eq(each.group_counts[0], 0) for each in launches if each not in joinable)
+        steps = For(scan.step, const(0), scan.length, tuple(node for launch in joinable for node in self.turns(launch)))
         joined = Launch(launches[-1].name, (GROUP,), (select(is_joined, 1, 0),), (ITEM,), (self.size,), (steps,))
         return [joined, *(replace(k, group_counts=(select(is_joined, 0, k.group_counts[0]),)) for k in launches)]
 
@@ -89,10 +89,10 @@ class _Joiner:
     def turns(self, launch: Launch) -> Block:
         """No barrier may be skipped, as PoCL gets such code wrong. So a launch with no groups idles through its own."""
         groups, body = launch.group_counts[0], transform(launch, expr=substitution({GROUP: TURN})).body
-        is_member = lt(ITEM, launch.group_shape[0]) if launch.group_shape[0] < self.size else TRUE
+        is_needed = lt(ITEM, launch.group_shape[0]) if launch.group_shape[0] < self.size else TRUE
         if not _holds(Barrier, launch):
-            return *repeat(TURN, groups, *only_if(is_member, *body)), Barrier(is_global=True)
-        return repeat(TURN, maximum(groups, 1), *_only_for(is_member & lt(0, groups), body), Barrier(is_global=True))
+            return *repeat(TURN, groups, *only_if(is_needed, *body)), Barrier(is_global=True)
+        return repeat(TURN, maximum(groups, 1), *_only_for(is_needed & lt(0, groups), body), Barrier(is_global=True))
 
 
 def _is_for_small_calls(launch: Launch) -> bool:

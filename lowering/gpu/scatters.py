@@ -74,7 +74,7 @@ def _has_keys(updates: Updates) -> bool:
 
 
 def _by_keys(updates: Updates, grid: Grid, when: Expr) -> None:
-    """The target becomes 32-bit integers for the while: a narrow sum wraps at the end, and floats have their keys."""
+    """The target becomes 32-bit integers meanwhile: a narrow sum wraps at the end, and floats have their keys."""
     target, fold = updates.target, Fold(updates.target.name, updates.op, updates.target.dtype)
     memory = grid.scratch(f"{target.name}.keys", S32, product(target.shape), when)
     elements = {var(f"i{k}"): extent for k, extent in enumerate(target.shape)}

@@ -28,7 +28,8 @@ class Shares:
 
     def __init__(self, fusion: Fusion, terms: Terms, grid: Grid, is_along: bool, room: Room) -> None:
         self.terms, self.is_spread = terms, is_along and terms.lanes == 1
-        self.step, (group_size, members, most_terms) = LANE if terms.lanes > 1 else STEP, room
+        self.step = LANE if terms.lanes > 1 else STEP
+        group_size, members, most_terms = room
         # With every axis but the outermost filled up to a power of two, its terms are a subtree of the whole.
         self.inner = list(terms.loops)[1:]
         self.filled = terms.loops | {axis: power_of_two_above(terms.loops[axis]) for axis in self.inner}
@@ -99,7 +100,7 @@ class Shares:
 
     def _local_bytes(self, fusion: Fusion) -> int:
         """For each item. The reductions of one type use it in turn."""
-        folds = [Fold.of(member.stage) for member in fusion.members if member.stage.reduction]
+        folds = [Fold.of(fused.stage) for fused in fusion.operations if fused.stage.reduction]
         ordered = sum(dtype.itemsize for dtype in {fold.dtype for fold in folds if fold.is_ordered})
         combined = sum(dtype.itemsize for dtype in {fold.as_integers.dtype for fold in folds})
         return (self.steps * self.is_spread + self.batches) * ordered + Team.CELLS * combined

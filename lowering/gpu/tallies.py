@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tdsl.lowering.analysis.facts import Facts
 from tdsl.lowering.analysis.ranges import contains, range_of
-from tdsl.lowering.gpu.fusions import Chain
+from tdsl.lowering.gpu.fusions import Operation
 from tdsl.lowering.gpu.grid import GROUP, ITEM, LANE, Grid, get
 from tdsl.lowering.gpu.nests import Loops
 from tdsl.lowering.gpu.teams import Fold, Team
@@ -26,7 +26,7 @@ MAX_TOTALS = 4
 
 
 class Tally(NamedTuple):
-    stages: tuple[Stage, ...]  # the chain that it stands for
+    stages: tuple[Stage, ...]  # the operation that it stands for
     terms: Stage  # in the shape of the elementwise stage
 
     @property
@@ -52,23 +52,23 @@ def with_tallies(stages: list[Stage], links: Collection[str]) -> tuple[list[Stag
 
 def _tally_for(stage: Stage, others: Sequence[Stage], links: Collection[str]) -> Tally | None:
     """Among the others, a reduction that reads only what the stage does, or the stage itself."""
-    chains: dict[str, Chain] = {}
+    operations: dict[str, Operation] = {}
     for other in others:
         is_linked = other.body.op == "read" and other.body.attr in links
-        chain = chains[other.name] = Chain.of(other, chains.get(other.body.attr) if is_linked else None)
+        operation = operations[other.name] = Operation.of(other, operations.get(other.body.attr) if is_linked else None)
         count = product(other.shape)
         if other.name in links or not count.is_const or not 0 < count.attr <= MAX_TOTALS:
             continue
-        if position := _position(chain.reduced, other, stage):
-            term = Facts().within(stage.extents).simplify(substitute(chain.body, position))
+        if position := _position(operation.reduced, other, stage):
+            term = Facts().within(stage.extents).simplify(substitute(operation.body, position))
             term = substitute(term, {read(stage.name, stage.dtype, stage.axes): stage.body})
             if (reads := set(reads_in(term))) and reads <= set(stage.reads):
-                return Tally(chain.stages, replace(stage, name=f"{other.name}.terms", body=term))
+                return Tally(operation.stages, replace(stage, name=f"{other.name}.terms", body=term))
     return None
 
 
 def _position(reduced: Loops, last: Stage, stage: Stage) -> dict[Expr, Expr] | None:
-    """The variables of a chain, in those of the stage. One reduced axis may run over several of its axes."""
+    """The variables of an operation, in those of the stage. One reduced axis may run over several of its axes."""
     position, left = {}, list(stage.extents.items())
     for axis, extent in reduced.items():
         count = next((k for k in range(1, len(left) + 1) if product(n for _, n in left[:k]) is extent), None)

@@ -19,7 +19,7 @@ MAX_LANES = 8
 
 class Terms(NamedTuple):
     loops: Loops
-    values: list[Expr]  # for each member
+    values: list[Expr]  # for each operation
     offsets: list[Expr]
     lanes: int = 1
     holds: Expr = TRUE  # a test of sizes that this form needs
@@ -27,8 +27,8 @@ class Terms(NamedTuple):
     @classmethod
     def of(cls, fusion: Fusion, grid: Grid) -> "Terms":
         totals = substitution({read(s.name, s.dtype, fusion.loops): stand_in(s) for s in fusion.stages})
-        values = map(flattener(locator(grid.buffers)), (totals(member.value) for member in fusion.members))
-        offsets = [flat_offset(grid.buffers[member.stage.name], member.indices) for member in fusion.members]
+        values = map(flattener(locator(grid.buffers)), (totals(fused.value) for fused in fusion.operations))
+        offsets = [flat_offset(grid.buffers[fused.stage.name], fused.indices) for fused in fusion.operations]
         return cls(fusion.terms, list(values), offsets)
 
     @property

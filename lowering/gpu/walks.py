@@ -33,9 +33,8 @@ TILE = var("grid.tile")
 
 
 def runs_along_memory(recurrence: Recurrence) -> bool:
-    return (
-        abs(step_of(recurrence.leading_offset, recurrence.step, typical_extent(recurrence.length)) or 0) <= SHORT_AXIS
-    )
+    stride = step_of(recurrence.leading_offset, recurrence.step, typical_extent(recurrence.length))
+    return abs(stride or 0) <= SHORT_AXIS
 
 
 def launch_walks(recurrence: Recurrence, grid: Grid, when: Expr) -> None:

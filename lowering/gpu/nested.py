@@ -1,4 +1,4 @@
-"""A reduction over several axes comes as a chain of stages. If it can be one stage, it takes fewer launches.
+"""A reduction over several axes comes as a stage for each. If it can be one stage, it takes fewer launches.
 
 stage a[i] in [H]: max over r in W of x[i, r]
 stage b[] in []: max over r in H of a[r]        ->      stage b[] in []: max over r in H * W of x[r // W, r % W]
@@ -15,7 +15,7 @@ from tdsl.lowering.machine import Machine
 from tdsl.lowering.tensor.nested_reductions import merged
 
 
-def merge_chains(program: Program, machine: Machine) -> Program:
+def merge_nested(program: Program, machine: Machine) -> Program:
     """Leaves alone a stage that shares its terms with another."""
     fusions = (each for each in find_fusions(program) if isinstance(each, Fusion) and each.holds_terms)
     links = links_of(program) - {stage.name for fusion in fusions for stage in fusion.stages}
