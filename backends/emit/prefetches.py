@@ -16,11 +16,13 @@ from tdsl.lowering.machine import CACHE_LINE
 
 MOST_WRITTEN_ROWS, MOST_READ_ROWS = 8, 3  # more are streams enough to keep memory busy
 LINES_AT_ONCE = 4
+HELD_ROW_BYTES = 1 << 13  # that the first-level cache can keep beside the rows in use
 
 # A store that misses the cache holds up those behind it. But a line that is to be streamed must not be fetched.
 WRITE_DISTANCE = 512
 WRITE = f"__builtin_prefetch((const char *)&{{element}} + {WRITE_DISTANCE}, 0, 3);"
 WRITE_BESIDE_STREAMS = WRITE.replace(str(WRITE_DISTANCE), f"(stream ? 0 : {WRITE_DISTANCE})")
+READ_NOW = "__builtin_prefetch(&{element}, 0, 3);"
 READ = "tdsl_read_ahead(&{element}, {number});"
 READ_AHEAD = """/* Asks for some lines of the next 32 KB. Its 8 pages take turns, as a CPU fetches ahead
    only within each. gcc would drop a call of this that it had not inlined. */
@@ -80,6 +82,25 @@ def lines_read(sweep: Sweep, row: Expr | None, memories: Collection[str]) -> tup
 
     test = all_of(leaves_no_gap(each.offset, row) for each in rows) if row else TRUE
     return test, [part for each in rows for part in _cut(each, gcd(each.number, LINES_AT_ONCE))]
+
+
+def lines_of_next_row(sweep: Sweep, row: Expr, memories: Collection[str]) -> tuple[Expr, list[Lines]]:
+    """A test that it pays, and the lines to ask for, where each row is read backwards but the rows go forwards.
+
+    A CPU loses track at the end of each such row. Asking for the next one from its start shows it a single stream.
+    """
+    x, step = sweep.variable, sweep.steps[0]
+    nodes = walk(*expressions(step.store), operands=certain_operands)
+    loads = [n for n in nodes if n.op == "load" and n.uses(row) and not n.args[0].reads_memory]
+    mirrored = {x: sweep.start + sweep.stop - step.length - x}
+    accesses = (_Access(n.attr[0], n.dtype, substitute(n.args[0], mirrored) + min(n.attr[1]), n.lanes) for n in loads)
+    rows = _rows(accesses, x, step.length, memories)
+    if len(rows) > MOST_READ_ROWS:
+        return FALSE, []
+    following = [each._replace(offset=substitute(each.offset, {row: row + 1})) for each in rows]
+    advances = [(after.offset - each.offset) * each.dtype.itemsize for each, after in zip(rows, following)]
+    test = all_of(le(CACHE_LINE, advance) & le(advance, HELD_ROW_BYTES) for advance in advances)
+    return test, [] if test is FALSE else [part for each in following for part in _cut(each, 1)]
 
 
 def _rows(accesses: Iterable[_Access], x: Expr, length: int, memories: Collection[str]) -> list[Lines]:

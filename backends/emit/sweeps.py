@@ -6,7 +6,15 @@ from contextlib import ExitStack
 from math import gcd
 from typing import TYPE_CHECKING
 
-from tdsl.backends.emit.prefetches import READ, WRITE, WRITE_BESIDE_STREAMS, lines_read
+from tdsl.backends.emit.prefetches import (
+    READ,
+    READ_NOW,
+    WRITE,
+    WRITE_BESIDE_STREAMS,
+    Lines,
+    lines_of_next_row,
+    lines_read,
+)
 from tdsl.lowering.analysis.cost import certain_operands, cost
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import FALSE
@@ -100,6 +108,9 @@ class SweepWriter:
         limit = writer.names.fresh("limit")
         has_no_gaps, read = lines_read(self.sweep, c.row, c.far) if streams else (FALSE, [])
         reads_ahead = f"stream && {c.text(has_no_gaps)[0]}".removesuffix(" && 1")
+        turns_back, next_row = FALSE, list[Lines]()
+        if c.row and c.selector.isa.WRITES_AHEAD:
+            turns_back, next_row = lines_of_next_row(self.sweep, c.row, c.far)
         # An end that the steps meet exactly lets the C compiler count on a pointer.
         writer.line(f"const int64_t {limit} = {x} + ({stop} - {x}{spare}) / {length} * {length};")
         with writer.block(f"for (; {x} < {limit}; {x} += {length})"):
@@ -108,6 +119,7 @@ class SweepWriter:
                 writer.line(f"if ({test}) break; /* The short steps have the code for rare values. */")
             c.write_ahead(self.long, self.sweep.variable, WRITE, streams and f"!{streams}")
             c.prefetch(read, READ, reads_ahead)
+            c.prefetch(next_row, READ_NOW, c.text(turns_back)[0] if next_row and not turns_back.is_const else None)
             c.store(self.long_code, streams)
         return limit
 

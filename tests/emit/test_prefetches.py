@@ -36,3 +36,11 @@ def test_streamed_rows_of_any_length_are_exact(monkeypatch, columns):
     for width in (210, 511, 515, 1500):
         x = np.random.default_rng(width).integers(0, 256, (9, width), np.uint8)[:, columns]
         np.testing.assert_array_equal(kernel(x), np.pad(x, 3, "edge"))
+
+
+def test_rows_that_are_read_backwards_ask_for_the_next():
+    asks = "__builtin_prefetch(&x["
+    assert asks in source("def f(x: f32[H, W]): return x[:, ::-1]")
+    assert asks not in source("def f(x: f32[H, W]): return x[::-1]")
+    assert asks not in source("def f(x: f32[W], y: f32[H, W]): return x[::-1] + y")
+    assert "prefetch" not in source("def f(x: f32[H, W]): return x[:, ::-1]", "neon")
