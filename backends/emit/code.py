@@ -7,7 +7,7 @@ Selected code is an expression graph too, so equal instructions are shared. Its 
 | `code` | operands | (C with `@0`, `@1` for the operands, C type) | |
 | `element` | offset | memory name | An lvalue. |
 | `variable` | | (name, C type) | A register that a loop carries. |
-| `branch` | test, one side, the other | (group, C type) | Evaluates only one side. A group shares its `if`. |
+| `branch` | test, one side, the other | (group, C type, is rare) | Evaluates only one side. A group shares its `if`. |
 | `array` | registers | (C that stores `@0` at `@1`, C type) | Registers put in an array on the stack. |
 | `each` | lane variable, scalar | (count, C type) | An array whose first lanes are filled one at a time. |
 """
@@ -27,6 +27,7 @@ _ATOM = 9
 MAX_INLINE = 80  # characters of an expression that is not given a name
 SIDE_BY_SIDE = "/* Several values side by side, in an order that fits the registers. */"
 MOST_SHARED = 20  # loads that can wait in registers for the last of their readers
+STILL_HELD = 8  # of the vectors that were computed last, so many are taken to be in registers
 LEAST_HOISTED = 3  # operations in a row, the load among them; fewer are no slower than reading the value from the stack
 
 
@@ -79,6 +80,17 @@ def _side_by_side(roots: Sequence[Expr]) -> list[Expr]:
     if sum(any(arg.op == "element" for arg in node.args) for node in first & last) <= MOST_SHARED:
         return []
     return [node for nodes in walk(values, operands=parts) for node in nodes]
+
+
+def _not_worth_holding(group: Sequence[Expr], order: Sequence[Expr]) -> set[Expr]:
+    """The vectors among `order` that a rare side reads and computes again, as holding them for it would spill them."""
+    if not group[0].attr[2]:
+        return set()
+    before = order[: min(map(order.index, group))]
+    loaded = {node for node in _touching(before, None).intersection(before) if node.op == "code" and node.lanes > 1}
+    shared = set(walk(*(node.args[1] for node in group), operands=lambda node: () if node in loaded else node.args))
+    held = [node for node in before if node in loaded and node in shared]
+    return loaded.difference(held[-STILL_HELD:]) if len(held) > MOST_SHARED else set()
 
 
 def _precedence(template: str) -> int:
@@ -234,7 +246,8 @@ class Writer:
             if node in self.scope:
                 continue
             if node.op == "branch":
-                self._branch(self._pending(group_of(node)))
+                group = self._pending(group_of(node))
+                self._branch(group, _not_worth_holding(group, order))
             elif node.op in ("array", "each"):
                 self._array(node)
             else:
@@ -276,12 +289,15 @@ class Writer:
         self.precedence[text] = own
         return text
 
-    def _branch(self, group: list[Expr]) -> None:
+    def _branch(self, group: list[Expr], repeated: set[Expr]) -> None:
         names = [self.names.fresh("chosen") for _ in group]
         for node, name in zip(group, names):
             self.line(f"{node.attr[1]} {name};")
         for header, side in ((f"if ({self.scope[group[0].args[0]]})", 1), ("else", 2)):
             with self.block(header):
+                if repeated and side == 1:
+                    self.line('__asm__ volatile("" ::: "memory"); /* Or the usual case would hold these values. */')
+                    self.scope = {node: text for node, text in self.scope.items() if node not in repeated}
                 for name, text in zip(names, self._emit([node.args[side] for node in group])):
                     self.line(f"{name} = {text};")
         self.scope.update(zip(group, names))

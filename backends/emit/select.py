@@ -150,7 +150,7 @@ class Selector:
         if node.op == "load":
             return Recipe(node.args, lambda at: [code("@0", dtype, ctype(dtype), element(node.attr[0], dtype, at[0]))])
         if node.op in ("when", "rarely"):
-            attr = node.digest, ctype(dtype)
+            attr = node.digest, ctype(dtype), node.op == "rarely"
             return Recipe(node.args, lambda test, a, b: [Expr("branch", dtype, (test[0], a[0], b[0]), attr)])
         if node.op == "any":
             return Recipe((), lambda: [self.any_lane(node.args)])
@@ -189,7 +189,7 @@ class Selector:
         test, a, b = node.args
 
         def branches(taken: Registers, first: Registers, second: Registers) -> Registers:
-            attr = node.digest, isa.register_type(dtype)
+            attr = node.digest, isa.register_type(dtype), node.op == "rarely"
             return [Expr("branch", dtype, (taken[0], x, y), attr, native) for x, y in zip(first, second)]
 
         if test.op == "splat":

@@ -30,3 +30,11 @@ def test_a_call_in_place_repeats_only_the_steps_that_it_may(body, target):
         x = np.random.default_rng(width).integers(0, 256, (9, width), np.uint8)
         expected = kernel(x)
         np.testing.assert_array_equal(kernel(x, out=x), expected)
+
+
+def test_a_rare_case_reads_many_values_again_instead_of_holding_them():
+    text = "def f(x: f32[N, 7, 7]): return reduce_mean(x, (1, 2))"
+    assert '::: "memory"' in tdsl.compile(text, "avx2").f.source()
+    x = np.random.default_rng(0).random((37, 7, 7), np.float32)
+    x[::5] *= np.float32(3e38)  # their sums overflow
+    np.testing.assert_array_equal(tdsl.compile(text).f(x), tdsl.compile(text, "interp").f(x))
