@@ -26,6 +26,8 @@ RUNNING_SUMS = 4
 def horizontal(node: Expr, selector: Selector) -> Expr:
     isa, (vector,), op, dtype = selector.isa, node.args, node.attr, node.dtype
     source = vector.args[0] if vector.op == "cast" and dtype is not BOOL else vector
+    if op == "max" and dtype is U8 and source.dtype is BOOL and source.lanes % isa.lanes(U8) == 0:
+        return selector.scalar(cast(Expr("any", BOOL, (source,)), dtype))
     if op == "add" and dtype.is_integer and (count := _count_by_masks(vector, selector)):
         return selector.scalar(cast(count, dtype))
     if op == "add" and source.dtype in (U8, S8) and dtype.is_integer and dtype.bits > 8 and _sums_by_dot(source, isa):

@@ -10,7 +10,6 @@
 
 from dataclasses import replace
 
-from tdsl.lowering.analysis.facts import Facts
 from tdsl.lowering.gpu.buckets import Rows, launch_buckets
 from tdsl.lowering.gpu.counts import comes_in_runs
 from tdsl.lowering.gpu.grid import GROUP, ITEM, STEP, Grid, at, get, only_if, put, repeat, unravel
@@ -27,6 +26,7 @@ from tdsl.lowering.loops.flatten import flat_offset
 from tdsl.lowering.machine import Machine
 from tdsl.lowering.sequences.steps import Passes
 from tdsl.lowering.sequences.updates import Updates
+from tdsl.lowering.tensor.simplify import program_facts
 
 UPDATES_OF_AN_ITEM = 32  # at least, where its group has a copy to clear and to hand in
 FEW_UPDATES = 64  # in turn, which take as long as the launches that would sort them
@@ -39,8 +39,7 @@ def scatter_launches(updates: Updates, program: Program, machine: Machine) -> Pa
     if not updates.ordered:
         grid.each(target.name, updates.loops, only_if(updates.is_inside, Store((updates.write,))))
     elif updates.op == "set":
-        known = Facts().given(*(each.test for each in program.requirements))
-        in_runs = known.simplify(comes_in_runs(target.name, program))
+        in_runs = program_facts(program).simplify(comes_in_runs(target.name, program))
         is_countable = le(product(updates.ordered.values()), S32.max)
         _by_ends_of_runs(updates, grid, in_runs)
         _by_last_updates(updates, grid, is_countable & ~in_runs)

@@ -16,6 +16,7 @@ from math import ceil
 from typing import NamedTuple
 
 from tdsl.lowering.analysis.cost import byte_cost, cost, usual_nodes, usual_operands
+from tdsl.lowering.analysis.facts import Facts
 from tdsl.lowering.ir.build import bitcast, cast, ceil_div, in_pairs, lt, minimum, ne, select, splat
 from tdsl.lowering.ir.expr import Expr, carried, const, load, shuffle, var, walk
 from tdsl.lowering.ir.loops import Assign, Block, For, If, Let, LoopProgram, Memory, Node, Store, Task, Write, transform
@@ -25,8 +26,10 @@ from tdsl.lowering.ir.rewrite import substitute, substitution
 from tdsl.lowering.ir.types import BOOL, F32, INDEX, S32, U8, U32, DType, integer
 from tdsl.lowering.loops.reductions import STACK, Accumulator, Total
 from tdsl.lowering.machine import BLOCK_BYTES, Machine
+from tdsl.lowering.tensor.simplify import program_facts
 from tdsl.lowering.vector.chains import in_sequence, with_small_pairs
 from tdsl.lowering.vector.lanes import Lanes, NotVectorizable, constants
+from tdsl.lowering.vector.searches import narrowed_search
 from tdsl.lowering.vector.steps import (
     MAX_LANES,
     counted,
@@ -44,7 +47,7 @@ TREE_COST = 2  # of bringing a register's neighbouring lanes together
 
 def carry_totals(program: LoopProgram, machine: Machine) -> LoopProgram:
     """Leaves no `reduce`."""
-    carrier = _Carrier(machine)
+    carrier = _Carrier(machine, program_facts(program))
 
     def visit(node: Node) -> Node | Block:
         if not isinstance(node, Store) or not reductions_in(*(write.value for write in node.writes)):
@@ -71,8 +74,8 @@ class _Blocks(NamedTuple):
 
 
 class _Carrier:
-    def __init__(self, machine: Machine) -> None:
-        self.machine, self.serials, self.is_small = machine, count(), False
+    def __init__(self, machine: Machine, facts: Facts) -> None:
+        self.machine, self.facts, self.serials, self.is_small = machine, facts, count(), False
         self.stack_sizes: Counter[DType] = Counter()
         self.in_use: Counter[DType] = Counter()  # by the reductions that this one lies in
 
@@ -90,6 +93,8 @@ class _Carrier:
                 group = [node for node in usual if _loop_of(node) == _loop_of(usual[0])]
                 if group[0].attr in SEQUENTIAL_OPS:
                     statements, values = in_sequence(group, f"total{next(self.serials)}", self.lowered, self.machine)
+                elif len(group) == 1 and (search := self.search(group[0])):
+                    statements, values = search
                 else:
                     statements, values = self.loop(group)
             else:
@@ -99,6 +104,12 @@ class _Carrier:
             block, roots = block + statements, list(map(substitution(dict(zip(group, values))), roots))
             self.in_use = outer
         return block, list(roots)
+
+    def search(self, node: Expr) -> tuple[Block, list[Expr]] | None:
+        if self.is_small or not (narrowed := narrowed_search(node, self.serials, self.facts, self.machine)):
+            return None
+        statements, values = self.loop([narrowed[1]])
+        return narrowed[0] + statements, values
 
     def branch(self, choice: Expr) -> tuple[Block, list[Expr]]:
         """For a `rarely` with reductions on its rare side, whose loops are short code and run only when needed."""

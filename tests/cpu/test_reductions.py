@@ -122,3 +122,14 @@ def test_the_extremes_of_long_rows_mind_signs_zeros_and_either_nan(target):
     np.testing.assert_array_equal(low, [1, -2, 0, 0, np.nan, np.nan, -np.inf, -2])
     np.testing.assert_array_equal(high, [2, -1, 0, 0, np.nan, np.nan, 2, np.inf])
     assert np.signbit([low[2:4], high[2:4]]).tolist() == [[True, True], [False, False]]
+
+
+@pytest.mark.parametrize("dtype", ["u8", "s16", "f32"])
+def test_a_search_finds_the_first_in_any_block_or_in_the_rest(dtype, target):
+    kernel = tdsl.compile(f"def f(x: {dtype}[R, N]): return argmax(x, 1), argmin(x[:, ::-1], 1)", target=target).f
+    for n in (1, 127, 128, 129, 300):
+        x = np.triu(np.ones((n, n), {"u8": "u1", "s16": "i2", "f32": "f4"}[dtype]))
+        if dtype == "f32":
+            x[::3, -1] = np.nan
+        for got, expected in zip(kernel(x), (x.argmax(1), x[:, ::-1].argmin(1))):
+            np.testing.assert_array_equal(got, expected)
