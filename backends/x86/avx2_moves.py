@@ -7,6 +7,7 @@ from tdsl.lowering.ir.types import F32
 WIDTH = 32
 # More units can blend than can shuffle, but a blend by a register of masks takes Intel's cores two or three turns.
 BLEND, BLEND_BY_MASK, ACROSS_BLOCKS = 0.6, 1.5, 1.25
+WORDS_ACROSS_BLOCKS = 3  # AMD's cores take two operations for it, and several times as long as for a shuffle in a block
 
 SHUFFLES = [
     Shuffle("_mm256_blend_epi32(@0, @1, {bits})", 4, lambda k: (k, k + 8), BLEND),
@@ -26,7 +27,7 @@ SHUFFLES = [
     Shuffle("_mm256_permute2x128_si256(@0, @1, 0x21)", 16, lambda k: [k + 1], ACROSS_BLOCKS),
     Shuffle("_mm256_permute2x128_si256(@0, @1, 0x31)", 16, lambda k: [2 * k + 1], ACROSS_BLOCKS),
     Shuffle("_mm256_permute4x64_epi64(@0, {bits})", 8, lambda k: range(4), ACROSS_BLOCKS),
-    Shuffle("_mm256_permutevar8x32_epi32(@0, {indices})", 4, lambda k: range(8), ACROSS_BLOCKS),
+    Shuffle("_mm256_permutevar8x32_epi32(@0, {indices})", 4, lambda k: range(8), WORDS_ACROSS_BLOCKS),
 ]
 
 BLOCK = "_mm_loadu_si128((const __m128i *)&@0)"

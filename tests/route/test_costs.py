@@ -59,7 +59,7 @@ CEILINGS = [
     (split, F32, 8, (40, 40, 32)),
     (split, U8, 16, (112, 96, 96)),
     (merged, U8, 3, (18, 15, 4)),
-    (merged, F32, 3, (15, 15, 4)),
+    (merged, F32, 3, (18, 15, 4)),  # on avx2, shuffles in blocks are more but quicker
     (merged, F32, 8, (40, 40, 32)),
     (transposed, U8, 16, (112, 144, 96)),
     (transposed, F32, 4, (20, 28, 16)),
