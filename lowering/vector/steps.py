@@ -90,6 +90,8 @@ class Stepper:
         stride = index.content(index.divide(first.offset, self.x)[0]) * first.value.dtype.itemsize
         line = CACHE_LINE // gcd(CACHE_LINE, stride * whole)
         count = max(power_of_two_below(room), line if line * instructions <= 2 * STEP_INSTRUCTIONS else 1)
+        if LONG_CHAINS_AT_ONCE * instructions <= 2 * STEP_INSTRUCTIONS and _waits_on_division(values, self.x):
+            count = max(count, LONG_CHAINS_AT_ONCE)  # other vectors fill the wait
         return count if count * whole * max(map(len, self.bundles)) <= MAX_LANES else 1
 
     def _cost_of(self, bundles: Bundling) -> float:
@@ -196,6 +198,10 @@ def transposed_loads(terms: Sequence[Expr], axis: Expr) -> list[Expr]:
         return node.op == "load" and node.lanes > 1 and node.attr[1][1] > 1 and step_of(node.args[0], axis, 2) == 1
 
     return list(filter(is_transposed, walk(*terms)))
+
+
+def _waits_on_division(values: set[Expr], x: Expr) -> bool:
+    return any(node.op == "div" and node.uses(x) for node in walk(*values, operands=usual_operands))
 
 
 def _element_sizes(store: Store, x: Expr) -> list[int]:
