@@ -136,7 +136,7 @@ class Generator:
         self.offsets, self.totals = shared | local, (shared_bytes, local_bytes)
         # A task that serves several calls finds what differs between them after the frame's own words.
         self.varying: list[dict[str, int]] = [{} for _ in kernel.passes]
-        for call in kernel.calls:
+        for call in kernel.calls if self.tasks else ():  # an OpenCL host has launches, and takes only `measure`
             for name in (*call.own, *(argument.attr for argument in self.tasks[call.kernel].arguments)):
                 self.varying[call.kernel].setdefault(name, self.slots[-1] + 1 + len(self.varying[call.kernel]))
         # After those come the steps of the scans that it is called in.
