@@ -92,7 +92,8 @@ class _Joiner:
         is_needed = lt(ITEM, launch.group_shape[0]) if launch.group_shape[0] < self.size else TRUE
         if not _holds(Barrier, launch):
             return *repeat(TURN, groups, *only_if(is_needed, *body)), Barrier(is_global=True)
-        return repeat(TURN, maximum(groups, 1), *_only_for(is_needed & lt(0, groups), body), Barrier(is_global=True))
+        turns = maximum(groups + GROUP, 1)  # GROUP is 0, but keeps this from the host, so the driver sees a first turn
+        return repeat(TURN, turns, *_only_for(is_needed & lt(0, groups), body), Barrier(is_global=True))
 
 
 def _is_for_small_calls(launch: Launch) -> bool:
