@@ -56,7 +56,8 @@ class Blocks:
         if self.is_in_pairs:
             group, steps = const(1), {member: group}
         in_panels = facts.within({COLUMN: const(self.columns), PANEL: self.panels})
-        term = in_panels.simplify(substitute(term, {self.column: PANEL * self.columns + COLUMN}))
+        within = COLUMN if self.columns > 1 else 0  # or it would be left in the number of the panel
+        term = in_panels.simplify(substitute(term, {self.column: PANEL * self.columns + within}))
         subscripts = (pair for node in reads_in(term) for pair in zip(node.args, buffers[node.attr].shape))
         # Whether `b` has elements for all the columns of the last panel, as it does once it is packed.
         self.is_filled = (self.width % self.columns).equals(0) or all(

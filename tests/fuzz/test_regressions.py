@@ -88,3 +88,9 @@ def test_what_reads_the_end_of_a_later_scan_stays_out_of_the_first(ending, refer
     sums = x.cumsum(1)
     last = 3 ** np.arange(9)[::-1] @ sums // (x[0] + 1) % 13
     np.testing.assert_array_equal(tdsl.compile(source, target=target).f(x), reference(sums, last))
+
+
+def test_a_packed_panel_of_one_column():
+    source = "def f(a: bool[3, 70], b: f32[N, 70]): return reduce_sum(cast(a, f32)[:, None] * b, 2) > 1200"
+    a, b = np.arange(210).reshape(3, 70) % 4 > 1, np.arange(350, dtype="f4").reshape(5, 70) % 80
+    np.testing.assert_array_equal(tdsl.compile(source, target="c").f(a, b), (a[:, None] * b).sum(2) > 1200)
