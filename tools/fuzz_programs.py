@@ -16,7 +16,6 @@ import multiprocessing
 import os
 import random
 import shlex
-import signal
 import subprocess
 import sys
 import tempfile
@@ -36,8 +35,8 @@ from fuzz.programs import generate
 
 SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
 SANITIZED_INTRINSICS = Path(__file__).resolve().parent.parent / "tests/fuzz/sanitized.h"
-CPU_SECONDS = 60  # for one program on one target, before it counts as a hang
-SLOW_SECONDS = 5  # likewise, with the C compiler, before its seed is mentioned
+HANG_SECONDS = 120  # for one program on one target, the C compiler or the driver included
+SLOW_SECONDS = 5  # likewise, but of CPU time, before its seed is mentioned
 PASSED = ("passed", "passed without its schedule")
 
 
@@ -58,11 +57,10 @@ def program_of(seed: int, focus: str | None) -> Any:
 
 
 def serve(connection: Connection, focus: str | None) -> None:
-    faulthandler.register(signal.SIGVTALRM, chain=True)
     gc.set_threshold(100_000)  # the compiler makes many small objects and few cycles
     seed, program = None, None
     for subject, target in iter(connection.recv, None):
-        signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS)
+        faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
         start = cpu_seconds()
         try:
             if subject != seed:
