@@ -9,6 +9,11 @@ from tdsl.backends.x86.avx2_moves import ACROSS_BLOCKS, BLEND, BLOCK
 WIDTH = 64
 
 
+def _hidden(block_in_register: str) -> str:
+    """gcc 12 and 13 take any blend with it for an insert, and crash unless the mask is an insert's."""
+    return f"tdsl_opaque({block_in_register})"
+
+
 def _blend(unit: int) -> Shuffle:
     return Shuffle(f"_mm512_mask_blend_epi{8 * unit}({{bits}}, @0, @1)", unit, lambda k: (k, k + WIDTH // unit), BLEND)
 
@@ -45,13 +50,13 @@ MOVES = Moves(
     union="_mm512_or_si512(@0, @1)",
     broadcast={
         32: f"_mm512_broadcast_i64x4({HALF})",
-        16: f"_mm512_broadcast_i32x4({BLOCK})",
+        16: _hidden(f"_mm512_broadcast_i32x4({BLOCK})"),
         **{size: f"_mm512_set1_epi{8 * size}((int{8 * size}_t)tdsl_load{8 * size}(&@0))" for size in (8, 4, 2, 1)},
     },
     load_low={32: f"_mm512_castsi256_si512({HALF})", 16: f"_mm512_castsi128_si512({BLOCK})"},
     insert={
         32: f"_mm512_inserti64x4(@1, {HALF}, {{slot}})",
-        16: f"_mm512_inserti32x4(@1, {BLOCK}, {{slot}})",
+        16: _hidden(f"_mm512_inserti32x4(@1, {BLOCK}, {{slot}})"),
         **{
             size: f"_mm512_castsi128_si512(_mm_insert_epi{8 * size}("
             f"_mm512_castsi512_si128(@1), (int{8 * size}_t)tdsl_load{8 * size}(&@0), {{slot}}))"

@@ -55,10 +55,10 @@ def _is_one_count(node: Expr, a: Expr, b: Expr) -> bool:
 
 
 def opaque(width: int) -> str:
-    return f"""/* Hides a factor, or gcc would multiply by it in a long series of shifts and additions. */
-static inline __m{width}i tdsl_opaque(__m{width}i factor) {{
-    __asm__("" : "+v"(factor));
-    return factor;
+    return f"""/* Hides a value from gcc: a factor, say, that it would turn into a long series of shifts and additions. */
+static inline __m{width}i tdsl_opaque(__m{width}i value) {{
+    __asm__("" : "+v"(value));
+    return value;
 }}"""
 
 
