@@ -35,6 +35,7 @@ from tdsl.lowering.vector.reroll import rerolled
 from tdsl.lowering.vector.steps import MAX_LANES, Stepper, in_one_step, packed, with_count
 
 MOST_PARTIAL_ACCESSES = 6
+MOST_SCHEDULED_INSTRUCTIONS = 4096
 MAX_PERIOD = 32  # division by a constant up to this is a pattern across lanes, not a run
 
 
@@ -74,24 +75,30 @@ class Vectorized:
             raise NotVectorizable("its indices repeat with too long a period")
         phases = [_at(store, x, x * self.period + phase) for phase in range(self.period)]
         self.stepper = Stepper(Store(tuple(w for phase in phases for w in phase.writes)), x, machine, self.period)
-        whole = self.scheduled(self.stepper.whole_length())
         self.shortest = self.stepper.shortest_length()
-        whole = self.shortest if loop.is_minor and not self.schedule.vector else whole
-        self.longest = whole * (self.schedule.unroll or (1 if loop.is_minor else self.stepper.unrolling(whole)))
-        is_scheduled = self.schedule.vector or self.schedule.unroll
-        if is_scheduled and self.longest * self.period > MAX_LANES:
-            raise Error(f"cannot make steps of more than {MAX_LANES} elements", self.schedule.at)
+        whole = self.shortest if loop.is_minor else self.stepper.whole_length()
+        self.longest = self.scheduled(whole) or whole * self.unrolling(whole)
         self.stepper.step(self.shortest)
         self.one_position = packed(store, x, machine)
 
-    def scheduled(self, whole: int) -> int:
-        if not (wanted := self.schedule.vector):
-            return whole
-        fewest = (self.machine.narrowest_vector_bytes or self.machine.vector_bytes) // max(self.stepper.sizes)
-        if wanted % fewest:
-            reason = f"{self.machine.name} holds {fewest} of these elements in a register"
-            raise Error(f"cannot make vectors of {wanted}: {reason}", self.schedule.at)
-        return lcm(whole, wanted // gcd(wanted, self.period))
+    def unrolling(self, whole: int) -> int:
+        return 1 if self.loop.is_minor else self.stepper.unrolling(whole)
+
+    def scheduled(self, whole: int) -> int | None:
+        """The length of the step that the schedule asks for, unless a C compiler would take minutes over it."""
+        wanted, unroll = self.schedule.vector, self.schedule.unroll
+        if not (wanted or unroll):
+            return None
+        if wanted:
+            fewest = (self.machine.narrowest_vector_bytes or self.machine.vector_bytes) // max(self.stepper.sizes)
+            if wanted % fewest:
+                reason = f"{self.machine.name} holds {fewest} of these elements in a register"
+                raise Error(f"cannot make vectors of {wanted}: {reason}", self.schedule.at)
+            whole = lcm(self.stepper.whole_length(), wanted // gcd(wanted, self.period))
+        length = whole * (unroll or self.unrolling(whole))
+        if length * self.period > MAX_LANES:
+            raise Error(f"cannot make steps of more than {MAX_LANES} elements", self.schedule.at)
+        return length if length * self.stepper.instructions <= MOST_SCHEDULED_INSTRUCTIONS else None
 
     def block(self) -> Block:
         loop, period = self.loop, self.period

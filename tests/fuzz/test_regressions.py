@@ -1,5 +1,7 @@
 """Programs that once went wrong, between guard pages and against the reference."""
 
+import re
+
 import numpy as np
 import pytest
 from fuzz.checking import check
@@ -94,3 +96,13 @@ def test_a_packed_panel_of_one_column():
     source = "def f(a: bool[3, 70], b: f32[N, 70]): return reduce_sum(cast(a, f32)[:, None] * b, 2) > 1200"
     a, b = np.arange(210).reshape(3, 70) % 4 > 1, np.arange(350, dtype="f4").reshape(5, 70) % 80
     np.testing.assert_array_equal(tdsl.compile(source, target="c").f(a, b), (a[:, None] * b).sum(2) > 1200)
+
+
+def test_a_schedule_does_not_make_a_step_too_long_to_build():
+    source = "def f(x: f32[N, 100]): return max_pool(x[::-1], 19, 19, axes=1)"
+    x = np.random.default_rng(0).random((400, 100), np.float32)
+    plain, scheduled = (
+        tdsl.compile(each + source, target="neon").f for each in ("", "@schedule(vector=64, unroll=8)\n")
+    )
+    np.testing.assert_array_equal(scheduled(x), x[::-1, :95].reshape(400, 5, 19).max(2))
+    assert re.findall(r"\d+ \w+ a step", scheduled.explain(x)) == re.findall(r"\d+ \w+ a step", plain.explain(x)) != []
