@@ -55,7 +55,7 @@ def _is_one_count(node: Expr, a: Expr, b: Expr) -> bool:
 
 
 def opaque(width: int) -> str:
-    return f"""/* Hides a value from gcc: a factor, say, that it would turn into a long series of shifts and additions. */
+    return f"""/* Hides a value from gcc, such as a factor that it would turn into many shifts and additions. */
 static inline __m{width}i tdsl_opaque(__m{width}i value) {{
     __asm__("" : "+v"(value));
     return value;
