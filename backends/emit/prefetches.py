@@ -24,11 +24,16 @@ WRITE = f"__builtin_prefetch((const char *)&{{element}} + {WRITE_DISTANCE}, 0, 3
 WRITE_BESIDE_STREAMS = WRITE.replace(str(WRITE_DISTANCE), f"(stream ? 0 : {WRITE_DISTANCE})")
 READ_NOW = "__builtin_prefetch(&{element}, 0, 3);"
 READ = "tdsl_read_ahead(&{element}, {number});"
-READ_AHEAD = """/* Asks for some lines of the next 32 KB. Its 8 pages take turns, as a CPU fetches ahead
-   only within each. gcc would drop a call of this that it had not inlined. */
+READ_AHEAD = """/* Asks for some lines of the next few pages, which take turns. An Intel CPU fetches ahead
+   only within each page, and gains by 8 at once. An AMD one does best with 1. */
+#ifndef TDSL_PAGES_AHEAD
+#define TDSL_PAGES_AHEAD 8
+#endif
+/* gcc would drop a call of this that it had not inlined. */
 static inline __attribute__((always_inline)) void tdsl_read_ahead(const void *from, int lines) {
-    const uintptr_t at = (uintptr_t)from, turn = at % 32768 / (64 * lines);
-    const char *first = (const char *)((at | 32767) + 1 + turn % 8 * 4096 + turn / 8 * (64 * lines));
+    const uintptr_t pages = TDSL_PAGES_AHEAD, span = 4096 * pages, at = (uintptr_t)from;
+    const uintptr_t turn = at % span / (64 * lines), next = (at | (span - 1)) + 1;
+    const char *first = (const char *)(next + turn % pages * 4096 + turn / pages * (64 * lines));
     _Pragma("GCC unroll 4") for (int k = 0; k < lines; k++) __builtin_prefetch(first + 64 * k, 0, 3);
 }"""
 

@@ -48,6 +48,10 @@ class System:
         found = {"BMI2": found["AVX2"], **found, "FMA": found["FMA3"]}
         return frozenset(name.lower() for name, is_present in found.items() if is_present)
 
+    @property
+    def is_amd(self) -> bool:
+        return "sse4a" in self.x86_extensions  # which no other maker's CPUs have
+
     def cpu_count(self) -> int:
         """How many CPUs this process can keep busy."""
         return os.cpu_count() or 1

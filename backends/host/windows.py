@@ -22,6 +22,10 @@ class Windows(System):
         """An x86-64 Python also runs on Arm, so this asks Python and not the system."""
         return "arm64" if "(ARM64)" in sys.version else "amd64"
 
+    @property
+    def is_amd(self) -> bool:
+        return "AuthenticAMD" in os.environ.get("PROCESSOR_IDENTIFIER", "")
+
     def cache_home(self) -> str:
         return os.environ.get("LOCALAPPDATA") or "~/AppData/Local"
 

@@ -36,6 +36,8 @@ class Native(Backend):
         usable = [feature.name for feature in cpu.optional if has(feature) and feature.name not in _unwanted()]
         self.machine, self.compiler, name = cpu.having(*usable), compiler, cpu.machine.name
         flags = [*cpu.flags(self.machine, compiler.family), *([] if cpu.isa else ["-O3"])]
+        if cpu.architecture == "x86_64" and host.is_amd:
+            flags.append("-DTDSL_PAGES_AHEAD=1")
         self._kernel_compiler = compiler.with_flags(*flags, *words("TDSL_CFLAGS"))
         portable = CPUS["c"].flags(PORTABLE, compiler.family)
         self._runtime_compiler = compiler.with_flags("-O1", *portable, *words("TDSL_CFLAGS"))

@@ -1,11 +1,13 @@
 """What x86 kernels ask the cache for ahead of time."""
 
 import re
+import subprocess
 
 import numpy as np
 import pytest
 
 import tdsl
+from tdsl.backends.emit.prefetches import READ_AHEAD
 from tdsl.backends.host import host
 
 WRITES = re.compile(r"__builtin_prefetch\(\(const char \*\)&(\w+)\[")
@@ -44,3 +46,16 @@ def test_rows_that_are_read_backwards_ask_for_the_next():
     assert asks not in source("def f(x: f32[H, W]): return x[::-1]")
     assert asks not in source("def f(x: f32[W], y: f32[H, W]): return x[::-1] + y")
     assert "prefetch" not in source("def f(x: f32[H, W]): return x[:, ::-1]", "neon")
+
+
+@pytest.mark.parametrize("pages", [1, 8])
+def test_a_page_or_eight_are_read_ahead_each_line_once(pages, tmp_path):
+    program = f"""#include <stdint.h>
+    #include <stdio.h>
+    #define TDSL_PAGES_AHEAD {pages}
+    #define __builtin_prefetch(line, ...) printf("%ld ", (long)(line))
+    {READ_AHEAD}
+    int main(void) {{ for (long at = 0; at < 4096 * {pages}; at += 128) tdsl_read_ahead((void *)at, 2); }}"""
+    subprocess.run(["gcc", "-x", "c", "-", "-o", tmp_path / "lines"], input=program, text=True, check=True)
+    lines = sorted(map(int, subprocess.check_output(tmp_path / "lines").split()))
+    assert lines == list(range(4096 * pages, 2 * 4096 * pages, 64))
