@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from math import gcd
 from typing import TYPE_CHECKING
@@ -15,11 +16,12 @@ from tdsl.backends.emit.prefetches import (
     lines_of_next_row,
     lines_read,
 )
+from tdsl.backends.emit.stores import Statement
 from tdsl.lowering.analysis.cost import certain_operands, cost
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import FALSE
 from tdsl.lowering.ir.expr import Expr, walk
-from tdsl.lowering.ir.loops import Store, Sweep, expressions, transform
+from tdsl.lowering.ir.loops import Store, Sweep, Write, expressions, transform
 from tdsl.lowering.ir.rewrite import substitution
 from tdsl.lowering.machine import CACHE_LINE
 
@@ -44,7 +46,7 @@ class SweepWriter:
         written = {write.memory for write in self.long.store.writes}
         self.writer.hoist([*self.rare_tests, *operands], sweep.variable, written)
         self.start, self.stop = c.bounds(sweep.start, sweep.stop)
-        self.pitch = _pitch(sweep) if self.long_code else 0
+        self.pitch = _pitch(self.long.store.writes[0], sweep.variable) if self.long_code else 0
         self.aligns = self.pitch > 0 and self.may_align()
 
     def write(self) -> None:
@@ -59,6 +61,7 @@ class SweepWriter:
                 with writer.block(f"if ({stop} - {x} >= {max(self.long.length, ALIGNED_FROM_BYTES // self.pitch)})"):
                     self.short_steps(self.end_of_head())
                     self.long_steps()
+                    self.streamed_short_steps()
                 if 2 * self.short.length * self.pitch == CACHE_LINE:
                     self.pairs_of_short_steps()
                 self.short_steps(stop)
@@ -98,10 +101,24 @@ class SweepWriter:
                 writer.line(f"{self.x} += {self.short.length};")
                 writer.forget(self.sweep.variable)
 
+    def streamed_short_steps(self) -> None:
+        """An ordinary store waits for its line to be read, so a row should end with few of those."""
+        writer, length = self.writer, self.short.length
+        advances = [_pitch(write, self.sweep.variable) * length for write in self.short.store.writes]
+        if self.long.length <= 2 * length or not all(each > 0 and each % CACHE_LINE == 0 for each in advances):
+            return
+        writer.forget(self.sweep.variable)
+        if streams := self.may_stream(self.short_code):
+            # As after the long steps, the last one must not overlap a line that was streamed.
+            with writer.block(f"for (; {streams} && {self.x} <= {self.stop} - {2 * length}; {self.x} += {length})"):
+                self.c.block(self.short.body[:-1])
+                self.c.store(self.short_code, streams)
+        writer.forget(self.sweep.variable)
+
     def long_steps(self) -> str:
         """Gives the name of where they end, unless they meet a rare value."""
         c, writer, x, stop, length = self.c, self.writer, self.x, self.stop, self.long.length
-        streams = self.may_stream() if self.aligns else None
+        streams = self.may_stream(self.long_code) if self.aligns else None
         writer.forget(self.sweep.variable)
         # The tail must not overlap a line that was streamed.
         spare = f" - ({streams} && ({stop} - {x}) % {length} ? {self.short.length} : 0)" if streams else ""
@@ -144,20 +161,19 @@ class SweepWriter:
             writer.line(f"{until} += {skew} && {skew} < {shortest} ? {skew} + {-(-shortest // turn) * turn} : {skew};")
         return until
 
-    def may_stream(self) -> str | None:
+    def may_stream(self, code: Sequence[Statement]) -> str | None:
         """Declares whether the stores from here on go past the cache, which pays only for whole lines."""
-        if not all(each.streaming and each.operands[-1].attr in self.c.streamed for each in self.long_code):
+        if not all(each.streaming and each.operands[-1].attr in self.c.streamed for each in code):
             return None
-        starts = self.writer.values(*(each.operands[-1] for each in self.long_code if each.starts_a_row))
+        starts = self.writer.values(*(each.operands[-1] for each in code if each.starts_a_row))
         name, addresses = self.writer.names.fresh("streams"), " | ".join(f"(uintptr_t)&{start}" for start in starts)
         self.writer.line(f"const int {name} = stream && ({addresses}) % {CACHE_LINE} == 0;")
         return name
 
 
-def _pitch(sweep: Sweep) -> int:
-    """How many bytes the first write moves on for each value of the sweep's variable."""
-    write = sweep.steps[0].store.writes[0]
-    slope = index.divide(write.offset, sweep.variable)[0]
+def _pitch(write: Write, x: Expr) -> int:
+    """How many bytes it moves on for each value of x, or 0 if sizes decide that."""
+    slope = index.divide(write.offset, x)[0]
     return int(slope.attr) * write.value.dtype.itemsize if slope.is_const else 0
 
 

@@ -59,3 +59,14 @@ def test_a_page_or_eight_are_read_ahead_each_line_once(pages, tmp_path):
     subprocess.run(["gcc", "-x", "c", "-", "-o", tmp_path / "lines"], input=program, text=True, check=True)
     lines = sorted(map(int, subprocess.check_output(tmp_path / "lines").split()))
     assert lines == list(range(4096 * pages, 2 * 4096 * pages, 64))
+
+
+def test_a_result_with_gaps_is_not_streamed_out_of_line(monkeypatch):
+    monkeypatch.setattr(host, "last_level_cache_bytes", 0)
+    kernel = tdsl.compile("def f(x: s32[N, 16]): return x + 1, x - 1").f
+    x = np.arange(16 * 9001, dtype=np.int32).reshape(-1, 16)
+    for start in range(16):
+        dense, pitched = np.zeros_like(x), np.zeros(20 * 9001 + 16, np.int32)[start:][: 20 * 9001].reshape(-1, 20)
+        kernel(x, out=(dense, pitched[:, :16]))
+        np.testing.assert_array_equal(dense, x + 1)
+        np.testing.assert_array_equal(pitched, np.pad(x - 1, ((0, 0), (0, 4))))
