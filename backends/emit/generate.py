@@ -1,34 +1,31 @@
 """A vector-stage kernel as a C file.
 
-The file defines two functions over a frame: flags, the address, shape and strides of each input and result, and then
-the address of the block of constants.
+The file defines two functions over a `Frame`.
 `measure` checks the shapes and says what to allocate; `run` hands each task to the caller's `parallel`.
 """
 
 import functools
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from importlib import import_module
-from itertools import accumulate, count
+from itertools import count
 
-from tdsl.backends.emit.code import Prologue, Writer
+from tdsl.backends.emit.code import Prologue
+from tdsl.backends.emit.frame import Frame, words_in
 from tdsl.backends.emit.isa import Isa
 from tdsl.backends.emit.names import Names
 from tdsl.backends.emit.prefetches import READ_AHEAD
-from tdsl.backends.emit.scalar import HELPERS, ctype
+from tdsl.backends.emit.scalar import HELPERS
 from tdsl.backends.emit.select import Selector
 from tdsl.backends.emit.statements import Statements
 from tdsl.backends.machines import CPUS
 from tdsl.lowering import progress
-from tdsl.lowering.graph.arena import Slot, bytes_of, offsets_in, plan_arena
 from tdsl.lowering.graph.constants import ConstantBlock
-from tdsl.lowering.ir.build import le, maximum, minimum, product, select
 from tdsl.lowering.ir.expr import Expr, const
 from tdsl.lowering.ir.labels import Label, recording
-from tdsl.lowering.ir.loops import IN_PLACE, Call, If, LineBuffer, LoopProgram, Memory, Task, Write, descendants
-from tdsl.lowering.ir.program import Buffer, by_scan, size_sources
+from tdsl.lowering.ir.loops import Call, If, LineBuffer, LoopProgram, Memory, Task, Write, descendants
+from tdsl.lowering.ir.program import by_scan
 from tdsl.lowering.ir.rewrite import substitution
-from tdsl.lowering.ir.types import S32, S64
+from tdsl.lowering.ir.types import S64
 from tdsl.lowering.machine import Machine
 
 CONTEXT = "const int64_t *frame, char *shared, char *local"
@@ -115,41 +112,31 @@ def body(
         return "\n\n".join(Generator(kernel, Selector(isa_of(machine)), prefix, block).functions(linkage)) + "\n"
 
 
-class Generator:
+class Generator(Frame):
     def __init__(
         self, kernel: LoopProgram, selector: Selector, prefix: str = "tdsl", block: ConstantBlock | None = None
     ) -> None:
-        """`block` is given if other kernels share it."""
-        self.kernel, self.selector, self.prefix = kernel, selector, prefix
-        self.buffers = (*kernel.inputs, *kernel.results)
-        self.constants = {constant.name: constant for constant in kernel.constants}
-        self.constant_offsets = dict(zip(self.constants, (block or ConstantBlock()).offsets_of(kernel.constants)))
-        self.slots = list(accumulate((1 + 2 * len(buffer.shape) for buffer in self.buffers), initial=1))
-        self.tasks = [each for each in kernel.passes if isinstance(each, Task)]
+        self.prefix, self.tasks = prefix, [each for each in kernel.passes if isinstance(each, Task)]
         line_buffers = sorted((each for task in self.tasks for each in task.line_buffers), key=lambda each: each.slots)
         tags = {each.name: const(1 + HINTS + each.slots * (len(each.keys) + 1)) for each in line_buffers}
         tag_memories = [Memory(f"{name}.tags", S64, size, "thread") for name, size in tags.items()]
-        self.scratch = {memory.name: memory for memory in (*kernel.memories, *tag_memories)}
-        tag_slots = [Slot(bytes_of(memory), (memory.name,)) for memory in tag_memories]
-        shared, shared_bytes = offsets_in(plan_arena(kernel))
-        local, local_bytes = offsets_in(plan_arena(kernel, "thread") + tag_slots)
-        self.offsets, self.totals = shared | local, (shared_bytes, local_bytes)
+        super().__init__(kernel, selector, block, tag_memories)
         # A task that serves several calls finds what differs between them after the frame's own words.
-        self.varying: list[dict[str, int]] = [{} for _ in kernel.passes]
-        for call in kernel.calls if self.tasks else ():  # an OpenCL host has launches, and takes only `measure`
+        self.varying: list[dict[str, int]] = [{} for _ in self.tasks]
+        for call in kernel.calls:
             for name in (*call.own, *(argument.attr for argument in self.tasks[call.kernel].arguments)):
                 self.varying[call.kernel].setdefault(name, self.slots[-1] + 1 + len(self.varying[call.kernel]))
         # After those come the steps of the scans that it is called in.
         self.first_step = self.slots[-1] + 1 + max(map(len, self.varying), default=0)
-        self.in_frame: dict[str, int] = {}  # of the task being written
-        self.sizes = {
-            b.name: product(b.shape) if b.is_dense else _readable(b) for b in (*self.buffers, *kernel.constants)
-        }
-        self.sizes |= {memory.name: memory.size for memory in self.scratch.values()}
         # An input that stands for others says nothing about their sizes.
         inputs = {buffer.name for buffer in kernel.inputs}
         self.unsized = [{name: const(0) for name in names if name in inputs} for names in self.varying]
-        self.line_buffers: dict[str, tuple[LineBuffer, str]] = {}
+
+    def further_indices(self) -> dict[str, int]:
+        depths = {scan.step.attr: depth for call in self.kernel.calls for depth, scan in enumerate(call.scans)}
+        arguments = (argument.attr for task in self.tasks for argument in task.arguments)
+        steps = {name: self.first_step + depth for name, depth in depths.items()}
+        return steps | {name: self.in_frame[name] for name in arguments if name in self.in_frame}
 
     def functions(self, linkage: str = "") -> Iterator[str]:
         tasks, sizes = [], self.sizes
@@ -167,64 +154,6 @@ class Generator:
         yield self.function(f"{linkage}int {self.prefix}_measure", "int64_t *frame, int64_t *scratch", self.measure)
         parameters = "const int64_t *frame, char *shared, tdsl_parallel *parallel, void *pool"
         yield self.function(f"{linkage}void {self.prefix}_run", parameters, lambda c: self.run(c, tasks))
-
-    def function(
-        self, head: str, parameters: str, write: Callable[[Statements], None], names: Names | None = None
-    ) -> str:
-        """Declares whatever of the frame and the scratch memory the function turns out to use."""
-        names = names or Names()
-        for name in (*(b.name for b in self.buffers), *(s.attr for s in size_sources(self.kernel.inputs))):
-            names.of(name)
-        streamed = {result.name for result in self.kernel.results}
-        kinds = {(parameter.dtype, parameter.shape) for parameter in self.kernel.inputs}
-        in_place = {result.name for result in self.kernel.results if (result.dtype, result.shape) in kinds}
-        far = self.sizes.keys() - {name for name, memory in self.scratch.items() if memory.scope == "thread"}
-        statements, pointers = (
-            Statements(Writer(names), self.selector, self.sizes, self.line_buffers, streamed, in_place, far)
-            for _ in range(2)
-        )
-        write(statements)
-        used = _words(statements.writer.lines)
-        for name, identifier in list(names.given.items()):
-            if identifier in used and (memory := self.scratch.get(name) or self.constants.get(name)):
-                kind = f"{'const ' * (name in self.constants)}{ctype(memory.dtype)} *"
-                address = (
-                    f"(intptr_t)frame[{self.in_frame[name]}]" if name in self.in_frame else self.address(name, pointers)
-                )
-                pointers.writer.line(f"{kind}const {identifier} = ({kind}){address};")
-        used |= _words(pointers.writer.lines)
-        lines = [f"    {text}" for name, text in self.declarations(names) if name in used]
-        unused = [name for name in re.findall(r"\*(\w+)", parameters) if name not in used | _words(lines)]
-        lines += [f"    (void){name};" for name in unused]
-        return "\n".join([f"{head}({parameters}) {{", *lines, *pointers.writer.lines, *statements.writer.lines, "}"])
-
-    def declarations(self, names: Names) -> Iterator[tuple[str, str]]:
-        def index(name: str, value: str) -> tuple[str, str]:
-            return names.of(name), f"const int64_t {names.of(name)} = {value};"
-
-        yield index(IN_PLACE, "frame[0] & 1")
-        depths = {scan.step: depth for call in self.kernel.calls for depth, scan in enumerate(call.scans)}
-        yield from (index(step.attr, f"frame[{self.first_step + depth}]") for step, depth in depths.items())
-        arguments = dict.fromkeys(argument.attr for task in self.tasks for argument in task.arguments)
-        yield from (index(name, f"frame[{self.in_frame[name]}]") for name in arguments if name in self.in_frame)
-        yield "stream", "const int stream = (frame[0] & 2) != 0;"
-        for size, (position, axis) in size_sources(self.kernel.inputs).items():
-            yield index(size.attr, f"frame[{self.slots[position] + 1 + axis}]")
-        for buffer, slot in zip(self.buffers, self.slots):
-            kind = f"{'' if buffer in self.kernel.results else 'const '}{ctype(buffer.dtype)} *"
-            name = names.of(buffer.name)
-            yield name, f"{kind}const {name} = ({kind})(intptr_t)frame[{self.in_frame.get(buffer.name, slot)}];"
-            for axis, stride in enumerate(buffer.strides):
-                if stride.op == "var":
-                    yield index(stride.attr, f"frame[{slot + 1 + len(buffer.shape) + axis}]")
-
-    def address(self, name: str, c: Statements) -> str:
-        """Of a constant, a scratch memory or an input."""
-        if name not in self.constants and name not in self.scratch:
-            return c.writer.names.of(name)
-        if name in self.constants:
-            return f"(intptr_t)(frame[{self.slots[-1]}] + {self.constant_offsets[name]})"
-        return f"({'shared' if self.scratch[name].scope == 'call' else 'local'} + ({c.text(self.offsets[name])[0]}))"
 
     def line_function(self, lines: LineBuffer) -> str:
         names = Names()
@@ -247,25 +176,10 @@ class Generator:
             writer.prologue = Prologue(writer, steady) if steady else None
             c.block(task.body)
             writer.lines[:0] = writer.prologue.writer.lines if writer.prologue else []
-            if "stream" in _words(writer.lines):
+            if "stream" in words_in(writer.lines):
                 writer.line(f"if (stream) {self.selector.isa.FENCE};")
 
         return self.function(f"static void {name}", f"{CONTEXT}, const int64_t *start, const int64_t *stop", write)
-
-    def measure(self, c: Statements) -> None:
-        sources = size_sources(self.kernel.inputs)
-        for position, (buffer, slot) in enumerate(zip(self.kernel.inputs, self.slots)):
-            for axis, extent in enumerate(buffer.shape):
-                if sources.get(extent) != (position, axis):
-                    c.writer.line(f"if (frame[{slot + 1 + axis}] != ({c.text(extent)[0]})) return 1;")
-        for requirement in self.kernel.requirements:
-            c.writer.line(f"if (!({c.text(requirement.test)[0]})) return 1;")
-        for buffer, slot in zip(self.kernel.results, self.slots[len(self.kernel.inputs) :]):
-            for axis, extent in enumerate(buffer.shape):
-                c.writer.line(f"frame[{slot + 1 + axis}] = {c.text(extent)[0]};")
-        for k, total in enumerate(self.totals):
-            c.writer.line(f"scratch[{k}] = {c.text(total)[0]};")
-        c.writer.line("return 0;")
 
     def run(self, c: Statements, functions: list[str]) -> None:
         words, frame = self.slots[-1] + 1, "frame"
@@ -306,14 +220,3 @@ class Generator:
             c.writer.line(
                 f"parallel(pool, {function}, {frame}, shared, {len(extents)}, {arrays}, {cycles}, {position});"
             )
-
-
-def _readable(view: Buffer) -> Expr:
-    """How many elements may be read from its first on, gaps and all. None, if others lie over 2**31 before that."""
-    reaches = [(extent - 1) * stride for extent, stride in zip(view.shape, view.strides)]
-    before, after = (sum((side(reach, 0) for reach in reaches), const(0)) for side in (minimum, maximum))
-    return select(le(S32.min, before), after + 1, 0)
-
-
-def _words(lines: list[str]) -> set[str]:
-    return set(re.findall(r"\w+", re.sub(r"/\*.*?\*/", "", "\n".join(lines))))

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import reduce
 
 from tdsl.backends.emit import generate
+from tdsl.backends.emit.frame import Frame
 from tdsl.backends.emit.select import Selector
 from tdsl.backends.emit.statements import Statements
 from tdsl.backends.export import cmake, tables
@@ -120,7 +121,7 @@ static const tdsl_function {table} = {tables.function_row(function, rows)};
 def _code(lowered: Lowered, prefix: str, block: ConstantBlock) -> str:
     """`<prefix>_measure` and `<prefix>_code`."""
     kernels, scratch = functions_of(lowered, f"{prefix}_"), scratch_of(lowered.kernel)
-    host = generate.Generator(replace(lowered.kernel, memories=tuple(scratch)), Selector(None))
+    host = Frame(replace(lowered.kernel, memories=tuple(scratch)), Selector(None))
     constants = lowered.kernel.constants
     numbers = [const(block.offset_of(constant) // constant.dtype.itemsize) for constant in constants]
     numbers += [host.offsets[memory.name] // memory.dtype.itemsize for memory in scratch]
