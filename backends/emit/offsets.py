@@ -95,14 +95,10 @@ def unclamped(vector: Expr) -> Expr:
 
 def clamp_tests(vectors: Iterable[Expr]) -> list[Expr]:
     """In the lanes where none of these holds, the offsets are as far apart as `unclamped` says."""
-    subscripts: dict[Expr, dict[Expr, int]] = defaultdict(dict)
-    for node in _vectors(*vectors):
-        if (found := _origin(node))[0] is not node:
-            subscripts[found[0]][node.args[0]] = found[1]
     tests = []
-    for origin, steps in subscripts.items():
+    for origin, steps in _neighbours(vectors).items():
         first, *others = steps
-        if others and _is_a_table(origin):
+        if _is_a_table(origin):
             tests += [ne(subscript, origin + step) for subscript, step in steps.items()]
         else:
             tests += [ne(other - first, steps[other] - steps[first]) for other in others]
@@ -111,16 +107,23 @@ def clamp_tests(vectors: Iterable[Expr]) -> list[Expr]:
 
 def unclamped_lanes(vectors: Sequence[Expr]) -> list[Expr]:
     """Each lane of the first as a scalar, where no `clamp_tests` hold. A table's lanes come straight from memory."""
-    steps: dict[Expr, set[int]] = defaultdict(set)
-    for origin, step in map(_origin, _vectors(*vectors)):
-        steps[origin].add(step)
-    known = {}
+    tables, known = set(filter(_is_a_table, _neighbours(vectors))), {}
     for node in _vectors(vectors[0]):
         origin, step = _origin(node)
-        if len(steps[origin]) > 1 and _is_a_table(origin):
+        if origin in tables:
             (memory, places), (start,) = origin.attr, origin.args
             known[node] = [cast(load(memory, origin.dtype, start + place), INDEX) + step for place in places]
     return lane_values(vectors[0], known) if known else lane_values(cast(low_words(vectors[0]), INDEX))
+
+
+def _neighbours(vectors: Iterable[Expr]) -> dict[Expr, dict[Expr, int]]:
+    """Each origin that has several subscripts, with the step of each."""
+    subscripts: dict[Expr, dict[Expr, int]] = defaultdict(dict)
+    for node in _vectors(*vectors):
+        origin, step = _origin(node)
+        if origin is not node:
+            subscripts[origin][node.args[0]] = step
+    return {origin: steps for origin, steps in subscripts.items() if len(steps) > 1}
 
 
 def _is_a_table(origin: Expr) -> bool:
