@@ -91,7 +91,8 @@ def measure(name: str) -> Timing:
     resident, tensors = zip(*map(twins, program.inputs))
     traffic = sum(getattr(each, "nbytes", 0) for each in (*resident, *as_tuple(kernel(*resident))))
     run, theirs = partial(kernel, *resident), min(cuda_seconds(partial(form, *tensors)) for form in program.forms)
-    return Timing(name, traffic, opencl_seconds(run), theirs, launch_seconds(run))
+    launches = launch_seconds(run)
+    return Timing(name, traffic, opencl_seconds(run, launches), theirs, launches)
 
 
 def load(table: Path) -> None:

@@ -13,6 +13,7 @@ import pyopencl as cl
 import torch
 
 import tdsl
+from tdsl.backends.opencl.device import default_queue
 
 ROUNDS, QUEUED_LAUNCHES = 10, 200
 
@@ -38,11 +39,6 @@ def as_tuple(results: Any) -> tuple[Any, ...]:
     return tuple(results) if isinstance(results, tuple | list) else (results,)
 
 
-@cache
-def default_queue() -> cl.CommandQueue:
-    return tdsl.to_device(np.zeros(1)).queue
-
-
 def launch_seconds(run: Callable[[], object]) -> dict[str, float]:
     """The time in each kernel over all its launches, by OpenCL's events. Taking them adds some microseconds to each."""
     enqueue, launches, rounds = cl.enqueue_nd_range_kernel, [], []
@@ -65,9 +61,12 @@ def launch_seconds(run: Callable[[], object]) -> dict[str, float]:
     return seconds
 
 
-def opencl_seconds(run: Callable[[], object]) -> float:
-    """OpenCL cannot time a kernel alone, so this is the less of two times that both include more."""
-    return min(sum(launch_seconds(run).values()), _seconds_in_a_row(run))
+def opencl_seconds(run: Callable[[], object], launches: dict[str, float] | None = None) -> float:
+    """OpenCL cannot time a kernel alone, so this is the less of two times that both include more.
+
+    `launches` is the call's `launch_seconds`, if the caller has them already.
+    """
+    return min(sum((launches or launch_seconds(run)).values()), _seconds_in_a_row(run))
 
 
 def _seconds_in_a_row(run: Callable[[], object]) -> float:
