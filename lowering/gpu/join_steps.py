@@ -92,7 +92,9 @@ class _Joiner:
         is_needed = lt(ITEM, launch.group_shape[0]) if launch.group_shape[0] < self.size else TRUE
         if not _holds(Barrier, launch):
             return *repeat(TURN, groups, *only_if(is_needed, *body)), Barrier(is_global=True)
-        turns = maximum(groups + GROUP, 1)  # GROUP is 0, but keeps this from the host, so the driver sees a first turn
+        # GROUP is 0, but it makes the kernel take the maximum instead of the host. Unless PoCL sees that there is a
+        # first turn, it copies the rest of the kernel for either case.
+        turns = maximum(groups + GROUP, 1)
         return repeat(TURN, turns, *_only_for(is_needed & lt(0, groups), body), Barrier(is_global=True))
 
 
