@@ -7,6 +7,7 @@ from typing import Any
 from tdsl.backends.opencl.device import Device
 from tdsl.backends.opencl.generate import generate, prelude, uses_f64
 from tdsl.backends.opencl.manifest import Manifest
+from tdsl.lowering.analysis.cost import power_of_two_below
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.program import Program
 from tdsl.lowering.ir.values import Values
@@ -48,5 +49,5 @@ def refitted(manifest: Manifest, block: Any, device: Device, largest_group: int)
     )
     schedule = replace(program.schedule, work_group=None)
     program = replace(program, parameters=(*program.parameters[:count], *constants), schedule=schedule)
-    machine = device.machine._replace(max_work_group=1 << (largest_group.bit_length() - 1))
+    machine = device.machine._replace(max_work_group=power_of_two_below(largest_group))
     return fitted(lower(program, machine, after=_RESUMED_AFTER), device)

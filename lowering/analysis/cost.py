@@ -1,6 +1,6 @@
 """Rough costs, and the typical values that choices between equally correct forms are made on."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from math import prod
 
@@ -28,6 +28,15 @@ def certain_operands(node: Expr) -> Iterable[Expr]:
     return node.args[:1] if node.op == "when" else usual_operands(node)
 
 
+def outermost(
+    roots: Iterable[Expr],
+    is_wanted: Callable[[Expr], bool],
+    operands: Callable[[Expr], Iterable[Expr]] = certain_operands,
+) -> list[Expr]:
+    """The wanted nodes that are reached without passing another. By default, only those that are always evaluated."""
+    return list(filter(is_wanted, walk(*roots, operands=lambda node: () if is_wanted(node) else operands(node))))
+
+
 def node_cost(node: Expr) -> float:
     if node.op in MEMORY_OPS:
         return GATHER_COST if any(arg.reads_memory for arg in node.args) else 1
@@ -44,6 +53,11 @@ def cost(*roots: Expr) -> float:
 def byte_cost(*roots: Expr) -> float:
     """Simple instructions for as many elements as a vector holds bytes."""
     return sum(node_cost(node) * node.dtype.itemsize for node in walk(*roots, operands=usual_operands))
+
+
+def power_of_two_below(limit: float) -> int:
+    """The greatest that is not above it, and at least 1."""
+    return 1 << max(int(limit).bit_length() - 1, 0)
 
 
 def longest(extent: Expr) -> Expr:

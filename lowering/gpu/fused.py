@@ -5,38 +5,18 @@ sum[i] = add over r of exp(x[i, r] - top[i])  ->    loads x[i, :] into its membe
 out[i, j] = exp(x[i, j] - top[i]) / sum[i]          reduces it twice, and writes out[i, :]
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
-from tdsl.lowering.analysis.cost import certain_operands, cost
+from tdsl.lowering.analysis.cost import cost, outermost
 from tdsl.lowering.errors import Error
 from tdsl.lowering.gpu.fusions import Fusion
-from tdsl.lowering.gpu.grid import (
-    LANE,
-    STEP,
-    USUAL_GROUP,
-    Grid,
-    get,
-    only_if,
-    put,
-    repeat,
-    unravel,
-)
+from tdsl.lowering.gpu.grid import LANE, STEP, USUAL_GROUP, Grid, get, only_if, put, repeat, unravel
 from tdsl.lowering.gpu.reductions import runs_along
 from tdsl.lowering.gpu.shares import BATCH, MAX_TERMS, Room, Shares
 from tdsl.lowering.gpu.teams import Fold, if_any
 from tdsl.lowering.gpu.terms import Terms, stand_in
-from tdsl.lowering.ir.build import (
-    FALSE,
-    TRUE,
-    apply,
-    eq,
-    in_pairs,
-    lt,
-    minimum,
-    product,
-    select,
-)
+from tdsl.lowering.ir.build import FALSE, TRUE, apply, eq, in_pairs, lt, minimum, product, select
 from tdsl.lowering.ir.expr import Expr, const, walk
 from tdsl.lowering.ir.loops import Barrier, Block, If, Node, Store, Write, storing
 from tdsl.lowering.ir.rewrite import substitution
@@ -130,7 +110,7 @@ class _Builder:
 
     def load_early(self) -> None:
         """Starts all the first value's loads before any is needed."""
-        loads = [node for node in _certain(self.values[:1], lambda node: node.op == "load") if node.uses(self.step)]
+        loads = [node for node in outermost(self.values[:1], lambda node: node.op == "load") if node.uses(self.step)]
         if 0 < len(loads) <= MAX_HELD and not any(node.args[0].reads_memory for node in loads):
             self.each_term(Store(self.hold(loads)))
 
@@ -148,7 +128,7 @@ class _Builder:
             is_at_hand = node.op == "load" and node.attr[0] not in self.grid.buffers
             return not (node.uses(self.step) or node.dtype is INDEX or is_at_hand) and node.reads_memory
 
-        common = _certain(self.values[:1], is_common)
+        common = outermost(self.values[:1], is_common)
         memories = {node: self.grid.memory(f"{self.name}.common", node.dtype, 1, "item") for node in common}
         self.body += storing(Write(memory.name, const(0), node) for node, memory in memories.items())
         self.replace({node: get(memory) for node, memory in memories.items()})
@@ -157,9 +137,9 @@ class _Builder:
     def reduce(self, fold: Fold) -> Expr:
         """Adds the statements that reduce the next value. Returns its total."""
         value, later = self.take(), set(walk(*self.values))
-        is_rare = value.op == "rarely" and value.args[2] is fold.nothing and not value.args[0].uses(self.step)
+        guard = fold.guard_of(value, self.step)
         total = self.grid.memory(f"{fold.name}.total", fold.dtype, 1, "item")
-        shared = _certain([value], lambda node: node in later and node.uses(self.step) and node.dtype is not INDEX)
+        shared = outermost([value], lambda node: node in later and node.uses(self.step) and node.dtype is not INDEX)
         holding = self.hold([node for node in shared if cost(node) > WORTH_HOLDING][:MAX_HELD])
         before, self.body = self.body, []
         own_fold = fold.as_integers
@@ -168,8 +148,8 @@ class _Builder:
         own = in_some_order(own_fold, own_fold.or_nothing(self.shares.is_term, value), holding)
         combining, (combined,) = self.team.combine(own_fold, [own], self.grid)
         block = (*self.body, *combining, put(total, 0, combined if own_fold == fold else fold.from_key(combined)))
-        if is_rare:
-            block = (put(total, 0, fold.nothing), *if_any(value.args[0], block, self.grid))
+        if guard:
+            block = (put(total, 0, fold.nothing), *if_any(guard, block, self.grid))
         self.body = [*before, *block]
         return get(total)
 
@@ -205,9 +185,3 @@ class _Builder:
             self.each_term(Store((*holding, *put(run, self.step, value).writes)), after_each_batch=(to_sums,))
             self.body += [] if is_alone else [Barrier()]
         return in_pairs(fold.op, [get(sums, rank * self.batches + k) for k in range(self.batches)])
-
-
-def _certain(roots: Iterable[Expr], is_wanted: Callable[[Expr], bool]) -> list[Expr]:
-    """The outermost wanted nodes among those that are evaluated whatever the position."""
-    nodes = walk(*roots, operands=lambda node: () if is_wanted(node) else certain_operands(node))
-    return list(filter(is_wanted, nodes))

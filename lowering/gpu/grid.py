@@ -6,6 +6,7 @@ A launch runs work-*groups* of *items*. An item may compute several *lanes* as o
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from tdsl.lowering.analysis.cost import power_of_two_below
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.build import TRUE, ceil_div, lt, product, select
 from tdsl.lowering.ir.expr import Expr, const, load, var
@@ -87,10 +88,6 @@ def unravel(number: Expr, loops: Mapping[Expr, Expr]) -> dict[Expr, Expr]:
     for variable in reversed(moving[1:]):
         position[variable], number = number % loops[variable], number // loops[variable]
     return position | dict.fromkeys(moving[:1], number)
-
-
-def power_of_two_below(limit: int) -> int:
-    return 1 << max(limit.bit_length() - 1, 0)
 
 
 def get(memory: Memory, offset: Expr | int = 0) -> Expr:

@@ -8,20 +8,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from tdsl.lowering.analysis.cost import cost, typical
+from tdsl.lowering.analysis.cost import cost, power_of_two_below, typical
 from tdsl.lowering.analysis.strides import magnitude
-from tdsl.lowering.gpu.grid import (
-    GROUP,
-    ITEM,
-    LANE,
-    MAX_ITEM_COST,
-    Grid,
-    get,
-    power_of_two_below,
-    put,
-    repeat,
-    unravel,
-)
+from tdsl.lowering.gpu.grid import GROUP, ITEM, LANE, MAX_ITEM_COST, Grid, get, put, repeat, unravel
 from tdsl.lowering.gpu.interior import WORD_BYTES, Interior, all_hold
 from tdsl.lowering.gpu.nests import Loops, distance, nest_for, positions, slope, split_channels
 from tdsl.lowering.gpu.parts import FEWEST_STEPS, MAX_STEPS, Part
@@ -133,7 +122,7 @@ class _Reducer:
         team, teams, count = part.team, self.parts * product(outer.values()), len(self.stages)
         position = unravel(minimum(team.number, teams - 1), {PART: self.parts, **outer})
         block, totals = part.reduce(position, self.axis, position[PART], typical(team.groups(teams)) // 2)
-        if all(guards := [self.guard_of(term) for term in part.terms]):
+        if all(guards := [self.fold.guard_of(term, self.axis) for term in part.terms]):
             is_needed = substitute(~all_of(~guard for guard in guards if guard), position)
             held = self.grid.memory(f"{self.fold.name}.rare", self.fold.dtype, len(totals), "item")
             keeping = (put(held, k, total) for k, total in enumerate(totals))
@@ -145,11 +134,6 @@ class _Reducer:
             delivery += self.deliver(position | channel, totals[k * count : (k + 1) * count])
         body = (*block, If(eq(team.member, 0) & lt(team.number, teams), delivery))
         self.grid.launch(self.fold.name, team.groups(teams), team.group_size, body, when)
-
-    def guard_of(self, term: Expr) -> Expr | None:
-        """The test without which a result needs none of its terms, if `guard_rare_reductions` gave it one."""
-        is_guarded = term.op == "rarely" and term.args[2] is self.fold.nothing and not term.args[0].uses(self.axis)
-        return term.args[0] if is_guarded else None
 
     def across(self) -> None:
         """An item for each part of a few neighbouring results."""
@@ -171,10 +155,8 @@ class _Reducer:
         found = interior.over(self.nest.map(substitution(at)).values, self.axis, (const(0), self.length - 1))
         # At an edge the columns still go together: one after another, they would keep the whole launch waiting.
         columns = [position | {axis: minimum(first + k, width - 1) if k else first} for k in range(lanes)]
-        singles, count = (
-            [value for one in columns for value in self.nest.map(substitution(one)).values],
-            len(self.stages),
-        )
+        singles = [value for one in columns for value in self.nest.map(substitution(one)).values]
+        count = len(self.stages)
         body, totals = accumulate(self.fold, singles, (self.axis, start, stop), self.grid, leaf)
         for k, one in enumerate(columns):
             body += self.deliver(one, totals[k * count : (k + 1) * count])

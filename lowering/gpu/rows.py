@@ -7,18 +7,8 @@ stage y[t, j] in [T, 129]: h(b[t, ...])                    b[t, :] to local memo
 
 from collections.abc import Sequence
 
-from tdsl.lowering.analysis.cost import cost
-from tdsl.lowering.gpu.grid import (
-    GROUP,
-    ITEM,
-    MAX_ITEM_COST,
-    STEP,
-    Grid,
-    only_if,
-    power_of_two_below,
-    repeat,
-    unravel,
-)
+from tdsl.lowering.analysis.cost import cost, power_of_two_below
+from tdsl.lowering.gpu.grid import GROUP, ITEM, MAX_ITEM_COST, STEP, Grid, only_if, repeat, unravel
 from tdsl.lowering.gpu.nests import count_of
 from tdsl.lowering.gpu.row_runs import BANKS, RowRun
 from tdsl.lowering.gpu.teams import Fold, Team

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
+from tdsl.lowering.analysis.cost import power_of_two_below
 from tdsl.lowering.gpu.fusions import Fusion
-from tdsl.lowering.gpu.grid import LANE, MAX_ITEM_COST, STEP, Grid, power_of_two_below, unravel
+from tdsl.lowering.gpu.grid import LANE, MAX_ITEM_COST, STEP, Grid, unravel
 from tdsl.lowering.gpu.teams import Fold, Team, power_of_two_above
 from tdsl.lowering.gpu.terms import Terms
 from tdsl.lowering.ir.build import all_of, ceil_div, le, lt, maximum, minimum, product

@@ -64,6 +64,11 @@ class Fold(NamedTuple):
         """For a term that repeats an earlier one where it is not wanted, which cannot change an extreme."""
         return term if self.op in ("min", "max") else select(is_wanted, term, self.nothing)
 
+    def guard_of(self, term: Expr, axis: Expr) -> Expr | None:
+        """The test without which a result needs none of its terms, if `guard_rare_reductions` gave it one."""
+        is_guarded = term.op == "rarely" and term.args[2] is self.nothing and not term.args[0].uses(axis)
+        return term.args[0] if is_guarded else None
+
 
 def _rising(bits: Expr) -> Expr:
     """Inverts the magnitude of a negative float's bits, which makes them rise with it."""
@@ -78,10 +83,9 @@ def are_alike(stage: Stage, other: Stage) -> bool:
 
 
 def unguarded(stage: Stage) -> Expr:
-    """Its term, without the test that `guard_rare_reductions` may have put around it."""
-    if not stage.reduction or stage.body.op != "rarely" or stage.body.args[0].uses(stage.reduction.axis):
-        return stage.body
-    return stage.body.args[1] if stage.body.args[2] is Fold.of(stage).nothing else stage.body
+    """Its term, without the guard that it may have."""
+    is_guarded = stage.reduction and Fold.of(stage).guard_of(stage.body, stage.reduction.axis)
+    return stage.body.args[1] if is_guarded else stage.body
 
 
 @dataclass(frozen=True)

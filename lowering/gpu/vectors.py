@@ -12,9 +12,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from math import gcd
 
-from tdsl.lowering.analysis.cost import typical
+from tdsl.lowering.analysis.cost import power_of_two_below, typical
 from tdsl.lowering.gpu.chunks import Chunk, has_period
-from tdsl.lowering.gpu.grid import GROUP, ITEM, LANE, STEP, Grid, get, power_of_two_below, put, repeat, unravel
+from tdsl.lowering.gpu.grid import GROUP, ITEM, LANE, STEP, Grid, get, put, repeat, unravel
 from tdsl.lowering.gpu.interior import SPARE_BYTES, Interior, all_hold
 from tdsl.lowering.gpu.nests import count_of, positions
 from tdsl.lowering.gpu.tallies import Tallier

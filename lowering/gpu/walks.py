@@ -7,13 +7,13 @@ Where neighbouring items would read far apart, or are too few to keep memory bus
     all write the tile's outputs side by side
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from tdsl.lowering.analysis.cost import certain_operands, cost, typical_count, typical_extent
+from tdsl.lowering.analysis.cost import cost, outermost, power_of_two_below, typical_count, typical_extent
 from tdsl.lowering.analysis.strides import step_of
-from tdsl.lowering.gpu.grid import GROUP, ITEM, STEP, Grid, get, only_if, power_of_two_below, repeat, unravel
+from tdsl.lowering.gpu.grid import GROUP, ITEM, STEP, Grid, get, only_if, repeat, unravel
 from tdsl.lowering.ir.build import FALSE, TRUE, ceil_div, le, lt, minimum, product
 from tdsl.lowering.ir.expr import Expr, carried, const, var, walk
 from tdsl.lowering.ir.layout import SHORT_AXIS
@@ -86,10 +86,10 @@ class _Tiler:
         followers, outputs = recurrence.followers, [write.value for write in recurrence.outputs]
         states = {*followers, *filter(self.needs_state, followers.values())}
         own_values = list(dict.fromkeys(filter(self.needs_state, outputs)))
-        self.kept = min(_outermost(outputs, states.__contains__, in_branches=True), own_values, key=len)
+        self.kept = min(outermost(outputs, states.__contains__, lambda node: node.args), own_values, key=len)
         walked = [*followers.values(), *self.kept]
-        loads = _outermost(walked, lambda node: node.op in ("load", "when") and self.is_term(node))
-        self.terms = min(_outermost(walked, self.is_term), loads, key=len)
+        loads = outermost(walked, lambda node: node.op in ("load", "when") and self.is_term(node))
+        self.terms = min(outermost(walked, self.is_term), loads, key=len)
 
     def needs_state(self, node: Expr) -> bool:
         return not self.recurrence.followers.keys().isdisjoint(walk(node))
@@ -180,10 +180,3 @@ class _Tile:
             return only_if(self.exists(walker) & lt(TILE + step, self.whole.length), *storing(outputs))
 
         return self.each_cell(self.walkers, writing) if self.whole.outputs else ()
-
-
-def _outermost(roots: Iterable[Expr], is_wanted: Callable[[Expr], bool], in_branches: bool = False) -> list[Expr]:
-    def operands(node: Expr) -> Iterable[Expr]:
-        return () if is_wanted(node) else node.args if in_branches else certain_operands(node)
-
-    return list(filter(is_wanted, walk(*roots, operands=operands)))

@@ -15,7 +15,7 @@ from itertools import count
 from math import ceil
 from typing import NamedTuple
 
-from tdsl.lowering.analysis.cost import byte_cost, cost, usual_nodes, usual_operands
+from tdsl.lowering.analysis.cost import byte_cost, cost, power_of_two_below, usual_nodes, usual_operands
 from tdsl.lowering.analysis.facts import Facts
 from tdsl.lowering.ir.build import bitcast, cast, ceil_div, in_pairs, lt, minimum, ne, select, splat
 from tdsl.lowering.ir.expr import Expr, carried, const, load, shuffle, var, walk
@@ -30,14 +30,7 @@ from tdsl.lowering.tensor.simplify import program_facts
 from tdsl.lowering.vector.chains import in_sequence, with_small_pairs
 from tdsl.lowering.vector.lanes import Lanes, NotVectorizable, constants
 from tdsl.lowering.vector.searches import narrowed_search
-from tdsl.lowering.vector.steps import (
-    MAX_LANES,
-    counted,
-    lies_a_size_apart,
-    power_of_two_below,
-    step_cost,
-    transposed_terms,
-)
+from tdsl.lowering.vector.steps import MAX_LANES, counted, lies_a_size_apart, step_cost, transposed_terms
 
 BLOCK_INSTRUCTIONS = 384
 FEWEST_BY_BITS = 8  # vectors of floats whose extreme is found sooner from their bits

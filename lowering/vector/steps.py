@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from math import ceil, gcd, lcm, log2
 
-from tdsl.lowering.analysis.cost import byte_cost, node_cost, usual_operands
+from tdsl.lowering.analysis.cost import byte_cost, node_cost, power_of_two_below, usual_operands
 from tdsl.lowering.analysis.strides import step_of
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.expr import Expr, load, walk
@@ -171,11 +171,6 @@ def step_cost(store: Store, x: Expr | None, machine: Machine) -> float:
     nodes = walk(*(write.value for write in store.writes), operands=usual_operands)
     total = sum(own(node) for node in nodes if x is None or node.uses(x))
     return total + sum(access(write.value, write.lane_offsets) for write in store.writes)
-
-
-def power_of_two_below(limit: float) -> int:
-    """The greatest that is not above it, and at least 1."""
-    return 1 << max(int(limit).bit_length() - 1, 0)
 
 
 def lies_a_size_apart(vector: Expr) -> bool:
