@@ -48,6 +48,7 @@ OPERATORS = [
     *each("& | ^ << >>", "u {} k", "m {} k"),
     *["u < 300", "u == -1", "m + m", "m * m", "1 - m", "x * (x > 0)", "u / u.shape[0]", "(img == [1, 2, 3]).any(-1)"],
     *["u ** 2", "u ** 0.5", "k ** k", "2 ** k", "2.0 ** k", "p ** x", "d ** -3", "10 ** (d / 20)", "(u / 255) ** 2.2"],
+    *["m ** m", "m ** True", "m ** 2", "m ** 3", "np.power(m, ~m)", "np.power(True, m)", "np.power(m, 2)"],
     *["x * np.float32(2)", "x * np.sqrt(2)", "u + np.int16(300)", "x * x.shape[1] ** -0.5", "+x", "~m", "-i"],
     *["np.arange(6) * x", "np.arange(6) + u", "np.arange(x.shape[1]) - x.shape[1] / 2", "np.arange(6) ** 2 / 3"],
 ]
@@ -139,6 +140,8 @@ CREATION = [
     ],
     *["np.array([[1, 2], [3, 4]])", "np.array([1, 2.5])", "np.array([1.5, 2.5], np.uint8)", "np.array([x, y])"],
     *["np.array([gain, 1], np.float32)", "np.array(x.shape)", "np.array([v[0], 1.0])", "np.array([True, False])"],
+    *each("int np.int16 np.float16", "np.arange(0, 5, 0.5, dtype={})", "np.arange(-3.5, 9, 1.7, dtype={})"),
+    *["np.arange(9.5, 0, -2.5, dtype=np.uint8)", "np.arange(1000, 1001, 0.001, dtype=np.float32)"],
     *["np.arange(5)", "np.arange(len(v), 0, -2)", "np.arange(0, 1, 0.3)", "np.arange(n, dtype=np.float32)"],
     *["np.linspace(-1, 1, 7)", "np.linspace(0, gain, len(v), endpoint=False)", "np.linspace(v[0], v[1], 4)"],
     *[
@@ -259,6 +262,8 @@ BODIES = [
     "img[m] = [255, 0, 0]; img[~m, 1] = 9; return img",
     "x[:, v > 0] = x[m].mean(); img[img > 200] = 255; return x, img",
     "np.clip(x, 0, 1, out=x); return x",
+    "z = np.diff(x, 0); z[0] = 1; return x",
+    "a = np.zeros(6, np.int32); z = np.diff(a, prepend=a[:1]); z[0] = 1; return a, z",
     "np.multiply(x, 2, out=y); np.sum(x, axis=0, out=v); return y, v",
     "np.add(v, 1, out=x); np.add(x[:-1], 1, out=y[1:]); return x, y",
     "a = x[1:]; a += np.ones((4, 6), np.float32); z = v[None]; z += x[:1]; return x, v",

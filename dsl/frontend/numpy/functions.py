@@ -119,6 +119,8 @@ def call(name: str, graph: Graph, /, *arguments: Value, **keywords: Value) -> Va
     first = arguments[0] if arguments else keywords.get(own.formals[0].name)
     if (family == "views" or keywords.get("copy") is False) and isinstance(first, Tensor):
         result = _as_views(graph, result, first, may_copy=name in _COPY_STRIDED and bool(graph.aliases.under(first)))
+    elif name == "diff" and isinstance(first, Tensor) and own.bind(arguments, keywords)["n"] == 0:
+        result = first  # NumPy gives the array itself
     if out is None and where is not True:
         raise Error("without `out`, NumPy leaves what `where` skips undefined", hint="add out=np.zeros_like(...)")
     if out is None:

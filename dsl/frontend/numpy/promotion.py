@@ -20,7 +20,7 @@ from tdsl.frontend.statics import exact, static
 from tdsl.frontend.values import HOST_NUMBERS, LITERALS, Complex, Selection, Tensor, Untyped, Value, describe, example
 from tdsl.lowering.errors import Error
 from tdsl.lowering.ir.ops import OPS
-from tdsl.lowering.ir.types import BOOL, F32, F64, INDEX, S64, DType
+from tdsl.lowering.ir.types import BOOL, F32, F64, INDEX, S8, S64, DType
 
 _ON_BOOL = {"add": "or", "mul": "and"}
 
@@ -62,6 +62,8 @@ def _promoting(graph: Graph, op: str, operands: Sequence[Value]) -> Value:
         dtype = F64 if dtype.is_float else S64
     if op == "pow":
         base, power = operands
+        if isinstance(base, Tensor) and base.dtype is BOOL and isinstance(power, int) and power == 2:
+            dtype = S8  # NumPy's `**` takes this for `np.square`
         numbers = [x.body.attr if isinstance(x, Tensor) and x.body.is_const and not x.shape else x for x in operands]
         if dtype is F64 and all(isinstance(x, int | float) for x in numbers) and numbers[0] > 0:
             return adopt(graph, apply(graph, "pow", float(numbers[0]), numbers[1]), F64)  # far fewer steps
