@@ -120,6 +120,16 @@ def test_a_scan_of_small_steps_is_one_launch(width, joined):
     assert (enqueued.call_count < len(x)) == joined
 
 
+def test_joined_steps_hand_in_their_copy_of_a_small_target():
+    kernel = kernel_of("""
+def f(x: s32[T, M], places: s32[M], first: s32[30]):
+    return scan(lambda c, v: (scatter(c[::-1], places, v, op="add"),) * 2, first, x)[1]
+""")
+    x, places, first = values("i2", 3, 70).astype("i4"), np.arange(70, dtype="i4") % 30, np.arange(30, dtype="i4")
+    expected = functools.reduce(lambda c, v: c[::-1] + np.bincount(places, v), x, first)
+    assert_same(kernel(x, places, first)[-1], np.int32(expected))
+
+
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
 @pytest.mark.parametrize("op", ["min", "max"])
 def test_the_keys_of_floats_keep_zeros_infinities_and_either_nan(op, dtype):
