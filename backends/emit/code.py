@@ -84,7 +84,8 @@ def _side_by_side(roots: Sequence[Expr]) -> list[Expr]:
 
 def _not_worth_holding(group: Sequence[Expr], order: Sequence[Expr]) -> set[Expr]:
     """The vectors among `order` that a rare side reads and computes again, as holding them for it would spill them."""
-    if not group[0].attr[2]:
+    _, _, is_rare = group[0].attr
+    if not is_rare:
         return set()
     before = order[: min(map(order.index, group))]
     loaded = {node for node in _touching(before, None).intersection(before) if node.op == "code" and node.lanes > 1}

@@ -99,10 +99,10 @@ class Frame:
 
     def address(self, name: str, c: Statements) -> str:
         """Of a constant, a scratch memory or an input."""
-        if name not in self.constants and name not in self.scratch:
-            return c.writer.names.of(name)
         if name in self.constants:
             return f"(intptr_t)(frame[{self.slots[-1]}] + {self.constant_offsets[name]})"
+        if name not in self.scratch:
+            return c.writer.names.of(name)
         return f"({'shared' if self.scratch[name].scope == 'call' else 'local'} + ({c.text(self.offsets[name])[0]}))"
 
     def measure(self, c: Statements) -> None:

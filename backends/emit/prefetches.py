@@ -21,7 +21,7 @@ HELD_ROW_BYTES = 1 << 13  # that the first-level cache can keep beside the rows 
 # A store that misses the cache holds up those behind it. But a line that is to be streamed must not be fetched.
 WRITE_DISTANCE = 512
 WRITE = f"__builtin_prefetch((const char *)&{{element}} + {WRITE_DISTANCE}, 0, 3);"
-WRITE_BESIDE_STREAMS = WRITE.replace(str(WRITE_DISTANCE), f"(stream ? 0 : {WRITE_DISTANCE})")
+WRITE_BESIDE_STREAMS = f"__builtin_prefetch((const char *)&{{element}} + (stream ? 0 : {WRITE_DISTANCE}), 0, 3);"
 READ_NOW = "__builtin_prefetch(&{element}, 0, 3);"
 READ = "tdsl_read_ahead(&{element}, {number});"
 READ_AHEAD = """/* Asks for some lines of the next few pages, which take turns. An Intel CPU fetches ahead

@@ -27,8 +27,7 @@ MOST_STEPS, MOST_COST = 16, 200  # that an item takes at once
 GROUP_SIZE, MOST_LOADS, FEWEST_LOADS = 64, 32, 4  # of an item, for each term of a tile
 GROUPS_AT_ONCE = 2  # that local memory should hold
 FEW_WALKERS = 8  # in a group, which leaves a long tile for each
-# Positions for each compute unit that count as few, if the steps run across memory and along it.
-FEW_POSITIONS = 32, 128
+FEW_ACROSS, FEW_ALONG = 32, 128  # positions for each compute unit, by the way that the steps run in memory
 TILE = var("grid.tile")
 
 
@@ -49,7 +48,7 @@ def launch_walks(recurrence: Recurrence, grid: Grid, when: Expr) -> None:
 
 def launch_few_walks(recurrence: Recurrence, grid: Grid, when: Expr) -> Expr:
     """For a few positions with many steps. Returns the test of sizes for when it runs."""
-    most = FEW_POSITIONS[runs_along_memory(recurrence)] * grid.machine.compute_units
+    most = (FEW_ALONG if runs_along_memory(recurrence) else FEW_ACROSS) * grid.machine.compute_units
     suits = le(product(recurrence.batch.values()), most) & lt(GROUP_SIZE, recurrence.length)
     walkers = min(FEW_WALKERS, power_of_two_below(2 * typical_count(recurrence.batch) - 1))
     return _Tiler(recurrence, grid).launch(walkers, when & suits)

@@ -453,9 +453,7 @@ class _LoopChecker(_Checker):
             name, value = write.memory, write.value
             self.scalars(scope, write.offset)
             self.value(scope, value)
-            self.need(
-                all(name != buffer.name for buffer in self.program.parameters), f"the parameter {name} is written"
-            )
+            self.need(all(name != each.name for each in self.program.parameters), f"the parameter {name} is written")
             self.need(name in self.types, f"there is no memory {name}")
             self.need(self.types[name] is value.dtype, f"{name} holds {self.types[name]}, not {value.dtype}")
             if write.count:

@@ -58,7 +58,7 @@ def partition(nest: Nest, variable: Expr) -> list[Nest] | None:
 
 
 def coefficients(polynomial: Expr, varies: Callable[[Expr], bool]) -> dict[Expr, Expr]:
-    """What each product of the factors that vary is multiplied by. The steady part is under 1."""
+    """What each product of the factors that vary is multiplied by. The steady part has the key 1."""
     found: dict[index.Monomial, dict[index.Monomial, int]] = defaultdict(dict)
     for monomial, scale in index.terms(polynomial).items():
         own = tuple(filter(varies, monomial))

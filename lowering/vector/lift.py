@@ -178,7 +178,7 @@ def narrow_choice(node: Expr, t: Expr, a: Expr, b: Expr) -> Expr | None:
 def narrow_choice_of_constants(node: Expr, t: Expr, c: Expr, d: Expr) -> Expr | None:
     """As in a mask of 0 and 255."""
     is_narrowing = is_data(c) and is_data(node) and node.dtype.bits < c.dtype.bits
-    return apply("select", t, cast(c, node.dtype), cast(d, node.dtype)) if is_narrowing and d.is_const else None
+    return apply("select", t, cast(c, node.dtype), cast(d, node.dtype)) if is_narrowing else None
 
 
 @LIFT.rule("min.index(cast(x), limit)")

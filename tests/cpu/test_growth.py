@@ -78,9 +78,7 @@ def test_the_pieces_of_a_concatenation_share_a_kernel(shape, axis, target):
 
 
 def test_shared_pieces_may_be_views():
-    kernel, whole = (
-        tdsl.compile(joining(9, "concatenate({}, 1)")).f,
-        np.arange(40000, dtype=np.float32).reshape(100, -1),
-    )
+    kernel = tdsl.compile(joining(9, "concatenate({}, 1)")).f
+    whole = np.arange(40000, dtype=np.float32).reshape(100, -1)
     for xs in ([whole[:20, k : 30 + 9 * k : 2] for k in range(9)], [whole[k : 20 + 3 * k, :17].T for k in range(9)]):
         np.testing.assert_array_equal(kernel(*xs), np.concatenate(xs, 1))

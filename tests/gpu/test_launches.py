@@ -174,10 +174,8 @@ def test_the_positions_of_an_item_load_each_element_at_a_border_once():
 
 @pytest.mark.parametrize("length", [1, 197, 513, 1025])
 def test_narrow_rows_of_odd_lengths_keep_the_order_of_their_sums(length):
-    kernel, x = (
-        kernel_of("def f(x: f16[R, N]): return cast(x, f32) / reduce_sum(cast(x, f32), 1, True)"),
-        values("f2", 9, length),
-    )
+    kernel = kernel_of("def f(x: f16[R, N]): return cast(x, f32) / reduce_sum(cast(x, f32), 1, True)")
+    x = values("f2", 9, length)
     assert_same(kernel(x), np.float32(x) / sum_in_pairs(np.float32(x), 1)[:, None])
 
 
