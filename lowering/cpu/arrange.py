@@ -1,16 +1,17 @@
 """Chooses the transformations of a nest for a CPU: by what they cost, or as a schedule says."""
 
 from collections.abc import Mapping
-from math import ceil, prod
+from math import prod
 from typing import NamedTuple
 
 from tdsl.lowering.analysis.cost import cost, typical_count, typical_extent, usual_operands
 from tdsl.lowering.analysis.facts import Facts
 from tdsl.lowering.analysis.strides import step_of
 from tdsl.lowering.contract.costs import rows_at_once
-from tdsl.lowering.cpu.cost_model import crossing_loop, element_cost, fills_vectors
+from tdsl.lowering.cpu.cost_model import element_cost, fills_vectors
 from tdsl.lowering.cpu.line_buffers import keyed_loops
-from tdsl.lowering.ir.build import ceil_div, lt, minimum, ne, select
+from tdsl.lowering.cpu.transposes import FEWEST_COLUMNS, find_transpose
+from tdsl.lowering.ir.build import ceil_div, le, lt, minimum, ne, select
 from tdsl.lowering.ir.expr import Expr, const, var, walk
 from tdsl.lowering.ir.layout import SHORT_AXIS, SHORT_ROW
 from tdsl.lowering.ir.loops import IN_PLACE
@@ -27,13 +28,13 @@ from tdsl.lowering.loops.transform import (
     reorder,
     restrict,
     split,
+    split_at_least,
     split_periods,
     unroll,
     without_single_turns,
 )
-from tdsl.lowering.machine import BLOCK_BYTES, NEAR_BYTES, Machine
+from tdsl.lowering.machine import NEAR_BYTES, Machine
 
-TRANSPOSED_ROWS, TRANSPOSED_COLUMNS = 64, 256  # of a tile of the result
 FOLLOWED_ROWS = 16  # along which hardware can fetch ahead at once
 MAX_TRANSPOSED_COST = 640  # of a block's rows; beyond it, arithmetic outweighs the loads that a transpose saves
 MAX_COPIES = 8  # of one value, written to several places at once
@@ -85,13 +86,13 @@ def arrange(nest: Nest, facts: Facts, machine: Machine, request: Request | None 
     else:
         nest, vector = _with_vector_loop(nest, request.fixed, machine, shares=not has_butterflies)
     outer = [variable for variable in nest.loops if variable is not vector]
-    tiles, rows, transposes = dict(request.tiles or {}), request.rows, False
-    if vector and not request.vector and (crossing := _crossing(nest, vector, outer)):
-        across, side = crossing
+    tiles, rows, transposes = {v: const(n) for v, n in (request.tiles or {}).items()}, request.rows, False
+    if vector and not request.vector and (transpose := find_transpose(nest, vector, outer)):
+        across, side, own_tiles = transpose
         outer, transposes = [*(each for each in outer if each is not across), across], not rows
         is_worth_shuffling = machine.vector_bytes and side * cost(*nest.values) <= MAX_TRANSPOSED_COST
         nest, rows = reorder(nest, [*outer, vector]), rows or (side if is_worth_shuffling else 1)
-        tiles = tiles or {across: TRANSPOSED_ROWS, vector: TRANSPOSED_COLUMNS}
+        tiles = tiles or own_tiles
     elif vector and not request.vector and not tiles and _cuts_rows(nest, vector, outer):
         return [Part(_with_few_rows_at_once(nest, *outer[-2:]), True)]
     elif vector and outer and not rows and machine.vector_bytes:
@@ -99,11 +100,12 @@ def arrange(nest: Nest, facts: Facts, machine: Machine, request: Request | None 
         tiles = tiles or _tiles_for_weights(nest, outer[-1], vector)
     parts = [Part(nest, vector is not None)]
     if outer and rows and rows > 1:
-        tiles |= {outer[-1]: ceil(tiles[outer[-1]] / rows)} if outer[-1] in tiles else {}
+        tiles |= {outer[-1]: ceil_div(tiles[outer[-1]], rows)} if outer[-1] in tiles else {}
         parts = _in_blocks(parts[0], outer[-1], rows, transposes and not nest.is_update)
     if not tiles:
         return parts
-    return [parts[0]._replace(nest=_tiled(parts[0].nest, tiles)), *(part._replace(is_rest=False) for part in parts[1:])]
+    tiled = _tiled(parts[0].nest, tiles, vector if transposes and not request.tiles else None)
+    return [parts[0]._replace(nest=tiled), *(part._replace(is_rest=False) for part in parts[1:])]
 
 
 def _many_pieces(nest: Nest) -> list[Nest] | None:
@@ -190,20 +192,6 @@ def _lies_between(offset: Expr, variable: Expr, vector: Expr, nest: Nest) -> boo
     return own is not None and (0 < abs(own) < abs(step) or is_in_line)
 
 
-def _crossing(nest: Nest, vector: Expr, outer: list[Expr]) -> tuple[Expr, int] | None:
-    """For a transpose: the outer loop that a load runs along, and how many of its positions fill a block."""
-    free = [variable for variable in outer if variable not in keyed_loops(nest)]
-    is_ragged = any(extent.uses_any(nest.loops) for extent in nest.loops.values())
-    for node in () if is_ragged or reductions_in(*nest.values) else nest.loads:
-        if variable := crossing_loop(
-            node.args[0], node.dtype.itemsize, vector, {v: nest.loops[v] for v in (*free, vector)}
-        ):
-            extent = typical_extent(nest.loops[variable])
-            step = abs(step_of(node.args[0], variable, extent) or 0) * node.dtype.itemsize
-            return variable, min(ceil(BLOCK_BYTES / step), extent)
-    return None
-
-
 def _cuts_rows(nest: Nest, vector: Expr, outer: list[Expr]) -> bool:
     """Whether it reads a short piece of each of many long rows, and then comes back for the next piece."""
     is_ragged = any(extent.uses_any(nest.loops) for extent in nest.loops.values())
@@ -254,14 +242,14 @@ def _best_rows(nest: Nest, row: Expr, vector: Expr, facts: Facts, machine: Machi
     return best
 
 
-def _tiles_for_weights(nest: Nest, row: Expr, vector: Expr) -> dict[Expr, int]:
+def _tiles_for_weights(nest: Nest, row: Expr, vector: Expr) -> dict[Expr, Expr]:
     """If each row takes more weights than the first-level cache keeps, the rows take a few channels at a time."""
     channels = nest.loops[vector]
     if not (_shares_factors(nest, row, vector) and channels.is_const and channels.attr % CHANNELS_AT_ONCE == 0):
         return {}
     taps = {node.args[1]: node.args[2] for node in walk(*nest.values) if node.op == "reduce"}
     terms = typical_count(taps)
-    return {row: LONGEST_ROW, vector: CHANNELS_AT_ONCE} if terms * channels.attr > MOST_WEIGHTS else {}
+    return {row: const(LONGEST_ROW), vector: const(CHANNELS_AT_ONCE)} if terms * channels.attr > MOST_WEIGHTS else {}
 
 
 def _shares_factors(nest: Nest, row: Expr, vector: Expr) -> bool:
@@ -294,18 +282,17 @@ def _in_blocks(part: Part, row: Expr, rows: int, overlaps: bool) -> list[Part]:
     return [whole] if left.equals(0) else [whole, rest]
 
 
-def _tiled(nest: Nest, tiles: Mapping[Expr, int]) -> Nest:
-    """The loops over tiles go outside all the loops that are tiled."""
-    tiled = [
-        each
-        for each, extent in nest.loops.items()
-        if each in tiles and not (extent.is_const and extent.attr <= tiles[each])
-    ]
+def _tiled(nest: Nest, tiles: Mapping[Expr, Expr], vector: Expr | None) -> Nest:
+    """The loops over tiles go outside all the loops that are tiled. No tile is too short for vectors along `vector`."""
+    tiled = [each for each, extent in nest.loops.items() if each in tiles and not le(extent, tiles[each]).equals(True)]
     if not tiled:
         return nest
     order, corners = list(nest.loops), []
     for variable in tiled:
         corners.append(outer_of(variable, nest))
-        nest = split(nest, variable, const(tiles[variable]))
+        if variable is vector:
+            nest = split_at_least(nest, variable, tiles[variable], FEWEST_COLUMNS)
+        else:
+            nest = split(nest, variable, tiles[variable])
     first = min(order.index(each) for each in order if each in tiles)
     return reorder(nest, [*order[:first], *corners, *order[first:]])

@@ -5,7 +5,7 @@ from itertools import pairwise, product
 
 from tdsl.lowering.analysis.facts import Facts, positive_part
 from tdsl.lowering.ir import index
-from tdsl.lowering.ir.build import ceil_div, minimum
+from tdsl.lowering.ir.build import ceil_div, le, maximum, minimum, select
 from tdsl.lowering.ir.expr import Expr, const, var, walk
 from tdsl.lowering.ir.rewrite import substitution
 from tdsl.lowering.ir.types import INDEX
@@ -32,9 +32,24 @@ def split(nest: Nest, variable: Expr, length: Expr, facts: Facts | None = None) 
     extent, outer = nest.loops[variable], outer_of(variable, nest)
     count = whole_blocks(extent, length, facts or Facts())
     inner = length if count else minimum(extent - outer * length, length)
+    return _in_two(nest, variable, length, count or ceil_div(extent, length), inner)
+
+
+def split_at_least(nest: Nest, variable: Expr, length: Expr, least: int) -> Nest:
+    """As `split`, but if fewer than `least` positions are left over, the inner loop before them takes those too."""
+    extent = nest.loops[variable]
+    if whole_blocks(extent, length, Facts()):
+        return split(nest, variable, length)
+    left, most = extent - outer_of(variable, nest) * length, length + least - 1
+    inner = minimum(select(le(left, most), left, length), most)  # `cost.longest` reads the bound
+    return _in_two(nest, variable, length, maximum((extent + length - least) // length, 1), inner)
+
+
+def _in_two(nest: Nest, variable: Expr, length: Expr, outer_extent: Expr, inner_extent: Expr) -> Nest:
+    outer = outer_of(variable, nest)
     loops: dict[Expr, Expr] = {}
     for each, own in nest.loops.items():
-        loops |= {outer: count or ceil_div(extent, length), variable: inner} if each is variable else {each: own}
+        loops |= {outer: outer_extent, variable: inner_extent} if each is variable else {each: own}
     return Nest(loops, nest.map(substitution({variable: outer * length + variable})).writes)
 
 

@@ -164,3 +164,12 @@ def test_rows_that_are_converted_to_floats_are_not_worked_out_for_each_reader():
     source = "def f(x: {}[H, W], k: f32[3]): return separable_conv(x, k, k)"
     assert "kept" in tdsl.compile(source.format("u8")).f.explain()
     assert "kept" not in tdsl.compile(source.format("f32")).f.explain()
+
+
+@pytest.mark.parametrize("width", [37, 64, 128])
+def test_a_transpose_is_right_wherever_its_tiles_end(width, target):
+    kernel = tdsl.compile("def f(x: s32[H, W], y: s32[W, H]): return transpose(x) + y", target).f
+    for height in (0, 3, 63, 64, 127, 128, 191, 192, 319, 320, 577):
+        x, y = (RANDOM.integers(0, 999, shape, np.int32) for shape in ((height, width), (width, height)))
+        expected = x.T + y
+        np.testing.assert_array_equal(kernel(x, y, out=y), expected)

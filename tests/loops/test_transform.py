@@ -57,6 +57,16 @@ def test_split_leaves_the_last_inner_loop_shorter():
     check(COPY, lambda nest: transform.split(nest, J, const(4)), after)
 
 
+def test_split_at_least_leaves_no_inner_loop_of_one():
+    after = """
+        for i from 0 to H
+          for j.outer from 0 to max((W + 2) // 4, 1)
+            for j from 0 to min(select(W - j.outer * 4 <= 5, W - j.outer * 4, 4), 5)
+              write y@(i * W + j + j.outer * 4) = a@(i * W + j + j.outer * 4):s32
+    """
+    check(COPY, lambda nest: transform.split_at_least(nest, J, const(4), 2), after)
+
+
 def test_split_periods_removes_divisions():
     before = """
         for j from 0 to H * W * 2
