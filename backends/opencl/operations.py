@@ -128,6 +128,9 @@ def _arithmetic(node: Expr, args: list[Value], scalar: str) -> str:
     op, dtype, lanes = node.op, node.dtype, node.lanes
     unsigned = "u" + scalar.removeprefix("u")
     is_exact = not dtype.is_integer or scalar == "INDEX" or op in ("and", "or", "xor", "shr") or cannot_wrap(node)
+    if op == "abs" and not is_exact and dtype.bits >= 32:  # PoCL's `abs` takes it that the least value never comes
+        negated = Value(f"(-{args[0].bits_as(unsigned).text})", unsigned, lanes)
+        return f"max({args[0].text}, {negated.bits_as(scalar).text})"
     if op == "abs":
         magnitude = Value(f"abs({args[0].text})", unsigned, lanes)
         return magnitude.to(scalar).text if is_exact else _wrapped(magnitude, dtype)
