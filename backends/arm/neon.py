@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from types import MappingProxyType
 
-from tdsl.backends.arm.machines import ROUNDINGS, is_one_register
+from tdsl.backends.arm.machines import ROUNDINGS, is_one_register, wrapping
 from tdsl.backends.arm.neon_moves import HELPERS, MOVES
 from tdsl.backends.emit.code import code
 from tdsl.backends.emit.isa import Isa, Locate
@@ -116,7 +116,7 @@ def _top_bits(bits: int) -> str:
 
 
 def _dot_of_products(low: str, high: str) -> str:
-    return f"vaddq_s32({{e}}, vpaddq_s32({low}, {high}))"
+    return wrapping("add", "{e}", f"vpaddq_s32({low}, {high})", "32")
 
 
 _MIXED_PRODUCTS = (
@@ -147,8 +147,11 @@ ROWS = [
     Row("add(e, shr(a, n))", INTEGERS, "vsraq_n_$t({e}, {a}, {n})", _shift),
     Row("add(e, rounding_shr(a, n))", INTEGERS, "vrsraq_n_$t({e}, {a}, {n})"),
     # Plain arithmetic.
-    *(Row(f"{op}(a, b)", NUMBERS, f"v{op}q_$t({{a}}, {{b}})") for op in ("add", "sub")),
-    *(Row(f"{op}(a, b)", f"{NARROW} {FLOATS}", f"v{op}q_$t({{a}}, {{b}})") for op in ("mul", "min", "max")),
+    *(Row(f"{op}(a, b)", f"u8 u16 u32 u64 {FLOATS}", f"v{op}q_$t({{a}}, {{b}})") for op in ("add", "sub")),
+    *(Row(f"{op}(a, b)", SIGNED, wrapping(op, "{a}", "{b}")) for op in ("add", "sub")),
+    Row("mul(a, b)", f"u8 u16 u32 {FLOATS}", "vmulq_$t({a}, {b})"),
+    Row("mul(a, b)", "s8 s16 s32", wrapping("mul", "{a}", "{b}")),
+    *(Row(f"{op}(a, b)", f"{NARROW} {FLOATS}", f"v{op}q_$t({{a}}, {{b}})") for op in ("min", "max")),
     *(Row(f"sat_{op}(a, b)", INTEGERS, f"vq{op}q_$t({{a}}, {{b}})") for op in ("add", "sub")),
     Row("mul(a, b)", "u64", "vmull_u32(vmovn_u64({a}), vmovn_u64({b}))", _fit_halves),
     Row("mul(a, b)", "s64", "vmull_s32(vmovn_s64({a}), vmovn_s64({b}))", _fit_halves),

@@ -106,3 +106,15 @@ def test_a_schedule_does_not_make_a_step_too_long_to_build():
     )
     np.testing.assert_array_equal(scheduled(x), x[::-1, :95].reshape(400, 5, 19).max(2))
     assert re.findall(r"\d+ \w+ a step", scheduled.explain(x)) == re.findall(r"\d+ \w+ a step", plain.explain(x)) != []
+
+
+@pytest.mark.parametrize("bits", [8, 16, 32, 64])
+def test_a_value_that_wraps_or_saturates_keeps_its_sign_for_what_follows(bits, target):
+    source = f"""def f(x: s{bits}[N], d: s{bits}):
+        return stack(tuple(div(each, d) for each in (abs(x), -x, x + x, x - 1, add(x, x), sub(-1, x))))"""
+    least, most = -(1 << bits - 1), (1 << bits - 1) - 1
+    exact = np.array([least, least + 1, -5, 0, 5, most] * 7, object)
+    wrapped = [(each - least) % (1 << bits) + least for each in (abs(exact), -exact, 2 * exact, exact - 1)]
+    values = np.array([*wrapped, np.clip(2 * exact, least, most), -1 - exact])
+    result = tdsl.compile(source, target=target).f(exact.astype(f"i{bits // 8}"), 3)
+    assert result.tolist() == (abs(values) // 3 * np.sign(values)).tolist()
