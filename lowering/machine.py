@@ -1,5 +1,6 @@
 """What the passes need to know about a target. `backends/machines.py` lists the targets."""
 
+from math import inf
 from typing import NamedTuple
 
 CACHE_LINE = 64
@@ -25,6 +26,7 @@ class Machine(NamedTuple):
     local_bytes: int = 0
     max_tensors: int = 127  # that one launch can be given
     wave: int = 64  # work-items that a GPU runs in step
+    joined_barriers: float = inf  # the most that its driver can take in one loop over a scan's steps
     compute_units: int = 16  # of a GPU. Each runs its own work-groups.
 
 

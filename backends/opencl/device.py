@@ -26,10 +26,11 @@ class _Family(NamedTuple):
     takes_assembly: bool = False
     understates_groups: bool = False  # says 256 for every kernel, but builds each to fit the group that it requires
     has_own_cache: bool = False  # and would compile every kernel at once if asked for a binary
+    joined_barriers: float = OPENCL.joined_barriers  # with more, PoCL takes minutes to build, or builds wrong code
 
 
 _FAMILIES = {
-    "Portable Computing Language": _Family(has_own_cache=True),
+    "Portable Computing Language": _Family(has_own_cache=True, joined_barriers=1),
     "Mali": _Family(work_group=128),
     "Adreno": _Family(work_group=256, wave=128),
     "NVIDIA": _Family(
@@ -72,6 +73,7 @@ class Device:
             max_tensors=self.argument_bytes // ARGUMENT_BYTES - 1,
             wave=family.wave,
             registers=family.registers,
+            joined_barriers=family.joined_barriers,
             compute_units=device.max_compute_units,
         )
         is_exact = bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)

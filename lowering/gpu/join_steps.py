@@ -12,7 +12,7 @@ from itertools import groupby
 
 from tdsl.lowering.analysis.cost import cost, typical
 from tdsl.lowering.gpu.grid import GROUP, ITEM, group_size_for, only_if, repeat
-from tdsl.lowering.ir.build import TRUE, all_of, apply, eq, lt, maximum, minimum, select
+from tdsl.lowering.ir.build import all_of, apply, eq, lt, minimum, select
 from tdsl.lowering.ir.expr import Expr, const, var, walk
 from tdsl.lowering.ir.loops import (
     Barrier,
@@ -84,18 +84,21 @@ class _Joiner:
         used = [self.memories.get(name) for name in set[str]().union(*map(memories_in, launches))]
         tensors = sum(memory is None or memory.scope == "call" for memory in used)
         local_bytes = sum(each.size.attr * each.dtype.itemsize for each in used if each and each.scope == "group")
-        return tensors <= self.machine.max_tensors and local_bytes <= self.machine.local_bytes
+        barriers = len(launches) + sum(isinstance(node, Barrier) for node in descendants(*launches))
+        return (
+            tensors <= self.machine.max_tensors
+            and local_bytes <= self.machine.local_bytes
+            and barriers <= self.machine.joined_barriers
+        )
 
     def turns(self, launch: Launch) -> Block:
-        """No barrier may be skipped, as PoCL gets such code wrong. So a launch with no groups idles through its own."""
-        groups, body = launch.group_counts[0], transform(launch, expr=substitution({GROUP: TURN})).body
-        is_needed = lt(ITEM, launch.group_shape[0]) if launch.group_shape[0] < self.size else TRUE
-        if not _holds(Barrier, launch):
-            return *repeat(TURN, groups, *only_if(is_needed, *body)), Barrier(is_global=True)
-        # GROUP is 0, but it makes the kernel take the maximum instead of the host. Unless PoCL sees that there is a
-        # first turn, it copies the rest of the kernel for either case.
-        turns = maximum(groups + GROUP, 1)
-        return repeat(TURN, turns, *_only_for(is_needed & lt(0, groups), body), Barrier(is_global=True))
+        body = transform(launch, expr=substitution({GROUP: TURN})).body
+        if launch.group_shape[0] < self.size:
+            is_needed = lt(ITEM, launch.group_shape[0])
+            body = _only_for(is_needed, body) if _has_barrier(launch) else only_if(is_needed, *body)
+        if _has_barrier(launch):  # the next turn uses the same local memory
+            return repeat(TURN, launch.group_counts[0], *body, Barrier(is_global=True))
+        return *repeat(TURN, launch.group_counts[0], *body), Barrier(is_global=True)
 
 
 def _is_for_small_calls(launch: Launch) -> bool:
@@ -105,14 +108,14 @@ def _is_for_small_calls(launch: Launch) -> bool:
     return any(typical(groups, dict.fromkeys(sizes, value)) for value in SMALL_SIZES)
 
 
-def _holds(kind: type[Node], *nodes: Node) -> bool:
-    return any(isinstance(node, kind) for node in descendants(*nodes))
+def _has_barrier(root: Node) -> bool:
+    return any(isinstance(node, Barrier) for node in descendants(root))
 
 
 def _only_for(test: Expr, block: Block) -> Block:
     """The other items still come to each barrier, and declare each variable."""
     guarded: list[Node] = []
-    for is_shared, run in groupby(block, lambda node: isinstance(node, Let) or _holds(Barrier, node)):
+    for is_shared, run in groupby(block, lambda node: isinstance(node, Let) or _has_barrier(node)):
         for node in run if is_shared else only_if(test, *run):
             if is_shared and isinstance(node, For):
                 node = replace(node, body=_only_for(test, node.body))

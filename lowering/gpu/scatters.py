@@ -103,9 +103,7 @@ def _by_local_copies(updates: Updates, size: int, grid: Grid, when: Expr) -> Non
 
     elements = {var(f"i{k}"): extent for k, extent in enumerate(target.shape)}
     total = Atomic(op, target.name, flat_offset(target, list(unravel(place, elements).values())), get(copy, place))
-    # One test, since in joined steps PoCL gets a branch within a branch wrong here.
-    is_touched = lt(place, size) & ne(get(copy, minimum(place, size - 1)), untouched)
-    handing_in = repeat(STEP, turns, *only_if(is_touched, total))
+    handing_in = repeat(STEP, turns, *only_if(lt(place, size), *only_if(ne(get(copy, place), untouched), total)))
     body = *clearing, Barrier(), *updating, Barrier(), *handing_in
     grid.launch(target.name, ceil_div(updates.count, count * items), items, body, when)
 

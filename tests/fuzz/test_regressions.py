@@ -118,3 +118,12 @@ def test_a_value_that_wraps_or_saturates_keeps_its_sign_for_what_follows(bits, t
     values = np.array([*wrapped, np.clip(2 * exact, least, most), -1 - exact])
     result = tdsl.compile(source, target=target).f(exact.astype(f"i{bits // 8}"), 3)
     assert result.tolist() == (abs(values) // 3 * np.sign(values)).tolist()
+
+
+def test_a_reduction_in_each_small_step_of_a_scan(target):
+    source = """def f(x: f32[B, N, T]):
+        step = lambda c, e: (c + e, c - reduce_max(c, 1, keepdims=True))
+        return scan(step, full((B, N), 0.25, f32), x, 2)[1]"""
+    x = np.random.default_rng(0).integers(-9, 9, (1, 127, 62)).astype(np.float32)
+    before = x.cumsum(2) - x
+    np.testing.assert_array_equal(tdsl.compile(source, target=target).f(x), before - before.max(1, keepdims=True))
