@@ -18,12 +18,6 @@ def _on_halves(op: str, instruction: str, *operands: str) -> Row:
     return Row(f"{op}({', '.join(operands)})", "f16", f"vreinterpretq_u16_f16({instruction}q_f16({halves}))")
 
 
-def wrapping(op: str, a: str, b: str, bits: str = "$b") -> str:
-    """The signed intrinsics for `+`, `-` and `*` are C's own operators, which gcc takes never to overflow."""
-    unsigned = f"vreinterpretq_u{bits}_s{bits}"
-    return f"vreinterpretq_s{bits}_u{bits}(v{op}q_u{bits}({unsigned}({a}), {unsigned}({b})))"
-
-
 def is_one_register(node: "Expr", b: "Expr", **others: "Expr") -> bool:
     return b.lanes * b.dtype.bits <= min(128, node.lanes * node.dtype.bits)
 
@@ -62,12 +56,8 @@ DOTPROD = Feature(
         Row(
             "dot(e, a.u8, b.s8)",
             "s32",
-            wrapping(
-                "sub",
-                "vdotq_s32({e}, vreinterpretq_s8_u8(veorq_u8({a}, vdupq_n_u8(128))), {b})",
-                "vdotq_s32(vdupq_n_s32(0), vdupq_n_s8(-128), {b})",
-                "32",
-            ),
+            "vsubq_s32(vdotq_s32({e}, vreinterpretq_s8_u8(veorq_u8({a}, vdupq_n_u8(128))), {b}), "
+            "vdotq_s32(vdupq_n_s32(0), vdupq_n_s8(-128), {b}))",
         ),
     ],
     changes=lambda machine: machine._replace(byte_dots=(*machine.byte_dots, ("s8", "s8"), ("u8", "u8"))),

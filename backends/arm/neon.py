@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from types import MappingProxyType
 
-from tdsl.backends.arm.machines import ROUNDINGS, is_one_register, wrapping
+from tdsl.backends.arm.machines import ROUNDINGS, is_one_register
 from tdsl.backends.arm.neon_moves import HELPERS, MOVES
 from tdsl.backends.emit.code import code
 from tdsl.backends.emit.isa import Isa, Locate
@@ -13,7 +13,7 @@ from tdsl.backends.emit.scalar import FLOATS, INTEGERS, SCALAR, SIGNED, ctype
 from tdsl.backends.emit.table import Table
 from tdsl.lowering.analysis.ranges import fits
 from tdsl.lowering.ir.expr import Expr
-from tdsl.lowering.ir.types import F16, U8, U16, DType, resized
+from tdsl.lowering.ir.types import F16, S32, U8, U16, U32, DType, resized
 
 NARROW, WIDE = "u8 s8 u16 s16 u32 s32", "u16 s16 u32 s32 u64 s64"
 NUMBERS = f"{INTEGERS} {FLOATS}"
@@ -44,6 +44,11 @@ def _long(name: str, *narrow: str, first: str = "", last: str = "") -> tuple[str
 
 def _narrowing(name: str, last: str = "") -> str:
     return f"{_high(name)}_$t({name}_$t({{a0}}{last}), {{a1}}{last})"
+
+
+def _wrapping(op: str) -> str:
+    """The signed intrinsics for `+`, `-` and `*` are C's own operators, which gcc takes never to overflow."""
+    return f"vreinterpretq_$t_$u(v{op}q_$u(vreinterpretq_$u_$t({{a}}), vreinterpretq_$u_$t({{b}})))"
 
 
 def _shift(node: Expr, a: Expr, n: Expr, **others: Expr) -> bool:
@@ -116,7 +121,7 @@ def _top_bits(bits: int) -> str:
 
 
 def _dot_of_products(low: str, high: str) -> str:
-    return wrapping("add", "{e}", f"vpaddq_s32({low}, {high})", "32")
+    return f"vaddq_s32({{e}}, vpaddq_s32({low}, {high}))"
 
 
 _MIXED_PRODUCTS = (
@@ -148,9 +153,9 @@ ROWS = [
     Row("add(e, rounding_shr(a, n))", INTEGERS, "vrsraq_n_$t({e}, {a}, {n})"),
     # Plain arithmetic.
     *(Row(f"{op}(a, b)", f"u8 u16 u32 u64 {FLOATS}", f"v{op}q_$t({{a}}, {{b}})") for op in ("add", "sub")),
-    *(Row(f"{op}(a, b)", SIGNED, wrapping(op, "{a}", "{b}")) for op in ("add", "sub")),
+    *(Row(f"{op}(a, b)", SIGNED, _wrapping(op)) for op in ("add", "sub")),
     Row("mul(a, b)", f"u8 u16 u32 {FLOATS}", "vmulq_$t({a}, {b})"),
-    Row("mul(a, b)", "s8 s16 s32", wrapping("mul", "{a}", "{b}")),
+    Row("mul(a, b)", "s8 s16 s32", _wrapping("mul")),
     *(Row(f"{op}(a, b)", f"{NARROW} {FLOATS}", f"v{op}q_$t({{a}}, {{b}})") for op in ("min", "max")),
     *(Row(f"sat_{op}(a, b)", INTEGERS, f"vq{op}q_$t({{a}}, {{b}})") for op in ("add", "sub")),
     Row("mul(a, b)", "u64", "vmull_u32(vmovn_u64({a}), vmovn_u64({b}))", _fit_halves),
@@ -295,6 +300,10 @@ class Neon(Isa):
 
     def register_type(self, dtype: DType) -> str:
         return _register_type(dtype)
+
+    def variable_type(self, dtype: DType) -> str:
+        """Sums wrap as unsigned, and gcc would carry a total that is used with both signs twice."""
+        return _register_type(U32 if dtype is S32 else dtype)
 
     def bit_cast(self, source: DType, target: DType) -> str:
         return f"vreinterpretq_{_spellings(target)['t']}_{_spellings(source)['t']}(@0)"
