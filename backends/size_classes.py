@@ -47,7 +47,8 @@ class SizeClasses(NamedTuple):
 
     def short_sizes(self, sizes: Mapping[str, int]) -> dict[str, int]:
         """Of a call's sizes, those that are short and decide an inner loop, or are resampled by a whole factor."""
-        steps = [prod(loop.extent(sizes)[0] for loop in loops) for loops in self.stages]
+        # A contraction of one row lists a loop of 0.
+        steps = [prod(max(loop.extent(sizes)[0], 1) for loop in loops) for loops in self.stages]
         busy = [loops for loops, count in zip(self.stages, steps) if count * _NEGLIGIBLE >= max(steps)]
         names = {name for name, length in self.resampled if _is_whole_factor(sizes[name], length)}
         names.update(name for width in self.group_widths if width(sizes)[0] < LONG_EXTENT for name in width.names)
