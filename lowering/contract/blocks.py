@@ -24,6 +24,7 @@ from tdsl.lowering.contract.variables import CHAIN_NUMBER, COLUMN, FIRST, PANEL,
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import cast, ceil_div, eq, le, lt, minimum, nothing, product, select
 from tdsl.lowering.ir.expr import Expr, const, load, reduction, var, walk
+from tdsl.lowering.ir.layout import SHORT_AXIS
 from tdsl.lowering.ir.loops import Block, For, If, Memory, Share, Store, Task, Write
 from tdsl.lowering.ir.program import Buffer, Stage, reads_in
 from tdsl.lowering.ir.rewrite import Rewriter, substitute, substitution
@@ -78,8 +79,9 @@ class Blocks:
         is_wide = self.columns * tiles.dtype.itemsize >= 2 * CACHE_LINE
         self.ends_each_tile = is_along and is_wide and len(tiles.tile) == 2
         self.block_rows = self._block_rows()
-        self.stop = var(f"{FIRST.attr}.stop")
-        self.count = minimum(self.stop - FIRST, self.block_rows)
+        # Rows that are the result's channels are never divided, so that the epilogue can write whole pixels.
+        self.are_channels = self._is_transposed and self.height.is_const and 0 < self.height.attr <= SHORT_AXIS
+        self.count = self.height if self.are_channels else minimum(var(f"{FIRST.attr}.stop") - FIRST, self.block_rows)
 
     def memories(self) -> list[Memory]:
         totals = Memory(self.tiles.name, self.tiles.dtype, const(self.block_rows * self.columns), "thread")
@@ -89,7 +91,8 @@ class Blocks:
 
     def task(self, arranged: Arranger) -> Task:
         shares = {axis: _share(axis, extent) for axis, extent in self.batch.items()}
-        inner = {FIRST: _share(FIRST, self.height, self.rows), PANEL: _share(PANEL, self.panels)}
+        grain = self.block_rows if self.are_channels else self.rows
+        inner = {FIRST: _share(FIRST, self.height, grain), PANEL: _share(PANEL, self.panels)}
         # Each part of the rows would pack or fetch all the panels, unless they stay in the cache.
         shares |= inner if self._are_panels_cached else dict(reversed(inner.items()))
         body: Block = (_over(PANEL, shares[PANEL], self.one_panel(arranged)),)
@@ -118,10 +121,13 @@ class Blocks:
         size = product(self.steps.values()) * self.width * self.tiles.dtype.itemsize
         return not self.panel and size.is_const and size.attr <= CACHED_BYTES
 
+    @property
+    def _is_transposed(self) -> bool:
+        return self._step_in_result(FIRST) < self._step_in_result(COLUMN)
+
     def _block_rows(self) -> int:
         """Blocks are tall where each one reads or packs the panels anew, or gives short pieces of many planes."""
-        is_transposed = self._step_in_result(FIRST) < self._step_in_result(COLUMN)
-        is_short = self._are_panels_cached and not is_transposed
+        is_short = self._are_panels_cached and not self._is_transposed
         rows = min(FEWEST_ROWS if is_short else MOST_ROWS * (2 if self.panel else 1), typical_extent(self.height))
         if self.height.is_const:
             rows = ceil(self.height.attr / max(round(self.height.attr / rows), 1))

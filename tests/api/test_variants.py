@@ -133,3 +133,10 @@ def test_a_variant_works_in_place():
     expected = np.pad(x[:, 1:-1, 1:-1], ((0, 0), (1, 1), (1, 1)), "edge")
     assert parameters(kernel, x, out=x)[0] == "[N, H, 12]"
     assert_array_equal(kernel(x, out=x), expected)
+
+
+def test_a_depthwise_convolution_gets_its_taps_as_constants_beside_another_stage():
+    kernel = tdsl.compile("def f(x, w): return conv(x, w, padding=1, groups=32, dtype=s32) >> 3", "neon").f
+    said = kernel.explain(np.ones((1, 56, 56, 32), np.int8), np.ones((3, 3, 1, 32), np.int8))
+    assert "w_" not in said
+    assert "scalar" not in said

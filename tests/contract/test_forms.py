@@ -227,3 +227,11 @@ def test_the_vector_stage_parses_back_and_stays_within_its_arrays():
     a, b, text = floats(6, 5), floats(5, 17), kernel.ir("vector")
     assert "prefetch" in text
     assert_same_bits(run_kernel(parse(text), [a, b])[0], matrix_product(a, b))
+
+
+def test_a_few_channels_that_are_a_tiles_rows_are_written_as_whole_pixels():
+    source = "def f(a: s8[40, 300, 3], b: s8[3, 3]): return cast(matmul(a, b, dtype=s32) >> 7, s8)"
+    a, b = (np.random.default_rng(0).integers(-128, 128, shape, np.int8) for shape in ((40, 300, 3), (3, 3)))
+    kernel = tdsl.compile(source).f
+    assert "too short" not in kernel.explain()
+    np.testing.assert_array_equal(kernel(a, b), np.clip(a.astype(int) @ b >> 7, -128, 127))
