@@ -225,10 +225,20 @@ def _why_scalar(visit: Visit, lowered: Lowered) -> str:
     if isinstance(loop, Runs) or statement.is_border:
         return "a border or a seam is done a position at a time"
     if isinstance(loop, For) and loop.to_vectorize:
-        try:
-            Vectorized(loop, lowered.kernel, lowered.machine)
-        except NotVectorizable as reason:
-            return str(reason)
+        # Later passes write its reductions out, so it is tried again as `vectorize` met it.
+        before = lowered.at("loop")
+        assert isinstance(before, LoopProgram)
+        for each in descendants(before):
+            if isinstance(each, For) and each.to_vectorize and _is_same_loop(each, loop):
+                try:
+                    Vectorized(each, before, lowered.machine)
+                except NotVectorizable as reason:
+                    return str(reason)
     if visit.length > MAX_LANES:
         return "no loop of it suits vectors"
     return f"a loop of {visit.length} is too short for its vectors"
+
+
+def _is_same_loop(a: For, b: For) -> bool:
+    written = [{write.memory for write in each.body[-1].writes} for each in (a, b) if isinstance(each.body[-1], Store)]
+    return (a.variable, a.start, a.stop) == (b.variable, b.start, b.stop) and written[:1] == written[1:]
