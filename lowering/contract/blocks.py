@@ -138,7 +138,7 @@ class Blocks:
             return ()
         offset = substitute(self.row_offset, {self.row: minimum(FIRST + ROW, self.height - 1)})
         write = Write(self.table, ROW, cast(offset, S64))
-        return (For(ROW, const(0), ceil_div(self.count, self.rows) * self.rows, (Store((write,)),)),)
+        return (For(ROW, const(0), ceil_div(self.count, self.rows) * self.rows, (Store((write,)),), to_vectorize=True),)
 
     def one_panel(self, arranged: Arranger) -> Block:
         tile: Block = self._tiles()
