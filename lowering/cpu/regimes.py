@@ -150,12 +150,24 @@ class Regimes:
 
     def for_every_term(self, limit: Expr) -> Expr | None:
         """A limit that holds where this one does all along the reduced axes."""
+        for factors, weight in index.terms(limit).items():
+            if len(factors) == 1 and factors[0].args and (last := self.last_digit(factors[0])):
+                limit += weight * ((last if weight < 0 else const(0)) - factors[0])
         for axis, extent in self.reduced.items():
             line = index.linear(limit, axis)
             if line is None or not line[0].is_const or (limit.uses(axis) and extent.uses_any([self.x, *self.reduced])):
                 return None
             limit = line[1] + (line[0] * (extent - 1) if line[0].attr < 0 else 0)
         return limit
+
+    def last_digit(self, node: Expr) -> Expr | None:
+        """The greatest value of a reduced axis, or of one of the axes that were merged into it. They start at 0."""
+        if node in self.reduced:
+            return None if self.reduced[node].uses_any([self.x, *self.reduced]) else self.reduced[node] - 1
+        if node.op not in ("floordiv", "mod") or not node.args[1].is_const or node.args[1].attr < 1:
+            return None
+        whole = self.last_digit(node.args[0])
+        return whole and (whole // node.args[1] if node.op == "floordiv" else node.args[1] - 1)
 
     def is_typically_wide(self, limit: Expr) -> bool:
         return not limit.reads_memory and any(

@@ -235,3 +235,11 @@ def test_a_few_channels_that_are_a_tiles_rows_are_written_as_whole_pixels():
     kernel = tdsl.compile(source).f
     assert "too short" not in kernel.explain()
     np.testing.assert_array_equal(kernel(a, b), np.clip(a.astype(int) @ b >> 7, -128, 127))
+
+
+def test_a_padded_filter_over_two_channels_has_vectors_between_its_borders():
+    kernel = tdsl.compile("def f(x: f32[N, 2], w: f32[9, 2, 2]): return conv(x, w, padding=4)").f
+    x, w = (np.random.default_rng(0).integers(-9, 9, shape).astype(np.float32) for shape in ((4000, 2), (9, 2, 2)))
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, ((4, 4), (0, 0))), 9, axis=0)
+    np.testing.assert_array_equal(kernel(x, w), np.einsum("nct,tck->nk", windows, w))
+    assert "scalar" not in kernel.explain(x, w)
