@@ -109,6 +109,7 @@ class SweepWriter:
             return
         writer.forget(self.sweep.variable)
         if streams := self.may_stream(self.short_code):
+            writer.forget(self.sweep.variable)  # or the loop would use the offsets of its first step
             # As after the long steps, the last one must not overlap a line that was streamed.
             with writer.block(f"for (; {streams} && {self.x} <= {self.stop} - {2 * length}; {self.x} += {length})"):
                 self.c.block(self.short.body[:-1])

@@ -70,3 +70,11 @@ def test_a_result_with_gaps_is_not_streamed_out_of_line(monkeypatch):
         kernel(x, out=(dense, pitched[:, :16]))
         np.testing.assert_array_equal(dense, x + 1)
         np.testing.assert_array_equal(pitched, np.pad(x - 1, ((0, 0), (0, 4))))
+
+
+def test_the_streamed_steps_that_end_a_row_each_move_on(monkeypatch):
+    monkeypatch.setattr(host, "last_level_cache_bytes", 0)
+    kernel = tdsl.compile("def f(x: s32[H, W]): return x[:, 1:] - x[:, :-1], x[:, 1:] + 1").f
+    for width in range(289, 417, 16):
+        x = np.random.default_rng(width).integers(0, 999, (9, width), np.int32)
+        np.testing.assert_array_equal(kernel(x), (np.diff(x), x[:, 1:] + 1))
