@@ -6,6 +6,9 @@ from tdsl.lowering.machine import Machine
 
 # gcc then runs long chains of instructions side by side, as it does on Arm.
 _SCHEDULING = ("-fschedule-insns", "-fsched-pressure")
+# This pass goes back over the block after each blend that it merges, which for a thousand takes minutes.
+# Other functions need it: it folds loads into broadcasts, without which a tile is a quarter slower.
+_WITHOUT_COMBINING = ("-fdisable-rtl-combine",)
 
 AVX2 = Cpu(
     Machine("avx2", vector_bytes=32, has_short_dot=True, has_float_extremes=False),
@@ -14,6 +17,7 @@ AVX2 = Cpu(
     header="immintrin.h",
     base=Feature("avx2", ("avx2", "fma", "f16c", "bmi2", "popcnt")),
     gcc_flags=_SCHEDULING,
+    gcc_flags_for_long_blocks=_WITHOUT_COMBINING,
 )
 
 VBMI = Feature(
@@ -67,7 +71,5 @@ AVX512 = Cpu(
     stands_in_for="avx2",
     zig_cpu="x86_64_v4",  # some versions of zig need a further feature for 512 bits, and this has it
     gcc_flags=_SCHEDULING,
-    # This pass goes back over the block after each blend that it merges, which for a thousand takes minutes.
-    # Other functions need it: it folds loads into broadcasts, without which a tile is a quarter slower.
-    gcc_flags_for_long_blocks=("-fdisable-rtl-combine",),
+    gcc_flags_for_long_blocks=_WITHOUT_COMBINING,
 )
