@@ -61,8 +61,11 @@ class Blocks:
         term = in_panels.simplify(substitute(term, {self.column: PANEL * self.columns + within}))
         subscripts = (pair for node in reads_in(term) for pair in zip(node.args, buffers[node.attr].shape))
         # Whether `b` has elements for all the columns of the last panel, as it does once it is packed.
-        self.is_filled = (self.width % self.columns).equals(0) or all(
-            in_panels.at_most(subscript + 1, extent) for subscript, extent in subscripts if subscript.uses(COLUMN)
+        # Terms that come in groups always are.
+        self.is_filled = (
+            not group.equals(1)
+            or (self.width % self.columns).equals(0)
+            or all(in_panels.at_most(each + 1, extent) for each, extent in subscripts if each.uses(COLUMN))
         )
         self.panel = None
         if packed:

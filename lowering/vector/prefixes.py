@@ -5,6 +5,7 @@ for t from 0 to N                           for t from 0 to N step 16
   s@(0) = s@(0) + x@(t)                       y@(t)[0..15] = totals; s = the last of totals
 """
 
+import itertools
 from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
@@ -41,11 +42,12 @@ AHEAD_BYTES = 2048
 
 def vectorize_totals(program: LoopProgram, machine: Machine) -> LoopProgram:
     """For loops whose states are all running totals. The steps that are left over stay scalar."""
+    serials = itertools.count()  # one block may have several loops over the same states
 
     def visit(node: Node) -> Node | Block:
         if isinstance(node, For) and not node.to_vectorize and node.step == 1 and len(node.body) == 1:
             with suppress(NotVectorizable):
-                return _in_vectors(node, {result.name for result in program.results}, machine)
+                return _in_vectors(node, {result.name for result in program.results}, machine, next(serials))
         return node
 
     if not machine.vector_bytes or not has_states(program):
@@ -53,7 +55,7 @@ def vectorize_totals(program: LoopProgram, machine: Machine) -> LoopProgram:
     return replace(transform(program, node=visit), stage="vector")
 
 
-def _in_vectors(loop: For, results: set[str], machine: Machine) -> Block:
+def _in_vectors(loop: For, results: set[str], machine: Machine, serial: int) -> Block:
     (store,), t = loop.body, loop.variable
     writes = store.writes if isinstance(store, Store) else ()
     states = {load(w.memory, w.value.dtype, w.offset): w for w in writes if is_state(w.memory) and w.offset.is_const}
@@ -67,7 +69,7 @@ def _in_vectors(loop: For, results: set[str], machine: Machine) -> Block:
     befores, afters, lets = [], [], []
     for total in totals:
         name, dtype = total.state.attr[0], total.state.dtype
-        before, after = carried(f"{name}.before", dtype, count), carried(f"{name}.after", dtype, count)
+        before, after = (carried(f"{name}.{role}{serial}", dtype, count) for role in ("before", "after"))
         term = substitution(as_loads)(_narrow_term(total, count) or total.term)
         rounds = _rounds(total.op, substitution(vectors)(lanes.vector((term,))))
         lets.append(Let((after,), (apply(total.op, before, cast(rounds, dtype)),)))

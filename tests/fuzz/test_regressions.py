@@ -127,3 +127,21 @@ def test_a_reduction_in_each_small_step_of_a_scan(target):
     x = np.random.default_rng(0).integers(-9, 9, (1, 127, 62)).astype(np.float32)
     before = x.cumsum(2) - x
     np.testing.assert_array_equal(tdsl.compile(source, target=target).f(x), before - before.max(1, keepdims=True))
+
+
+def test_a_running_total_that_is_packed_in_several_pieces():
+    source = """def f(x: s32[C, N], w: s8[3, C, 63]):
+        totals = cast(cumsum(compute(x.shape, lambda i, j: x[j // 2, j % 2]), 1, dtype=s64), u8)
+        return conv(totals, w, stride=(2,), padding=((0, 1),), axes=(1,), dtype=u64)"""
+    random = np.random.default_rng(0)
+    x, w = random.integers(0, 9, (9, 17), np.int32), random.integers(0, 9, (3, 9, 63), np.int8)
+    totals = np.pad(np.tile(x[np.arange(17) // 2, np.arange(17) % 2].cumsum(), (9, 1)), ((0, 0), (0, 1)))
+    windows = np.lib.stride_tricks.sliding_window_view(totals.astype(int), 3, axis=1)[:, ::2]
+    np.testing.assert_array_equal(tdsl.compile(source).f(x, w), np.einsum("cnt,tck->kn", windows, w))
+
+
+def test_bytes_are_packed_in_one_panel_whose_width_is_bounded_but_not_known():
+    source = "def f(x: s8[C, N], w: s8[1, C, 2]): return conv(x[:, -40:], w, padding=((0, 1),), axes=(1,), dtype=s32)"
+    x, w = (np.random.default_rng(0).integers(-99, 99, shape, np.int8) for shape in ((31, 129), (1, 31, 2)))
+    expected = w[0].T.astype(int) @ np.pad(x[:, -40:], ((0, 0), (0, 1)))
+    np.testing.assert_array_equal(tdsl.compile(source).f(x, w), expected)
