@@ -14,7 +14,7 @@ from tdsl.lowering.ir.rewrite import Rewriter, substitute
 from tdsl.lowering.machine import Machine
 from tdsl.lowering.sequences.attach import in_order
 from tdsl.lowering.sequences.detach import renamed
-from tdsl.lowering.sequences.recurrence import Step, step_of
+from tdsl.lowering.sequences.recurrence import Step, batched_step
 
 IN_REGISTERS = "registers"
 
@@ -44,7 +44,7 @@ def step_in(program: Program, scan: Scan) -> Step | None:
     stages = [stage for stage in program.stages if scan in stage.scans]
     if not stages or stages[0].scans[-1] != scan:
         return None
-    return step_of(stages, read_after(program.stages, scan) | program.result_names)
+    return batched_step(stages, read_after(program.stages, scan) | program.result_names)
 
 
 def _is_light(stage: Stage, program: Program) -> bool:

@@ -127,7 +127,7 @@ class Recurrence:
 
 def recurrence_of(stages: Sequence[Stage], wanted: set[str], buffers: Mapping[str, Buffer]) -> Recurrence:
     """`wanted` names the carries whose last values are read."""
-    step, scan, flat = step_of(stages, wanted), stages[0].scans[-1], flattener(locator(buffers))
+    step, scan, flat = batched_step(stages, wanted), stages[0].scans[-1], flattener(locator(buffers))
     assert step
     states, outputs, lasts = [], [], []
     for stage, position, value, state, first in step.elements:
@@ -142,7 +142,7 @@ def recurrence_of(stages: Sequence[Stage], wanted: set[str], buffers: Mapping[st
     return found.map(substitution({scan.step: scan.length - 1 - scan.step})) if scan.reverse else found
 
 
-def step_of(stages: Sequence[Stage], wanted: set[str]) -> Step | None:
+def batched_step(stages: Sequence[Stage], wanted: set[str]) -> Step | None:
     """The step of the scan that these stages make up, written out over the largest batch that will do."""
     if any(stage.scans != stages[0].scans or stage.scatter or stage.reduces for stage in stages):
         return None
