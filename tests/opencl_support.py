@@ -3,6 +3,7 @@
 Run as a script, it checks them all on the default device. The tests do that under oclgrind.
 """
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +42,9 @@ def column_sums(x: s8[H, W]):
 def whole_rows(x: f32[H, W]):
     lifted = x - reduce_min(x, axis=1, keepdims=True) + 1
     return lifted / reduce_sum(lifted, axis=1, keepdims=True)
+
+def small_steps(x: s32[T, W]):
+    return scan(lambda c, v: (c[::-1] - reduce_max(c) + v, None), x[0], x)[0]
 
 def window(x: f32[N, H, W]):
     p = pad(x, ((0, 0), (1, 1), (1, 1)))
@@ -207,6 +211,11 @@ KINDS = {
     ),
     "means": Kind(_with_huge_values, lambda x: (_mean(x, 0), _mean(_mean(x, 1), 0)), ((2, 2), (128, 32))),
     "centred": Kind(_with_huge_values, lambda x: x - _mean(x, 1)[:, None], ((2, 2), (40, 64))),
+    "small_steps": Kind(
+        lambda h, w: (values("i2", h, w).astype("i4"),),
+        lambda x: reduce(lambda c, v: c[::-1] - c.max() + v, x, x[0]),
+        ((3, 5), (4, 150)),
+    ),
     "whole_rows": Kind(
         lambda h, w: (values("f4", h, w),), _whole_rows, ((3, 1), (9, 77), (37, 44), (2, 2049), (1, 8200), (1, 16400))
     ),
