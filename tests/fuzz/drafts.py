@@ -97,12 +97,19 @@ def integer_edges(bits):
     return sorted({sign * power + step for power in powers for sign in (1, -1) for step in (-1, 0, 1)})
 
 
+def _compute(shape, element):
+    """A product of two sizes can be too large even to try."""
+    if max(shape, default=0) > MAX_ELEMENTS or prod(shape) > MAX_ELEMENTS:
+        raise Unfit
+    return meaning.LIBRARY["compute"](shape, element)
+
+
 class Draft:
     def __init__(self, random):
         self.random = random
         self.rng = np.random.default_rng(random.randrange(1 << 16))
         self.values = []
-        self.scopes = [dict(meaning.LIBRARY) for _ in range(CALLS)]
+        self.scopes = [dict(meaning.LIBRARY, compute=_compute) for _ in range(CALLS)]
 
     def pick(self, *options):
         return self.random.choice(options)
