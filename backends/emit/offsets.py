@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from tdsl.lowering.analysis.ranges import range_of
 from tdsl.lowering.ir import index
-from tdsl.lowering.ir.build import apply, bitcast, cast, maximum, minimum, ne, sat_cast, splat
+from tdsl.lowering.ir.build import apply, bitcast, cast, lt, maximum, minimum, ne, sat_cast, splat
 from tdsl.lowering.ir.expr import Expr, const, load, walk
 from tdsl.lowering.ir.pattern import matches, parse_pattern
 from tdsl.lowering.ir.types import INDEX, S32, U32
@@ -14,6 +14,7 @@ from tdsl.lowering.ir.types import INDEX, S32, U32
 POLYNOMIAL = "add", "sub", "mul"
 CLAMPED_STEP = parse_pattern("min(max(cast(add.s64(cast(x.s32), c)), 0), limit)")
 MOST_STEP = 1 << 16  # so that no difference between subscripts can wrap around to look like a step
+FAR = 1 << 30  # from 0, but well short of where an s32 wraps around
 
 
 def row_of(gather: Expr) -> tuple[Expr, Expr]:
@@ -99,7 +100,8 @@ def clamp_tests(vectors: Iterable[Expr]) -> list[Expr]:
     for origin, steps in _neighbours(vectors).items():
         first, *others = steps
         if _is_a_table(origin):
-            tests += [ne(subscript, origin + step) for subscript, step in steps.items()]
+            lowest, highest = (splat(bound, origin.lanes) for bound in _unclamped_range(steps))
+            tests += [lt(origin, lowest), lt(highest, origin)]
         else:
             tests += [ne(other - first, steps[other] - steps[first]) for other in others]
     return tests
@@ -126,6 +128,24 @@ def _neighbours(vectors: Iterable[Expr]) -> dict[Expr, dict[Expr, int]]:
     return {origin: steps for origin, steps in subscripts.items() if len(steps) > 1}
 
 
+def _unclamped_range(steps: Mapping[Expr, int]) -> tuple[Expr, Expr]:
+    """The first and last origin at which none of these subscripts is clamped or wraps around."""
+    lowest, highest = const(-FAR), const(FAR)
+    for subscript, step in steps.items():
+        while _is_a_clamp(subscript):
+            bound = cast(_scalar_of(subscript.args[1]), INDEX) - step
+            if subscript.op == "max":
+                lowest = maximum(lowest, bound)
+            else:
+                highest = minimum(highest, bound)
+            subscript = subscript.args[0]
+    return sat_cast(lowest, S32), sat_cast(highest, S32)
+
+
+def _is_a_clamp(node: Expr) -> bool:
+    return node.op in ("min", "max") and _is_steady(node.args[1])
+
+
 def _is_a_table(origin: Expr) -> bool:
     return origin.op == "load" and len(origin.args) == 1
 
@@ -135,7 +155,7 @@ def _origin(subscript: Expr) -> tuple[Expr, int]:
     if subscript.op != "cast" or subscript.args[0].dtype is not S32 or range_of(subscript)[0] < -MOST_STEP:
         return subscript, 0
     origin, step = subscript.args[0], 0
-    while origin.op in ("min", "max") and _is_steady(origin.args[1]):
+    while _is_a_clamp(origin):
         origin = origin.args[0]
     while origin.op in ("add", "sub") and origin.args[1].is_const and abs(origin.args[1].attr) < MOST_STEP:
         origin, step = origin.args[0], step + origin.args[1].attr * (1 if origin.op == "add" else -1)

@@ -47,3 +47,15 @@ def test_neighbours_at_places_from_a_table_are_clamped_where_they_must_be(target
     at[[20, 50, 51, 90]] = -1, 49, 2**31 - 2, -(2**31)
     expected = x[:, np.clip(at + 1, 0, 49)] - x[:, np.clip(at, 0, 49)]
     np.testing.assert_array_equal(tdsl.compile(source, target=target).f(x, at), expected)
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 49), (7, 30), (30, 7), (-(2**31), 2**31 - 1), (2**31 - 1, 2**31 - 1)])
+def test_one_stray_place_in_a_vector_is_enough_to_clamp_it(target, low, high):
+    source = """def f(x: s32[N], at: s32[K], low: s32, high: s32):
+        return sum(x[min(max(at + step, low), high)] * 5**step for step in range(3)) - x[min(max(at - 1, low), high)]"""
+    x, strays = np.random.default_rng(0).integers(0, 999, 50, np.int32), [*range(-3, 53), -(2**31), 2**31 - 1]
+    at = np.full((len(strays), 33), 20, np.int32)
+    at[:, 0] = strays
+    taps = [x[np.clip(np.clip(at.ravel() + step, low, high), 0, 49)] for step in (0, 1, 2, -1)]
+    got = tdsl.compile(source, target=target).f(x, at.ravel(), low, high)
+    np.testing.assert_array_equal(got, taps[0] + 5 * taps[1] + 25 * taps[2] - taps[3])
