@@ -62,6 +62,7 @@ class Isa(ABC):
     KEEP_STORED = ""  # follows it where loading each lane again is quicker than taking it from the register
     STREAM = ""  # a store past the cache, at an aligned element
     FENCE = ""  # ends a task that has made such stores
+    STORE_ALIGNMENT = 1  # a whole register is stored more slowly at an address that is not a multiple of this
     WRITES_AHEAD = False  # whether it pays to ask for a line before storing to it
     REGISTERS: tuple[str, ...]  # as inline assembly names those for vectors
     SPLAT: str

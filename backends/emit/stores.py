@@ -12,7 +12,7 @@ from tdsl.backends.emit.routed import Routed
 from tdsl.backends.emit.select import Registers, Selector
 from tdsl.backends.route.pieces import plan_stores
 from tdsl.lowering.ir.build import clamp
-from tdsl.lowering.ir.expr import Expr
+from tdsl.lowering.ir.expr import Expr, shuffle
 from tdsl.lowering.ir.index import split_constant
 from tdsl.lowering.ir.labels import inherit
 from tdsl.lowering.ir.loops import Store, Write
@@ -35,7 +35,7 @@ def select_values(values: Sequence[Expr], selector: Selector, sizes: Mapping[str
 
 def select_store(store: Store, selector: Selector, sizes: Mapping[str, Expr]) -> list[Statement]:
     """`sizes` says how many elements of each memory may be read, from its first on."""
-    parts = [part for write in store.writes for part in _channels(write)]
+    parts = _joined_copies([part for write in store.writes for part in _channels(write)], selector.isa.STORE_ALIGNMENT)
     selector.start_over(Loads(selector, sizes, [write.value for write in parts]).plan)
     families: dict[object, list[Write]] = defaultdict(list)
     for write in parts:
@@ -55,6 +55,20 @@ def _channels(write: Write) -> list[Write]:
         return [write]
     offsets = tuple(offset for _, offset in sorted(zip(value.attr, write.lane_offsets)))
     return [Write(write.memory, write.offset, x, offsets[k * lanes :][:lanes]) for k, x in enumerate(value.args)]
+
+
+def _joined_copies(writes: list[Write], alignment: int) -> list[Write]:
+    """Copies of a load that lie end to end become one vector, if only that keeps the stores aligned."""
+    first, value = writes[0], writes[0].value
+    lanes, size = tuple(range(value.lanes)), value.lanes * value.dtype.itemsize
+    if value.op != "load" or value.dtype is BOOL or value.lanes == 1:
+        return writes
+    if size % alignment == 0 or len(writes) * size % alignment:
+        return writes
+    if writes != [Write(first.memory, first.offset + k * value.lanes, value, lanes) for k in range(len(writes))]:
+        return writes
+    joined = inherit(shuffle([value], lanes * len(writes)), value)
+    return [Write(first.memory, first.offset, joined, tuple(range(joined.lanes)))]
 
 
 def _statements(writes: list[Write], selector: Selector) -> Iterator[Statement]:

@@ -181,6 +181,7 @@ class Avx2(X86):
     LOAD = "_mm256_loadu_$r((const $p *)&@0)"
     STORE = "_mm256_storeu_$r(($p *)&@1, @0)"
     KEEP_STORED = '; __asm__("" : "+m"(*(__m256i_u *)&@1))'
+    STORE_ALIGNMENT = 4  # on AMD's Zen 3
     REGISTERS = tuple(f"xmm{k}" for k in range(16))
     SPLAT = "_mm256_set1_$x(@0)"
     CONSTANTS = "_mm256_setr_$x(@0)"
