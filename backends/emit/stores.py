@@ -35,7 +35,9 @@ def select_values(values: Sequence[Expr], selector: Selector, sizes: Mapping[str
 
 def select_store(store: Store, selector: Selector, sizes: Mapping[str, Expr]) -> list[Statement]:
     """`sizes` says how many elements of each memory may be read, from its first on."""
-    parts = _joined_copies([part for write in store.writes for part in _channels(write)], selector.isa.STORE_ALIGNMENT)
+    parts = [part for write in store.writes for part in _channels(write)]
+    if parts and parts[0].value.lanes > 1:
+        parts = _joined_copies(parts, selector.isa.STORE_ALIGNMENT)
     selector.start_over(Loads(selector, sizes, [write.value for write in parts]).plan)
     families: dict[object, list[Write]] = defaultdict(list)
     for write in parts:
@@ -61,9 +63,7 @@ def _joined_copies(writes: list[Write], alignment: int) -> list[Write]:
     """Copies of a load that lie end to end become one vector, if only that keeps the stores aligned."""
     first, value = writes[0], writes[0].value
     lanes, size = tuple(range(value.lanes)), value.lanes * value.dtype.itemsize
-    if value.op != "load" or value.dtype is BOOL or value.lanes == 1:
-        return writes
-    if size % alignment == 0 or len(writes) * size % alignment:
+    if value.op != "load" or value.dtype is BOOL or size % alignment == 0 or len(writes) * size % alignment:
         return writes
     if writes != [Write(first.memory, first.offset + k * value.lanes, value, lanes) for k in range(len(writes))]:
         return writes
