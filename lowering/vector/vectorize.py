@@ -32,7 +32,7 @@ from tdsl.lowering.loops.nest import Nest
 from tdsl.lowering.machine import Machine
 from tdsl.lowering.vector.lanes import SMALL_INDEX, NotVectorizable
 from tdsl.lowering.vector.reroll import rerolled
-from tdsl.lowering.vector.steps import MAX_LANES, Stepper, in_one_step, packed, with_count
+from tdsl.lowering.vector.steps import MAX_LANES, Stepper, in_one_step, neighbouring_writes, packed, with_count
 
 MOST_PARTIAL_ACCESSES = 6
 MOST_SCHEDULED_INSTRUCTIONS = 4096
@@ -56,6 +56,7 @@ def vectorize(program: LoopProgram, machine: Machine) -> LoopProgram:
         if isinstance(node, For) and node.to_vectorize:
             with suppress(NotVectorizable):
                 return Vectorized(rerolled(node), program, machine).block()
+            return transform(node, node=_with_neighbours_together)
         if isinstance(node, If) and node.then and isinstance(border := node.then[0], Store) and border.is_border:
             return replace(node, then=(replace(packed(border, var(""), machine), is_border=True),))
         return node
@@ -149,6 +150,13 @@ def period_of(store: Store, x: Expr) -> int:
         repeats = divides and 0 < node.args[1].attr <= MAX_PERIOD and not node.args[0].reads_memory
         periods[node] = period * node.args[1].attr if repeats else period
     return lcm(*periods.values())
+
+
+def _with_neighbours_together(node: Node) -> Node:
+    """A CPU stores twice as fast while it stays in one cache line."""
+    if not isinstance(node, Store):
+        return node
+    return replace(node, writes=tuple(write for run in neighbouring_writes(node.writes) for write in run))
 
 
 def _accesses(store: Store, x: Expr) -> int:

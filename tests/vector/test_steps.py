@@ -1,5 +1,6 @@
 """Runs, vector steps and carried totals, text in and text out, with the loop interpreter as judge."""
 
+import re
 from textwrap import dedent
 
 import pytest
@@ -100,3 +101,14 @@ def test_a_total_along_a_row_takes_its_terms_in_vectors():
     steps = lowered(source, "H")
     assert "horizontal(a@(i * W + total0.term)[0..63]:s32x64; add)" in steps
     assert "a@(i * W + total0.term, W - total0.term)[0..3]" in steps
+
+
+def test_writes_that_stay_scalar_finish_one_place_before_the_next():
+    source = """
+        for i from 0 to H * W // (W + 9) to_vectorize=true
+          write y@(i * (W + 9)) = 1:s32
+          write y@(i * (W + 9) + W + 7) = 3:s32
+          write y@(i * (W + 9) + 1) = 2:s32
+          write y@(i * (W + 9) + W + 8) = 4:s32
+    """
+    assert re.findall(r"\) = (\d):s32", text(vectorize(program(source, "H, W"), NEON))) == ["1", "2", "3", "4"]
