@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from math import gcd
 from typing import NamedTuple
 
-from tdsl.lowering.analysis.cost import certain_operands
+from tdsl.lowering.analysis.cost import byte_cost, certain_operands
 from tdsl.lowering.ir import index
 from tdsl.lowering.ir.build import FALSE, TRUE, all_of, le, lt
 from tdsl.lowering.ir.expr import Expr, walk
@@ -87,6 +87,12 @@ def lines_read(sweep: Sweep, row: Expr | None, memories: Collection[str]) -> tup
 
     test = all_of(leaves_no_gap(each.offset, row) for each in rows) if row else TRUE
     return test, [part for each in rows for part in _cut(each, gcd(each.number, LINES_AT_ONCE))]
+
+
+def only_waits_on_memory(step: Step) -> bool:
+    """Whether it has no more arithmetic than loads. An AMD CPU then does best with no help."""
+    values = [write.value for write in step.store.writes]
+    return byte_cost(*values) <= 2 * byte_cost(*(node for node in walk(*values) if node.op == "load"))
 
 
 def lines_of_next_row(sweep: Sweep, row: Expr, memories: Collection[str]) -> tuple[Expr, list[Lines]]:

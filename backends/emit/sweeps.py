@@ -15,6 +15,7 @@ from tdsl.backends.emit.prefetches import (
     Lines,
     lines_of_next_row,
     lines_read,
+    only_waits_on_memory,
 )
 from tdsl.backends.emit.stores import Statement
 from tdsl.lowering.analysis.cost import certain_operands, cost
@@ -126,6 +127,7 @@ class SweepWriter:
         limit = writer.names.fresh("limit")
         has_no_gaps, read = lines_read(self.sweep, c.row, c.far) if streams else (FALSE, [])
         reads_ahead = f"stream && {c.text(has_no_gaps)[0]}".removesuffix(" && 1")
+        reads_ahead += " && TDSL_PAGES_AHEAD > 1" * only_waits_on_memory(self.long)
         turns_back, next_row = FALSE, list[Lines]()
         if c.row and c.selector.isa.WRITES_AHEAD:
             turns_back, next_row = lines_of_next_row(self.sweep, c.row, c.far)

@@ -78,7 +78,7 @@ class NativeInvoker:
         self.executable, self.operands = executable, operands
         self.allocators = [allocator(operand) for operand in operands[-results:]]
         traffic = sum(_bytes_touched(operand) for operand in operands)
-        cached = min(host.last_level_cache_bytes // 2, _MOST_CACHED)  # other cores have their share
+        cached = min(host.last_level_cache_bytes * 3 // 4, _MOST_CACHED)  # other cores have their share
         # In place, the lines to be written have just been read, so there is nothing to save by streaming.
         frame = [_IN_PLACE if in_place else _STREAM if traffic > cached else 0]
         places = []

@@ -78,3 +78,8 @@ def test_the_streamed_steps_that_end_a_row_each_move_on(monkeypatch):
     for width in range(289, 417, 16):
         x = np.random.default_rng(width).integers(0, 999, (9, width), np.int32)
         np.testing.assert_array_equal(kernel(x), (np.diff(x), x[:, 1:] + 1))
+
+
+def test_one_page_is_read_ahead_only_where_there_is_arithmetic_to_hide_it():
+    assert "TDSL_PAGES_AHEAD > 1" in source("def f(x: f32[N], y: f32[N]): return x - y")
+    assert "TDSL_PAGES_AHEAD > 1" not in source("def f(x: f32[N]): return exp(x)")
