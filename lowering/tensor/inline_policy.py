@@ -9,8 +9,10 @@ from tdsl.lowering.analysis.strides import is_piecewise, is_seam
 from tdsl.lowering.errors import Error
 from tdsl.lowering.graph.epilogues import find_epilogues
 from tdsl.lowering.ir import index
-from tdsl.lowering.ir.expr import Expr, walk
+from tdsl.lowering.ir.expr import Expr, load, walk
 from tdsl.lowering.ir.program import Program, Stage, is_short, reductions_in
+from tdsl.lowering.ir.rewrite import Rewriter
+from tdsl.lowering.loops.flatten import flat_offset
 from tdsl.lowering.loops.pieces import MANY_PIECES, choices
 from tdsl.lowering.loops.rows import row_axis
 from tdsl.lowering.machine import Machine
@@ -78,7 +80,7 @@ class Policy:
         if self.machine.is_gpu:
             return True
         is_full = any(self.absorbed[site.holder.name] > MAX_FUSED_COST for site in counted) and cost(stage.body) > 1
-        return not (is_full or _has_costly_seams(stage, sites))
+        return not (is_full or _has_costly_seams(stage, sites, self.program))
 
     def _may_join(self, stage: Stage, holder: Stage) -> bool:
         """A contraction's epilogue stays apart from another's, and is not stored in a wider type than it has to be."""
@@ -198,14 +200,27 @@ def _seams(root: Expr) -> int:
     return len({(node.op, node.depth) for node in nodes})
 
 
-def _has_costly_seams(stage: Stage, sites: list[Site]) -> bool:
+def _with_flat_parameters(body: Expr, program: Program) -> Expr:
+    """The divisions that a reshape makes cancel in the offset of a dense array."""
+    parameters = {parameter.name: parameter for parameter in program.parameters}
+
+    def flattened(node: Expr) -> Expr | None:
+        if node.op != "read" or node.attr not in parameters:
+            return None
+        return load(node.attr, node.dtype, flat_offset(parameters[node.attr], node.args))
+
+    return Rewriter(flattened)(body)
+
+
+def _has_costly_seams(stage: Stage, sites: list[Site], program: Program) -> bool:
     """Whether the stage's borders and joins cost its readers more than copying its rows would."""
     k, sites = row_axis(stage.shape), [site for site in sites if not site.holder.contracts]
     if k is None or not sites:
         return False
     if len(choices(stage.body)) > MANY_PIECES and stage.body.args[0].uses_any(stage.axes[: k + 1]):
         return True
-    if not any(is_piecewise(node, stage.axes[k]) for node in walk(stage.body)):
+    bodies = (stage.body, _with_flat_parameters(stage.body, program))
+    if not all(any(is_piecewise(node, stage.axes[k]) for node in walk(body)) for body in bodies):
         return False
     taps: dict[Expr, int] = {}
     for site in sites:

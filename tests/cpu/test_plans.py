@@ -173,3 +173,12 @@ def test_a_transpose_is_right_wherever_its_tiles_end(width, target):
         x, y = (RANDOM.integers(0, 999, shape, np.int32) for shape in ((height, width), (width, height)))
         expected = x.T + y
         np.testing.assert_array_equal(kernel(x, y, out=y), expected)
+
+
+def test_a_reshaped_parameter_is_reduced_where_it_lies():
+    zones = "reshape(x, (4, H // 4, 5, W // 5, 3))"
+    kernel = tdsl.compile(f"def f(x: u8[H, W, 3]): return reduce_sum({zones}, (1, 3), dtype=u32)").f
+    whole = np.random.default_rng(0).integers(0, 256, (100, 400, 3), np.uint8)
+    assert "kept" not in kernel.explain(whole)
+    for x in (whole, whole[:, :385], whole[::-1], whole[:4, :5]):
+        np.testing.assert_array_equal(kernel(x), x.reshape(4, len(x) // 4, 5, -1, 3).sum((1, 3)))
