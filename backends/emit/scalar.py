@@ -105,6 +105,11 @@ def _plain_division(node: Expr, a: Expr, c: Expr) -> bool:
     return bool(c.attr > 0 and evidently_nonnegative(a))
 
 
+def _truncation(magnitude: str) -> str:
+    """C's own cast is kept from what becomes 0. gcc makes `(float)(int)x` into `trunc(x)`, which can be -0."""
+    return f"{{a}} >= $x ? $h : {{a}} <= $l ? $l : {magnitude}({{a}}) >= 1 ? ($c){{a}} : 0"
+
+
 def _pun(source: str, target: str) -> str:
     return f"((union {{{{ {source} from; {target} to; }}}}){{{{{{a}}}}}}).to"
 
@@ -151,10 +156,8 @@ SCALAR = Table(
         *(Row(f"cast(a.{source})", NUMBERS, "($c){a}") for source in f"{INTEGERS} index bool".split()),
         Row("cast(a.W)", "f32", "(float){a}"),
         Row("cast(a.N)", "f64", "(double){a}"),
-        *(
-            Row(f"cast(a.{source})", f"{INTEGERS} index", "{a} >= $x ? $h : {a} > $l ? ($c){a} : {a} < 0 ? $l : 0")
-            for source in FLOATS.split()
-        ),
+        Row("cast(a.f32)", f"{INTEGERS} index", _truncation("fabsf")),
+        Row("cast(a.f64)", f"{INTEGERS} index", _truncation("fabs")),
         *(Row(f"bitcast(a.{source})", f"{INTEGERS} f16", "($c){a}") for source in "US"),
         Row("bitcast(a.f16)", "u16 s16", "($c){a}"),
         *(

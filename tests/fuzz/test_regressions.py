@@ -1,5 +1,6 @@
 """Programs that once went wrong, between guard pages and against the reference."""
 
+import itertools
 import re
 
 import numpy as np
@@ -145,3 +146,16 @@ def test_bytes_are_packed_in_one_panel_whose_width_is_bounded_but_not_known():
     x, w = (np.random.default_rng(0).integers(-99, 99, shape, np.int8) for shape in ((31, 129), (1, 31, 2)))
     expected = w[0].T.astype(int) @ np.pad(x[:, -40:], ((0, 0), (0, 1)))
     np.testing.assert_array_equal(tdsl.compile(source).f(x, w), expected)
+
+
+@pytest.mark.parametrize("stride", [1, 16])
+def test_a_float_that_was_an_integer_is_never_minus_zero(target, stride):
+    """gcc would make one `trunc` of the two conversions."""
+    trips = list(itertools.product(("x", "cast(x, f64)"), ("s8", "s16", "s32", "s64"), ("f16", "f32", "f64")))
+    results = ", ".join(f"cast(cast({x}, {whole}), {real})" for x, whole, real in trips)
+    kernel = tdsl.compile(f"def f(x: f32[N]): return {results}", target).f
+    x = np.resize(np.float32([-0.3, -0.0, 0.3, -1.0, -1.5, 1.0, np.nan]), 75)
+    outs = tuple(np.ones(75 * stride, f"float{real[1:]}")[::stride] for _, _, real in trips)
+    kernel(x, out=outs)
+    for out in outs:
+        assert out.tobytes() == np.resize(np.array([0, 0, 0, -1, -1, 1, 0], out.dtype), 75).tobytes()
