@@ -200,6 +200,10 @@ def _seams(root: Expr) -> int:
     return len({(node.op, node.depth) for node in nodes})
 
 
+def _has_seam(body: Expr, axis: Expr) -> bool:
+    return any(is_piecewise(node, axis) for node in walk(body))
+
+
 def _with_flat_parameters(body: Expr, program: Program) -> Expr:
     """The divisions that a reshape makes cancel in the offset of a dense array."""
     parameters = {parameter.name: parameter for parameter in program.parameters}
@@ -219,8 +223,8 @@ def _has_costly_seams(stage: Stage, sites: list[Site], program: Program) -> bool
         return False
     if len(choices(stage.body)) > MANY_PIECES and stage.body.args[0].uses_any(stage.axes[: k + 1]):
         return True
-    bodies = (stage.body, _with_flat_parameters(stage.body, program))
-    if not all(any(is_piecewise(node, stage.axes[k]) for node in walk(body)) for body in bodies):
+    row = stage.axes[k]
+    if not (_has_seam(stage.body, row) and _has_seam(_with_flat_parameters(stage.body, program), row)):
         return False
     taps: dict[Expr, int] = {}
     for site in sites:
